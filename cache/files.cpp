@@ -1,0 +1,88 @@
+#include "cache/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+#include <utility>
+
+namespace attnjit::cache {
+namespace {
+
+[[noreturn]] void fail(const char* action, const std::filesystem::path& path) {
+  const int error = errno;
+  throw std::system_error(error, std::generic_category(), action + path.string());
+}
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  [[nodiscard]] int number() const { return number_; }
+
+  // Network file systems report some write errors only here.
+  bool close() { return ::close(std::exchange(number_, -1)) == 0; }
+
+ private:
+  int number_;
+};
+
+bool write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+// Random, because process ids repeat across the containers that share a directory.
+std::filesystem::path temporary_beside(const std::filesystem::path& path) {
+  std::random_device random;
+  return path.parent_path() /
+         (".attnjit-" + std::to_string(random()) + "-" + std::to_string(random()) + ".tmp");
+}
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  constexpr std::size_t kSpare = 4096;  // room to see the end, and a start for pipes
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail("cannot read ", path);
+
+  std::string bytes(status.st_size + kSpare, '\0');
+  for (std::size_t size = 0;;) {
+    if (size == bytes.size()) bytes.resize(2 * size);
+    const ssize_t count = ::read(file.number(), bytes.data() + size, bytes.size() - size);
+    if (count < 0 && errno != EINTR) fail("cannot read ", path);
+    if (count > 0) size += count;
+    if (count == 0) {
+      bytes.resize(size);
+      return bytes;
+    }
+  }
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+  const std::filesystem::path temporary = temporary_beside(path);
+  Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file.number() < 0) fail("cannot write ", path);
+  if (!write_all(file, bytes) || ::fsync(file.number()) != 0 || !file.close() ||
+      ::rename(temporary.c_str(), path.c_str()) != 0) {
+    const int error = errno;
+    ::unlink(temporary.c_str());
+    errno = error;
+    fail("cannot write ", path);
+  }
+}
+
+}  // namespace attnjit::cache

@@ -1,0 +1,34 @@
+#include "generator/kernel.hpp"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+#include "generator/hopper.hpp"
+#include "generator/schedule_table.hpp"
+
+namespace attnjit::generator {
+
+void require_family(const Variant& variant) {
+  if (const auto reasons = hopper::reasons_to_decline(variant); !reasons.empty()) {
+    throw std::invalid_argument(fmt::format("no kernel serves this call: the {} family {}",
+                                            hopper::kFamily, fmt::join(reasons, "; it ")));
+  }
+}
+
+Kernel generate_forward(const Variant& variant, int bucket, const Overrides& overrides) {
+  if (!overrides.family.empty() && overrides.family != hopper::kFamily) {
+    throw std::invalid_argument(fmt::format("unknown kernel family '{}'; the only one is {}",
+                                            overrides.family, hopper::kFamily));
+  }
+  require_family(variant);
+  const Schedule schedule = with_overrides(shipped_schedule(variant, bucket), overrides.schedule);
+  if (const auto reasons = hopper::reasons_to_decline(variant, schedule); !reasons.empty()) {
+    throw std::invalid_argument(fmt::format("schedule {} does not fit head size {}: it {}",
+                                            to_text(schedule), variant.head_size,
+                                            fmt::join(reasons, "; it ")));
+  }
+  return hopper::forward_kernel(variant, schedule);
+}
+
+}  // namespace attnjit::generator

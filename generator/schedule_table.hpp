@@ -1,0 +1,23 @@
+// The shipped schedules.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "generator/schedule.hpp"
+#include "generator/variant.hpp"
+
+namespace attnjit::generator {
+
+// Lengths are never baked into a kernel. They only choose one of a few buckets, which grow with
+// the number of keys and may have different schedules.
+int length_bucket(std::int64_t keys);
+int bucket_count();
+
+// For a variant that its family accepts.
+Schedule shipped_schedule(const Variant& variant, int bucket);
+
+// Every variant that the table lists.
+std::vector<Variant> shipped_variants();
+
+}  // namespace attnjit::generator

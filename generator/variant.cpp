@@ -1,0 +1,72 @@
+#include "generator/variant.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+namespace attnjit::generator {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  std::transform(result.begin(), result.end(), result.begin(),
+                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return result;
+}
+
+}  // namespace
+
+std::string name_of(Architecture architecture) {
+  return fmt::format("sm_{}{}", architecture.capability, architecture == kHopper ? "a" : "");
+}
+
+std::string_view name_of(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return "f16";
+    case DType::bf16:
+      return "bf16";
+    case DType::f32:
+      return "f32";
+  }
+  return "an unknown type";
+}
+
+std::string_view name_of(MaskKind mask) { return mask == MaskKind::causal ? "causal" : "none"; }
+
+Architecture parse_architecture(std::string_view text) {
+  const std::string lower = lower_case(text);
+  std::string_view digits = lower;
+  if (digits.starts_with("sm_")) digits.remove_prefix(3);
+  if (digits.ends_with('a')) digits.remove_suffix(1);
+  Architecture architecture;
+  const char* const end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, architecture.capability).ptr != end ||
+      architecture.capability < 10) {
+    throw std::invalid_argument(
+        fmt::format("expected an architecture such as sm_90a, found '{}'", text));
+  }
+  return architecture;
+}
+
+DType parse_dtype(std::string_view text) {
+  const std::string name = lower_case(text);
+  if (name == "f16" || name == "fp16" || name == "float16" || name == "half") return DType::f16;
+  if (name == "bf16" || name == "bfloat16") return DType::bf16;
+  if (name == "f32" || name == "fp32" || name == "float32" || name == "float") return DType::f32;
+  throw std::invalid_argument(fmt::format("expected the type f16, bf16 or f32, found '{}'", text));
+}
+
+void to_json(nlohmann::json& json, const Variant& variant) {
+  json = {{"architecture", name_of(variant.architecture)},
+          {"dtype", name_of(variant.dtype)},
+          {"head_size", variant.head_size},
+          {"value_size", variant.value_size},
+          {"mask", name_of(variant.mask)}};
+}
+
+}  // namespace attnjit::generator

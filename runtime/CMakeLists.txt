@@ -1,0 +1,19 @@
+# With its internals, for the command, the Python module and the tests.
+add_library(attnjit_runtime STATIC attnjit.cpp compile_log.cpp device.cpp device_buffer.cpp
+            driver.cpp host.cpp kernel_store.cpp launch.cpp memory_check.cpp nvrtc.cpp
+            nvrtc_search.cpp plan.cpp problem.cpp)
+target_include_directories(attnjit_runtime PUBLIC include)
+target_link_libraries(attnjit_runtime PUBLIC attnjit_generator attnjit_cache attnjit_cuda_headers
+                      Threads::Threads ${CMAKE_DL_LIBS})
+# A wheel is built in a temporary environment, whose NVRTC will be gone.
+if(ATTNJIT_NVRTC_LIBRARY_DIR AND NOT SKBUILD)
+  set_source_files_properties(nvrtc_search.cpp PROPERTIES COMPILE_DEFINITIONS
+                              ATTNJIT_BUILD_NVRTC_DIRECTORY="${ATTNJIT_NVRTC_LIBRARY_DIR}")
+endif()
+
+# What applications link: libattnjit.so and the public headers alone.
+add_library(attnjit SHARED $<TARGET_OBJECTS:attnjit_runtime>)
+add_library(attnjit::attnjit ALIAS attnjit)
+target_compile_features(attnjit INTERFACE cxx_std_20)
+target_include_directories(attnjit INTERFACE include ${PROJECT_SOURCE_DIR}/generator/include)
+target_link_libraries(attnjit PRIVATE attnjit_runtime)

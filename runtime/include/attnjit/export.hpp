@@ -1,0 +1,3 @@
+#pragma once
+
+#define ATTNJIT_EXPORT __attribute__((visibility("default")))

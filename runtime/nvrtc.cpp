@@ -1,0 +1,136 @@
+#include "runtime/nvrtc.hpp"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <cstdlib>
+#include <stdexcept>
+
+#include "runtime/host.hpp"
+#include "runtime/nvrtc_search.hpp"
+#include "runtime/once_map.hpp"
+
+#define ATTNJIT_NVRTC_CALLS(X) \
+  X(nvrtcVersion)              \
+  X(nvrtcGetErrorString)       \
+  X(nvrtcCreateProgram)        \
+  X(nvrtcDestroyProgram)       \
+  X(nvrtcCompileProgram)       \
+  X(nvrtcGetProgramLogSize)    \
+  X(nvrtcGetProgramLog)        \
+  X(nvrtcGetCUBINSize)         \
+  X(nvrtcGetCUBIN)             \
+  X(nvrtcGetPTXSize)           \
+  X(nvrtcGetPTX)
+
+namespace attnjit::runtime {
+
+struct Nvrtc::Calls {
+#define ATTNJIT_MEMBER(name) decltype(&::name) name = nullptr;  // NOLINT(*-macro-parentheses)
+  ATTNJIT_NVRTC_CALLS(ATTNJIT_MEMBER)
+#undef ATTNJIT_MEMBER
+
+  explicit Calls(const SharedLibrary& library) {
+#define ATTNJIT_BIND(name) library.bind(name, #name);
+    ATTNJIT_NVRTC_CALLS(ATTNJIT_BIND)
+#undef ATTNJIT_BIND
+  }
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) {
+      throw std::runtime_error(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(result)));
+    }
+  }
+};
+
+namespace {
+
+// The first compile opens this library by its bare name, and not every build of NVRTC then looks
+// in its own directory.
+void load_builtins(const std::filesystem::path& library, int major, int minor) {
+  const auto builtins = std::filesystem::canonical(library).parent_path() /
+                        fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  if (std::filesystem::exists(builtins)) static_cast<void>(SharedLibrary(builtins));
+}
+
+std::string without_terminator(std::string text) {
+  while (text.ends_with('\0')) text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+std::vector<std::string> compile_options(generator::Architecture architecture, Format format) {
+  const std::string name = generator::name_of(architecture);
+  if (format == Format::cubin) return {"-arch=" + name, "-std=c++20", "--ptxas-options=-v"};
+  // The emulator names the source line of a fault from the line information.
+  return {"-arch=compute" + name.substr(name.find('_')), "-std=c++20", "-lineinfo"};
+}
+
+const Nvrtc& Nvrtc::at(const std::filesystem::path& library) {
+  static auto& loaded = *new OnceMap<std::filesystem::path, Nvrtc>;
+  return loaded.get(library, [&] { return Nvrtc(library); });
+}
+
+Nvrtc::Nvrtc(const std::filesystem::path& library) {
+  try {
+    calls_ = std::make_shared<Calls>(SharedLibrary(library));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("cannot load NVRTC: {}", error.what()));
+  }
+  calls_->check(calls_->nvrtcVersion(&major_, &minor_));
+  if (major_ < kOldestNvrtc) {
+    throw std::runtime_error(fmt::format("{} is NVRTC {}.{}; attnjit needs {}.0 or later",
+                                         library.string(), major_, minor_, kOldestNvrtc));
+  }
+  load_builtins(library, major_, minor_);
+
+  // nvrtcVersion omits the patch number, but the comment that opens any PTX has it: ", V13.0.88".
+  version_ = fmt::format("{}.{}", major_, minor_);
+  const std::string ptx = run("", {}, Format::ptx).image;
+  if (const auto at = ptx.find(", V" + version_); at != std::string::npos) {
+    version_ = ptx.substr(at + 3, ptx.find('\n', at) - at - 3);
+  }
+}
+
+Compilation Nvrtc::compile(const std::string& source, generator::Architecture architecture,
+                           Format format) const {
+  return run(source, compile_options(architecture, format), format);
+}
+
+Compilation Nvrtc::run(const std::string& source, std::vector<std::string> options,
+                       Format format) const {
+  // NVRTC's own cache starts the driver, and a hit in it loses ptxas's log.
+  if (std::pair(major_, minor_) >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  std::vector<const char*> arguments;
+  arguments.reserve(options.size());
+  for (const std::string& option : options) arguments.push_back(option.c_str());
+
+  const Calls& calls = *calls_;
+  nvrtcProgram program = nullptr;
+  calls.check(calls.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(calls.nvrtcDestroyProgram)> owner(
+      &program, calls.nvrtcDestroyProgram);
+  const auto fetch = [&](auto get_size, auto get) {
+    std::size_t size = 0;
+    calls.check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    calls.check(get(program, bytes.data()));
+    return bytes;
+  };
+
+  const nvrtcResult result =
+      calls.nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
+  std::string log =
+      without_terminator(fetch(calls.nvrtcGetProgramLogSize, calls.nvrtcGetProgramLog));
+  if (result != NVRTC_SUCCESS) {
+    throw std::runtime_error(fmt::format("NVRTC {}.{} failed ({}):\n{}", major_, minor_,
+                                         calls.nvrtcGetErrorString(result), log));
+  }
+  return {format == Format::cubin
+              ? fetch(calls.nvrtcGetCUBINSize, calls.nvrtcGetCUBIN)
+              : without_terminator(fetch(calls.nvrtcGetPTXSize, calls.nvrtcGetPTX)),
+          std::move(log)};
+}
+
+}  // namespace attnjit::runtime

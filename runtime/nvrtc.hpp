@@ -1,0 +1,47 @@
+// The compiler.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "generator/variant.hpp"
+
+namespace attnjit::runtime {
+
+enum class Format { cubin, ptx };
+
+// The options that determine the output, target included.
+std::vector<std::string> compile_options(generator::Architecture architecture, Format format);
+
+struct Compilation {
+  std::string image;
+  std::string log;
+};
+
+class Nvrtc {
+ public:
+  // Loads each file once. Throws std::runtime_error.
+  static const Nvrtc& at(const std::filesystem::path& library);
+
+  // Threads compile in parallel. Throws std::runtime_error with the compiler's log.
+  [[nodiscard]] Compilation compile(const std::string& source, generator::Architecture architecture,
+                                    Format format) const;
+
+  // Such as "13.0.88".
+  [[nodiscard]] const std::string& version() const { return version_; }
+
+ private:
+  struct Calls;
+  explicit Nvrtc(const std::filesystem::path& library);
+  [[nodiscard]] Compilation run(const std::string& source, std::vector<std::string> options,
+                                Format format) const;
+
+  std::shared_ptr<const Calls> calls_;
+  int major_ = 0;
+  int minor_ = 0;
+  std::string version_;
+};
+
+}  // namespace attnjit::runtime

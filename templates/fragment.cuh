@@ -1,0 +1,83 @@
+// How a warp holds 16 rows of a matrix in registers, for mma and wgmma alike.
+//
+// Lanes 4g to 4g + 3, a quad, share rows g and g + 8. Of every eight columns, lane 4g + t holds
+// columns 2t and 2t + 1 of both rows.
+#pragma once
+
+#include "base.cuh"
+#include "ptx/math.cuh"
+
+namespace attnjit::kernel {
+
+constexpr int kWarpRows = 16;
+constexpr int kThreadRows = 2;
+constexpr int kStepDepth = 16;  // the columns of A that one tensor-core step consumes
+
+DEVICE int lane() { return threadIdx.x % kWarpSize; }
+DEVICE int lane_in_quad() { return threadIdx.x % 4; }
+
+// The shuffle tells the compiler that all lanes agree.
+DEVICE int warp_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0); }
+
+// Which of its warp's rows is this thread's row r.
+DEVICE int row_in_warp(int r) { return lane() / 4 + 8 * r; }
+
+// How many of this thread's columns lie left of column `end`.
+DEVICE int own_columns_before(int end) {
+  const int from_first = max(end - 2 * lane_in_quad(), 0);
+  return from_first / 8 * 2 + min(from_first % 8, 2);
+}
+
+template <int kColumns>
+struct Accumulator {
+  static constexpr int kOwnColumns = kColumns / 4;
+  float values[kColumns / 2];
+
+  // Row r at the j-th of this thread's columns.
+  DEVICE float& at(int r, int j) { return values[j / 2 * 4 + 2 * r + j % 2]; }
+
+  DEVICE void clear() { UNROLL for (float& value : values) value = 0; }
+
+  DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
+    UNROLL for (int i = 0; i < kColumns / 2; ++i) values[i] *= factors[i / 2 % 2];
+  }
+};
+
+// The left operand of a product. It has the accumulator's order, so narrowing needs no shuffle.
+template <int kColumns>
+struct Operand {
+  static constexpr int kSteps = kColumns / kStepDepth;
+  u32 steps[kSteps][4];
+
+  template <Element kType>
+  DEVICE void narrow(const Accumulator<kColumns>& from) {
+    UNROLL for (int i = 0; i < kColumns / 4; ++i) {
+      steps[i / 4][i % 4] = ptx::pack<kType>(from.values[2 * i], from.values[2 * i + 1]);
+    }
+  }
+};
+
+DEVICE float quad_max(float x) {
+  x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));
+  return fmaxf(x, __shfl_xor_sync(kAllLanes, x, 2));
+}
+
+DEVICE float quad_sum(float x) {
+  x += __shfl_xor_sync(kAllLanes, x, 1);
+  return x + __shfl_xor_sync(kAllLanes, x, 2);
+}
+
+// Word i of a quad's lane t changes places with word t of its lane i.
+DEVICE void quad_transpose(u32 (&words)[4]) {
+  UNROLL for (int bit = 1; bit <= 2; ++bit) {
+    const bool upper = lane_in_quad() & bit;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if (i & bit) continue;
+      const u32 received = __shfl_xor_sync(kAllLanes, upper ? words[i] : words[i + bit], bit);
+      words[i] = upper ? received : words[i];
+      words[i + bit] = upper ? words[i + bit] : received;
+    }
+  }
+}
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,58 @@
+// A ring of tiles between one loading thread and the warps that read them. Each side keeps its
+// own copy and moves it on at its own pace.
+//
+// A stage has two barriers. `full` completes when TMA has written the tile; `empty` completes
+// when every reading warp has released it, and keeps the next load from overwriting it earlier.
+#pragma once
+
+#include "arguments.h"
+#include "fragment.cuh"
+#include "ptx/barrier.cuh"
+
+namespace attnjit::kernel::hopper {
+
+template <class Tile, int kStages>
+class Ring {
+ public:
+  static constexpr int kTileBytes = kStages * Tile::kBytes;
+  static constexpr int kBarrierBytes = kStages * 16;
+
+  DEVICE Ring(u32 tiles, u32 barriers) : tiles_(tiles), barriers_(barriers) {}
+
+  DEVICE void initialise(int reading_warps) const {
+    UNROLL for (int stage = 0; stage < kStages; ++stage) {
+      ptx::mbarrier_init(barriers_ + 16 * stage, 1);
+      ptx::mbarrier_init(barriers_ + 16 * stage + 8, reading_warps);
+    }
+  }
+
+  DEVICE Tile tile() const { return {tiles_ + stage() * Tile::kBytes}; }
+
+  // For the loading thread.
+  DEVICE void load(const TensorMap& map, int row, int head, int batch) {
+    ptx::mbarrier_wait(empty(), lap() ^ 1);
+    tile().load(full(), map, row, head, batch);
+    advance();
+  }
+
+  // For the reading warps.
+  DEVICE void wait() const { ptx::mbarrier_wait(full(), lap()); }
+
+  DEVICE void release() {
+    if (lane() == 0) ptx::mbarrier_arrive(empty());
+    advance();
+  }
+
+ private:
+  DEVICE u32 stage() const { return position_ % kStages; }
+  DEVICE u32 lap() const { return position_ / kStages; }
+  DEVICE u32 full() const { return barriers_ + 16 * stage(); }
+  DEVICE u32 empty() const { return full() + 8; }
+  DEVICE void advance() { position_ = (position_ + 1) % (2 * kStages); }
+
+  u32 tiles_;
+  u32 barriers_;
+  u32 position_ = 0;  // counts two laps, which is all that a barrier's parity tells apart
+};
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,35 @@
+// Loads and stores. Shared memory is addressed by 32-bit offsets.
+#pragma once
+
+#include "base.cuh"
+
+namespace attnjit::kernel::ptx {
+
+DEVICE u32 load_shared(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+DEVICE void store_shared(u32 address, u32 word) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+// Lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
+DEVICE void load_matrices(u32 (&words)[4], u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
+}
+
+DEVICE void store_global(void* address, const u32 (&words)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
+DEVICE void store_global(void* address, float value) {
+  asm volatile("st.global.f32 [%0], %1;" ::"l"(address), "f"(value));
+}
+
+}  // namespace attnjit::kernel::ptx

@@ -1,0 +1,68 @@
+// The commands, apart from their flags. Bad input throws std::invalid_argument.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attnjit/attnjit.hpp"
+
+namespace attnjit::cli {
+
+// A call described by flags alone.
+struct CallOptions {
+  std::string dtype = "bf16";
+  std::int64_t head_size = 128;
+  std::int64_t batch = 4;
+  std::int64_t heads = 16;
+  std::optional<std::int64_t> key_heads;
+  std::int64_t queries = 4096;
+  std::optional<std::int64_t> keys;
+  Causal causal = Causal::none;
+  std::optional<float> scale;
+
+  // With no memory behind it.
+  [[nodiscard]] Attention call() const;
+};
+
+struct RunOptions {
+  std::string input;
+  std::string output;
+  Causal causal = Causal::none;
+  std::optional<float> scale;
+  std::string schedule;
+  bool check = false;
+  bool json = false;
+};
+
+struct KernelOptions {
+  CallOptions call;
+  std::string architecture;  // empty for this machine's
+  std::string schedule;
+  bool json = false;
+};
+
+struct GenerateOptions {
+  KernelOptions kernel;
+  std::string emit;    // source, ptx or cubin; empty to go by the output's name
+  std::string output;  // empty for standard output
+};
+
+struct BenchOptions {
+  CallOptions call;
+  std::vector<std::string> schedules;
+  int repeats = 15;
+  bool host = false;
+  bool json = false;
+};
+
+void run(const RunOptions& options);
+void generate(const GenerateOptions& options);
+void explain(const KernelOptions& options);
+void bench(const BenchOptions& options);
+
+// Whether kernels can run here.
+bool doctor(bool json);
+
+}  // namespace attnjit::cli

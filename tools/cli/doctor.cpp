@@ -1,0 +1,117 @@
+// attnjit doctor: what was found, what is missing, and how to fix it.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "cache/disk_cache.hpp"
+#include "generator/schedule_table.hpp"
+#include "runtime/plan.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Finding {
+  bool ok = false;
+  std::string detail;
+  std::string fix{};
+};
+
+constexpr const char* kEmulateInstead = "set ATTNJIT_EMULATE=sm_90a to run kernels on the CPU";
+
+bool is_served(generator::Architecture architecture) {
+  const auto variants = generator::shipped_variants();
+  return std::any_of(variants.begin(), variants.end(),
+                     [&](const auto& variant) { return variant.architecture == architecture; });
+}
+
+Finding examine_devices() {
+  const runtime::Driver& cuda = runtime::driver();
+  int count = 0;
+  cuda.check(cuda.device_get_count(&count), "count the devices");
+  Finding finding;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    const runtime::Device& device = runtime::device(ordinal);
+    finding.ok = finding.ok || is_served(device.architecture);
+    finding.detail += fmt::format("{} ({}, {} SMs); ", device.name, name_of(device.architecture),
+                                  device.multiprocessors);
+  }
+  finding.detail += fmt::format("driver for CUDA {}.{}", cuda.version / 1000, cuda.version % 1000 / 10);
+  if (!finding.ok) finding.fix = fmt::format("use an H100 or H200, or {}", kEmulateInstead);
+  return finding;
+}
+
+Finding examine_driver() {
+  if (!runtime::emulated_architecture()) {
+    if (std::string reason = runtime::why_no_gpu(); !reason.empty()) {
+      return {false, std::move(reason),
+              fmt::format("install NVIDIA's driver, 525 or later, or {}", kEmulateInstead)};
+    }
+  }
+  try {
+    return examine_devices();
+  } catch (const std::runtime_error& error) {
+    return {false, error.what(), "reinstall attnjit or the driver"};
+  }
+}
+
+Finding examine_nvrtc(int newest) {
+  const auto path = runtime::find_nvrtc(newest);
+  if (!path) return {false, "not found; only cached kernels can run", runtime::nvrtc_missing(newest)};
+  try {
+    return {true, fmt::format("{} at {}", runtime::Nvrtc::at(*path).version(), path->string())};
+  } catch (const std::runtime_error& error) {
+    return {false, error.what(), "reinstall NVRTC, or set ATTNJIT_NVRTC to another copy"};
+  }
+}
+
+Finding examine_cache() {
+  constexpr const char* kFix = "set ATTNJIT_CACHE_DIR to a directory that you can write to";
+  try {
+    const fs::path directory = fs::absolute(cache::DiskCache::from_environment().directory());
+    fs::path existing = directory;
+    while (!fs::exists(existing)) existing = existing.parent_path();
+    if (fs::is_directory(existing) && access(existing.c_str(), W_OK) == 0) {
+      return {true, directory.string()};
+    }
+    return {false, fmt::format("cannot write to {}", directory.string()), kFix};
+  } catch (const std::runtime_error& error) {
+    return {false, error.what(), kFix};
+  }
+}
+
+Finding examine_emulator() {
+  const fs::path path = runtime::emulator_path();
+  if (fs::exists(path)) return {true, path.string()};
+  return {false, fmt::format("{} does not exist", path.string()), "rebuild or reinstall attnjit"};
+}
+
+}  // namespace
+
+bool doctor(bool json) {
+  const Finding device = examine_driver();
+  const Finding nvrtc =
+      examine_nvrtc(device.ok ? runtime::newest_usable_nvrtc() : runtime::kNewestNvrtc);
+  const bool ready = device.ok && nvrtc.ok;
+
+  Report report{{"ready", ready}};
+  const auto add = [&](const char* name, const Finding& finding) {
+    report[name] = {{"ok", finding.ok}, {"detail", finding.detail}, {"fix", finding.fix}};
+    if (json) return;
+    fmt::print("{:<9}{:<9}{}\n", name, finding.ok ? "ok" : "problem", finding.detail);
+    if (!finding.ok) fmt::print("{:<9}{:<9}{}\n", "", "fix", finding.fix);
+  };
+  add("device", device);
+  add("nvrtc", nvrtc);
+  add("cache", examine_cache());
+  add("emulator", examine_emulator());
+  if (json) print_report(report, true);
+  return ready;
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,83 @@
+// attnjit generate and attnjit explain. Neither needs a GPU.
+
+#include <filesystem>
+#include <stdexcept>
+
+#include "generator/schedule_table.hpp"
+#include "runtime/explain.hpp"
+#include "runtime/plan.hpp"
+#include "runtime/problem.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+struct Target {
+  generator::Architecture architecture = generator::kHopper;
+  int newest_nvrtc = runtime::kNewestNvrtc;
+};
+
+Target target_of(const KernelOptions& options) {
+  if (!options.architecture.empty()) return {generator::parse_architecture(options.architecture)};
+  if (const auto emulated = runtime::emulated_architecture()) return {*emulated};
+  if (!runtime::why_no_gpu().empty()) return {};
+  return {runtime::device(0).architecture, runtime::newest_usable_nvrtc()};
+}
+
+generator::Kernel kernel_of(const KernelOptions& options, const Target& target) {
+  const runtime::Shape shape = runtime::shape_of(options.call.call());
+  return runtime::choose_kernel(shape.variant(target.architecture),
+                                generator::length_bucket(shape.keys), options.schedule);
+}
+
+std::string what_to_emit(const GenerateOptions& options) {
+  if (!options.emit.empty()) return options.emit;
+  const std::string extension = std::filesystem::path(options.output).extension();
+  return extension == ".ptx" || extension == ".cubin" ? extension.substr(1) : "source";
+}
+
+}  // namespace
+
+void generate(const GenerateOptions& options) {
+  const std::string emit = what_to_emit(options);
+  const bool to_file = !options.output.empty();
+  if (to_file) check_output_path(options.output);
+  if (!to_file && emit == "cubin") throw std::invalid_argument("a cubin needs a file: add -o FILE");
+
+  const Target target = target_of(options.kernel);
+  const generator::Kernel kernel = kernel_of(options.kernel, target);
+  const auto format = emit == "ptx" ? runtime::Format::ptx : runtime::Format::cubin;
+  const std::string bytes =
+      emit == "source" ? kernel.source
+                       : fetch_image(kernel, format, target.newest_nvrtc).compilation.image;
+  if (to_file) write_output(options.output, bytes);
+  if (options.kernel.json) {
+    Report report{{"kernel", kernel.entry_point}, {"emit", emit}, {"bytes", bytes.size()}};
+    if (!to_file) report["text"] = bytes;
+    print_report(report, true);
+  } else if (!to_file) {
+    fmt::print("{}", bytes);
+  }
+}
+
+void explain(const KernelOptions& options) {
+  const Target target = target_of(options);
+  const generator::Kernel kernel = kernel_of(options, target);
+  const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
+  const runtime::Resources resources = runtime::read_compile_log(image.compilation.log);
+  const Explanation explanation = runtime::explanation_of(kernel, resources);
+  print_report({{"kernel", kernel.entry_point},
+                {"family", explanation.family},
+                {"architecture", explanation.architecture},
+                {"schedule", explanation.schedule},
+                {"threads", explanation.threads},
+                {"registers", explanation.registers},
+                {"shared_bytes", explanation.shared_bytes},
+                {"spilled_bytes", explanation.spilled_bytes},
+                {"warnings", resources.warnings},
+                {"nvrtc", image.nvrtc_version}},
+               options.json);
+}
+
+}  // namespace attnjit::cli

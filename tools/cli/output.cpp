@@ -1,0 +1,52 @@
+#include "tools/cli/output.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+#include "cache/files.hpp"
+
+namespace attnjit::cli {
+
+namespace fs = std::filesystem;
+
+void print_report(const Report& report, bool json) {
+  // Paths need not be valid UTF-8.
+  const auto dump = [](const Report& value, int indent) {
+    return value.dump(indent, ' ', false, Report::error_handler_t::replace);
+  };
+  if (json) return fmt::print("{}\n", dump(report, 2));
+  for (const auto& [name, value] : report.items()) {
+    std::string label = name;
+    std::replace(label.begin(), label.end(), '_', ' ');
+    for (const Report& item : value.is_array() ? value : Report::array({value})) {
+      fmt::print("{:<18} {}\n", label,
+                 item.is_string()         ? item.get<std::string>()
+                 : item.is_number_float() ? fmt::format("{:.5g}", item.get<double>())
+                                          : dump(item, -1));
+    }
+  }
+}
+
+void check_output_path(const std::string& path) {
+  if (path.empty() || fs::is_directory(path)) {
+    throw std::invalid_argument(fmt::format("expected the name of a file to write, found '{}'", path));
+  }
+  if (const fs::path folder = fs::absolute(path).parent_path(); !fs::is_directory(folder)) {
+    throw std::invalid_argument(
+        fmt::format("cannot write {}: there is no directory {}", path, folder.string()));
+  }
+}
+
+void write_output(const std::string& path, std::string_view bytes) {
+  if (!fs::exists(path) || fs::is_regular_file(path)) {
+    return cache::replace_file(fs::weakly_canonical(path), bytes);
+  }
+  std::ofstream stream(path, std::ios::binary);
+  if (!stream.write(bytes.data(), static_cast<std::streamsize>(bytes.size())).flush()) {
+    throw std::runtime_error("cannot write " + path);
+  }
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,31 @@
+// Where commands write.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+namespace attnjit::cli {
+
+using Report = nlohmann::ordered_json;
+
+// To standard output, as JSON or as a line for each field.
+void print_report(const Report& report, bool json);
+
+// To standard error.
+template <class... Arguments>
+void progress(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  fmt::print(stderr, "attnjit: {}\n", fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+// Refuses, before any work is done, a path that no file can have.
+void check_output_path(const std::string& path);
+
+// A file is replaced whole or not at all, through any symbolic link. A device or a pipe, such as
+// /dev/null, is written to and never replaced.
+void write_output(const std::string& path, std::string_view bytes);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,19 @@
+// The safetensors format: the length of a JSON header in 8 bytes, the header, then the data.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "tools/reference/host_tensor.hpp"
+
+namespace attnjit::cli {
+
+using Tensors = std::map<std::string, reference::HostTensor>;
+
+// Throws std::invalid_argument, saying what is wrong with the file.
+Tensors parse_safetensors(std::string_view file);
+
+std::string serialise_safetensors(const Tensors& tensors);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,48 @@
+// The two kinds of barrier within a block. Misuse throws Fault.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace attnjit::emulator {
+
+class NamedBarrier {
+ public:
+  // One warp arrives. Returns the generation that it may wait for the end of.
+  std::uint64_t arrive(unsigned expected_threads);
+  [[nodiscard]] bool has_ended(std::uint64_t generation) const { return generation_ > generation; }
+
+ private:
+  unsigned expected_ = 0;
+  unsigned arrived_ = 0;
+  std::uint64_t generation_ = 0;
+};
+
+// An mbarrier. Copies that report to it land as late as they can: when somebody waits for them.
+class MemoryBarrier {
+ public:
+  explicit MemoryBarrier(std::uint64_t arrivals);
+
+  void arrive(std::int64_t expected_bytes);
+  void add_copy(std::int64_t bytes, std::function<void()> land);
+  bool test(unsigned parity);
+
+  [[nodiscard]] bool has_copies() const { return !copies_.empty(); }
+
+ private:
+  struct Copy {
+    std::int64_t bytes;
+    std::function<void()> land;
+  };
+
+  void try_to_complete();
+
+  std::uint64_t arrivals_;
+  std::uint64_t pending_;
+  std::int64_t bytes_ = 0;
+  unsigned parity_ = 0;  // of the phase in progress
+  std::vector<Copy> copies_;
+};
+
+}  // namespace attnjit::emulator

@@ -1,0 +1,105 @@
+// Barriers and fences.
+
+#include <cstring>
+
+#include "tools/emulator/fault.hpp"
+#include "tools/emulator/instructions/decoder.hpp"
+
+namespace attnjit::emulator {
+namespace {
+
+Action named_barrier(Decoder& decoder) {
+  const std::string_view mode = decoder.take_any({"sync", "arrive"});
+  decoder.demand(!mode.empty());
+  decoder.take("cta");
+  decoder.take("aligned");
+  const auto count = decoder.operand_count() > 1 ? std::optional(decoder.scalar(1)) : std::nullopt;
+  return whole_warp([waits = mode == "sync", id = decoder.scalar(0), count](Warp& warp, LaneMask lanes) {
+    const auto read = [&](Register from) {
+      return static_cast<std::uint32_t>(warp.registers[from][std::countr_zero(lanes)]);
+    };
+    if (read(id) >= warp.block.named_barriers.size()) {
+      throw Fault(CUDA_ERROR_LAUNCH_FAILED, "there is no barrier {}", read(id));
+    }
+    NamedBarrier& barrier = warp.block.named_barriers[read(id)];
+    if (!warp.barrier_generation) {
+      const unsigned whole_block = (warp.block.threads + kWarpSize - 1) / kWarpSize * kWarpSize;
+      warp.barrier_generation = barrier.arrive(count ? read(*count) : whole_block);
+    }
+    if (waits && !barrier.has_ended(*warp.barrier_generation)) return Outcome::stall;
+    warp.barrier_generation.reset();
+    return Outcome::yield;
+  });
+}
+
+Action initialise(Decoder& decoder) {
+  return [&place = decoder.operand(0), count = decoder.scalar(1)](Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      const auto address = static_cast<std::uint32_t>(warp.address(place, lane));
+      std::memset(warp.access(Space::shared, lane, address, 8, true), 0xff, 8);
+      warp.block.memory_barriers.insert_or_assign(
+          address, MemoryBarrier(static_cast<std::uint32_t>(warp.registers[count][lane])));
+    });
+    return Outcome::next;
+  };
+}
+
+Action arrive(Decoder& decoder) {
+  const auto bytes = decoder.take("expect_tx") ? std::optional(decoder.scalar(2)) : std::nullopt;
+  decoder.demand(decoder.operand_count() == (bytes ? 3 : 2));
+  return [&place = decoder.operand(1), bytes](Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      warp.block.memory_barrier(warp.address(place, lane))
+          .arrive(bytes ? static_cast<std::uint32_t>(warp.registers[*bytes][lane]) : 0);
+    });
+    return Outcome::yield;
+  };
+}
+
+// Hardware may suspend a thread in try_wait. Here it sleeps for as long as it would fail, which
+// turns an endless spin into a deadlock that can be reported.
+Action try_wait(Decoder& decoder) {
+  decoder.require({"try_wait", "parity"});
+  return [result = decoder.scalar(0), &place = decoder.operand(1), parity = decoder.scalar(2)](
+             Warp& warp, LaneMask lanes) {
+    bool any = false;
+    for_each_lane(lanes, [&](int lane) {
+      const bool complete =
+          warp.block.memory_barrier(warp.address(place, lane)).test(warp.registers[parity][lane] & 1);
+      warp.registers[result][lane] = complete ? 1 : 0;
+      any = any || complete;
+    });
+    return any ? Outcome::next : Outcome::stall;
+  };
+}
+
+Action memory_barrier(Decoder& decoder) {
+  decoder.demand_target(90, false);
+  decoder.demand(decoder.take_space() == Space::shared);
+  decoder.require({"b64"});
+  if (decoder.take("init")) return initialise(decoder);
+  return decoder.take("arrive") ? arrive(decoder) : try_wait(decoder);
+}
+
+Action fence(Decoder& decoder) {
+  decoder.require({"proxy", "async"});
+  decoder.take("shared::cta");
+  return [](Warp& warp, LaneMask /*lanes*/) {
+    warp.block.shared.fence(warp.index);
+    return Outcome::next;
+  };
+}
+
+}  // namespace
+
+const InstructionSet& barrier_instructions() {
+  static const InstructionSet set{
+      {"bar", named_barrier},
+      {"barrier", named_barrier},
+      {"mbarrier", memory_barrier},
+      {"fence", fence},
+  };
+  return set;
+}
+
+}  // namespace attnjit::emulator

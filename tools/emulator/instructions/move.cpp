@@ -1,0 +1,103 @@
+// Moves between registers and memory.
+
+#include <cstring>
+
+#include "tools/emulator/instructions/decoder.hpp"
+
+namespace attnjit::emulator {
+namespace {
+
+using u64 = std::uint64_t;
+
+// Either side may be a vector, whose parts share the bits from the lowest up.
+Action move(Decoder& decoder) {
+  const int bits = decoder.take_type().bits;
+  const std::vector<Register>& to = decoder.operand(0).registers;
+  const std::vector<Register>& from = decoder.operand(1).registers;
+  decoder.demand(!to.empty() && !from.empty());
+  if (to.size() == from.size()) return decoder.lanewise<1>([](u64 a) { return a; });
+  return [&to, &from, bits](Warp& warp, LaneMask lanes) {
+    const Type part{Type::unsigned_integer, bits / static_cast<int>(from.size())};
+    for_each_lane(lanes, [&](int lane) {
+      u64 whole = 0;
+      for (std::size_t i = 0; i < from.size(); ++i) {
+        whole |= part.extend(warp.registers[from[i]][lane]) << i * part.bits;
+      }
+      for (std::size_t i = 0; i < to.size(); ++i) {
+        warp.registers[to[i]][lane] = whole >> i * bits / to.size();
+      }
+    });
+    return Outcome::next;
+  };
+}
+
+Action select(Decoder& decoder) {
+  decoder.take_type();
+  return decoder.lanewise<3>([](u64 a, u64 b, u64 choice) { return (choice & 1) != 0 ? a : b; });
+}
+
+Action convert_address(Decoder& decoder) {
+  const bool from_generic = decoder.take("to");
+  const u64 window = window_of(decoder.take_space());
+  decoder.require({"u64"});
+  return decoder.lanewise<1>([=](u64 a) { return from_generic ? a - window : a + window; });
+}
+
+Action load_or_store(Decoder& decoder) {
+  const bool store = decoder.name() == "st";
+  const Space space = decoder.take_space();
+  decoder.take_any({"nc", "volatile"});
+  decoder.take_any({"v2", "v4"});
+  const Type type = decoder.take_type();
+  const Operand& place = decoder.operand(store ? 0 : 1);
+  const std::vector<Register>& values = decoder.operand(store ? 1 : 0).registers;
+  return [=, &place, &values](Warp& warp, LaneMask lanes) {
+    const std::size_t bytes = type.bits / 8;
+    for_each_lane(lanes, [&](int lane) {
+      std::byte* data =
+          warp.access(space, lane, warp.address(place, lane), bytes * values.size(), store);
+      for (const Register value : values) {
+        u64& held = warp.registers[value][lane];
+        if (store) {
+          std::memcpy(data, &held, bytes);
+        } else {
+          std::memcpy(&held, data, bytes);
+          held = type.extend(held);
+        }
+        data += bytes;
+      }
+    });
+    return Outcome::next;
+  };
+}
+
+// Lane l names row l % 8 of matrix l / 8, and receives two elements of row l / 4 of each.
+Action load_matrices(Decoder& decoder) {
+  decoder.require({"sync", "aligned", "m8n8", "b16"});
+  decoder.take_any({"x1", "x2", "x4"});
+  return whole_warp([space = decoder.take_space(), &results = decoder.operand(0).registers,
+                     &place = decoder.operand(1)](Warp& warp, LaneMask /*lanes*/) {
+    std::array<const std::byte*, kWarpSize> rows{};
+    for (int lane = 0; lane < 8 * std::ssize(results); ++lane) {
+      rows.at(lane) = warp.access(space, lane, warp.address(place, lane), 16, false);
+    }
+    for (std::size_t matrix = 0; matrix < results.size(); ++matrix) {
+      for (std::size_t lane = 0; lane < kWarpSize; ++lane) {
+        std::memcpy(&warp.registers[results[matrix]][lane], rows[8 * matrix + lane / 4] + lane % 4 * 4, 4);
+      }
+    }
+    return Outcome::next;
+  });
+}
+
+}  // namespace
+
+const InstructionSet& move_instructions() {
+  static const InstructionSet set{
+      {"mov", move},         {"selp", select},      {"cvta", convert_address},
+      {"ld", load_or_store}, {"st", load_or_store}, {"ldmatrix", load_matrices},
+  };
+  return set;
+}
+
+}  // namespace attnjit::emulator

@@ -1,0 +1,85 @@
+// The state that instructions act on.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "tools/emulator/barriers.hpp"
+#include "tools/emulator/global_memory.hpp"
+#include "tools/emulator/ptx.hpp"
+#include "tools/emulator/shared_memory.hpp"
+
+namespace attnjit::emulator {
+
+inline constexpr int kWarpSize = 32;
+
+using LaneMask = std::uint32_t;
+using Lanes = std::array<std::uint64_t, kWarpSize>;
+
+template <class Action>
+void for_each_lane(LaneMask lanes, Action action) {
+  for (; lanes != 0; lanes &= lanes - 1) action(std::countr_zero(lanes));
+}
+
+struct Block {
+  Block(const GlobalMemory& memory, std::vector<std::byte> launch_parameters, std::size_t shared_end)
+      : global(memory), parameters(std::move(launch_parameters)), shared(shared_end) {}
+
+  const GlobalMemory& global;
+  std::vector<std::byte> parameters;
+  SharedMemory shared;
+  std::array<NamedBarrier, 16> named_barriers;
+  std::map<std::uint64_t, MemoryBarrier> memory_barriers;
+  unsigned threads = 0;
+  int spare_registers = 0;  // summed over warps, for setmaxnreg
+
+  // Throws Fault if none was initialised there.
+  MemoryBarrier& memory_barrier(std::uint64_t address);
+};
+
+enum class Space { generic, global, shared, local, param };
+
+// Where a space appears among generic addresses: far from any host address.
+constexpr std::uint64_t window_of(Space space) {
+  return space <= Space::global ? 0 : static_cast<std::uint64_t>(space) << 60;
+}
+
+struct Warp {
+  Warp(Block& owner, int warp_index) : block(owner), index(warp_index) {}
+
+  Block& block;
+  int index;
+  LaneMask live = 0;
+  std::vector<Lanes> registers;
+  std::array<std::vector<std::byte>, kWarpSize> local;
+  std::optional<std::uint64_t> barrier_generation;  // set while it waits at a named barrier
+  int register_allowance = 0;
+
+  // Products run when they are waited for. The last group is the one not yet committed.
+  std::deque<std::vector<std::function<void()>>> product_groups{1};
+
+  // Throws Fault for an access that is out of bounds or not aligned to its size.
+  std::byte* access(Space space, int lane, std::uint64_t address, std::size_t bytes, bool store);
+
+  [[nodiscard]] std::uint64_t address(const Operand& operand, int lane) const;
+};
+
+enum class Outcome {
+  next,   // the lanes go on to the next instruction
+  yield,  // likewise, but other warps run first, so that a race shows
+  stall,  // nothing happened; the lanes try again later
+  jump,   // to the first operand
+  exit,
+};
+
+// Runs an instruction for the lanes that are at it and pass its guard.
+using Action = std::function<Outcome(Warp&, LaneMask)>;
+
+}  // namespace attnjit::emulator

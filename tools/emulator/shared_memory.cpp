@@ -1,0 +1,42 @@
+#include "tools/emulator/shared_memory.hpp"
+
+#include <bit>
+
+#include "tools/emulator/fault.hpp"
+#include "tools/emulator/ptx.hpp"
+
+namespace attnjit::emulator {
+
+SharedMemory::SharedMemory(std::size_t end)
+    : bytes_(end, std::byte{0xff}), unfenced_warps_(end / kChunkBytes + 1) {}
+
+std::byte* SharedMemory::at(std::uint64_t address, std::size_t bytes) {
+  if (address < kSharedStart || address > bytes_.size() || bytes > bytes_.size() - address) {
+    throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS,
+                "out-of-bounds access to {} bytes of shared memory, at offset {} of {}", bytes,
+                static_cast<std::int64_t>(address - kSharedStart), bytes_.size() - kSharedStart);
+  }
+  return bytes_.data() + address;
+}
+
+std::byte* SharedMemory::for_store(std::uint64_t address, std::size_t bytes, int warp) {
+  std::byte* const data = at(address, bytes);
+  unfenced_warps_[address / kChunkBytes] |= 1U << warp;
+  return data;
+}
+
+void SharedMemory::fence(int warp) {
+  for (std::uint32_t& warps : unfenced_warps_) warps &= ~(1U << warp);
+}
+
+const std::byte* SharedMemory::chunk_for_async_read(std::uint64_t address) {
+  const std::byte* const data = at(address, kChunkBytes);
+  if (const std::uint32_t warps = unfenced_warps_[address / kChunkBytes]; warps != 0) {
+    throw Fault(CUDA_ERROR_LAUNCH_FAILED,
+                "warp {} wrote shared memory at offset {} with no fence.proxy.async before this read",
+                std::countr_zero(warps), address - kSharedStart);
+  }
+  return data;
+}
+
+}  // namespace attnjit::emulator

@@ -1,0 +1,33 @@
+// A block's shared memory. It starts as NaN, and every access throws Fault if it is out of bounds.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace attnjit::emulator {
+
+// Where a byte lies under a swizzle of `width` bytes; a width of 16 is no swizzle.
+constexpr std::uint64_t swizzled(std::uint64_t address, unsigned width) {
+  return address ^ (address >> 7 & (width / 16 - 1)) << 4;
+}
+
+class SharedMemory {
+ public:
+  static constexpr std::size_t kChunkBytes = 16;
+
+  explicit SharedMemory(std::size_t end);
+
+  std::byte* at(std::uint64_t address, std::size_t bytes);
+
+  // TMA and wgmma see what a warp stores only after that warp's proxy fence.
+  std::byte* for_store(std::uint64_t address, std::size_t bytes, int warp);
+  void fence(int warp);
+  const std::byte* chunk_for_async_read(std::uint64_t address);
+
+ private:
+  std::vector<std::byte> bytes_;
+  std::vector<std::uint32_t> unfenced_warps_;  // a bit for each warp, for each chunk
+};
+
+}  // namespace attnjit::emulator
