@@ -70,7 +70,6 @@ std::string instantiation(const Kernel& kernel) {
   define("kQueryStages", schedule.query_stages);
   define("kQueryInRegisters", schedule.query_in_registers != 0);
   define("kPingPong", schedule.ping_pong != 0);
-  define("kOverlap", schedule.overlap);
   define("kConditionalRescale", schedule.conditional_rescale != 0);
   define("kPolynomialExp2", schedule.polynomial_exp2);
   define("kProducerRegisters", register_budget(schedule).producer);

@@ -26,7 +26,6 @@ constexpr std::array kFields{
     Field{"query_stages", &Schedule::query_stages, 1, 2},
     Field{"query_in_registers", &Schedule::query_in_registers, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, 0, 1},
-    Field{"overlap", &Schedule::overlap, 0, 4},
     Field{"conditional_rescale", &Schedule::conditional_rescale, 0, 1},
     Field{"polynomial_exp2", &Schedule::polynomial_exp2, 0, 16},
 };

@@ -13,7 +13,6 @@ struct Schedule {
   int query_stages = 1;
   int query_in_registers = 0;
   int ping_pong = 1;
-  int overlap = 4;
   int conditional_rescale = 1;
   int polynomial_exp2 = 0;
 

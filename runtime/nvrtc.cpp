@@ -102,6 +102,8 @@ Compilation Nvrtc::run(const std::string& source, std::vector<std::string> optio
                        Format format) const {
   // NVRTC's own cache starts the driver, and a hit in it loses ptxas's log.
   if (std::pair(major_, minor_) >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  // This skips declarations that kernels do not use, and changes only the time taken.
+  if (std::pair(major_, minor_) >= std::pair(12, 4)) options.emplace_back("--minimal");
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "base.cuh"
-#include "ptx/math.cuh"
 
 namespace attnjit::kernel {
 
@@ -36,25 +35,17 @@ struct Accumulator {
   // Row r at the j-th of this thread's columns.
   DEVICE float& at(int r, int j) { return values[j / 2 * 4 + 2 * r + j % 2]; }
 
-  DEVICE void clear() { UNROLL for (float& value : values) value = 0; }
-
   DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
     UNROLL for (int i = 0; i < kColumns / 2; ++i) values[i] *= factors[i / 2 % 2];
   }
 };
 
-// The left operand of a product. It has the accumulator's order, so narrowing needs no shuffle.
+// The left operand of a product: 16-bit pairs in the accumulator's order, so one becomes the other
+// with no shuffle.
 template <int kColumns>
 struct Operand {
   static constexpr int kSteps = kColumns / kStepDepth;
   u32 steps[kSteps][4];
-
-  template <Element kType>
-  DEVICE void narrow(const Accumulator<kColumns>& from) {
-    UNROLL for (int i = 0; i < kColumns / 4; ++i) {
-      steps[i / 4][i % 4] = ptx::pack<kType>(from.values[2 * i], from.values[2 * i + 1]);
-    }
-  }
 };
 
 DEVICE float quad_max(float x) {

@@ -3,6 +3,7 @@
 
 #include "arguments.h"
 #include "fragment.cuh"
+#include "ptx/math.cuh"
 #include "sequence.cuh"
 
 namespace attnjit::kernel {

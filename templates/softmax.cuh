@@ -1,7 +1,9 @@
 // The online softmax of a thread's two rows.
 //
-// A weight is 2^((score - reference) * to_log2 - kHeadroom). The reference is a running maximum of
-// the raw scores; with conditional rescale it may lag behind them by up to kSlack powers of two.
+// A weight is 2^((score - reference) * to_log2 - kHeadroom), and any reference gives the same
+// result as long as the weights stay in range. Without conditional rescale it is the running
+// maximum of the raw scores. With it, a block is first tried against the reference as it stands,
+// which needs no maximum at all, and is redone only if its weights come out too large.
 #pragma once
 
 #include "arguments.h"
@@ -10,11 +12,11 @@
 
 namespace attnjit::kernel {
 
-// 2^x for x < 128 without the exponential unit, to a relative error of 9e-5.
+// 2^min(x, 127) without the exponential unit, to a relative error of 9e-5.
 DEVICE float polynomial_exp2(float x) {
   // Adding this leaves floor(x) + 127, a biased exponent, in the lowest bits.
   constexpr float kRounder = 0x1.8p23f + 127;
-  x = ptx::max_or_nan(x, -127.f);
+  x = ptx::clamp(x, -127.f, 127.f);
   const float rounded = __fadd_rd(x, kRounder);
   const float f = x - (rounded - kRounder);
   const float mantissa = fmaf(fmaf(fmaf(0.07711909f, f, 0.22756439f), f, 0.69514614f), f, 1.f);
@@ -31,53 +33,30 @@ template <class Config>
 class Softmax {
  public:
   using Scores = Accumulator<Config::kBlockN>;
-
-  // Keeps the sum of weights below one, so that values near bf16's largest cannot overflow the
-  // accumulator. fp16 values are too small to do so, and fp16 weights have no range to spare.
-  static constexpr int kHeadroom = Config::kType == Element::bf16 ? 40 : 0;
+  using Weights = Operand<Config::kBlockN>;
 
   DEVICE explicit Softmax(const ScoreScale& scale) : scale_(scale) {}
 
-  // Takes the first block of a tile in place of `observe`.
+  // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
-    float peak[kThreadRows];
-    find_peaks(scores, peak);
-    UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      totals_.reference[r] = quad_max(peak[r]);
-      totals_.sum[r] = 0;
-    }
-    adopt_reference(scores);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.reference[r] = row_max(scores, r);
+    adopt_reference(scores, true);
   }
 
-  // Brings the reference up to a block's scores. Returns whether it moved, in which case the
-  // caller multiplies what it has accumulated by `shrink`.
-  DEVICE bool observe(Scores& scores, float (&shrink)[kThreadRows]) {
-    float peak[kThreadRows];
-    find_peaks(scores, peak);
-    if (Config::kConditionalRescale &&
-        __all_sync(kAllLanes, peak[0] <= limit_[0] && peak[1] <= limit_[1])) {
-      return false;
-    }
-    UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const float previous = totals_.reference[r];
-      totals_.reference[r] = fmaxf(previous, quad_max(peak[r]));
-      shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
-      totals_.sum[r] *= shrink[r];
-    }
-    adopt_reference(scores);
-    return true;
+  DEVICE void take_first(Scores& scores, Weights& weights) {
+    exponentiate(scores, weights, totals_.sum);
   }
 
-  // Turns quarters kBegin to kEnd of the observed scores into weights.
-  template <int kBegin, int kEnd>
-  DEVICE void exponentiate(Scores& scores) {
-    constexpr int kQuarter = Config::kBlockN / 8;
-    UNROLL for (int i = kBegin * kQuarter; i < kEnd * kQuarter; ++i) {
-      const int r = i / 2 % 2;
-      const float x = fmaf(scores.values[i], scale_.to_log2, -base_[r]);
-      scores.values[i] = i % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
-      totals_.sum[r] += scores.values[i];
+  // Takes a later block, and shrinks `output` if the reference rises.
+  template <class Output>
+  DEVICE void take_next(Scores& scores, Weights& weights, Output& output) {
+    float sums[kThreadRows];
+    NO_UNROLL for (bool keep_reference = settled_;; keep_reference = false) {
+      if (!keep_reference) raise_reference(scores, output);
+      exponentiate(scores, weights, sums);
+      if (__all_sync(kAllLanes, !keep_reference || (in_range(sums, 0) && in_range(sums, 1)))) break;
     }
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
   }
 
   DEVICE RowTotals totals() const { return totals_; }
@@ -89,19 +68,41 @@ class Softmax {
   }
 
  private:
-  static constexpr float kSlack = 8;
+  static constexpr bool kIsHalf = Config::kType == Element::f16;
+  // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
+  // so that values near bf16's largest cannot overflow the accumulator.
+  static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
+  static constexpr int kHeadroom = kIsHalf ? 0 : 40;
   // Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
   static constexpr float kLargestFusedBase = 1024;
 
-  // Two chains a row, so that each maximum need not wait for the one before.
-  DEVICE static void find_peaks(Scores& scores, float (&peak)[kThreadRows]) {
-    UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
-      UNROLL for (int j = 2; j < Scores::kOwnColumns; ++j) {
-        chains[j % 2] = fmaxf(chains[j % 2], scores.at(r, j));
-      }
-      peak[r] = fmaxf(chains[0], chains[1]);
+  // False for a NaN.
+  DEVICE bool in_range(const float (&block_sums)[kThreadRows], int r) const {
+    return (kIsHalf ? block_sums[r] : block_sums[r] + totals_.sum[r]) <= kLargestSum;
+  }
+
+  // Two chains, so that each maximum need not wait for the one before.
+  DEVICE static float row_max(Scores& scores, int r) {
+    float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
+    UNROLL for (int j = 2; j < Scores::kOwnColumns; ++j) {
+      chains[j % 2] = fmaxf(chains[j % 2], scores.at(r, j));
     }
+    return quad_max(fmaxf(chains[0], chains[1]));
+  }
+
+  template <class Output>
+  DEVICE void raise_reference(Scores& scores, Output& output) {
+    float shrink[kThreadRows];
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const float previous = totals_.reference[r];
+      totals_.reference[r] = fmaxf(previous, row_max(scores, r));
+      shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
+      totals_.sum[r] *= shrink[r];
+    }
+    output.scale_rows(shrink);
+    // While scores climb steeply, trying the old reference first would be wasted work.
+    constexpr float kSteepShrink = 1 / (kLargestSum * float(1ull << kHeadroom));
+    adopt_reference(scores, fminf(shrink[0], shrink[1]) > kSteepShrink);
   }
 
   // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
@@ -110,26 +111,41 @@ class Softmax {
   }
 
   // Usually the reference is folded into the exponent's one multiply-add. A large one is
-  // subtracted from the scores first, and its NaN limit brings every later block here as well.
-  DEVICE void adopt_reference(Scores& scores) {
+  // subtracted from the scores first.
+  DEVICE void adopt_reference(Scores& scores, bool likely_to_last) {
     float unfused[kThreadRows];
+    bool all_fused = true;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const float base = finite_reference(r) * scale_.to_log2;
+      const float base = totals_.reference[r] * scale_.to_log2;
       const bool fused = fabsf(base) <= kLargestFusedBase;
       unfused[r] = fused ? 0 : finite_reference(r);
       base_[r] = (fused ? base : 0) + kHeadroom;
-      limit_[r] = fused ? fmaf(kSlack, ptx::reciprocal(scale_.to_log2), totals_.reference[r])
-                        : not_a_number();
+      all_fused = all_fused && fused;
     }
-    if (__any_sync(kAllLanes, unfused[0] != 0 || unfused[1] != 0)) {
+    settled_ = Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
+    if (!__all_sync(kAllLanes, all_fused)) {
       UNROLL for (int i = 0; i < Config::kBlockN / 2; ++i) scores.values[i] -= unfused[i / 2 % 2];
     }
   }
 
+  DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&sums)[kThreadRows]) {
+    UNROLL for (int pair = 0; pair < Config::kBlockN / 4; ++pair) {
+      const int r = pair % 2;
+      float weight[2];
+      UNROLL for (int side = 0; side < 2; ++side) {
+        const int i = 2 * pair + side;
+        const float x = fmaf(scores.values[i], scale_.to_log2, -base_[r]);
+        weight[side] = i % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
+        sums[r] = i == 2 * r ? weight[side] : sums[r] + weight[side];
+      }
+      weights.steps[pair / 4][pair % 4] = ptx::pack<Config::kType>(weight[0], weight[1]);
+    }
+  }
+
   const ScoreScale& scale_;
-  RowTotals totals_;
-  float base_[kThreadRows];   // subtracted from score * to_log2
-  float limit_[kThreadRows];  // the largest score that the reference need not move for
+  RowTotals totals_{};
+  float base_[kThreadRows];  // subtracted from score * to_log2
+  bool settled_;             // whether the warp tries its next block against this reference
 };
 
 }  // namespace attnjit::kernel

@@ -41,16 +41,12 @@ class Consumer {
         first_step(mask, warp_row(tile), block, has_previous);
       } else {
         start_output();
+        wait_for_output();
       }
-      wait_for_output();
-      if (has_previous) {
-        values_.release();
-        store(previous.tile(), totals);
-      }
+      if (has_previous) store(previous.tile(), totals);
       if (!cursor.valid()) return;
 
-      weights_.template narrow<Config::kType>(scores_);
-      output_.clear();
+      output_is_empty_ = true;
       NO_UNROLL while (--block >= 0) step(mask, warp_row(tile), block);
       previous = cursor;
       cursor.advance();
@@ -60,8 +56,6 @@ class Consumer {
  private:
   DEVICE void first_step(const Mask<Config>& mask, int row, int block, bool has_previous) {
     take_queries();
-    keys_.wait();
-    turns_.take();
     start_scores();
     if (has_previous) {
       start_output();
@@ -71,38 +65,24 @@ class Consumer {
       turns_.pass();
       ptx::wgmma_wait<0>();
     }
-
     take_scores(Config::kQueryInRegisters || block == 0);
     mask.apply(scores_, row, block);
     softmax_.restart(scores_);
-    softmax_.template exponentiate<0, 4>(scores_);
+    wait_for_output();
+    if (has_previous) values_.release();
+    softmax_.take_first(scores_, weights_);
   }
 
   DEVICE void step(const Mask<Config>& mask, int row, int block) {
-    keys_.wait();
-    turns_.take();
     start_scores();
     start_output();
     turns_.pass();
-
     ptx::wgmma_wait<1>();
     take_scores(!Config::kQueryInRegisters && block == 0);
     mask.apply(scores_, row, block);
-    float shrink[kThreadRows];
-    const bool moved = softmax_.observe(scores_, shrink);
-    softmax_.template exponentiate<0, Config::kOverlap>(scores_);
-
-    // ptxas would hoist the wait below over the exponentials above, but does not move it across a
-    // loop. This barrier is already complete.
-    if (Config::kOverlap > 0) {
-      ptx::pin(scores_.values);
-      values_.wait();
-    }
     wait_for_output();
     values_.release();
-    softmax_.template exponentiate<Config::kOverlap, 4>(scores_);
-    weights_.template narrow<Config::kType>(scores_);
-    if (moved) output_.scale_rows(shrink);
+    softmax_.take_next(scores_, weights_, output_);
   }
 
   DEVICE void take_queries() {
@@ -118,6 +98,8 @@ class Consumer {
 
   // scores = Q K^T
   DEVICE void start_scores() {
+    keys_.wait();
+    turns_.take();
     if constexpr (Config::kQueryInRegisters) ptx::pin(query_.steps);
     ptx::wgmma_fence();
     UNROLL for (int i = 0; i < query_.kSteps; ++i) {
@@ -131,10 +113,10 @@ class Consumer {
     ptx::wgmma_commit();
   }
 
-  DEVICE void take_scores(bool release_queries) {
+  DEVICE void take_scores(bool last_use_of_queries) {
     ptx::pin(scores_.values);
     keys_.release();
-    if (release_queries) queries_.release();
+    if (last_use_of_queries) queries_.release();
   }
 
   // output += weights V
@@ -144,9 +126,11 @@ class Consumer {
     ptx::pin(weights_.steps);
     ptx::wgmma_fence();
     UNROLL for (int i = 0; i < weights_.kSteps; ++i) {
-      ptx::wgmma<true>(output_.values, weights_.steps[i], values_.tile().row_step(i), true);
+      ptx::wgmma<true>(output_.values, weights_.steps[i], values_.tile().row_step(i),
+                       i > 0 || !output_is_empty_);
     }
     ptx::wgmma_commit();
+    output_is_empty_ = false;
   }
 
   DEVICE void wait_for_output() {
@@ -171,6 +155,7 @@ class Consumer {
   Accumulator<Config::kBlockN> scores_;
   Operand<Config::kBlockN> weights_;
   Accumulator<Config::kValueSize> output_;
+  bool output_is_empty_ = true;  // the next product overwrites it, which saves clearing it
 };
 
 }  // namespace attnjit::kernel::hopper

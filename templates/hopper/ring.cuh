@@ -26,17 +26,17 @@ class Ring {
     }
   }
 
-  DEVICE Tile tile() const { return {tiles_ + stage() * Tile::kBytes}; }
+  DEVICE Tile tile() const { return {tiles_ + stage_ * Tile::kBytes}; }
 
   // For the loading thread.
   DEVICE void load(const TensorMap& map, int row, int head, int batch) {
-    ptx::mbarrier_wait(empty(), lap() ^ 1);
+    ptx::mbarrier_wait(empty(), lap_ ^ 1);
     tile().load(full(), map, row, head, batch);
     advance();
   }
 
   // For the reading warps.
-  DEVICE void wait() const { ptx::mbarrier_wait(full(), lap()); }
+  DEVICE void wait() const { ptx::mbarrier_wait(full(), lap_); }
 
   DEVICE void release() {
     if (lane() == 0) ptx::mbarrier_arrive(empty());
@@ -44,15 +44,19 @@ class Ring {
   }
 
  private:
-  DEVICE u32 stage() const { return position_ % kStages; }
-  DEVICE u32 lap() const { return position_ / kStages; }
-  DEVICE u32 full() const { return barriers_ + 16 * stage(); }
+  DEVICE u32 full() const { return barriers_ + 16 * stage_; }
   DEVICE u32 empty() const { return full() + 8; }
-  DEVICE void advance() { position_ = (position_ + 1) % (2 * kStages); }
+
+  DEVICE void advance() {
+    const bool wraps = stage_ == kStages - 1;
+    stage_ = wraps ? 0 : stage_ + 1;
+    lap_ ^= wraps;
+  }
 
   u32 tiles_;
   u32 barriers_;
-  u32 position_ = 0;  // counts two laps, which is all that a barrier's parity tells apart
+  u32 stage_ = 0;
+  u32 lap_ = 0;  // modulo two, which is all that a barrier's parity tells apart
 };
 
 }  // namespace attnjit::kernel::hopper

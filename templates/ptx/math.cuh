@@ -21,10 +21,11 @@ DEVICE float reciprocal(float x) {
   return x;
 }
 
-// Unlike fmaxf, gives NaN if either argument is NaN.
-DEVICE float max_or_nan(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+// Unlike fmaxf and fminf, keeps a NaN.
+DEVICE float clamp(float x, float least, float most) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(most));
+  return x;
 }
 
 // A word with its lowest `count` bits set; counts above 32 set all.
