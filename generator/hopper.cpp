@@ -15,6 +15,7 @@ namespace {
 constexpr int kGroupThreads = 128;
 constexpr int kMostSharedBytes = 227 * 1024;
 constexpr int kBarrierBytesPerStage = 16;
+constexpr std::int64_t kOutputPatchColumns = 64;
 
 // How a block's 64K registers are shared out, per thread.
 struct RegisterBudget {
@@ -38,7 +39,8 @@ std::int64_t matrix_registers(const Variant& variant, const Schedule& schedule) 
 int shared_bytes(const Variant& variant, const Schedule& schedule) {
   const std::int64_t elements =
       variant.head_size * schedule.block_m * schedule.query_stages +
-      (variant.head_size + variant.value_size) * schedule.block_n * schedule.stages;
+      (variant.head_size + variant.value_size) * schedule.block_n * schedule.stages +
+ kOutputPatchColumns * schedule.block_m;
   const int stages = 2 * schedule.stages + consumer_groups(schedule) * schedule.query_stages;
   return static_cast<int>(elements) * bytes_of(variant.dtype) + stages * kBarrierBytesPerStage;
 }

@@ -22,8 +22,8 @@ constexpr std::array kTable{
     Entry{64, MaskKind::causal, {"", "block_m=192,stages=3", "block_m=192,stages=3"}},
     Entry{128, MaskKind::none, {"", "", ""}},
     Entry{128, MaskKind::causal, {"", "", ""}},
-    Entry{256, MaskKind::none, {"block_n=80", "block_n=80", "block_n=80"}},
-    Entry{256, MaskKind::causal, {"block_n=80", "block_n=80", "block_n=80"}},
+    Entry{256, MaskKind::none, {"block_n=64", "block_n=64", "block_n=64"}},
+    Entry{256, MaskKind::causal, {"block_n=64", "block_n=64", "block_n=64"}},
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <stdexcept>
 
@@ -108,6 +109,7 @@ nb::dict run_explain(const Array& q, const Array& k, const Array& v, nb::handle 
   fields["registers"] = explanation.registers;
   fields["shared_bytes"] = explanation.shared_bytes;
   fields["spilled_bytes"] = explanation.spilled_bytes;
+  fields["warnings"] = explanation.warnings;
   return fields;
 }
 

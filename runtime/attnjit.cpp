@@ -69,8 +69,7 @@ Explanation explain(const Attention& call, Stream stream) {
       runtime::choose_kernel(shape.variant(runtime::device(context.ordinal()).architecture),
                              length_bucket(shape.keys), call.schedule);
   // The emulator runs PTX, which has no register counts.
-  const runtime::Image& cubin = runtime::image_for(kernel, runtime::Format::cubin);
-  return runtime::explanation_of(kernel, runtime::read_compile_log(cubin.compilation.log));
+  return runtime::explanation_of(kernel, runtime::image_for(kernel, runtime::Format::cubin));
 }
 
 }  // namespace attnjit

@@ -58,17 +58,4 @@ DEVICE float quad_sum(float x) {
   return x + __shfl_xor_sync(kAllLanes, x, 2);
 }
 
-// Word i of a quad's lane t changes places with word t of its lane i.
-DEVICE void quad_transpose(u32 (&words)[4]) {
-  UNROLL for (int bit = 1; bit <= 2; ++bit) {
-    const bool upper = lane_in_quad() & bit;
-    UNROLL for (int i = 0; i < 4; ++i) {
-      if (i & bit) continue;
-      const u32 received = __shfl_xor_sync(kAllLanes, upper ? words[i] : words[i + bit], bit);
-      words[i] = upper ? received : words[i];
-      words[i + bit] = upper ? words[i + bit] : received;
-    }
-  }
-}
-
 }  // namespace attnjit::kernel

@@ -1,4 +1,4 @@
-// Normalises a warp's finished rows and writes them and their LSE, straight from registers.
+// Normalises a warp's finished rows and writes them and their LSE.
 #pragma once
 
 #include "arguments.h"
@@ -6,6 +6,7 @@
 #include "ptx/memory.cuh"
 #include "sequence.cuh"
 #include "softmax.cuh"
+#include "swizzle.cuh"
 #include "tile_order.cuh"
 
 namespace attnjit::kernel {
@@ -27,38 +28,64 @@ DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
                                                         : inverse;
 }
 
-template <class Config>
-DEVICE void store_rows(const ForwardArguments& args, const QueryTile& tile, int warp_row,
-                       Accumulator<Config::kValueSize>& output, const RowTotals& totals) {
-  const Sequence sequence(args.sequences, tile.batch);
-  const float sums[kThreadRows] = {quad_sum(totals.sum[0]), quad_sum(totals.sum[1])};
-  // A row that saw no key is zero, even where its zero weights met a NaN among the values.
-  if (__any_sync(kAllLanes, sums[0] == 0 || sums[1] == 0)) {
-    UNROLL for (int i = 0; i < Config::kValueSize / 2; ++i) {
-      if (sums[i / 2 % 2] == 0) output.values[i] = 0;
+// A warp's own patch of shared memory, for 16 rows of 64 columns. Passing through it turns the
+// four-byte pieces that lanes hold into whole 128-byte lines.
+class OutputPatch {
+ public:
+  static constexpr int kColumns = 64;
+  static constexpr int kBytes = kWarpRows * kSwizzleBytes;
+
+  DEVICE explicit OutputPatch(u32 address) : address_(address) {}
+
+  // Writes the rows that the sequence has. `destination` is the first row's first column.
+  DEVICE void write(const Operand<kColumns>& pairs, char* destination, long long row_stride,
+                    int first_row, const Sequence& sequence) const {
+    __syncwarp();  // every lane has read the columns before these
+    UNROLL for (int step = 0; step < pairs.kSteps; ++step) {
+      ptx::store_matrices(address_ + swizzled(lane() % 16, 2 * step + lane() / 16), pairs.steps[step]);
+    }
+    __syncwarp();
+    u32 chunks[4][4];
+    UNROLL for (int i = 0; i < 4; ++i) {
+      ptx::load_shared(chunks[i], address_ + swizzled(4 * i + lane() / 8, lane() % 8));
+    }
+    destination += lane() / 8 * row_stride + lane() % 8 * 16;
+    UNROLL for (int i = 0; i < 4; ++i, destination += 4 * row_stride) {
+      ptx::store_global_if(sequence.has_query(first_row + 4 * i + lane() / 8), destination, chunks[i]);
     }
   }
 
+ private:
+  u32 address_;
+};
+
+template <class Config>
+DEVICE void store_rows(const ForwardArguments& args, const QueryTile& tile, int warp_row,
+                       Accumulator<Config::kValueSize>& output, const RowTotals& totals,
+                       OutputPatch patch) {
+  const Sequence sequence(args.sequences, tile.batch);
+  float factors[kThreadRows];
+  bool empty[kThreadRows];
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp_row + row_in_warp(r);
-    const float factor = normaliser<Config::kType>(output, r, sums[r] == 0 ? 1 : sums[r]);
-    char* const address = row_address(args.out, tile, row) + 16 * lane_in_quad();
-
-    // The transpose gives each lane eight adjacent columns, so that a quad writes whole sectors.
-    UNROLL for (int j = 0; j < output.kOwnColumns; j += 8) {
-      u32 words[4];
-      UNROLL for (int i = 0; i < 4; ++i) {
-        words[i] = ptx::pack<Config::kType>(output.at(r, j + 2 * i) * factor,
-                                            output.at(r, j + 2 * i + 1) * factor);
-      }
-      quad_transpose(words);
-      if (sequence.has_query(row)) ptx::store_global(address + 4 * j * kElementBytes, words);
-    }
-
+    const float sum = quad_sum(totals.sum[r]);
+    empty[r] = sum == 0;
+    factors[r] = normaliser<Config::kType>(output, r, sum);
     if (args.lse.data && sequence.has_query(row) && lane_in_quad() == 0) {
       ptx::store_global(row_address(args.lse, tile, row),
-                        Softmax<Config>::log_sum_exp(totals.reference[r], sums[r], args.scale));
+                        Softmax<Config>::log_sum_exp(totals.reference[r], sum, args.scale));
     }
+  }
+
+  UNROLL for (int column = 0; column < Config::kValueSize; column += patch.kColumns) {
+    Operand<patch.kColumns> pairs;
+    UNROLL for (int i = 0; i < patch.kColumns / 4; ++i) {
+      const float* const pair = output.values + column / 2 + 2 * i;
+      const u32 packed = ptx::pack<Config::kType>(pair[0] * factors[i % 2], pair[1] * factors[i % 2]);
+      pairs.steps[i / 4][i % 4] = empty[i % 2] ? 0 : packed;
+    }
+    patch.write(pairs, row_address(args.out, tile, warp_row) + column * kElementBytes,
+                args.out.row_stride, warp_row, sequence);
   }
 }
 

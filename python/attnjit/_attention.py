@@ -131,6 +131,6 @@ def prepare(
 
 def explain(
     q: Tensor, k: Tensor, v: Tensor, *, causal: Causal = None, schedule: str | None = None
-) -> dict[str, str | int]:
+) -> dict[str, Any]:
     """Describes the kernel that `attention` would launch, compiling it if need be."""
     return _core.explain(*_capsules(q, k, v), causal, schedule, _stream(q))

@@ -1,5 +1,7 @@
 # Tensors are DLPack capsules.
 
+from typing import Any
+
 version: str
 
 def forward(
@@ -25,4 +27,4 @@ def prepare(
 ) -> None: ...
 def explain(
     q: object, k: object, v: object, causal: str | None, schedule: str | None, stream: int
-) -> dict[str, str | int]: ...
+) -> dict[str, Any]: ...

@@ -26,6 +26,7 @@ class Consumer {
         queries_(storage.queries(warp / kGroupWarps)),
         keys_(storage.keys()),
         values_(storage.values()),
+        patch_(storage.patch(warp)),
         softmax_(args.scale) {}
 
   DEVICE void run() {
@@ -139,7 +140,7 @@ class Consumer {
   }
 
   DEVICE void store(const QueryTile& tile, const RowTotals& totals) {
-    store_rows<Config>(args_, tile, warp_row(tile), output_, totals);
+    store_rows<Config>(args_, tile, warp_row(tile), output_, totals, patch_);
   }
 
   DEVICE int warp_row(const QueryTile& tile) const { return tile.row + warp_ * kWarpRows; }
@@ -150,6 +151,7 @@ class Consumer {
   typename Storage::QueryRing queries_;
   typename Storage::KeyRing keys_;
   typename Storage::ValueRing values_;
+  OutputPatch patch_;
   Softmax<Config> softmax_;
   Operand<Config::kHeadSize> query_;
   Accumulator<Config::kBlockN> scores_;

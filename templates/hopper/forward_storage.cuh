@@ -1,9 +1,10 @@
 // The forward kernel's shared memory: a ring of keys, a ring of values, a ring of queries for
-// each consumer warpgroup, and then the barriers of all of them in the same order.
+// each consumer warpgroup, an output patch for each of their warps, and the rings' barriers.
 #pragma once
 
 #include "hopper/ring.cuh"
 #include "hopper/tile.cuh"
+#include "output.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -17,7 +18,8 @@ struct ForwardStorage {
   using ValueRing = Ring<SharedTile<Config::kBlockN, Config::kValueSize>, Config::kStages>;
 
   static constexpr int kQueryTiles = KeyRing::kTileBytes + ValueRing::kTileBytes;
-  static constexpr int kBarriers = kQueryTiles + kGroups * QueryRing::kTileBytes;
+  static constexpr int kPatches = kQueryTiles + kGroups * QueryRing::kTileBytes;
+  static constexpr int kBarriers = kPatches + kGroups * kGroupWarps * OutputPatch::kBytes;
   static constexpr int kQueryBarriers =
       kBarriers + KeyRing::kBarrierBytes + ValueRing::kBarrierBytes;
   static_assert(kQueryBarriers + kGroups * QueryRing::kBarrierBytes == Config::kSharedBytes,
@@ -35,6 +37,9 @@ struct ForwardStorage {
     return {base + kQueryTiles + group * QueryRing::kTileBytes,
             base + kQueryBarriers + group * QueryRing::kBarrierBytes};
   }
+
+  DEVICE OutputPatch patch(int warp) const {
+ return OutputPatch(base + kPatches + warp * OutputPatch::kBytes); }
 
   DEVICE void initialise() const {
     keys().initialise(kGroups * kGroupWarps);

@@ -1,7 +1,5 @@
 // A matrix in shared memory, as TMA writes it and wgmma reads it.
-//
-// It is stored as panels of 64 columns, one TMA box each. A panel's rows are 128 bytes, and the
-// 16-byte chunks of row r are permuted by XOR with r % 8 (the 128-byte swizzle).
+// It is stored as swizzled panels of 64 columns, one TMA box each.
 #pragma once
 
 #include "fragment.cuh"
@@ -10,6 +8,7 @@
 #include "ptx/memory.cuh"
 #include "ptx/tma.cuh"
 #include "ptx/warpgroup.cuh"
+#include "swizzle.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -19,11 +18,10 @@ constexpr int kGroupRows = kGroupWarps * kWarpRows;
 
 template <int kRows, int kColumns>
 struct SharedTile {
-  static constexpr int kRowBytes = 128;
-  static constexpr int kPanelColumns = kRowBytes / kElementBytes;
+  static constexpr int kPanelColumns = kSwizzleBytes / kElementBytes;
   static constexpr int kPanelSteps = kPanelColumns / kStepDepth;
   static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kPanelBytes = kRows * kRowBytes;
+  static constexpr int kPanelBytes = kRows * kSwizzleBytes;
   static constexpr int kBytes = kPanels * kPanelBytes;
   static_assert(kColumns % kPanelColumns == 0);
   static_assert(kPanelBytes % 1024 == 0, "the swizzle pattern starts at multiples of 1024");
@@ -44,15 +42,17 @@ struct SharedTile {
   }
 
   // Descriptors of the 16 columns, or the 16 rows, that one step of a product sums over.
-  DEVICE u64 column_step(int step) const { return descriptor(column_step_offset(step)); }
-  DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kRowBytes); }
+  DEVICE u64 column_step(int step) const {
+    return descriptor(step / kPanelSteps * kPanelBytes + step % kPanelSteps * kStepDepth * kElementBytes);
+  }
+  DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kSwizzleBytes); }
 
   // Copies this warp's 16 rows, from `first_row` on, to registers.
   DEVICE void read(Operand<kColumns>& operand, int first_row) const {
     const int row = first_row + lane() % 16;
     UNROLL for (int step = 0; step < operand.kSteps; ++step) {
-      const u32 offset = column_step_offset(step) + row * kRowBytes + lane() / 16 * 16;
-      ptx::load_matrices(operand.steps[step], address + (offset ^ row % 8 * 16));
+      const u32 panel = address + step / kPanelSteps * kPanelBytes;
+      ptx::load_matrices(operand.steps[step], panel + swizzled(row, step % kPanelSteps * 2 + lane() / 16));
     }
   }
 
@@ -69,14 +69,10 @@ struct SharedTile {
   }
 
  private:
-  DEVICE static int column_step_offset(int step) {
-    return step / kPanelSteps * kPanelBytes + step % kPanelSteps * kStepDepth * kElementBytes;
-  }
-
   // Low word: start and distance between panels. High word: distance between groups of eight
   // rows, and the swizzle mode. All distances count 16 bytes.
   DEVICE u64 descriptor(int offset) const {
-    constexpr u32 kHigh = 8 * kRowBytes / 16 | 1u << 30;
+    constexpr u32 kHigh = 8 * kSwizzleBytes / 16 | 1u << 30;
     return u64(kHigh) << 32 | (address / 16 + (offset / 16 + (kPanelBytes / 16 << 16)));
   }
 };

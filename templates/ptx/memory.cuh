@@ -11,11 +11,18 @@ DEVICE u32 load_shared(u32 address) {
   return word;
 }
 
+DEVICE void load_shared(u32 (&words)[4], u32 address) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
+}
+
 DEVICE void store_shared(u32 address, u32 word) {
   asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
 }
 
-// Lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
+// In these two, lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
 DEVICE void load_matrices(u32 (&words)[4], u32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -23,9 +30,21 @@ DEVICE void load_matrices(u32 (&words)[4], u32 address) {
                : "memory");
 }
 
-DEVICE void store_global(void* address, const u32 (&words)[4]) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
-               "r"(words[1]), "r"(words[2]), "r"(words[3]));
+DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+// Given a branch instead of a predicate, the compiler works out each address anew inside it.
+DEVICE void store_global_if(bool condition, void* address, const u32 (&words)[4]) {
+  asm volatile(
+      "{\n"
+      ".reg .pred wanted;\n"
+      "setp.ne.b32 wanted, %0, 0;\n"
+      "@wanted st.global.v4.b32 [%1], {%2, %3, %4, %5};\n"
+      "}" ::"r"(int(condition)),
+      "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
 DEVICE void store_global(void* address, float value) {

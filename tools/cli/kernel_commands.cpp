@@ -65,8 +65,7 @@ void explain(const KernelOptions& options) {
   const Target target = target_of(options);
   const generator::Kernel kernel = kernel_of(options, target);
   const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
-  const runtime::Resources resources = runtime::read_compile_log(image.compilation.log);
-  const Explanation explanation = runtime::explanation_of(kernel, resources);
+  const Explanation explanation = runtime::explanation_of(kernel, image);
   print_report({{"kernel", kernel.entry_point},
                 {"family", explanation.family},
                 {"architecture", explanation.architecture},
@@ -75,7 +74,7 @@ void explain(const KernelOptions& options) {
                 {"registers", explanation.registers},
                 {"shared_bytes", explanation.shared_bytes},
                 {"spilled_bytes", explanation.spilled_bytes},
-                {"warnings", resources.warnings},
+                {"warnings", explanation.warnings},
                 {"nvrtc", image.nvrtc_version}},
                options.json);
 }

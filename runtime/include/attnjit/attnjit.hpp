@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "attnjit/export.hpp"
 #include "attnjit/tensor.hpp"
@@ -63,6 +64,7 @@ struct Explanation {
   int registers = 0;     ///< Per thread at launch; warpgroups then trade them.
   int shared_bytes = 0;  ///< Per block.
   int spilled_bytes = 0;
+  std::vector<std::string> warnings;  ///< The assembler's, about lost speed.
 };
 
 /// Describes the kernel that `forward` would launch, compiling it if need be. Data pointers may be

@@ -9,6 +9,7 @@ namespace attnjit::emulator {
 namespace {
 
 Action named_barrier(Decoder& decoder) {
+  if (decoder.take("warp")) return with_members(decoder, [](Warp&, LaneMask) { return Outcome::next; });
   const std::string_view mode = decoder.take_any({"sync", "arrive"});
   decoder.demand(!mode.empty());
   decoder.take("cta");

@@ -119,6 +119,16 @@ Action decode(const Statement& statement, const Module& module) {
   return action;
 }
 
+Action with_members(Decoder& decoder, Action action) {
+  decoder.require({"sync"});
+  return [members = decoder.scalar(decoder.operand_count() - 1), action = std::move(action)](
+             Warp& warp, LaneMask lanes) {
+    const auto named = static_cast<LaneMask>(warp.registers[members][std::countr_zero(lanes)]);
+    if ((lanes & ~named) != 0) throw Fault(CUDA_ERROR_LAUNCH_FAILED, "a lane is not in its own mask");
+    return lanes == (named & warp.live) ? action(warp, lanes) : Outcome::stall;
+  };
+}
+
 Action whole_warp(Action action) {
   return [action = std::move(action)](Warp& warp, LaneMask lanes) {
     return lanes == warp.live ? action(warp, lanes) : Outcome::stall;

@@ -96,6 +96,9 @@ Action decode(const Statement& statement, const Module& module);
 // Makes an action wait until all of the warp's live lanes are at it.
 Action whole_warp(Action action);
 
+// Makes an action wait until the live lanes that its last operand names are all at it.
+Action with_members(Decoder& decoder, Action action);
+
 // The action of setp: operand 0 = compare(operand 1, operand 2).
 template <class Value, class Read>
 Action comparison(Decoder& decoder, std::string_view relation, Read read, bool if_unordered) {

@@ -18,17 +18,6 @@ Action trap(Decoder& /*decoder*/) {
   };
 }
 
-// Makes an action wait until the live lanes that its last operand names are all at it.
-Action with_members(Decoder& decoder, Action action) {
-  decoder.require({"sync"});
-  return [members = decoder.scalar(decoder.operand_count() - 1), action = std::move(action)](
-             Warp& warp, LaneMask lanes) {
-    const auto named = static_cast<LaneMask>(warp.registers[members][std::countr_zero(lanes)]);
-    if ((lanes & ~named) != 0) throw Fault(CUDA_ERROR_LAUNCH_FAILED, "a lane is not in its own mask");
-    return lanes == (named & warp.live) ? action(warp, lanes) : Outcome::stall;
-  };
-}
-
 Action shuffle(Decoder& decoder) {
   const std::string_view mode = decoder.take_any({"bfly", "idx"});
   decoder.demand(!mode.empty());

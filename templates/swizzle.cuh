@@ -1,0 +1,14 @@
+// The layout of matrices in shared memory: rows of 128 bytes, in which the 16-byte chunks of row r
+// are permuted by XOR with r % 8. A column of chunks then spreads over all banks. TMA and wgmma
+// know this as the 128-byte swizzle.
+#pragma once
+
+#include "base.cuh"
+
+namespace attnjit::kernel {
+
+constexpr int kSwizzleBytes = 128;
+
+DEVICE u32 swizzled(u32 row, u32 chunk) { return row * kSwizzleBytes + (chunk ^ row % 8) * 16; }
+
+}  // namespace attnjit::kernel
