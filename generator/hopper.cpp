@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -36,11 +37,16 @@ std::int64_t matrix_registers(const Variant& variant, const Schedule& schedule) 
          (schedule.query_in_registers != 0 ? variant.head_size / 4 : 0);
 }
 
+int threads(const Schedule& schedule) { return (1 + consumer_groups(schedule)) * kGroupThreads; }
+
+// ptxas holds each single wgmma to this count, though warpgroups trade registers before it runs.
+int registers_at_launch(const Schedule& schedule) { return 65536 / threads(schedule) / 8 * 8; }
+
 int shared_bytes(const Variant& variant, const Schedule& schedule) {
   const std::int64_t elements =
       variant.head_size * schedule.block_m * schedule.query_stages +
       (variant.head_size + variant.value_size) * schedule.block_n * schedule.stages +
- kOutputPatchColumns * schedule.block_m;
+      kOutputPatchColumns * schedule.block_m;
   const int stages = 2 * schedule.stages + consumer_groups(schedule) * schedule.query_stages;
   return static_cast<int>(elements) * bytes_of(variant.dtype) + stages * kBarrierBytesPerStage;
 }
@@ -97,7 +103,8 @@ std::vector<std::string> reasons_to_decline(const Variant& variant) {
                                   name_of(variant.architecture)));
   }
   if (variant.dtype != DType::f16 && variant.dtype != DType::bf16) {
-    reasons.push_back(fmt::format("needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype)));
+    reasons.push_back(
+        fmt::format("needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype)));
   }
   if (variant.head_size != 64 && variant.head_size != 128 && variant.head_size != 256) {
     reasons.push_back(
@@ -112,6 +119,7 @@ std::vector<std::string> reasons_to_decline(const Variant& variant) {
 
 std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule) {
   constexpr int kLeastOtherRegisters = 16;
+  constexpr int kRegistersBesideProduct = 30;
   std::vector<std::string> reasons;
   if (const int bytes = shared_bytes(variant, schedule); bytes > kMostSharedBytes) {
     reasons.push_back(fmt::format("needs {} bytes of shared memory, and a block has {}", bytes,
@@ -122,6 +130,12 @@ std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedu
     reasons.push_back(fmt::format("needs at least {} registers, and a thread has {}", registers,
                                   register_budget(schedule).consumer));
   }
+  const std::int64_t widest = std::max<std::int64_t>(schedule.block_n, variant.value_size);
+  if (const auto registers = widest / 2 + kRegistersBesideProduct;
+      registers > registers_at_launch(schedule)) {
+    reasons.push_back(fmt::format("needs {} registers for one product, and a thread starts with {}",
+                                  registers, registers_at_launch(schedule)));
+  }
   return reasons;
 }
 
@@ -130,9 +144,10 @@ Kernel forward_kernel(const Variant& variant, const Schedule& schedule) {
       .variant = variant,
       .family = kFamily,
       .schedule = schedule,
-      .entry_point = fmt::format("attnjit_forward_{}_d{}{}", name_of(variant.dtype),
-                                 variant.head_size, variant.mask == MaskKind::causal ? "_causal" : ""),
-      .threads = (1 + consumer_groups(schedule)) * kGroupThreads,
+      .entry_point =
+          fmt::format("attnjit_forward_{}_d{}{}", name_of(variant.dtype), variant.head_size,
+                      variant.mask == MaskKind::causal ? "_causal" : ""),
+      .threads = threads(schedule),
       .shared_bytes = shared_bytes(variant, schedule),
       .source = {},
   };

@@ -3,33 +3,42 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
-#include <string_view>
 
 namespace attnjit::generator {
 namespace {
 
-// The most keys of each bucket but the last.
-constexpr std::array<std::int64_t, 2> kBucketEnds{1024, 8192};
+// The greatest length of each bucket but the last.
+constexpr std::array<std::int64_t, 2> kBucketEnds{128, 1024};
 
 struct Entry {
   int head_size;
   MaskKind mask;
-  std::array<std::string_view, kBucketEnds.size() + 1> by_bucket;  // changes to Schedule{}
+  std::array<Schedule, kBucketEnds.size() + 1> by_bucket;
 };
 
+// More warpgroups hide more of the softmax, and two waste the fewest rows at a sequence's end and
+// along a causal diagonal.
+constexpr Schedule kTwoGroups{.query_in_registers = 1};
+constexpr Schedule kTwoGroupsDeep{.stages = 4, .query_in_registers = 1};
+constexpr Schedule kThreeGroups{.block_m = 192, .block_n = 64, .stages = 3, .query_stages = 2};
+constexpr Schedule kFourGroups{.block_m = 256, .block_n = 64, .stages = 4, .query_stages = 2};
+constexpr Schedule kWideHeads{.block_n = 64};
+
+// The fastest on an H100, as `attnjit bench` ranks them.
 constexpr std::array kTable{
-    Entry{64, MaskKind::none, {"", "block_m=192,stages=3", "block_m=192,stages=3"}},
-    Entry{64, MaskKind::causal, {"", "block_m=192,stages=3", "block_m=192,stages=3"}},
-    Entry{128, MaskKind::none, {"", "", ""}},
-    Entry{128, MaskKind::causal, {"", "", ""}},
-    Entry{256, MaskKind::none, {"block_n=64", "block_n=64", "block_n=64"}},
-    Entry{256, MaskKind::causal, {"block_n=64", "block_n=64", "block_n=64"}},
+    Entry{64, MaskKind::none, {kTwoGroupsDeep, kFourGroups, kFourGroups}},
+    Entry{64, MaskKind::causal, {kTwoGroupsDeep, kTwoGroupsDeep, kFourGroups}},
+    Entry{128, MaskKind::none, {kTwoGroups, kTwoGroups, kThreeGroups}},
+    Entry{128, MaskKind::causal, {kTwoGroups, kTwoGroups, kTwoGroups}},
+    Entry{256, MaskKind::none, {kWideHeads, kWideHeads, kWideHeads}},
+    Entry{256, MaskKind::causal, {kWideHeads, kWideHeads, kWideHeads}},
 };
 
 }  // namespace
 
-int length_bucket(std::int64_t keys) {
-  return static_cast<int>(std::lower_bound(kBucketEnds.begin(), kBucketEnds.end(), keys) -
+int length_bucket(std::int64_t queries, std::int64_t keys) {
+  const std::int64_t length = std::min(queries, keys);
+  return static_cast<int>(std::lower_bound(kBucketEnds.begin(), kBucketEnds.end(), length) -
                           kBucketEnds.begin());
 }
 
@@ -38,7 +47,7 @@ int bucket_count() { return kBucketEnds.size() + 1; }
 Schedule shipped_schedule(const Variant& variant, int bucket) {
   for (const Entry& entry : kTable) {
     if (entry.head_size == variant.head_size && entry.mask == variant.mask) {
-      return with_overrides({}, entry.by_bucket.at(bucket));
+      return entry.by_bucket.at(bucket);
     }
   }
   throw std::logic_error("the schedule table lacks a variant that its family accepts");

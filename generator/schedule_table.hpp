@@ -9,9 +9,9 @@
 
 namespace attnjit::generator {
 
-// Lengths are never baked into a kernel. They only choose one of a few buckets, which grow with
-// the number of keys and may have different schedules.
-int length_bucket(std::int64_t keys);
+// Lengths are never baked into a kernel. They only choose one of a few buckets, which may have
+// different schedules. A longer call never has a lower bucket.
+int length_bucket(std::int64_t queries, std::int64_t keys);
 int bucket_count();
 
 // For a variant that its family accepts.

@@ -1,6 +1,7 @@
 #include "generator/wgmma.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace {
 // `pattern` filled with each of `count` numbers from `first` on, separated by commas.
 std::string numbered(std::string_view pattern, int first, int count) {
   std::vector<std::string> items;
-  for (int i = first; i < first + count; ++i) items.push_back(fmt::format(fmt::runtime(pattern), i));
+  for (int i = first; i < first + count; ++i)
+    items.push_back(fmt::format(fmt::runtime(pattern), i));
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
@@ -39,8 +41,8 @@ DEVICE void wgmma(float (&d)[{outputs}], {a_parameter}, u64 b, bool accumulate) 
       fmt::arg("d", numbered("%{}", 0, outputs)),
       fmt::arg("d_bindings", numbered(R"("+f"(d[{}]))", 0, outputs)),
       fmt::arg("a_parameter", in_registers ? "const u32 (&a)[4]" : "u64 a"),
-      fmt::arg("a",
-               in_registers ? "{" + numbered("%{}", outputs, 4) + "}" : numbered("%{}", outputs, 1)),
+      fmt::arg("a", in_registers ? "{" + numbered("%{}", outputs, 4) + "}"
+                                 : numbered("%{}", outputs, 1)),
       fmt::arg("a_bindings", in_registers ? numbered(R"("r"(a[{}]))", 0, 4) : R"("l"(a))"),
       fmt::arg("transpose_a", in_registers ? "" : "0, "), fmt::arg("b", b),
       fmt::arg("accumulate", b + 1), fmt::arg("transpose_b", b + 2));

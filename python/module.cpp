@@ -28,22 +28,24 @@ DType dtype_of(const char* name, const Array& array) {
   if (code == Code::Float && type.bits == 16) return DType::f16;
   if (code == Code::Bfloat && type.bits == 16) return DType::bf16;
   if (code == Code::Float && type.bits == 32) return DType::f32;
-  throw std::invalid_argument(fmt::format("{}: expected the type f16 or bf16, found {} of {} bits", name,
-                                          code == Code::Float ? "a float" : "another kind", type.bits));
+  throw std::invalid_argument(fmt::format("{}: expected the type f16 or bf16, found {} of {} bits",
+                                          name, code == Code::Float ? "a float" : "another kind",
+                                          type.bits));
 }
 
 void check_device(const char* name, const Array& array, const Array& q) {
   const bool emulated = runtime::driver().emulated;
   if (array.device_type() != (emulated ? nb::device::cpu::value : nb::device::cuda::value)) {
-    throw std::invalid_argument(
-        fmt::format(fmt::runtime(emulated ? "{}: expected a CPU tensor, since ATTNJIT_EMULATE is set"
-                                          : "{}: expected a CUDA tensor; only the emulator "
-                                            "(ATTNJIT_EMULATE=sm_90a) takes CPU tensors"),
-                    name));
+    throw std::invalid_argument(fmt::format(
+        fmt::runtime(emulated ? "{}: expected a CPU tensor, since ATTNJIT_EMULATE is set"
+                              : "{}: expected a CUDA tensor; only the emulator "
+                                "(ATTNJIT_EMULATE=sm_90a) takes CPU tensors"),
+        name));
   }
   if (array.device_id() != q.device_id()) {
-    throw std::invalid_argument(fmt::format("{}: expected a tensor on q's device {}, found device {}",
-                                            name, q.device_id(), array.device_id()));
+    throw std::invalid_argument(
+        fmt::format("{}: expected a tensor on q's device {}, found device {}", name, q.device_id(),
+                    array.device_id()));
   }
 }
 
@@ -124,7 +126,8 @@ NB_MODULE(_core, module) {
   module.def("forward", run_forward, arg("q"), arg("k"), arg("v"), arg("out"), arg("lse").none(),
              arg("causal").none(), arg("scale").none(), arg("schedule").none(), arg("stream"));
   module.def("prepare", run_prepare, arg("q"), arg("k"), arg("v"), arg("causal").none(),
-             arg("schedule").none(), arg("max_queries").none(), arg("max_keys").none(), arg("stream"));
+             arg("schedule").none(), arg("max_queries").none(), arg("max_keys").none(),
+             arg("stream"));
   module.def("explain", run_explain, arg("q"), arg("k"), arg("v"), arg("causal").none(),
              arg("schedule").none(), arg("stream"));
 }

@@ -34,8 +34,7 @@ void forward(const Attention& call, Stream stream) {
   const runtime::Problem problem = runtime::problem_of(call, shape);
   if (shape.has_no_output()) return;
   const runtime::MemoryCheck memory(problem, stream);
-  const runtime::Plan& plan =
-      runtime::plan_for(device, variant, length_bucket(shape.keys), call.schedule);
+  const runtime::Plan& plan = runtime::plan_for(device, variant, shape.bucket(), call.schedule);
   runtime::ForwardLaunch(plan, problem).enqueue(stream);
 }
 
@@ -48,8 +47,8 @@ void prepare(const Attention& call, const LengthRange& lengths, Stream stream) {
   const generator::Variant variant = shape.variant(device.architecture);
 
   // Buckets compile side by side. Loading needs the context, so it stays on this thread.
-  const int first = length_bucket(lengths.min_keys);
-  const int last = length_bucket(lengths.max_keys);
+  const int first = length_bucket(lengths.min_queries, lengths.min_keys);
+  const int last = length_bucket(lengths.max_queries, lengths.max_keys);
   std::vector<std::future<void>> compiles;
   for (int bucket = first; bucket <= last; ++bucket) {
     compiles.push_back(std::async(std::launch::async, [&, bucket] {
@@ -67,7 +66,7 @@ Explanation explain(const Attention& call, Stream stream) {
   const runtime::ContextScope context(stream, call.q.data);
   const generator::Kernel kernel =
       runtime::choose_kernel(shape.variant(runtime::device(context.ordinal()).architecture),
-                             length_bucket(shape.keys), call.schedule);
+                             shape.bucket(), call.schedule);
   // The emulator runs PTX, which has no register counts.
   return runtime::explanation_of(kernel, runtime::image_for(kernel, runtime::Format::cubin));
 }

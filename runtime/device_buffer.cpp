@@ -37,7 +37,8 @@ DeviceBuffer::~DeviceBuffer() {
 void DeviceBuffer::copy_to(void* host) const {
   if (bytes_ == 0) return;
   const ContextScope context(nullptr, data_);
-  driver().check(driver().copy_to_host(host, device_address(data_), bytes_), "copy from the device");
+  driver().check(driver().copy_to_host(host, device_address(data_), bytes_),
+                 "copy from the device");
 }
 
 }  // namespace attnjit

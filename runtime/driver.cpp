@@ -99,7 +99,8 @@ std::filesystem::path emulator_path() {
   constexpr const char* kName = "libattnjit_emulator.so";
   const std::filesystem::path installed = own_directory().parent_path() / "lib" / kName;
   const std::filesystem::path beside = own_directory() / kName;
-  return !std::filesystem::exists(beside) && std::filesystem::exists(installed) ? installed : beside;
+  return !std::filesystem::exists(beside) && std::filesystem::exists(installed) ? installed
+                                                                                : beside;
 }
 
 }  // namespace attnjit::runtime

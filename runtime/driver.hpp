@@ -12,33 +12,33 @@
 
 // Each call with the CUDA version of the signature that we use. Asking for a newer version can
 // give a function with more parameters.
-#define ATTNJIT_DRIVER_CALLS(X)                                 \
-  X(init, cuInit, 2000)                                         \
-  X(get_error_string, cuGetErrorString, 6000)                   \
-  X(driver_get_version, cuDriverGetVersion, 2020)               \
-  X(device_get_count, cuDeviceGetCount, 2000)                   \
-  X(device_get_name, cuDeviceGetName, 2000)                     \
-  X(device_get_attribute, cuDeviceGetAttribute, 2000)           \
-  X(primary_context_retain, cuDevicePrimaryCtxRetain, 7000)     \
-  X(context_get_current, cuCtxGetCurrent, 4000)                 \
-  X(context_get_device, cuCtxGetDevice, 2000)                   \
-  X(context_push, cuCtxPushCurrent, 4000)                       \
-  X(context_pop, cuCtxPopCurrent, 4000)                         \
-  X(stream_get_context, cuStreamGetCtx, 9020)                   \
-  X(stream_is_capturing, cuStreamIsCapturing, 10000)            \
-  X(stream_synchronize, cuStreamSynchronize, 2000)              \
-  X(pointer_get_attribute, cuPointerGetAttribute, 4000)         \
-  X(library_load_data, cuLibraryLoadData, 12000)                \
-  X(library_get_kernel, cuLibraryGetKernel, 12000)              \
-  X(kernel_get_function, cuKernelGetFunction, 12000)            \
-  X(kernel_set_attribute, cuKernelSetAttribute, 12000)          \
-  X(tensor_map_encode_tiled, cuTensorMapEncodeTiled, 12000)     \
-  X(launch_kernel, cuLaunchKernel, 4000)                        \
-  X(memory_allocate, cuMemAlloc, 3020)                          \
-  X(memory_free, cuMemFree, 3020)                               \
-  X(copy_to_device, cuMemcpyHtoD, 3020)                         \
-  X(copy_to_host, cuMemcpyDtoH, 3020)                           \
-  X(host_register, cuMemHostRegister, 6050)                     \
+#define ATTNJIT_DRIVER_CALLS(X)                             \
+  X(init, cuInit, 2000)                                     \
+  X(get_error_string, cuGetErrorString, 6000)               \
+  X(driver_get_version, cuDriverGetVersion, 2020)           \
+  X(device_get_count, cuDeviceGetCount, 2000)               \
+  X(device_get_name, cuDeviceGetName, 2000)                 \
+  X(device_get_attribute, cuDeviceGetAttribute, 2000)       \
+  X(primary_context_retain, cuDevicePrimaryCtxRetain, 7000) \
+  X(context_get_current, cuCtxGetCurrent, 4000)             \
+  X(context_get_device, cuCtxGetDevice, 2000)               \
+  X(context_push, cuCtxPushCurrent, 4000)                   \
+  X(context_pop, cuCtxPopCurrent, 4000)                     \
+  X(stream_get_context, cuStreamGetCtx, 9020)               \
+  X(stream_is_capturing, cuStreamIsCapturing, 10000)        \
+  X(stream_synchronize, cuStreamSynchronize, 2000)          \
+  X(pointer_get_attribute, cuPointerGetAttribute, 4000)     \
+  X(library_load_data, cuLibraryLoadData, 12000)            \
+  X(library_get_kernel, cuLibraryGetKernel, 12000)          \
+  X(kernel_get_function, cuKernelGetFunction, 12000)        \
+  X(kernel_set_attribute, cuKernelSetAttribute, 12000)      \
+  X(tensor_map_encode_tiled, cuTensorMapEncodeTiled, 12000) \
+  X(launch_kernel, cuLaunchKernel, 4000)                    \
+  X(memory_allocate, cuMemAlloc, 3020)                      \
+  X(memory_free, cuMemFree, 3020)                           \
+  X(copy_to_device, cuMemcpyHtoD, 3020)                     \
+  X(copy_to_host, cuMemcpyDtoH, 3020)                       \
+  X(host_register, cuMemHostRegister, 6050)                 \
   X(host_unregister, cuMemHostUnregister, 4000)
 
 namespace attnjit::runtime {

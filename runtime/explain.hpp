@@ -16,7 +16,7 @@ inline Explanation explanation_of(const generator::Kernel& kernel, const Image& 
           .registers = resources.registers,
           .shared_bytes = kernel.shared_bytes,
           .spilled_bytes = resources.spilled_bytes,
- .warnings = resources.warnings};
+          .warnings = resources.warnings};
 }
 
 }  // namespace attnjit::runtime

@@ -1,6 +1,7 @@
 #include "runtime/kernel_store.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <atomic>
 #include <chrono>

@@ -57,10 +57,10 @@ kernel::OutputView output_view(const View& view) {
 }
 
 kernel::ScoreScale score_scale(float scale) {
-  // Bounded so that it neither overflows nor makes an infinite score NaN.
-  const auto to_log2 = static_cast<float>(std::min<double>(
-      std::abs(scale) * std::numbers::log2e, std::numeric_limits<float>::max()));
   if (scale == 0) return {0, 1, std::numbers::log2e_v<float>};
+  // Kept finite, since a row's maximum is multiplied by it as a zero.
+  const auto to_log2 = static_cast<float>(
+      std::min<double>(std::abs(scale) * std::numbers::log2e, std::numeric_limits<float>::max()));
   return {std::copysign(1.F, scale), std::abs(scale), to_log2};
 }
 
@@ -79,7 +79,8 @@ kernel::TileGrid tile_grid(const Shape& shape, int block_m, int multiprocessors)
   const unsigned last_round = tiles % (2 * multiprocessors);
   grid.paired_tiles = last_round <= unsigned(multiprocessors) ? tiles - last_round : tiles;
   // Warpgroups with no rows go to the first tile, which sees the fewest keys.
-  grid.first_row = static_cast<int>(shape.queries - tiles_per_head * block_m) / kGroupRows * kGroupRows;
+  grid.first_row =
+      static_cast<int>(shape.queries - tiles_per_head * block_m) / kGroupRows * kGroupRows;
   return grid;
 }
 

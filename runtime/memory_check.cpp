@@ -27,8 +27,9 @@ MemoryCheck::MemoryCheck(const Problem& problem, CUstream stream) : driver_(driv
       void* const data = const_cast<void*>(view->data);
       if (driver_.host_register(data, view->bytes, 0) == CUDA_SUCCESS) *slot++ = data;
     } else if (!device_holding(view->data) && !is_capturing(stream)) {
-      throw std::invalid_argument(fmt::format(
-          "{}: expected device memory, found {}, which CUDA does not know", view->name, view->data));
+      throw std::invalid_argument(
+          fmt::format("{}: expected device memory, found {}, which CUDA does not know", view->name,
+                      view->data));
     }
   }
 }

@@ -1,10 +1,13 @@
 #include "runtime/problem.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+
+#include "generator/schedule_table.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -93,9 +96,10 @@ class Layout {
     require_alignment(kVectorBytes);
     for (std::size_t axis = 0; axis < 3; ++axis) {
       if (strides_[axis] % kVectorBytes != 0) {
-        refuse("{}: expected strides that are multiples of {} bytes, found {} bytes along axis {}; "
-               "pass a contiguous copy",
-               name_, kVectorBytes, strides_[axis], axis);
+        refuse(
+            "{}: expected strides that are multiples of {} bytes, found {} bytes along axis {}; "
+            "pass a contiguous copy",
+            name_, kVectorBytes, strides_[axis], axis);
       }
     }
     return {name_, data_, bytes_, strides_[0], strides_[2], strides_[1]};
@@ -181,6 +185,8 @@ generator::Variant Shape::variant(generator::Architecture architecture) const {
           causal == Causal::none ? MaskKind::none : MaskKind::causal};
 }
 
+int Shape::bucket() const { return generator::length_bucket(queries, keys); }
+
 Shape shape_of(const Attention& call) {
   require_four_axes("q", call.q, "batch, queries, heads, head size");
   require_four_axes("k", call.k, "batch, keys, key heads, head size");
@@ -200,9 +206,10 @@ Shape shape_of(const Attention& call) {
   require("v", call.v, shape.dtype, {shape.batch, shape.keys, shape.key_heads, shape.value_size},
           "to match k");
   if (shape.heads != 0 && (shape.key_heads == 0 || shape.heads % shape.key_heads != 0)) {
-    refuse("k: expected a number of heads that divides q's {}, found {} (the axes are batch, "
-           "length, heads, head size)",
-           shape.heads, shape.key_heads);
+    refuse(
+        "k: expected a number of heads that divides q's {}, found {} (the axes are batch, "
+        "length, heads, head size)",
+        shape.heads, shape.key_heads);
   }
   if (call.causal < Causal::none || call.causal > Causal::bottom_right) {
     refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(call.causal));

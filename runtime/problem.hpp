@@ -27,6 +27,7 @@ struct Shape {
 
   [[nodiscard]] bool has_no_output() const { return batch == 0 || queries == 0 || heads == 0; }
   [[nodiscard]] generator::Variant variant(generator::Architecture architecture) const;
+  [[nodiscard]] int bucket() const;
 };
 
 // Where a tensor lies. Strides count bytes, and are zero along an axis of size one.

@@ -42,7 +42,8 @@ class OutputPatch {
                     int first_row, const Sequence& sequence) const {
     __syncwarp();  // every lane has read the columns before these
     UNROLL for (int step = 0; step < pairs.kSteps; ++step) {
-      ptx::store_matrices(address_ + swizzled(lane() % 16, 2 * step + lane() / 16), pairs.steps[step]);
+      ptx::store_matrices(address_ + swizzled(lane() % 16, 2 * step + lane() / 16),
+                          pairs.steps[step]);
     }
     __syncwarp();
     u32 chunks[4][4];
@@ -51,7 +52,8 @@ class OutputPatch {
     }
     destination += lane() / 8 * row_stride + lane() % 8 * 16;
     UNROLL for (int i = 0; i < 4; ++i, destination += 4 * row_stride) {
-      ptx::store_global_if(sequence.has_query(first_row + 4 * i + lane() / 8), destination, chunks[i]);
+      ptx::store_global_if(sequence.has_query(first_row + 4 * i + lane() / 8), destination,
+                           chunks[i]);
     }
   }
 
@@ -81,7 +83,8 @@ DEVICE void store_rows(const ForwardArguments& args, const QueryTile& tile, int 
     Operand<patch.kColumns> pairs;
     UNROLL for (int i = 0; i < patch.kColumns / 4; ++i) {
       const float* const pair = output.values + column / 2 + 2 * i;
-      const u32 packed = ptx::pack<Config::kType>(pair[0] * factors[i % 2], pair[1] * factors[i % 2]);
+      const u32 packed =
+          ptx::pack<Config::kType>(pair[0] * factors[i % 2], pair[1] * factors[i % 2]);
       pairs.steps[i / 4][i % 4] = empty[i % 2] ? 0 : packed;
     }
     patch.write(pairs, row_address(args.out, tile, warp_row) + column * kElementBytes,

@@ -27,7 +27,8 @@ def _capsules(q: Tensor, k: Tensor, v: Tensor) -> tuple[object, object, object]:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         found = ", ".join(type(x).__name__ for x in (q, k, v))
         raise TypeError(f"expected q, k and v to be PyTorch tensors, found {found}")
-    return to_dlpack(q), to_dlpack(k), to_dlpack(v)
+    # DLPack would drop the sign of a lazily negated view.
+    return to_dlpack(q.resolve_neg()), to_dlpack(k.resolve_neg()), to_dlpack(v.resolve_neg())
 
 
 class _NoBackward(torch.autograd.Function):

@@ -1,8 +1,9 @@
 // The forward kernel's arithmetic, for one warpgroup and its 64 rows of each query tile.
 //
-// A step starts two products, this block's scores and the previous block's weights times values,
-// and runs the softmax while the second is in flight. That holds across tiles too: a tile's first
-// step finishes the tile before it, so the pipeline drains only once.
+// A step runs two products back to back, this block's scores and the previous block's weights
+// times values, and then this block's softmax while other warpgroups have the tensor cores. That
+// holds across tiles too: a tile's first step finishes the tile before it, so the pipeline drains
+// only once.
 #pragma once
 
 #include "hopper/forward_storage.cuh"
@@ -55,6 +56,8 @@ class Consumer {
   }
 
  private:
+  // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
+  // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE void first_step(const Mask<Config>& mask, int row, int block, bool has_previous) {
     take_queries();
     start_scores();

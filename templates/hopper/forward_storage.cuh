@@ -39,7 +39,8 @@ struct ForwardStorage {
   }
 
   DEVICE OutputPatch patch(int warp) const {
- return OutputPatch(base + kPatches + warp * OutputPatch::kBytes); }
+    return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);
+  }
 
   DEVICE void initialise() const {
     keys().initialise(kGroups * kGroupWarps);

@@ -43,7 +43,8 @@ struct SharedTile {
 
   // Descriptors of the 16 columns, or the 16 rows, that one step of a product sums over.
   DEVICE u64 column_step(int step) const {
-    return descriptor(step / kPanelSteps * kPanelBytes + step % kPanelSteps * kStepDepth * kElementBytes);
+    return descriptor(step / kPanelSteps * kPanelBytes +
+                      step % kPanelSteps * kStepDepth * kElementBytes);
   }
   DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kSwizzleBytes); }
 
@@ -52,7 +53,8 @@ struct SharedTile {
     const int row = first_row + lane() % 16;
     UNROLL for (int step = 0; step < operand.kSteps; ++step) {
       const u32 panel = address + step / kPanelSteps * kPanelBytes;
-      ptx::load_matrices(operand.steps[step], panel + swizzled(row, step % kPanelSteps * 2 + lane() / 16));
+      ptx::load_matrices(operand.steps[step],
+                         panel + swizzled(row, step % kPanelSteps * 2 + lane() / 16));
     }
   }
 

@@ -5,7 +5,6 @@
 #include <future>
 #include <stdexcept>
 
-#include "generator/schedule_table.hpp"
 #include "runtime/launch.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/gpu_timer.hpp"
@@ -34,7 +33,8 @@ double operations(const runtime::Shape& shape) {
   double scores = queries * keys;
   if (shape.causal == Causal::top_left) scores = triangle + (queries - side) * keys;
   if (shape.causal == Causal::bottom_right) scores = triangle + (keys - side) * queries;
-  return 2 * scores * static_cast<double>(shape.batch * shape.heads * (shape.head_size + shape.value_size));
+  return 2 * scores *
+         static_cast<double>(shape.batch * shape.heads * (shape.head_size + shape.value_size));
 }
 
 reference::Inputs random_inputs(const Attention& call) {
@@ -71,7 +71,8 @@ std::vector<Explanation> compile_in_parallel(const Attention& call,
 
 void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
                   const runtime::Device& device) {
-  const auto schedules = options.schedules.empty() ? std::vector<std::string>{""} : options.schedules;
+  const auto schedules =
+      options.schedules.empty() ? std::vector<std::string>{""} : options.schedules;
   const std::vector<Explanation> kernels = compile_in_parallel(options.call.call(), schedules);
   const reference::Inputs inputs = random_inputs(options.call.call());
   for (const std::string& schedule : schedules) check(inputs, schedule);
@@ -104,23 +105,25 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
 double host_microseconds(int calls, const std::function<void()>& enqueue) {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < calls; ++i) enqueue();
-  const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-  runtime::driver().check(runtime::driver().stream_synchronize(nullptr), "run the attention kernel");
+  const std::chrono::duration<double, std::micro> elapsed =
+      std::chrono::steady_clock::now() - start;
+  runtime::driver().check(runtime::driver().stream_synchronize(nullptr),
+                          "run the attention kernel");
   return elapsed.count() / calls;
 }
 
 void time_host(const BenchOptions& options, const runtime::Shape& shape,
                const runtime::Device& device) {
   constexpr int kCalls = 200;  // few enough that the launch queue never fills
-  if (options.schedules.size() > 1) throw std::invalid_argument("--host takes one schedule at most");
+  if (options.schedules.size() > 1)
+    throw std::invalid_argument("--host takes one schedule at most");
   reference::StagedCall staged(random_inputs(options.call.call()));
   if (!options.schedules.empty()) staged.call.schedule = options.schedules.front();
   const auto call = [&] { forward(staged.call); };
   const double first_call = host_microseconds(1, call);
 
-  const runtime::Plan& plan =
-      runtime::plan_for(device, shape.variant(device.architecture),
-                        generator::length_bucket(shape.keys), staged.call.schedule);
+  const runtime::Plan& plan = runtime::plan_for(device, shape.variant(device.architecture),
+                                                shape.bucket(), staged.call.schedule);
   runtime::ForwardLaunch launch(plan, runtime::problem_of(staged.call, shape));
   std::vector<double> calls;
   std::vector<double> launches;

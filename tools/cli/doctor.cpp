@@ -41,7 +41,8 @@ Finding examine_devices() {
     finding.detail += fmt::format("{} ({}, {} SMs); ", device.name, name_of(device.architecture),
                                   device.multiprocessors);
   }
-  finding.detail += fmt::format("driver for CUDA {}.{}", cuda.version / 1000, cuda.version % 1000 / 10);
+  finding.detail +=
+      fmt::format("driver for CUDA {}.{}", cuda.version / 1000, cuda.version % 1000 / 10);
   if (!finding.ok) finding.fix = fmt::format("use an H100 or H200, or {}", kEmulateInstead);
   return finding;
 }
@@ -62,7 +63,8 @@ Finding examine_driver() {
 
 Finding examine_nvrtc(int newest) {
   const auto path = runtime::find_nvrtc(newest);
-  if (!path) return {false, "not found; only cached kernels can run", runtime::nvrtc_missing(newest)};
+  if (!path)
+    return {false, "not found; only cached kernels can run", runtime::nvrtc_missing(newest)};
   try {
     return {true, fmt::format("{} at {}", runtime::Nvrtc::at(*path).version(), path->string())};
   } catch (const std::runtime_error& error) {

@@ -24,7 +24,8 @@ GpuTimer::~GpuTimer() {
 }
 
 double GpuTimer::microseconds(const std::function<void()>& enqueue) {
-  driver_.check(fill_(runtime::device_address(filler_.data()), 0, kFillerBytes, nullptr), "empty L2");
+  driver_.check(fill_(runtime::device_address(filler_.data()), 0, kFillerBytes, nullptr),
+                "empty L2");
   driver_.check(record_(start_, nullptr), "record an event");
   enqueue();
   driver_.check(record_(end_, nullptr), "record an event");

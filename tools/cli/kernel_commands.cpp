@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "generator/schedule_table.hpp"
 #include "runtime/explain.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/problem.hpp"
@@ -27,8 +26,8 @@ Target target_of(const KernelOptions& options) {
 
 generator::Kernel kernel_of(const KernelOptions& options, const Target& target) {
   const runtime::Shape shape = runtime::shape_of(options.call.call());
-  return runtime::choose_kernel(shape.variant(target.architecture),
-                                generator::length_bucket(shape.keys), options.schedule);
+  return runtime::choose_kernel(shape.variant(target.architecture), shape.bucket(),
+                                options.schedule);
 }
 
 std::string what_to_emit(const GenerateOptions& options) {

@@ -31,7 +31,8 @@ void print_report(const Report& report, bool json) {
 
 void check_output_path(const std::string& path) {
   if (path.empty() || fs::is_directory(path)) {
-    throw std::invalid_argument(fmt::format("expected the name of a file to write, found '{}'", path));
+    throw std::invalid_argument(
+        fmt::format("expected the name of a file to write, found '{}'", path));
   }
   if (const fs::path folder = fs::absolute(path).parent_path(); !fs::is_directory(folder)) {
     throw std::invalid_argument(

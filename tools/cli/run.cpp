@@ -1,12 +1,13 @@
 // attnjit run: attention on the tensors of a safetensors file.
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
 #include <system_error>
 
 #include "cache/files.hpp"
-#include "generator/schedule_table.hpp"
 #include "runtime/host.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/problem.hpp"
@@ -23,8 +24,9 @@ reference::Inputs take_inputs(Tensors tensors, const RunOptions& options) {
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   // Ignoring a tensor, such as a bias, would give a wrong result.
   if (names != std::vector<std::string>{"k", "q", "v"}) {
-    throw std::invalid_argument(fmt::format("expected the tensors q, k and v and no others, found {}",
-                                            names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
+    throw std::invalid_argument(
+        fmt::format("expected the tensors q, k and v and no others, found {}",
+                    names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
   }
   return {std::move(tensors["q"]), std::move(tensors["k"]), std::move(tensors["v"]), options.causal,
           options.scale};
@@ -53,7 +55,8 @@ std::string fall_back_to_emulator() {
 void run(const RunOptions& options) {
   check_output_path(options.output);
   if (std::error_code absent; std::filesystem::equivalent(options.input, options.output, absent)) {
-    throw std::invalid_argument(fmt::format("the output would replace the input, {}", options.input));
+    throw std::invalid_argument(
+        fmt::format("the output would replace the input, {}", options.input));
   }
   const reference::Inputs inputs = read_inputs(options);
   const runtime::Shape shape = runtime::shape_of(reference::describe(inputs));
@@ -62,8 +65,8 @@ void run(const RunOptions& options) {
   const runtime::ContextScope context;
   const runtime::Device& device = runtime::device(context.ordinal());
   const runtime::LoadedKernel& loaded =
-      runtime::plan_for(device, shape.variant(device.architecture),
-                        generator::length_bucket(shape.keys), options.schedule)
+      runtime::plan_for(device, shape.variant(device.architecture), shape.bucket(),
+                        options.schedule)
           .forward;
   if (!no_gpu.empty()) progress("no GPU ({}), so the emulator runs the kernel on the CPU", no_gpu);
   progress("{} {} in {:.1f} ms", loaded.kernel.entry_point,

@@ -1,6 +1,7 @@
 #include "tools/cli/safetensors.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -48,11 +49,15 @@ json parse_header(std::string_view text) {
   return header;
 }
 
-std::vector<std::int64_t> numbers_of(const std::string& name, const json& entry, const char* field) {
-  const auto is_count = [](const json& n) { return n.is_number_unsigned() && n.get<std::int64_t>() >= 0; };
+std::vector<std::int64_t> numbers_of(const std::string& name, const json& entry,
+                                     const char* field) {
+  const auto is_count = [](const json& n) {
+    return n.is_number_unsigned() && n.get<std::int64_t>() >= 0;
+  };
   const json list = entry.value(field, json());
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
-    refuse(fmt::format("{}: expected {} to be a list of counts, found {}", name, field, list.dump()));
+    refuse(
+        fmt::format("{}: expected {} to be a list of counts, found {}", name, field, list.dump()));
   }
   return list.get<std::vector<std::int64_t>>();
 }
@@ -74,8 +79,9 @@ HostTensor parse_tensor(const std::string& name, const json& entry, std::string_
     refuse(fmt::format("{}: expected data_offsets to be a start and an end", name));
   }
   if (offsets[1] > std::ssize(data)) {
-    refuse(fmt::format("the file is truncated: {} ends at byte {} of the data, and only {} are there",
-                       name, offsets[1], data.size()));
+    refuse(
+        fmt::format("the file is truncated: {} ends at byte {} of the data, and only {} are there",
+                    name, offsets[1], data.size()));
   }
   double bytes = generator::bytes_of(dtype);  // exact up to any file's size, and cannot wrap
   for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
@@ -109,7 +115,8 @@ Tensors parse_safetensors(std::string_view file) {
   Tensors tensors;
   const json header = parse_header(file.substr(0, header_bytes));
   for (const auto& [name, entry] : header.items()) {
-    if (name != "__metadata__") tensors[name] = parse_tensor(name, entry, file.substr(header_bytes));
+    if (name != "__metadata__")
+      tensors[name] = parse_tensor(name, entry, file.substr(header_bytes));
   }
   return tensors;
 }

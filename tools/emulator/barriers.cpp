@@ -13,9 +13,10 @@ constexpr std::int64_t kLargestCount = (1 << 20) - 1;
 
 std::uint64_t NamedBarrier::arrive(unsigned expected_threads) {
   if (expected_threads % 32 != 0 || (arrived_ != 0 && expected_ != expected_threads)) {
-    throw Fault(CUDA_ERROR_LAUNCH_FAILED,
-                "a barrier for {} threads: the count must be a multiple of 32, and the same for all",
-                expected_threads);
+    throw Fault(
+        CUDA_ERROR_LAUNCH_FAILED,
+        "a barrier for {} threads: the count must be a multiple of 32, and the same for all",
+        expected_threads);
   }
   expected_ = expected_threads;
   arrived_ += 32;

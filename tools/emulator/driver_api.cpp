@@ -169,7 +169,8 @@ void get_function(CUfunction* function, CUkernel kernel) {
   *function = reinterpret_cast<CUfunction>(kernel);
 }
 
-void set_kernel_attribute(CUfunction_attribute attribute, int value, CUkernel handle, CUdevice ordinal) {
+void set_kernel_attribute(CUfunction_attribute attribute, int value, CUkernel handle,
+                          CUdevice ordinal) {
   require_device(ordinal);
   Kernel& kernel = *reinterpret_cast<Kernel*>(handle);
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
@@ -213,7 +214,7 @@ CUresult guarded(Arguments... arguments) noexcept {
 
 // Assigning to the driver's own typedef checks the signature.
 #define ATTNJIT_CALL(symbol, version, function) \
-  { #symbol, reinterpret_cast<void*>(PFN_##symbol##_v##version{guarded<function>}) }
+  { #symbol, reinterpret_cast < void*>(PFN_##symbol##_v##version{guarded <function>}) }
 
 void* find_call(std::string_view symbol) {
   static const std::map<std::string_view, void*> calls{

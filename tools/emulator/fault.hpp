@@ -13,7 +13,8 @@ class Fault : public std::runtime_error {
  public:
   template <class... Arguments>
   Fault(CUresult code, fmt::format_string<Arguments...> format, Arguments&&... arguments)
-      : std::runtime_error(fmt::format(format, std::forward<Arguments>(arguments)...)), code_(code) {}
+      : std::runtime_error(fmt::format(format, std::forward<Arguments>(arguments)...)),
+        code_(code) {}
 
   [[nodiscard]] CUresult code() const { return code_; }
 

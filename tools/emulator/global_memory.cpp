@@ -13,7 +13,8 @@ std::uint64_t GlobalMemory::allocate(std::size_t bytes) {
     throw Fault(CUDA_ERROR_INVALID_VALUE, "cannot allocate {} bytes", bytes);
   }
   std::vector<std::byte> storage(bytes + 2 * kAlignment, std::byte{0xff});
-  const auto address = (reinterpret_cast<std::uint64_t>(storage.data()) / kAlignment + 1) * kAlignment;
+  const auto address =
+      (reinterpret_cast<std::uint64_t>(storage.data()) / kAlignment + 1) * kAlignment;
   allocations_[address] = std::move(storage);
   ranges_[address] = {bytes};
   return address;
@@ -60,8 +61,9 @@ std::byte* GlobalMemory::at(std::uint64_t address, std::size_t bytes) const {
     nearest = fmt::format(", at offset {} of a buffer of {} bytes", address - below->first,
                           below->second.bytes);
   }
-  throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS, "out-of-bounds access to {} bytes of global memory at {:#x}{}",
-              bytes, address, nearest);
+  throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS,
+              "out-of-bounds access to {} bytes of global memory at {:#x}{}", bytes, address,
+              nearest);
 }
 
 }  // namespace attnjit::emulator

@@ -1,5 +1,7 @@
 #include "tools/emulator/launch.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 #include <list>
@@ -13,7 +15,9 @@ namespace {
 
 constexpr std::size_t kSharedBytesWithoutOptIn = std::size_t{48} * 1024;
 
-std::uint64_t volume(const Extent& extent) { return std::uint64_t{extent[0]} * extent[1] * extent[2]; }
+std::uint64_t volume(const Extent& extent) {
+  return std::uint64_t{extent[0]} * extent[1] * extent[2];
+}
 
 void check_limits(const Launch& launch) {
   const Extent& grid = launch.grid;
@@ -21,11 +25,13 @@ void check_limits(const Launch& launch) {
     throw Fault(CUDA_ERROR_INVALID_VALUE, "a grid cannot be {}", fmt::join(grid, " x "));
   }
   if (volume(launch.block) == 0 || volume(launch.block) > launch.kernel.function.most_threads) {
-    throw Fault(CUDA_ERROR_INVALID_VALUE, "a block cannot be {}: the kernel takes {} threads at most",
+    throw Fault(CUDA_ERROR_INVALID_VALUE,
+                "a block cannot be {}: the kernel takes {} threads at most",
                 fmt::join(launch.block, " x "), launch.kernel.function.most_threads);
   }
   if (launch.dynamic_shared_bytes > launch.kernel.dynamic_shared_limit) {
-    throw Fault(CUDA_ERROR_INVALID_VALUE, "{} bytes of dynamic shared memory exceed the kernel's {}",
+    throw Fault(CUDA_ERROR_INVALID_VALUE,
+                "{} bytes of dynamic shared memory exceed the kernel's {}",
                 launch.dynamic_shared_bytes, launch.kernel.dynamic_shared_limit);
   }
 }
@@ -34,15 +40,17 @@ std::vector<std::byte> parameters_of(const Launch& launch) {
   const Function& function = launch.kernel.function;
   std::vector<std::byte> bytes(function.parameter_bytes);
   for (std::size_t i = 0; i < function.parameters.size(); ++i) {
-    std::memcpy(&bytes[function.parameters[i].offset], launch.arguments[i], function.parameters[i].bytes);
+    std::memcpy(&bytes[function.parameters[i].offset], launch.arguments[i],
+                function.parameters[i].bytes);
   }
   return bytes;
 }
 
 std::size_t shared_end(const Launch& launch) {
   const Function& function = launch.kernel.function;
-  return launch.dynamic_shared_bytes > 0 ? dynamic_shared_start(function) + launch.dynamic_shared_bytes
-                                         : kSharedStart + function.static_shared_bytes;
+  return launch.dynamic_shared_bytes > 0
+             ? dynamic_shared_start(function) + launch.dynamic_shared_bytes
+             : kSharedStart + function.static_shared_bytes;
 }
 
 class RunningBlock {
@@ -69,14 +77,16 @@ class RunningBlock {
     }
     for (const auto& [address, barrier] : block_.memory_barriers) {
       if (barrier.has_copies() && finished()) {
-        throw Fault(CUDA_ERROR_LAUNCH_FAILED, "block {} ends with a copy that nobody waited for", number_);
+        throw Fault(CUDA_ERROR_LAUNCH_FAILED, "block {} ends with a copy that nobody waited for",
+                    number_);
       }
     }
     return progress;
   }
 
   [[nodiscard]] bool finished() const {
-    return std::all_of(warps_.begin(), warps_.end(), [](const auto& warp) { return warp.finished(); });
+    return std::all_of(warps_.begin(), warps_.end(),
+                       [](const auto& warp) { return warp.finished(); });
   }
 
   [[noreturn]] void report_deadlock() const {
@@ -115,7 +125,8 @@ void run(const Launch& launch, const GlobalMemory& memory) {
     }
     bool progress = false;
     for (RunningBlock& block : resident) progress = block.run_round() || progress;
-    const auto ended = resident.remove_if([](const RunningBlock& block) { return block.finished(); });
+    const auto ended =
+        resident.remove_if([](const RunningBlock& block) { return block.finished(); });
     if (!progress && ended == 0) resident.front().report_deadlock();
   }
 }

@@ -8,8 +8,9 @@ namespace {
 std::byte* within(std::vector<std::byte>& space, const char* name, std::uint64_t address,
                   std::size_t bytes) {
   if (address > space.size() || bytes > space.size() - address) {
-    throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS, "out-of-bounds access to {} bytes of {}, at offset {} of {}",
-                bytes, name, address, space.size());
+    throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS,
+                "out-of-bounds access to {} bytes of {}, at offset {} of {}", bytes, name, address,
+                space.size());
   }
   return space.data() + address;
 }
@@ -19,7 +20,8 @@ std::byte* within(std::vector<std::byte>& space, const char* name, std::uint64_t
 MemoryBarrier& Block::memory_barrier(std::uint64_t address) {
   const auto found = memory_barriers.find(static_cast<std::uint32_t>(address));
   if (found == memory_barriers.end()) {
-    throw Fault(CUDA_ERROR_LAUNCH_FAILED, "no mbarrier was initialised at offset {} of shared memory",
+    throw Fault(CUDA_ERROR_LAUNCH_FAILED,
+                "no mbarrier was initialised at offset {} of shared memory",
                 static_cast<std::int32_t>(address - kSharedStart));
   }
   return found->second;
@@ -29,7 +31,8 @@ std::uint64_t Warp::address(const Operand& operand, int lane) const {
   return registers[operand.registers.front()][lane] + operand.number;
 }
 
-std::byte* Warp::access(Space space, int lane, std::uint64_t address, std::size_t bytes, bool store) {
+std::byte* Warp::access(Space space, int lane, std::uint64_t address, std::size_t bytes,
+                        bool store) {
   if (space == Space::generic) {
     space = Space::global;
     for (const Space other : {Space::shared, Space::local, Space::param}) {
@@ -38,11 +41,13 @@ std::byte* Warp::access(Space space, int lane, std::uint64_t address, std::size_
   }
   if (space != Space::global) address = static_cast<std::uint32_t>(address);
   if (address % bytes != 0) {
-    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access to {} bytes at {:#x}", bytes, address);
+    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access to {} bytes at {:#x}", bytes,
+                address);
   }
   switch (space) {
     case Space::shared:
-      return store ? block.shared.for_store(address, bytes, index) : block.shared.at(address, bytes);
+      return store ? block.shared.for_store(address, bytes, index)
+                   : block.shared.at(address, bytes);
     case Space::local:
       return within(local[lane], "local memory", address, bytes);
     case Space::param:

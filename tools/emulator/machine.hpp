@@ -29,7 +29,8 @@ void for_each_lane(LaneMask lanes, Action action) {
 }
 
 struct Block {
-  Block(const GlobalMemory& memory, std::vector<std::byte> launch_parameters, std::size_t shared_end)
+  Block(const GlobalMemory& memory, std::vector<std::byte> launch_parameters,
+        std::size_t shared_end)
       : global(memory), parameters(std::move(launch_parameters)), shared(shared_end) {}
 
   const GlobalMemory& global;
@@ -74,6 +75,7 @@ struct Warp {
 enum class Outcome {
   next,   // the lanes go on to the next instruction
   yield,  // likewise, but other warps run first, so that a race shows
+  rest,   // likewise, for long enough that others can act on a signal that came too early
   stall,  // nothing happened; the lanes try again later
   jump,   // to the first operand
   exit,

@@ -34,7 +34,8 @@ inline std::uint16_t narrow(Half format, float value) {
   if (format == Half::bf16) return sign | without_bits(16);
   if (magnitude >= as_bits(65520.F)) return sign | 0x7c00U;
   // Next to one half, floats are spaced as f16's subnormals are.
-  if (magnitude < as_bits(0x1p-14F)) return sign | (as_bits(as_float(magnitude) + .5F) - as_bits(.5F));
+  if (magnitude < as_bits(0x1p-14F))
+    return sign | (as_bits(as_float(magnitude) + .5F) - as_bits(.5F));
   return sign | (without_bits(13) - (112U << 10));
 }
 

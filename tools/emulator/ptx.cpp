@@ -96,7 +96,9 @@ class FunctionParser {
     return entry->second;
   }
 
-  void declare(const std::string& name, Register target) { scopes_.back().registers[name] = target; }
+  void declare(const std::string& name, Register target) {
+    scopes_.back().registers[name] = target;
+  }
 
   void declare_shared(const Variable& variable) {
     declare(variable.name,

@@ -8,10 +8,11 @@ namespace attnjit::emulator {
 namespace {
 
 constexpr int kSliceLength = 1000;
+constexpr int kSlicesOfRest = 8;
 constexpr int kRegistersPerMultiprocessor = 65536;
 
-std::uint64_t special_register(std::string_view name, const Launch& launch, const Extent& block_index,
-                               unsigned thread) {
+std::uint64_t special_register(std::string_view name, const Launch& launch,
+                               const Extent& block_index, unsigned thread) {
   if (name == "%laneid") return thread % kWarpSize;
   const Extent& block = launch.block;
   const Extent thread_index{thread % block[0], thread / block[0] % block[1],
@@ -28,7 +29,8 @@ std::uint64_t special_register(std::string_view name, const Launch& launch, cons
 LaneMask passing_guard(const Warp& warp, const Operand& guard, LaneMask lanes) {
   if (guard.registers.empty()) return lanes;
   LaneMask set = 0;
-  for_each_lane(lanes, [&](int lane) { set |= (warp.registers[guard.registers[0]][lane] & 1) << lane; });
+  for_each_lane(lanes,
+                [&](int lane) { set |= (warp.registers[guard.registers[0]][lane] & 1) << lane; });
   return guard.negated ? lanes & ~set : set;
 }
 
@@ -38,7 +40,8 @@ RunningWarp::RunningWarp(const Launch& launch, const Extent& block_index, Block&
     : kernel_(launch.kernel), warp_(block, index) {
   const Function& function = kernel_.function;
   const unsigned first_thread = index * kWarpSize;
-  warp_.live = ~LaneMask{0} >> (kWarpSize - std::min<unsigned>(block.threads - first_thread, kWarpSize));
+  warp_.live =
+      ~LaneMask{0} >> (kWarpSize - std::min<unsigned>(block.threads - first_thread, kWarpSize));
   warp_.register_allowance =
       std::min(256, kRegistersPerMultiprocessor / static_cast<int>(function.most_threads) / 8 * 8);
   warp_.local.fill(std::vector(function.local_bytes, std::byte{0xff}));
@@ -58,10 +61,15 @@ RunningWarp::RunningWarp(const Launch& launch, const Extent& block_index, Block&
 }
 
 bool RunningWarp::run_slice() {
+  if (resting_slices_ > 0) {
+    --resting_slices_;
+    return true;
+  }
   int done = 0;
   for (std::size_t path = 0; path < paths_.size() && done < kSliceLength;) {
     const Outcome outcome = step(path);
-    if (outcome == Outcome::yield) return true;
+    if (outcome == Outcome::rest) resting_slices_ = kSlicesOfRest;
+    if (outcome == Outcome::yield || outcome == Outcome::rest) return true;
     path = outcome == Outcome::stall ? path + 1 : 0;
     done += outcome == Outcome::stall ? 0 : 1;
   }
@@ -76,8 +84,8 @@ Outcome RunningWarp::step(std::size_t path_index) {
   try {
     if (active != 0) outcome = kernel_.actions[index](warp_, active);
   } catch (const Fault& fault) {
-    throw Fault(fault.code(), "warp {}: {} in {} at {}", warp_.index, fault.what(), statement.opcode,
-                statement.place);
+    throw Fault(fault.code(), "warp {}: {} in {} at {}", warp_.index, fault.what(),
+                statement.opcode, statement.place);
   }
   if (outcome == Outcome::stall) return outcome;
 
@@ -105,7 +113,8 @@ std::string RunningWarp::whereabouts() const {
   std::string text;
   for (const Path& path : paths_) {
     const Statement& statement = kernel_.function.statements[path.statement];
-    text += fmt::format("{}{} at {}", text.empty() ? "" : " and ", statement.opcode, statement.place);
+    text +=
+        fmt::format("{}{} at {}", text.empty() ? "" : " and ", statement.opcode, statement.place);
   }
   return text;
 }

@@ -16,7 +16,8 @@ class RunningWarp {
   RunningWarp& operator=(const RunningWarp&) = delete;
   ~RunningWarp() = default;
 
-  // Runs until the warp yields, ends, or has no lane that can go on. Returns whether it did anything.
+  // Runs until the warp yields, ends, or has no lane that can go on. Returns whether it did
+  // anything.
   bool run_slice();
 
   [[nodiscard]] bool finished() const { return paths_.empty(); }
@@ -36,6 +37,7 @@ class RunningWarp {
   const Kernel& kernel_;
   Warp warp_;
   std::vector<Path> paths_;  // in the order of their statements
+  int resting_slices_ = 0;
 };
 
 }  // namespace attnjit::emulator

@@ -32,9 +32,10 @@ void SharedMemory::fence(int warp) {
 const std::byte* SharedMemory::chunk_for_async_read(std::uint64_t address) {
   const std::byte* const data = at(address, kChunkBytes);
   if (const std::uint32_t warps = unfenced_warps_[address / kChunkBytes]; warps != 0) {
-    throw Fault(CUDA_ERROR_LAUNCH_FAILED,
-                "warp {} wrote shared memory at offset {} with no fence.proxy.async before this read",
-                std::countr_zero(warps), address - kSharedStart);
+    throw Fault(
+        CUDA_ERROR_LAUNCH_FAILED,
+        "warp {} wrote shared memory at offset {} with no fence.proxy.async before this read",
+        std::countr_zero(warps), address - kSharedStart);
   }
   return data;
 }

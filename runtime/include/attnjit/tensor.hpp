@@ -17,7 +17,8 @@ namespace attnjit {
 class Dims {
  public:
   Dims() = default;
-  Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.end())) {}
+  Dims(std::initializer_list<std::int64_t> values)
+      : Dims(std::span(values.begin(), values.end())) {}
   explicit Dims(std::span<const std::int64_t> values) : size_(values.size()) {
     if (size_ > values_.size()) throw std::invalid_argument("a tensor has at most eight axes");
     std::copy(values.begin(), values.end(), values_.begin());

@@ -9,28 +9,30 @@ namespace attnjit::emulator {
 namespace {
 
 Action named_barrier(Decoder& decoder) {
-  if (decoder.take("warp")) return with_members(decoder, [](Warp&, LaneMask) { return Outcome::next; });
+  if (decoder.take("warp"))
+    return with_members(decoder, [](Warp&, LaneMask) { return Outcome::next; });
   const std::string_view mode = decoder.take_any({"sync", "arrive"});
   decoder.demand(!mode.empty());
   decoder.take("cta");
   decoder.take("aligned");
   const auto count = decoder.operand_count() > 1 ? std::optional(decoder.scalar(1)) : std::nullopt;
-  return whole_warp([waits = mode == "sync", id = decoder.scalar(0), count](Warp& warp, LaneMask lanes) {
-    const auto read = [&](Register from) {
-      return static_cast<std::uint32_t>(warp.registers[from][std::countr_zero(lanes)]);
-    };
-    if (read(id) >= warp.block.named_barriers.size()) {
-      throw Fault(CUDA_ERROR_LAUNCH_FAILED, "there is no barrier {}", read(id));
-    }
-    NamedBarrier& barrier = warp.block.named_barriers[read(id)];
-    if (!warp.barrier_generation) {
-      const unsigned whole_block = (warp.block.threads + kWarpSize - 1) / kWarpSize * kWarpSize;
-      warp.barrier_generation = barrier.arrive(count ? read(*count) : whole_block);
-    }
-    if (waits && !barrier.has_ended(*warp.barrier_generation)) return Outcome::stall;
-    warp.barrier_generation.reset();
-    return Outcome::yield;
-  });
+  return whole_warp(
+      [waits = mode == "sync", id = decoder.scalar(0), count](Warp& warp, LaneMask lanes) {
+        const auto read = [&](Register from) {
+          return static_cast<std::uint32_t>(warp.registers[from][std::countr_zero(lanes)]);
+        };
+        if (read(id) >= warp.block.named_barriers.size()) {
+          throw Fault(CUDA_ERROR_LAUNCH_FAILED, "there is no barrier {}", read(id));
+        }
+        NamedBarrier& barrier = warp.block.named_barriers[read(id)];
+        if (!warp.barrier_generation) {
+          const unsigned whole_block = (warp.block.threads + kWarpSize - 1) / kWarpSize * kWarpSize;
+          warp.barrier_generation = barrier.arrive(count ? read(*count) : whole_block);
+        }
+        if (waits && !barrier.has_ended(*warp.barrier_generation)) return Outcome::stall;
+        warp.barrier_generation.reset();
+        return Outcome::yield;
+      });
 }
 
 Action initialise(Decoder& decoder) {
@@ -53,7 +55,7 @@ Action arrive(Decoder& decoder) {
       warp.block.memory_barrier(warp.address(place, lane))
           .arrive(bytes ? static_cast<std::uint32_t>(warp.registers[*bytes][lane]) : 0);
     });
-    return Outcome::yield;
+    return bytes ? Outcome::yield : Outcome::rest;
   };
 }
 
@@ -65,8 +67,8 @@ Action try_wait(Decoder& decoder) {
              Warp& warp, LaneMask lanes) {
     bool any = false;
     for_each_lane(lanes, [&](int lane) {
-      const bool complete =
-          warp.block.memory_barrier(warp.address(place, lane)).test(warp.registers[parity][lane] & 1);
+      const bool complete = warp.block.memory_barrier(warp.address(place, lane))
+                                .test(warp.registers[parity][lane] & 1);
       warp.registers[result][lane] = complete ? 1 : 0;
       any = any || complete;
     });

@@ -124,7 +124,8 @@ Action with_members(Decoder& decoder, Action action) {
   return [members = decoder.scalar(decoder.operand_count() - 1), action = std::move(action)](
              Warp& warp, LaneMask lanes) {
     const auto named = static_cast<LaneMask>(warp.registers[members][std::countr_zero(lanes)]);
-    if ((lanes & ~named) != 0) throw Fault(CUDA_ERROR_LAUNCH_FAILED, "a lane is not in its own mask");
+    if ((lanes & ~named) != 0)
+      throw Fault(CUDA_ERROR_LAUNCH_FAILED, "a lane is not in its own mask");
     return lanes == (named & warp.live) ? action(warp, lanes) : Outcome::stall;
   };
 }

@@ -25,7 +25,8 @@ struct Type {
   // A register's upper bits mean nothing. This replaces them by zeros, or by the sign.
   [[nodiscard]] std::uint64_t extend(std::uint64_t value) const {
     const int spare = 64 - bits;
-    return is_signed() ? static_cast<std::int64_t>(value << spare) >> spare : value << spare >> spare;
+    return is_signed() ? static_cast<std::int64_t>(value << spare) >> spare
+                       : value << spare >> spare;
   }
 };
 
@@ -64,12 +65,13 @@ class Decoder {
 
  private:
   template <class Function, std::size_t... kIndex>
-  [[nodiscard]] Action lanewise(Function function, std::index_sequence<kIndex...> /*inputs*/) const {
+  [[nodiscard]] Action lanewise(Function function,
+                                std::index_sequence<kIndex...> /*inputs*/) const {
     return [function, result = scalar(0), inputs = std::array{scalar(kIndex + 1)...}](
                Warp& warp, LaneMask lanes) {
       Lanes* const file = warp.registers.data();
-      for_each_lane(lanes,
-                    [&](int lane) { file[result][lane] = function(file[inputs[kIndex]][lane]...); });
+      for_each_lane(
+          lanes, [&](int lane) { file[result][lane] = function(file[inputs[kIndex]][lane]...); });
       return Outcome::next;
     };
   }

@@ -22,7 +22,8 @@ Action arithmetic(Decoder& decoder, Operation operation) {
     // Rounding twice, through float, is harmless for the products that kernels use.
     decoder.demand(decoder.name() == "mul");
     return decoder.lanewise<kInputs>([operation, format = type.format](auto... pairs) {
-      return pack(format, operation(widen(format, pairs)...), operation(widen(format, pairs >> 16)...));
+      return pack(format, operation(widen(format, pairs)...),
+                  operation(widen(format, pairs >> 16)...));
     });
   }
   decoder.demand(type.kind == Type::f32);
@@ -69,7 +70,8 @@ Action convert(Decoder& decoder) {
   decoder.require({"rn"});
   if (to.kind == Type::f32 && from.is_integer()) {
     return decoder.lanewise<1>([from](u64 a) {
-      return as_bits(from.is_signed() ? float(std::int64_t(from.extend(a))) : float(from.extend(a)));
+      return as_bits(from.is_signed() ? float(std::int64_t(from.extend(a)))
+                                      : float(from.extend(a)));
     });
   }
   decoder.demand(to.kind == Type::half_pair && from.kind == Type::f32);

@@ -50,10 +50,11 @@ Action multiply(Decoder& decoder) {
 }
 
 Action shift(Decoder& decoder) {
-  return decoder.lanewise<2>([left = decoder.name() == "shl", type = decoder.take_type()](u64 a, u64 b) {
-    const auto count = std::min<std::uint32_t>(b, type.bits);
-    return static_cast<u64>(left ? (count < 64 ? a << count : 0) : value_of(type, a) >> count);
-  });
+  return decoder.lanewise<2>(
+      [left = decoder.name() == "shl", type = decoder.take_type()](u64 a, u64 b) {
+        const auto count = std::min<std::uint32_t>(b, type.bits);
+        return static_cast<u64>(left ? (count < 64 ? a << count : 0) : value_of(type, a) >> count);
+      });
 }
 
 Action funnel_shift(Decoder& decoder) {
@@ -117,10 +118,14 @@ const InstructionSet& integer_instructions() {
       {"not", [](Decoder& d) { return unary(d, [](Wide a) { return ~a; }); }},
       {"neg", [](Decoder& d) { return unary(d, [](Wide a) { return -a; }); }},
       {"abs", [](Decoder& d) { return unary(d, [](Wide a) { return a < 0 ? -a : a; }); }},
-      {"min", [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a < b ? a : b; }); }},
-      {"max", [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a > b ? a : b; }); }},
-      {"div", [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a / divisor(b); }); }},
-      {"rem", [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a % divisor(b); }); }},
+      {"min",
+       [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a < b ? a : b; }); }},
+      {"max",
+       [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a > b ? a : b; }); }},
+      {"div",
+       [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a / divisor(b); }); }},
+      {"rem",
+       [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a % divisor(b); }); }},
       {"mul", multiply},
       {"mad", multiply},
       {"shl", shift},

@@ -76,29 +76,35 @@ Action move_matrices(Decoder& decoder) {
   const bool store = decoder.name() == "stmatrix";
   decoder.require({"sync", "aligned", "m8n8", "b16"});
   decoder.take_any({"x1", "x2", "x4"});
-  return whole_warp([store, space = decoder.take_space(), &place = decoder.operand(store ? 0 : 1),
-                     &words = decoder.operand(store ? 1 : 0).registers](Warp& warp, LaneMask /*lanes*/) {
-    std::array<std::byte*, kWarpSize> rows{};
-    for (int lane = 0; lane < 8 * std::ssize(words); ++lane) {
-      rows.at(lane) = warp.access(space, lane, warp.address(place, lane), 16, store);
-    }
-    for (std::size_t matrix = 0; matrix < words.size(); ++matrix) {
-      for (std::size_t lane = 0; lane < kWarpSize; ++lane) {
-        void* const held = &warp.registers[words[matrix]][lane];
-        void* const stored = rows[8 * matrix + lane / 4] + lane % 4 * 4;
-        std::memcpy(store ? stored : held, store ? held : stored, 4);
-      }
-    }
-    return Outcome::next;
-  });
+  return whole_warp(
+      [store, space = decoder.take_space(), &place = decoder.operand(store ? 0 : 1),
+       &words = decoder.operand(store ? 1 : 0).registers](Warp& warp, LaneMask /*lanes*/) {
+        std::array<std::byte*, kWarpSize> rows{};
+        for (int lane = 0; lane < 8 * std::ssize(words); ++lane) {
+          rows.at(lane) = warp.access(space, lane, warp.address(place, lane), 16, store);
+        }
+        for (std::size_t matrix = 0; matrix < words.size(); ++matrix) {
+          for (std::size_t lane = 0; lane < kWarpSize; ++lane) {
+            void* const held = &warp.registers[words[matrix]][lane];
+            void* const stored = rows[8 * matrix + lane / 4] + lane % 4 * 4;
+            std::memcpy(store ? stored : held, store ? held : stored, 4);
+          }
+        }
+        return Outcome::next;
+      });
 }
 
 }  // namespace
 
 const InstructionSet& move_instructions() {
   static const InstructionSet set{
-      {"mov", move},         {"selp", select},      {"cvta", convert_address},
-      {"ld", load_or_store}, {"st", load_or_store}, {"ldmatrix", move_matrices}, {"stmatrix", move_matrices},
+      {"mov", move},
+      {"selp", select},
+      {"cvta", convert_address},
+      {"ld", load_or_store},
+      {"st", load_or_store},
+      {"ldmatrix", move_matrices},
+      {"stmatrix", move_matrices},
   };
   return set;
 }

@@ -23,7 +23,8 @@ struct Box {
     std::array<std::byte, sizeof(CUtensorMap)> stored{};
     for (std::size_t at = 0; at < stored.size(); at += kAlignment) {
       const std::uint64_t address = warp.address(operand, lane) + at;
-      std::memcpy(&stored[at], warp.access(Space::generic, lane, address, kAlignment, false), kAlignment);
+      std::memcpy(&stored[at], warp.access(Space::generic, lane, address, kAlignment, false),
+                  kAlignment);
     }
     std::memcpy(&map, stored.data(), sizeof map);
     if (map.magic != TensorMap::kMagic || map.rank + 1U != operand.registers.size()) {
@@ -51,7 +52,8 @@ struct Box {
     std::size_t inside = kChunkBytes;
     std::size_t rest = offset / map.strides[0];
     for (int axis = 0; axis < map.rank; rest /= map.box[axis++]) {
-      const std::uint64_t index = corner[axis] + rest % map.box[axis];  // negatives wrap past the end
+      const std::uint64_t index =
+          corner[axis] + rest % map.box[axis];  // negatives wrap past the end
       if (index >= map.sizes[axis]) return;
       if (axis == 0) inside = std::min(inside, (map.sizes[0] - index) * map.strides[0]);
       address += index * map.strides[axis];
@@ -63,7 +65,8 @@ struct Box {
 void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryBarrier& barrier) {
   const unsigned alignment = std::max(128, 8 * box.map.swizzle_bytes);
   if (destination % alignment != 0) {
-    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: this box needs {} bytes", alignment);
+    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: this box needs {} bytes",
+                alignment);
   }
   std::vector<std::byte> data(box.bytes());
   for (std::size_t offset = 0; offset < data.size(); offset += kChunkBytes) {
@@ -72,7 +75,8 @@ void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryB
   std::byte* const target = block.shared.at(destination, data.size());
   std::memset(target, 0xff, data.size());
   const std::int64_t bytes = std::ssize(data);
-  barrier.add_copy(bytes, [target, data = std::move(data)] { std::copy(data.begin(), data.end(), target); });
+  barrier.add_copy(
+      bytes, [target, data = std::move(data)] { std::copy(data.begin(), data.end(), target); });
 }
 
 Action tensor_copy(Decoder& decoder) {

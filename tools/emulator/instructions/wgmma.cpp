@@ -36,7 +36,8 @@ class Descriptor {
       for (std::size_t line = 0; line < kCore; ++line) {
         std::array<std::uint16_t, kCore> chunk{};
         const std::uint64_t address = start_ + line * width_ + core_offset(index, core);
-        std::memcpy(chunk.data(), shared.chunk_for_async_read(swizzled(address, width_)), sizeof chunk);
+        std::memcpy(chunk.data(), shared.chunk_for_async_read(swizzled(address, width_)),
+                    sizeof chunk);
         for (std::size_t i = 0; i < kCore; ++i) {
           (transposed_ ? values[kCore * core + line][i] : values[kCore * core + i][line]) =
               widen(format, chunk[i]);
@@ -95,8 +96,8 @@ struct Product {
           for (int i = 0; i < kCore; ++i) sums[i] += left * columns[k][i];
         }
         for (int i = 0; i < kCore; ++i) {
-          std::uint64_t& cell =
-              warp.registers[accumulator[4 * strip + (row / kCore * 2 + i % 2)]][row % kCore * 4 + i / 2];
+          std::uint64_t& cell = warp.registers[accumulator[4 * strip + (row / kCore * 2 + i % 2)]]
+                                              [row % kCore * 4 + i / 2];
           cell = as_bits(accumulate ? as_float(cell) + sums[i] : sums[i]);
         }
       }
@@ -107,7 +108,8 @@ struct Product {
 std::uint64_t uniform(const Warp& warp, Register source) {
   const Lanes& values = warp.registers[source];
   for (const std::uint64_t value : values) {
-    if (value != values[0]) throw Fault(CUDA_ERROR_LAUNCH_FAILED, "lanes disagree on a wgmma operand");
+    if (value != values[0])
+      throw Fault(CUDA_ERROR_LAUNCH_FAILED, "lanes disagree on a wgmma operand");
   }
   return values[0];
 }

@@ -1,0 +1,3 @@
+add_executable(example_forward forward.cpp)
+target_link_libraries(example_forward PRIVATE attnjit::attnjit attnjit_options)
+add_dependencies(example_forward attnjit_emulator)

@@ -1,0 +1,25 @@
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND)
+  FetchContent_Declare(Catch2 GIT_REPOSITORY https://github.com/catchorg/Catch2.git
+                       GIT_TAG v2.13.10 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(Catch2)
+endif()
+
+add_executable(attnjit_tests
+  support/main.cpp support/attention.cpp
+  generator/generator_test.cpp
+  cache/cache_test.cpp
+  emulator/emulator_test.cpp
+  runtime/compile_test.cpp runtime/forward_test.cpp runtime/numerics_test.cpp
+  runtime/plan_test.cpp runtime/validation_test.cpp)
+target_link_libraries(attnjit_tests PRIVATE attnjit_reference Catch2::Catch2)
+add_dependencies(attnjit_tests attnjit_emulator)
+# The tests spend their time in the library, and Catch2's macros are slow to optimise.
+target_compile_options(attnjit_tests PRIVATE -O0)
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_compile_definitions(attnjit_tests PRIVATE ATTNJIT_CATCH2_V3)
+endif()
+
+foreach(tag generator cache emulator compile forward random numerics plan validation)
+  add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
+endforeach()

@@ -1,0 +1,121 @@
+// Real cubins, their logs, and their entries in the cache. None of this needs a driver.
+
+#include <set>
+
+#include "cache/disk_cache.hpp"
+#include "cache/files.hpp"
+#include "generator/schedule_table.hpp"
+#include "runtime/compile_log.hpp"
+#include "runtime/kernel_store.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/scoped.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using testing::contains;
+using testing::ScopedVariable;
+
+generator::Kernel small_kernel(std::string_view schedule = "block_n=16") {
+  return generator::generate_forward({generator::kHopper, DType::f16, 64, 64}, 0, {"", schedule});
+}
+
+Resources resources_of(const generator::Kernel& kernel) {
+  return read_compile_log(fetch_image(kernel, Format::cubin).compilation.log);
+}
+
+TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]") {
+  for (const generator::Variant& variant : generator::shipped_variants()) {
+    for (int bucket = 0; bucket < generator::bucket_count(); ++bucket) {
+      const generator::Kernel kernel = generate_forward(variant, bucket, {});
+      const Resources resources = resources_of(kernel);
+      CAPTURE(kernel.entry_point, bucket, resources.warnings);
+      // setmaxnreg counts on the block starting with all the registers that it can have.
+      CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+      CHECK(resources.spilled_bytes == 0);
+      CHECK(resources.stack_bytes == 0);
+      CHECK(resources.warnings.empty());
+    }
+  }
+}
+
+TEST_CASE("the log shows both, for a kernel that is short of registers", "[compile]") {
+  generator::Kernel kernel = small_kernel("block_n=128");
+  const std::string budget = "kConsumerRegisters = 240";
+  kernel.source.replace(kernel.source.find(budget), budget.size(), "kConsumerRegisters = 96");
+  const std::string threads = "__launch_bounds__(384";
+  kernel.source.replace(kernel.source.find(threads), threads.size(), "__launch_bounds__(640");
+  const Resources resources = resources_of(kernel);
+  CHECK(resources.spilled_bytes > 0);
+  REQUIRE_FALSE(resources.warnings.empty());
+  CHECK_THAT(resources.warnings.front(), contains("serialized"));
+}
+
+TEST_CASE("source, options and target each change the key", "[compile]") {
+  generator::Kernel kernel = small_kernel();
+  std::set<std::string> keys{key_of(kernel, Format::cubin).hex(),
+                             key_of(kernel, Format::ptx).hex()};
+  kernel.source += ' ';
+  keys.insert(key_of(kernel, Format::cubin).hex());
+  kernel.variant.architecture = {100};
+  keys.insert(key_of(kernel, Format::cubin).hex());
+  CHECK(keys.size() == 4);
+}
+
+struct WarmCache {
+  testing::TemporaryDirectory directory;
+  ScopedVariable setting{"ATTNJIT_CACHE_DIR", directory.path()};
+  cache::DiskCache cache{directory.path()};
+  generator::Kernel kernel = small_kernel();
+  cache::Key key = key_of(kernel, Format::cubin);
+  Image first = fetch_image(kernel, Format::cubin);
+
+  [[nodiscard]] bool hits() const {
+    const Image image = fetch_image(kernel, Format::cubin);
+    CHECK((image.compilation.image == first.compilation.image));
+    return image.from_cache;
+  }
+
+  void set_header(const char* field, const char* value) const {
+    cache::Entry entry = cache.load(key).value();
+    entry.header[field] = value;
+    cache.store(key, entry);
+  }
+};
+
+TEST_CASE_METHOD(WarmCache, "a damaged entry is detected, recompiled and replaced", "[compile]") {
+  CHECK_FALSE(first.from_cache);
+  CHECK(first.compilation.image.starts_with("\177ELF"));
+  const std::string whole = cache::read_file(cache.path_of(key));
+  std::string flipped = whole;
+  flipped[whole.size() / 2] ^= 1;
+  for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() / 2), flipped}) {
+    cache::replace_file(cache.path_of(key), damaged);
+    CHECK_FALSE(hits());
+    CHECK(hits());
+  }
+}
+
+TEST_CASE_METHOD(WarmCache, "another NVRTC's entry is a miss only where we can compile",
+                 "[compile]") {
+  CHECK(cache.load(key).value().header["variant"]["head_size"] == 64);
+  set_header("nvrtc_fingerprint", "another build of the same version");
+  CHECK(hits());
+
+  set_header("nvrtc", "12.0.1");
+  {
+    const ScopedVariable absent("ATTNJIT_NVRTC", "/nonexistent");
+    CHECK(hits());
+  }
+  CHECK_FALSE(hits());
+  CHECK(hits());
+}
+
+TEST_CASE("a compile error carries NVRTC's log", "[compile]") {
+  generator::Kernel kernel = small_kernel();
+  kernel.source += "#line 7 \"mine.cu\"\nnonsense;";
+  CHECK_THROWS_WITH(fetch_image(kernel, Format::cubin), contains("mine.cu(7)"));
+}
+
+}  // namespace
+}  // namespace attnjit::runtime

@@ -1,0 +1,102 @@
+// When kernels are compiled. Each test has a schedule that no other uses, so that its kernels
+// start unloaded.
+
+#include <future>
+#include <latch>
+#include <vector>
+
+#include "runtime/driver.hpp"
+#include "runtime/kernel_store.hpp"
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/scoped.hpp"
+#include "tools/reference/staged_call.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+using runtime::compile_count;
+
+struct EmptyCache {
+  TemporaryDirectory directory;
+  ScopedVariable setting{"ATTNJIT_CACHE_DIR", directory.path()};
+};
+
+TEST_CASE_METHOD(EmptyCache, "many threads that ask at once share one compile", "[plan]") {
+  constexpr int kThreads = 8;
+  const int compiles = compile_count();
+  std::latch start(kThreads);
+  const auto inputs_of = [](int thread) { return Case{.queries = 10 + thread}.inputs(); };
+  std::vector<std::future<reference::Outputs>> results;
+  results.reserve(kThreads);
+  for (int thread = 0; thread < kThreads; ++thread) {
+    results.push_back(std::async(std::launch::async, [&, thread] {
+      start.arrive_and_wait();
+      reference::StagedCall staged(inputs_of(thread));
+      staged.call.schedule = "block_n=32,stages=5";
+      forward(staged.call);
+      // A new thread has no context, and must be left with none.
+      CUcontext context = nullptr;
+      runtime::driver().context_get_current(&context);
+      if (context != nullptr) throw std::logic_error("a context was left current");
+      return staged.outputs();
+    }));
+  }
+  for (int thread = 0; thread < kThreads; ++thread) {
+    check_closely(inputs_of(thread), results[thread].get());
+  }
+  CHECK(compile_count() == compiles + 1);
+}
+
+TEST_CASE_METHOD(EmptyCache, "after prepare, calls need neither NVRTC nor the disk", "[plan]") {
+  constexpr std::string_view kSchedule = "stages=3,ping_pong=0";
+  Attention call = reference::describe(Case{.causal = Causal::top_left}.inputs());
+  call.schedule = kSchedule;
+  const int compiles = compile_count();
+  prepare(call, {.max_queries = 100});
+  CHECK(compile_count() == compiles + 1);
+  prepare(call);
+  CHECK(compile_count() == compiles + 2);
+
+  std::filesystem::remove_all(directory.path());
+  const ScopedVariable no_compiler("ATTNJIT_NVRTC", "/nonexistent");
+  for (const std::int64_t length : {1, 129, 1030}) {
+    const auto inputs =
+        Case{.queries = length, .keys = length, .causal = Causal::bottom_right, .scale = -0.1F}
+            .inputs();
+    reference::StagedCall staged(inputs);
+    staged.call.schedule = kSchedule;
+    forward(staged.call);
+    check_closely(inputs, staged.outputs());
+  }
+  CHECK_THROWS_WITH(prepare(call, {.min_keys = 5, .max_keys = 4}),
+                    contains("min_keys <= max_keys"));
+}
+
+TEST_CASE_METHOD(EmptyCache, "a failed compile is tried again by the next call", "[plan]") {
+  const auto inputs = Case{}.inputs();
+  reference::StagedCall staged(inputs);
+  staged.call.schedule = "block_n=32,stages=6";
+  {
+    const ScopedVariable no_compiler("ATTNJIT_NVRTC", "/nonexistent");
+    CHECK_THAT(message_of<std::runtime_error>([&] { forward(staged.call); }),
+               contains("NVRTC was not found"));
+  }
+  forward(staged.call);
+  check_closely(inputs, staged.outputs());
+}
+
+TEST_CASE("explain reports the schedule that a call gets", "[plan]") {
+  Attention call = reference::describe(Case{}.inputs());
+  call.schedule = "stages=3";
+  const Explanation explanation = explain(call);
+  CHECK(explanation.family == "hopper");
+  CHECK(explanation.architecture == "sm_90a");
+  CHECK_THAT(explanation.schedule, contains("block_m=128,block_n=128,stages=3"));
+  CHECK(explanation.threads == 384);
+  CHECK(explanation.registers == 168);
+  CHECK(explanation.shared_bytes > 128 * 1024);
+}
+
+}  // namespace
+}  // namespace attnjit::testing

@@ -1,0 +1,109 @@
+#include <cmath>
+#include <stdexcept>
+
+#include "runtime/driver.hpp"
+#include "runtime/kernel_store.hpp"
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+#include "tools/reference/staged_call.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+reference::Inputs valid_inputs() {
+  return Case{.batch = 2, .queries = 3, .keys = 5, .heads = 4, .key_heads = 2}.inputs();
+}
+
+// A refusal must come before any compile, and leave the outputs alone.
+void expect_refusal(const std::string& message, const std::function<void(Attention&)>& spoil) {
+  reference::StagedCall staged(valid_inputs());
+  spoil(staged.call);
+  const int compiles = runtime::compile_count();
+  CHECK_THAT(message_of<std::invalid_argument>([&] { forward(staged.call); }), contains(message));
+  CHECK(runtime::compile_count() == compiles);
+  CHECK(staged.outputs().out.bytes.find_first_not_of('\xff') == std::string::npos);
+}
+
+TEST_CASE("wrong shapes", "[validation]") {
+  expect_refusal("q: expected the shape [batch, queries, heads, head size], found [2, 3, 64]",
+                 [](Attention& call) {
+                   call.q.sizes = {2, 3, 64};
+                 });
+  expect_refusal("found [2, -5, 2, 64]", [](Attention& call) { call.k.sizes[1] = -5; });
+  expect_refusal("k: expected the shape [2, 5, 2, 64]",
+                 [](Attention& call) { call.k.sizes[0] = 1; });
+  expect_refusal("k: expected the shape [2, 5, 2, 64]",
+                 [](Attention& call) { call.k.sizes[3] = 128; });
+  expect_refusal("v: expected the shape [2, 5, 2, 64]",
+                 [](Attention& call) { call.v.sizes[1] = 4; });
+  expect_refusal("divides q's 4, found 3",
+                 [](Attention& call) { call.k.sizes[2] = call.v.sizes[2] = 3; });
+  expect_refusal("divides q's 4, found 0",
+                 [](Attention& call) { call.k.sizes[2] = call.v.sizes[2] = 0; });
+  expect_refusal("out: expected the shape [2, 3, 4, 64]", [](Attention& call) { call.out = {}; });
+  expect_refusal("lse: expected the shape [2, 4, 3]", [](Attention& call) {
+    call.lse.sizes = {2, 3, 4};
+  });
+  expect_refusal("head size of 64, 128 or 256, found 13",
+                 [](Attention& call) { call.q.sizes[3] = call.k.sizes[3] = call.v.sizes[3] = 13; });
+  CHECK_THROWS_AS(Dims({1, 1, 1, 1, 1, 1, 1, 1, 1}), std::invalid_argument);
+}
+
+TEST_CASE("wrong types and options", "[validation]") {
+  expect_refusal("v: expected the type bf16, found f16",
+                 [](Attention& call) { call.v.dtype = DType::f16; });
+  expect_refusal("lse: expected the type f32",
+                 [](Attention& call) { call.lse.dtype = DType::bf16; });
+  expect_refusal("f16 or bf16, found f32",
+                 [](Attention& call) { call.q.dtype = call.k.dtype = call.v.dtype = DType::f32; });
+  expect_refusal("scale: expected a finite number", [](Attention& call) { call.scale = NAN; });
+  expect_refusal("causal: expected", [](Attention& call) { call.causal = static_cast<Causal>(7); });
+  expect_refusal("unknown field 'warps'", [](Attention& call) { call.schedule = "warps=4"; });
+}
+
+TEST_CASE("memory that the kernel cannot take", "[validation]") {
+  expect_refusal("v: expected device memory, found a null pointer",
+                 [](Attention& call) { call.v.data = nullptr; });
+  expect_refusal("k: expected an address that is a multiple of 16 bytes",
+                 [](Attention& call) { call.k.data = static_cast<const char*>(call.k.data) + 2; });
+  expect_refusal("q: expected strides that are multiples of 16 bytes, found 130 bytes along axis 2",
+                 [](Attention& call) {
+                   call.q.strides = {1024, 264, 65, 1};
+                 });
+  expect_refusal("q: expected a stride of 1", [](Attention& call) {
+    call.q.strides = {8, 8, 8, 2};
+  });
+  expect_refusal("found -8 elements", [](Attention& call) { call.q.strides = {8, -8, 8, 1}; });
+  expect_refusal("q: expected 4 strides", [](Attention& call) { call.q.strides = {64, 1}; });
+  expect_refusal("out: expected elements that do not overlap", [](Attention& call) {
+    call.out.strides = {768, 128, 64, 1};
+  });
+  expect_refusal("lse: expected elements that do not overlap", [](Attention& call) {
+    call.lse.strides = {0, 3, 1};
+  });
+  expect_refusal("out: expected memory of its own, found that of q",
+                 [](Attention& call) { call.q.data = call.out.data; });
+}
+
+TEST_CASE("sizes past the limits", "[validation]") {
+  constexpr std::int64_t kHuge = std::int64_t{1} << 62;
+  expect_refusal("q: expected a length of at most",
+                 [](Attention& call) { call.q.sizes[1] = kHuge; });
+  expect_refusal("below 2^31", [](Attention& call) { call.q.sizes[2] = kHuge; });
+  expect_refusal("below 2^40 bytes", [](Attention& call) { call.q.strides = {kHuge, 8, 8, 1}; });
+}
+
+TEST_CASE("host memory is refused by a GPU, and taken by the emulator", "[validation]") {
+  const reference::Inputs inputs = valid_inputs();
+  reference::StagedCall staged(inputs);
+  staged.call.k.data = inputs.k.bytes.data();
+  if (runtime::driver().emulated) {
+    forward(staged.call);
+    check_closely(inputs, staged.outputs());
+  } else {
+    CHECK_THROWS_WITH(forward(staged.call), contains("k: expected device memory"));
+  }
+}
+
+}  // namespace
+}  // namespace attnjit::testing
