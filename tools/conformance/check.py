@@ -1,0 +1,50 @@
+"""Runs a case through the command and judges the result."""
+
+import math
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tools.conformance.case import Case, make_inputs
+from tools.conformance.reference import expected_outputs
+from tools.conformance.tensors import Tensor, load, save
+
+_TOLERANCES = {"BF16": 1e-2, "F16": 2e-3, "F32": 5e-5}
+
+
+def _bounds(name: str, expected: list[float], tolerance: float) -> list[float]:
+    if name == "lse":
+        return [tolerance + 1e-6 * abs(x) if x > -math.inf else 0 for x in expected]
+    # Each element is held to its own size plus the typical one.
+    tolerance *= 2 if name == "out" else 5
+    typical = max(math.sqrt(sum(x * x for x in expected) / max(len(expected), 1)), 0.05)
+    return [tolerance * (abs(x) + 2 * typical) for x in expected]
+
+
+def mismatch(name: str, found: Tensor | None, expected: Tensor, dtype: str) -> str:
+    """Describes the first element out of tolerance; empty if there is none."""
+    if found is None or found.shape != expected.shape:
+        return f"{name}: expected the shape {expected.shape}, found {found and found.shape}"
+    bounds = _bounds(name, expected.values, _TOLERANCES[dtype])
+    for at, (x, y, bound) in enumerate(zip(found.values, expected.values, bounds, strict=True)):
+        if x != y and not abs(x - y) <= bound:
+            return f"{name}: element {at} is {x:.6g}, expected {y:.6g}"
+    return ""
+
+
+def fault(program: Path, case: Case) -> str:
+    """What the program gets wrong in this case; empty if nothing."""
+    inputs = make_inputs(case)
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
+        save(source, inputs)
+        command = [str(program), "run", str(source), "-o", str(result), *case.flags()]
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        if run.returncode != 0:
+            return f"exit {run.returncode}: {run.stderr.strip()[-200:]}"
+        found = load(result)
+    faults = (
+        mismatch(name, found.get(name), expected, case.dtype)
+        for name, expected in expected_outputs(case, inputs).items()
+    )
+    return "; ".join(filter(None, faults))

@@ -1,0 +1,1 @@
+"""Times attnjit beside its peers. Needs a GPU and PyTorch."""

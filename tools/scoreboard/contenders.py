@@ -1,0 +1,78 @@
+"""A contender turns a workload's inputs into a call, or raises NotImplementedError."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+import attnjit
+from tools.scoreboard.workload import MASKED_SCORE, Inputs
+
+Call = Callable[[], Tensor]
+Contender = Callable[[Inputs], Call]
+
+OURS = "attnjit"
+
+
+def _attnjit(x: Inputs) -> Call:
+    w = x.workload
+    if w.mask not in (None, "causal") or x.score_function or w.dropout:
+        raise NotImplementedError
+
+    def call() -> Tensor:
+        q, k, v = (tensor.transpose(1, 2) for tensor in (x.q, x.k, x.v))
+        out, _ = attnjit.attention(q, k, v, causal="top-left" if w.mask else None, return_lse=True)
+        return out.transpose(1, 2)
+
+    return call
+
+
+def _sdpa(backend: SDPBackend, x: Inputs) -> Call:
+    w = x.workload
+    if w.mask not in (None, "causal") or w.softcap or w.alibi:
+        raise NotImplementedError
+
+    def call() -> Tensor:
+        bias = x.bias if x.bias is None or torch.is_grad_enabled() else x.bias.detach()
+        if x.key_mask is not None:
+            padding = ((x.key_mask.to(x.q.dtype) - 1) * -MASKED_SCORE)[:, None, None]
+            bias = padding if bias is None else bias + padding
+        with sdpa_kernel(backend):
+            return functional.scaled_dot_product_attention(
+                x.q, x.k, x.v, bias, w.dropout, bool(w.mask), enable_gqa=w.heads != w.kv_heads
+            )
+
+    return call
+
+
+def _flex(mode: str | None, x: Inputs) -> Call:
+    w = x.workload
+    if w.group in ("dense", "odd"):
+        raise NotImplementedError
+    blocks = x.mask_function and create_block_mask(x.mask_function, None, None, w.q_len, w.kv_len)
+    torch._dynamo.config.recompile_limit = 100
+    flex: Callable[..., Tensor] = torch.compile(flex_attention, dynamic=False, mode=mode)  # type: ignore[assignment]
+    if w.head_dim >= 16:
+        return lambda: flex(
+            x.q, x.k, x.v, x.score_function, blocks, enable_gqa=w.heads != w.kv_heads
+        )
+
+    def padded_call() -> Tensor:  # FlexAttention's head sizes start at 16, so its users pad
+        q, k, v = (functional.pad(tensor, (0, 16 - w.head_dim)) for tensor in (x.q, x.k, x.v))
+        return flex(q, k, v, x.score_function, blocks, w.head_dim**-0.5)[..., : w.head_dim]
+
+    return padded_call
+
+
+CONTENDERS: dict[str, Contender] = {
+    OURS: _attnjit,
+    "cudnn": partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
+    "flash2": partial(_sdpa, SDPBackend.FLASH_ATTENTION),
+    "xformers": partial(_sdpa, SDPBackend.EFFICIENT_ATTENTION),  # PyTorch ships its kernel
+    "flex": partial(_flex, None),
+    "flex-tuned": partial(_flex, "max-autotune-no-cudagraphs"),
+}

@@ -1,0 +1,90 @@
+"""Measures what calls from Python cost on the host. `attnjit bench --host` covers C++."""
+
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Literal
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+import attnjit
+
+Causal = Literal["top-left"] | None
+
+_CALLS = 200  # few enough that the launch queue never fills
+_ROUNDS = 51
+
+
+def _noise(length: int, head_size: int) -> torch.Tensor:
+    return torch.randn(1, length, 8, head_size, device="cuda", dtype=torch.bfloat16)
+
+
+def _seconds(call: Callable[[], object], calls: int = 1) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    return (time.perf_counter() - start) / calls
+
+
+def _first_calls(cache: str) -> dict[str, float]:
+    """Needs a process of its own. Another kernel's call loads NVRTC and starts the context."""
+    os.environ["ATTNJIT_CACHE_DIR"] = cache
+    attnjit.attention(*[_noise(1, 64).half()] * 3)
+
+    def first_call(head_size: int, causal: Causal) -> float:
+        x = _noise(4096, head_size)
+        torch.empty_like(x)  # leaves the output's memory in PyTorch's pool
+        return _seconds(lambda: attnjit.attention(x, x, x, causal=causal))
+
+    return {
+        f"d{size}{'-causal' if causal else ''}": first_call(size, causal)
+        for size in (64, 128, 256)
+        for causal in (None, "top-left")
+    }
+
+
+def _report_first_calls() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        for state in "empty", "warm":
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                times = pool.submit(_first_calls, cache).result()
+            cells = (f"{name} {1e3 * seconds:.1f}" for name, seconds in times.items())
+            print(f"first call, {state} cache, ms:", ", ".join(cells))
+
+
+def _report_later_calls() -> None:
+    q, k, v = (_noise(16, 64) for _ in range(3))
+    by_head = [x.transpose(1, 2) for x in (q, k, v)]
+    calls: dict[str, Callable[[], object]] = {
+        "attnjit": lambda: attnjit.attention(q, k, v),
+        "attnjit with LSE": lambda: attnjit.attention(q, k, v, return_lse=True),
+        "scaled_dot_product_attention": lambda: scaled_dot_product_attention(*by_head),
+    }
+    rounds = [{name: _seconds(calls[name], _CALLS) for name in calls} for _ in range(_ROUNDS)]
+    cells = (f"{name} {1e6 * statistics.median(r[name] for r in rounds):.1f}" for name in calls)
+    print("later call, us:", ", ".join(cells))
+
+
+def _report_memory() -> None:
+    x = _noise(32768, 128)
+    attnjit.prepare(x, x, x)
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    outputs = attnjit.attention(x, x, x, return_lse=True)
+    extra = torch.cuda.max_memory_allocated() - before - sum(y.nbytes for y in outputs)
+    print(f"device memory beyond the outputs, at {x.shape[1]} tokens: {extra} bytes")
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("host costs are measured with a GPU, and PyTorch finds none")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    _report_first_calls()
+    _report_later_calls()
+    _report_memory()
