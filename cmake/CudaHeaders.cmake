@@ -1,4 +1,6 @@
 # Defines attnjit_cuda_headers, from a toolkit or from NVIDIA's wheels. Nothing of CUDA is linked.
+# Run as a script, it only succeeds or fails, which tells tools/build whether there is a toolkit.
+cmake_policy(VERSION 3.22)
 set(roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH})
 find_program(ATTNJIT_NVCC nvcc)
 if(ATTNJIT_NVCC)
@@ -12,7 +14,7 @@ if(Python_EXECUTABLE)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';')"
                   OUTPUT_VARIABLE wheels OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   foreach(folder IN LISTS wheels)
-    list(APPEND wheel_roots ${folder}/cu13 ${folder}/cuda_runtime ${folder}/cuda_nvrtc)
+    list(APPEND wheel_roots ${folder}/cuda_runtime ${folder}/cuda_nvrtc ${folder}/cu13)
   endforeach()
 endif()
 
@@ -38,6 +40,9 @@ find_path(ATTNJIT_NVRTC_LIBRARY_DIR NAMES libnvrtc.so.13 libnvrtc.so.12 PATHS ${
 if(NOT ATTNJIT_CUDA_INCLUDE_DIR OR NOT ATTNJIT_NVRTC_INCLUDE_DIR)
   message(FATAL_ERROR "The headers of CUDA 12.0 or later were not found. Run tools/build, which "
                       "installs them, or set CUDAToolkit_ROOT.")
+endif()
+if(CMAKE_SCRIPT_MODE_FILE)
+  return()
 endif()
 
 add_library(attnjit_cuda_headers INTERFACE)

@@ -4,7 +4,7 @@ from typing import Any, Literal, NoReturn, overload
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from attnjit import _core
 

@@ -1,54 +1,22 @@
 """Times attnjit beside its peers on the rows of workloads.json.
 
 Each call is captured in a CUDA graph, alone (fwd) and with its gradients (step). A figure is the
-median of 15 replays, each after an L2 flush, with the contenders alternating. Workers compile
-side by side and then take turns on the GPU.
+median of 15 replays, each after an L2 flush, with the contenders alternating.
 """
 
 import argparse
 import dataclasses
 import json
-import multiprocessing
 import re
-import warnings
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from threading import Barrier, Lock
 
 import torch
 
 from tools.scoreboard.contenders import CONTENDERS
 from tools.scoreboard.report import describe
-from tools.scoreboard.timing import PASSES, Race, Result
-from tools.scoreboard.workload import Workload, load_workloads
-
-_COMPILE_TIMEOUT_SECONDS = 400
-
-
-def _work(
-    workloads: Sequence[Workload], options: argparse.Namespace, compiled: Barrier, gpu: "Lock"
-) -> list[Result]:
-    warnings.simplefilter("ignore")
-    race = Race(options.passes)
-    for workload in workloads:
-        for contender in CONTENDERS:
-            if re.search(options.contenders, contender):
-                race.enter(workload, contender)
-    compiled.wait()
-    with gpu:
-        return race.run()
-
-
-def _measure(workloads: Sequence[Workload], options: argparse.Namespace) -> list[Result]:
-    count = min(options.workers, len(workloads))
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        compiled, gpu = manager.Barrier(count, timeout=_COMPILE_TIMEOUT_SECONDS), manager.Lock()
-        shares = [
-            pool.submit(_work, workloads[i::count], options, compiled, gpu) for i in range(count)
-        ]
-        return [result for share in shares for result in share.result()]
+from tools.scoreboard.timing import PASSES
+from tools.scoreboard.workers import measure
+from tools.scoreboard.workload import load_workloads
 
 
 def main() -> None:
@@ -73,7 +41,8 @@ def main() -> None:
     if not torch.cuda.is_available():
         parser.exit(1, "the scoreboard needs a GPU, and PyTorch finds none\n")
 
-    results = _measure(workloads, options)
+    contenders = [name for name in CONTENDERS if re.search(options.contenders, name)]
+    results = measure(workloads, contenders, options.passes, options.workers)
     if options.json:
         options.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))
     cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]

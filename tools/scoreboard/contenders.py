@@ -55,7 +55,7 @@ def _flex(mode: str | None, x: Inputs) -> Call:
         raise NotImplementedError
     blocks = x.mask_function and create_block_mask(x.mask_function, None, None, w.q_len, w.kv_len)
     torch._dynamo.config.recompile_limit = 100
-    flex: Callable[..., Tensor] = torch.compile(flex_attention, dynamic=False, mode=mode)  # type: ignore[assignment]
+    flex: Callable[..., Tensor] = torch.compile(flex_attention, dynamic=False, mode=mode)  # type: ignore[arg-type]
     if w.head_dim >= 16:
         return lambda: flex(
             x.q, x.k, x.v, x.score_function, blocks, enable_gqa=w.heads != w.kv_heads

@@ -5,7 +5,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Literal
 
@@ -18,6 +18,7 @@ Causal = Literal["top-left"] | None
 
 _CALLS = 200  # few enough that the launch queue never fills
 _ROUNDS = 51
+_PROCESSES = 3
 
 
 def _noise(length: int, head_size: int) -> torch.Tensor:
@@ -49,26 +50,32 @@ def _first_calls(cache: str) -> dict[str, float]:
     }
 
 
+def _print_medians(title: str, rounds: Sequence[dict[str, float]], unit: float) -> None:
+    medians = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
+    print(f"{title}:", ", ".join(f"{name} {medians[name] / unit:.1f}" for name in medians))
+
+
 def _report_first_calls() -> None:
-    with tempfile.TemporaryDirectory() as cache:
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
         for state in "empty", "warm":
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times = pool.submit(_first_calls, cache).result()
-            cells = (f"{name} {1e3 * seconds:.1f}" for name, seconds in times.items())
-            print(f"first call, {state} cache, ms:", ", ".join(cells))
+            rounds = []
+            for cache in range(_PROCESSES):
+                with ProcessPoolExecutor(1, spawn) as pool:
+                    rounds.append(pool.submit(_first_calls, f"{folder}/{cache}").result())
+            _print_medians(f"first call, {state} cache, ms", rounds, 1e-3)
 
 
 def _report_later_calls() -> None:
     q, k, v = (_noise(16, 64) for _ in range(3))
-    by_head = [x.transpose(1, 2) for x in (q, k, v)]
+    by_head = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
     calls: dict[str, Callable[[], object]] = {
         "attnjit": lambda: attnjit.attention(q, k, v),
         "attnjit with LSE": lambda: attnjit.attention(q, k, v, return_lse=True),
         "scaled_dot_product_attention": lambda: scaled_dot_product_attention(*by_head),
     }
     rounds = [{name: _seconds(calls[name], _CALLS) for name in calls} for _ in range(_ROUNDS)]
-    cells = (f"{name} {1e6 * statistics.median(r[name] for r in rounds):.1f}" for name in calls)
-    print("later call, us:", ", ".join(cells))
+    _print_medians("later call, us", rounds, 1e-6)
 
 
 def _report_memory() -> None:

@@ -1,0 +1,80 @@
+"""attnjit generate, explain, bench and doctor."""
+
+import json
+
+import pytest
+
+from tests.support.checks import assert_refused
+
+NO_GPU = {"ATTNJIT_EMULATE": "off", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def test_generate_needs_no_gpu(command, tmp_path):
+    call = ("generate", "--dtype=f16", "--head-size=64", "--queries=100", "--causal=top-left")
+    source = command(*call, ATTNJIT_NVRTC="/nonexistent", **NO_GPU).stdout
+    assert "kHeadSize = 64" in source
+    assert "attnjit_forward_f16_d64_causal" in source
+    assert json.loads(command(*call, "--json").stdout)["text"] == source
+
+    for name in "kernel.ptx", "kernel.cubin":
+        assert command(*call, "-o", name, **NO_GPU).returncode == 0
+    assert "wgmma.mma_async" in (tmp_path / "kernel.ptx").read_text()
+    assert (tmp_path / "kernel.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--emit=cubin"], "-o FILE"),
+        (["--arch=sm_80", "-o", "kernel.cubin"], "needs sm_90a (H100, H200), found sm_80"),
+        (["--arch=hopper"], "such as sm_90a"),
+        (["--dtype=int8"], "'int8'"),
+        (["--queries=4k"], "--queries: expected a whole number"),
+    ],
+)
+def test_generate_refuses(command, tmp_path, flags, phrase):
+    assert_refused(command("generate", *flags), 2, phrase)
+    assert not list(tmp_path.iterdir())
+
+
+def test_explain(command):
+    report = json.loads(command("explain", "--head-size=256", "--json", **NO_GPU).stdout)
+    assert (report["family"], report["registers"], report["spilled_bytes"]) == ("hopper", 168, 0)
+    assert 200_000 < report["shared_bytes"] <= 227 * 1024
+    assert report["schedule"] in command("explain", "--head-size=256").stdout
+
+
+def test_bench_gives_no_timing_without_a_gpu(command):
+    assert_refused(command("bench", **NO_GPU), 1, "needs a GPU")
+    assert_refused(command("bench", ATTNJIT_EMULATE="sm_90a"), 1, "gives no timings")
+
+
+@pytest.mark.gpu
+def test_bench(command):
+    call = ("bench", "--json", "--batch=2", "--heads=8", "--queries=1024")
+    report = json.loads(command(*call, "--schedule=stages=1", "--schedule=stages=2").stdout)
+    assert len(report["results"]) == 2
+    for result in report["results"]:
+        operations = 4 * 2 * 8 * 1024 * 1024 * 128
+        assert result["tflops"] * result["microseconds"] == pytest.approx(operations / 1e6)
+    assert json.loads(command(*call, "--host").stdout)["later_call_us"] > 0
+
+
+def test_doctor_says_how_to_fix_what_is_missing(command):
+    healthy = command("doctor", "--json")
+    assert (healthy.returncode, json.loads(healthy.stdout)["ready"]) == (0, True)
+
+    broken = command(
+        "doctor", "--json", ATTNJIT_NVRTC="/nonexistent", ATTNJIT_CACHE_DIR="/dev/null/x", **NO_GPU
+    )
+    report = json.loads(broken.stdout)
+    assert (broken.returncode, report["ready"]) == (1, False)
+    assert "ATTNJIT_EMULATE" in report["device"]["fix"]
+    assert "ATTNJIT_NVRTC" in report["nvrtc"]["fix"]
+    assert "ATTNJIT_CACHE_DIR" in report["cache"]["fix"]
+
+
+def test_usage(command):
+    assert_refused(command(), 2, "expected a command")
+    assert_refused(command("rnu"), 2, "rnu")
+    assert "doctor" in command("--help").stdout

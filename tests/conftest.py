@@ -1,0 +1,69 @@
+"""The tests use what tools/build --python left in build/, or in ATTNJIT_TEST_BUILD."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support.checks")
+
+ROOT = Path(__file__).parent.parent
+BUILD = Path(os.environ.get("ATTNJIT_TEST_BUILD", ROOT / "build")).absolute()
+
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+os.environ.setdefault("ATTNJIT_CACHE_DIR", str(BUILD / "test-cache"))
+if not os.environ.get("ATTNJIT_EMULATE"):
+    doctor = subprocess.run([BUILD / "attnjit", "doctor"], capture_output=True, check=False)
+    os.environ["ATTNJIT_EMULATE"] = "off" if doctor.returncode == 0 else "sm_90a"
+
+ON_GPU = os.environ["ATTNJIT_EMULATE"] == "off"
+
+
+def pytest_report_header():
+    return f"kernels run on the {'GPU' if ON_GPU else 'emulator'}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def build():
+    return BUILD
+
+
+@pytest.fixture
+def device():
+    return "cuda" if ON_GPU else "cpu"
+
+
+@pytest.fixture
+def execute(tmp_path):
+    """Runs a program in the test's folder. Keywords set environment variables."""
+
+    def run(*command, **variables):
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=tmp_path,
+            env=os.environ | {name: str(value) for name, value in variables.items()},
+            capture_output=True,
+            text=True,
+            timeout=500,
+            check=False,
+        )
+
+    return run
+
+
+@pytest.fixture
+def command(execute):
+    return lambda *arguments, **variables: execute(BUILD / "attnjit", *arguments, **variables)

@@ -1,0 +1,25 @@
+import sys
+
+import pytest
+
+
+def test_forward_from_cpp(execute, build):
+    assert execute(build / "example_forward").stdout == "query 0: 0\nquery 10: 5\nquery 199: 99.5\n"
+
+
+def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
+    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("transformers")
+    try:
+        hub.hf_hub_download("openai-community/gpt2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"GPT-2 cannot be downloaded: {error}")
+    run = execute(sys.executable, root / "examples/gpt2.py", "--tokens=3", "--save-inputs=layers")
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "attnjit ran 12 layers" in run.stdout
+
+    layers = list((tmp_path / "layers").iterdir())
+    assert len(layers) == 12
+    for layer in layers:
+        checked = command("run", layer, "-o", "out", "--causal=top-left", "--check")
+        assert checked.returncode == 0, checked.stderr

@@ -1,0 +1,98 @@
+"""The PyTorch package, on the GPU or on the emulator."""
+
+import random
+import sys
+
+import pytest
+import torch
+
+import attnjit
+from tests.support.checks import assert_right, inputs, noise
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_calls(device, seed):
+    draw = random.Random(seed)
+    key_heads = draw.randint(1, 2)
+    tensors = inputs(
+        batch=draw.randint(1, 2),
+        queries=draw.randint(1, 200),
+        keys=draw.randint(1, 300),
+        heads=key_heads * draw.randint(1, 3),
+        key_heads=key_heads,
+        size=draw.choice([64, 128, 256]),
+        dtype=draw.choice([torch.float16, torch.bfloat16]),
+        device=device,
+    )
+    # Some become views of head-major memory, as PyTorch's own attention takes them.
+    q, k, v = (draw.choice([x, x.transpose(1, 2).contiguous().transpose(1, 2)]) for x in tensors)
+    options = {
+        "causal": draw.choice([None, "top-left", "bottom-right"]),
+        "scale": draw.choice([None, draw.uniform(-0.3, 0.3)]),
+    }
+    out, lse = attnjit.attention(q, k, v, return_lse=True, **options)
+    assert_right(out, lse, q, k, v, **options)
+    assert out.is_contiguous()
+    assert torch.equal(out, attnjit.attention(q, k, v, **options))
+
+
+def test_views_of_one_projection_and_expanded_heads(device):
+    q, k, v = noise(2, 90, 3, 2, 64, device=device).unbind(2)
+    assert_right(attnjit.attention(q, k, v), None, q, k, v)
+    k, v = (x[:1, :, :1].expand_as(q) for x in (k, v))
+    assert_right(attnjit.attention(q, k, v), None, q, k, v)
+
+
+def test_a_lazily_negated_view_keeps_its_sign(device):
+    q, k, v = inputs(device=device)
+    assert_right(attnjit.attention(q, k, torch._neg_view(v)), None, q, k, -v)
+
+
+@pytest.mark.parametrize("empty", ["batch", "queries", "keys"])
+def test_empty_tensors(device, empty):
+    q, k, v = inputs(device=device, **{empty: 0})
+    assert_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
+
+
+def test_a_gradient_is_refused_and_not_lost(device):
+    q, k, v = inputs(device=device)
+    out = attnjit.attention(q, k.requires_grad_(), v)
+    assert_right(out, None, q, k, v)
+    with pytest.raises(NotImplementedError, match="no backward"):
+        out.sum().backward()
+
+
+def test_bad_input_names_its_cause(device):
+    q, k, v = inputs(device=device)
+    for arguments, options, message in [
+        ((q[0], k, v), {"return_lse": True}, "q: expected the shape"),
+        ((q, k.half(), v), {}, "k: expected the type bf16, found f16"),
+        ((q, k, v.int()), {}, "v: expected the type"),
+        ((q.float(), k.float(), v.float()), {}, "f16 or bf16, found f32"),
+        ((q, k, noise(1, 150, 2, 65, device=device)[..., :64]), {}, "v: .* multiples of 16 bytes"),
+        ((q, k, v), {"causal": True}, "'top-left' or 'bottom-right', found True"),
+        ((q, k, v), {"scale": float("inf")}, "scale: expected a finite number"),
+        ((q, k, v), {"schedule": "tiles=3"}, "unknown field 'tiles'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attnjit.attention(*arguments, **options)
+    with pytest.raises(TypeError, match="found Tensor, list, Tensor"):
+        attnjit.attention(q, [], v)
+
+
+def test_a_prepared_call_needs_no_compiler(device, monkeypatch, tmp_path):
+    q, k, v = inputs(device=device)
+    schedule = "block_n=48,stages=3"
+    assert schedule in attnjit.explain(q, k, v, schedule=schedule)["schedule"]
+    attnjit.prepare(q, k, v, schedule=schedule, max_keys=150)
+    monkeypatch.setenv("ATTNJIT_NVRTC", "/nonexistent")
+    monkeypatch.setenv("ATTNJIT_CACHE_DIR", str(tmp_path))
+    assert_right(attnjit.attention(q, k, v, schedule=schedule), None, q, k, v)
+    with pytest.raises(RuntimeError, match="NVRTC was not found"):
+        attnjit.attention(q, k, v, schedule="block_n=48,stages=5")
+
+
+def test_the_package_starts_the_command_without_pytorch(execute):
+    run = execute(sys.executable, "-X", "importtime", "-m", "attnjit", "--version")
+    assert run.stdout == f"attnjit {attnjit.__version__}\n"
+    assert "torch" not in run.stderr

@@ -1,0 +1,37 @@
+import dataclasses
+import sys
+
+import pytest
+
+from tools.scoreboard.contenders import CONTENDERS
+from tools.scoreboard.report import describe
+from tools.scoreboard.timing import Result
+from tools.scoreboard.workload import Inputs, load_workloads
+
+WORKLOADS = {workload.name: workload for workload in load_workloads()}
+
+
+def test_attnjit_computes_the_workload(device):
+    small = dataclasses.replace(
+        WORKLOADS["gqa-8k-causal"], heads=4, kv_heads=2, q_len=150, kv_len=150
+    )
+    x = Inputs(small, device)
+    out = CONTENDERS["attnjit"](x)()
+    assert x.error(out) < 0.005
+    assert x.error(out.flip(1)) > 0.5
+
+
+def test_a_rating_is_against_the_best_peer_that_is_right():
+    times = {"attnjit": 100, "cudnn": 104, "flash2": 200}
+    results = [Result("d64-4k", name, {"fwd": time}) for name, time in times.items()]
+    results.append(Result("d64-4k", "flex", {"fwd": 1}, error=0.5))
+    assert describe(WORKLOADS["d64-4k"], results).endswith("flex 1 WRONG | fwd x1.04 SHORT of 1.05")
+
+
+@pytest.mark.gpu
+def test_a_whole_run(execute, root, build):
+    flags = "--only=d128-1k", "--with=attnjit|cudnn", "--forward-only"
+    run = execute(
+        sys.executable, "-m", "tools.scoreboard", *flags, PYTHONPATH=f"{root}:{build}/python"
+    )
+    assert " | fwd x" in run.stdout, run.stderr
