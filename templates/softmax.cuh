@@ -145,7 +145,7 @@ class Softmax {
   const ScoreScale& scale_;
   RowTotals totals_{};
   float base_[kThreadRows];  // subtracted from score * to_log2
-  bool settled_;             // whether the warp tries its next block against this reference
+  bool settled_ = false;     // whether the warp tries its next block against this reference
 };
 
 }  // namespace attnjit::kernel

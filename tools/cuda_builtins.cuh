@@ -1,5 +1,6 @@
 // What NVRTC declares by itself, so that clang-tidy can parse a kernel without a CUDA toolkit.
 #pragma once
+#pragma clang system_header
 
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
@@ -9,7 +10,6 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
 
-#pragma clang system_header
 #include <__clang_cuda_builtin_vars.h>
 
 #pragma clang force_cuda_host_device begin
