@@ -76,6 +76,8 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
   const std::filesystem::path temporary = temporary_beside(path);
   Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.number() < 0) fail("cannot write ", path);
+  if (struct stat old{}; ::stat(path.c_str(), &old) == 0)
+    ::fchmod(file.number(), old.st_mode & 0777);
   if (!write_all(file, bytes) || ::fsync(file.number()) != 0 || !file.close() ||
       ::rename(temporary.c_str(), path.c_str()) != 0) {
     const int error = errno;

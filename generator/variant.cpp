@@ -9,7 +9,6 @@
 #include <stdexcept>
 
 namespace attnjit::generator {
-namespace {
 
 std::string lower_case(std::string_view text) {
   std::string result(text);
@@ -17,8 +16,6 @@ std::string lower_case(std::string_view text) {
                  [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   return result;
 }
-
-}  // namespace
 
 std::string name_of(Architecture architecture) {
   return fmt::format("sm_{}{}", architecture.capability, architecture == kHopper ? "a" : "");

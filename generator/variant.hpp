@@ -39,6 +39,8 @@ std::string_view name_of(MaskKind mask);
 
 constexpr int bytes_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
 
+std::string lower_case(std::string_view text);
+
 // These take the usual spellings in either case, and throw std::invalid_argument for others.
 Architecture parse_architecture(std::string_view text);
 DType parse_dtype(std::string_view text);

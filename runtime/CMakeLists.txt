@@ -17,3 +17,6 @@ add_library(attnjit::attnjit ALIAS attnjit)
 target_compile_features(attnjit INTERFACE cxx_std_20)
 target_include_directories(attnjit INTERFACE include ${PROJECT_SOURCE_DIR}/generator/include)
 target_link_libraries(attnjit PRIVATE attnjit_runtime)
+# Structs grow between releases, so a program runs only with the release that it was compiled for.
+set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -33,7 +33,7 @@ void forward(const Attention& call, Stream stream) {
   generator::require_family(variant);  // first, or an odd head size would be blamed on its strides
   const runtime::Problem problem = runtime::problem_of(call, shape);
   if (shape.has_no_output()) return;
-  const runtime::MemoryCheck memory(problem, stream);
+  const runtime::MemoryCheck memory(problem, device.ordinal, stream);
   const runtime::Plan& plan = runtime::plan_for(device, variant, shape.bucket(), call.schedule);
   runtime::ForwardLaunch(plan, problem).enqueue(stream);
 }

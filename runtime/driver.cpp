@@ -86,7 +86,7 @@ std::string why_no_gpu() {
 
 std::optional<generator::Architecture> emulated_architecture() {
   const std::string setting = environment("ATTNJIT_EMULATE");
-  if (setting.empty() || setting == "off") return std::nullopt;
+  if (setting.empty() || generator::lower_case(setting) == "off") return std::nullopt;
   try {
     return generator::parse_architecture(setting);
   } catch (const std::invalid_argument&) {

@@ -16,9 +16,22 @@ bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+void require_on_device(const View& view, CUdevice ordinal, CUstream stream) {
+  const std::optional<CUdevice> holder = device_holding(view.data);
+  if (holder && holder != ordinal) {
+    throw std::invalid_argument(fmt::format("{}: expected memory on device {}, found device {}",
+                                            view.name, ordinal, *holder));
+  }
+  if (!holder && !is_capturing(stream)) {
+    throw std::invalid_argument(fmt::format(
+        "{}: expected device memory, found {}, which CUDA does not know", view.name, view.data));
+  }
+}
+
 }  // namespace
 
-MemoryCheck::MemoryCheck(const Problem& problem, CUstream stream) : driver_(driver()) {
+MemoryCheck::MemoryCheck(const Problem& problem, CUdevice ordinal, CUstream stream)
+    : driver_(driver()) {
   auto* slot = registered_.begin();
   for (const View* const view : problem.views()) {
     if (view->data == nullptr) continue;
@@ -26,10 +39,8 @@ MemoryCheck::MemoryCheck(const Problem& problem, CUstream stream) : driver_(driv
       // This fails for memory that the emulator allocated, which has its bounds already.
       void* const data = const_cast<void*>(view->data);
       if (driver_.host_register(data, view->bytes, 0) == CUDA_SUCCESS) *slot++ = data;
-    } else if (!device_holding(view->data) && !is_capturing(stream)) {
-      throw std::invalid_argument(
-          fmt::format("{}: expected device memory, found {}, which CUDA does not know", view->name,
-                      view->data));
+    } else {
+      require_on_device(*view, ordinal, stream);
     }
   }
 }

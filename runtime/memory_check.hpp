@@ -8,12 +8,12 @@
 
 namespace attnjit::runtime {
 
-// On a GPU, refuses memory that the driver does not know: a kernel's fault on it would ruin the
+// On a GPU, refuses memory that is not the device's own: a kernel's fault on it would ruin the
 // caller's whole context. On the emulator any host memory will do, and this registers exactly the
 // tensors' bytes for as long as it lives, so that the emulator can check accesses against them.
 class MemoryCheck {
  public:
-  MemoryCheck(const Problem& problem, CUstream stream);
+  MemoryCheck(const Problem& problem, CUdevice ordinal, CUstream stream);
   MemoryCheck(const MemoryCheck&) = delete;
   MemoryCheck& operator=(const MemoryCheck&) = delete;
   ~MemoryCheck();

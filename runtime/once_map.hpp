@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
+#include <utility>
 
 namespace attnjit::runtime {
 
@@ -28,7 +29,7 @@ class OnceMap {
 
  private:
   struct Slot {
-    explicit Slot(const Key& slot_key) : key(slot_key) {}
+    explicit Slot(Key slot_key) : key(std::move(slot_key)) {}
     Key key;
     std::mutex making;
     std::atomic<bool> ready = false;

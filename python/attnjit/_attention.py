@@ -4,6 +4,8 @@ from typing import Any, Literal, NoReturn, overload
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from attnjit import _core
@@ -89,7 +91,7 @@ def attention(
             "bottom-right" lets it see keys up to i + keys - queries, as decoding needs.
         scale: By default 1 / sqrt(head size).
         return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
-        schedule: Changes to the shipped schedule, such as "block_n=64,stages=3".
+        schedule: Changes to the shipped schedule, such as "block_n=64,stages=2".
 
     Returns:
         The contiguous output, shaped like q. A query that sees no key gives zeros.
@@ -98,6 +100,8 @@ def attention(
         ValueError: No kernel can take these inputs.
         RuntimeError: The driver or the compiler is missing, or failed.
     """
+    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and get_proxy_mode()):
+        raise NotImplementedError("attnjit.attention cannot be traced: a trace would omit it")
     inputs = _capsules(q, k, v)
     out = torch.empty_like(q, memory_format=torch.contiguous_format)
     outputs = [out]
@@ -107,7 +111,7 @@ def attention(
         outputs.append(q.new_empty((batch, heads, queries), dtype=torch.float32))
         lse = to_dlpack(outputs[1])
     _core.forward(*inputs, to_dlpack(out), lse, causal, scale, schedule, _stream(q))
-    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
+    if q.requires_grad or k.requires_grad or v.requires_grad or forward_ad._current_level >= 0:
         outputs = _NoBackward.apply(outputs, q, k, v)  # type: ignore[no-untyped-call]
     return tuple(outputs) if return_lse else outputs[0]
 

@@ -22,6 +22,21 @@ def test_generate_needs_no_gpu(command, tmp_path):
     assert (tmp_path / "kernel.cubin").read_bytes().startswith(b"\x7fELF")
 
 
+def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_path):
+    source = command("generate").stdout
+    target, link = tmp_path / "target", tmp_path / "link"
+    link.symlink_to("target")
+    command("generate", "-o", "link")
+    target.chmod(0o600)
+    command("generate", "-o", "link")
+    assert link.is_symlink()
+    assert (target.read_text(), target.stat().st_mode & 0o777) == (source, 0o600)
+
+    execute("sh", "-c", '"$0" generate -o /dev/stdout >>target', build / "attnjit")
+    assert target.read_text() == 2 * source
+    assert command("generate", "-o", "-").stdout == source
+
+
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [

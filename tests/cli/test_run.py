@@ -52,7 +52,7 @@ def check_refusal(run, tmp_path):
 def test_the_output_matches_the_reference(run, check_output, options):
     result = run("--check", *(f"--{name}={value}" for name, value in options.items()))
     assert (result.returncode, result.stdout) == (0, "")
-    assert "matches the float64 reference" in result.stderr
+    assert "within rounding of the float64 reference" in result.stderr
     check_output(**options)
 
 
@@ -128,6 +128,11 @@ def test_a_truncated_file(check_refusal, tmp_path, kept):
         ('{"q": {"dtype": "F16", "shape": [-1], "data_offsets": [0, 2]}}', "list of counts"),
         ('{"q": {"dtype": "F16", "shape": [3], "data_offsets": [0, 2]}}', "expected 6 bytes"),
         ('{"q": {}, "q": {}}', "twice"),
+        ('{"q": {"dtype": "F16", "shape": [0], "data_offsets": [0, 0]}}', "belongs to no tensor"),
+        (
+            json.dumps({x: {"dtype": "F16", "shape": [], "data_offsets": [0, 2]} for x in "qk"}),
+            "belongs to two tensors",
+        ),
     ],
 )
 def test_a_malformed_header(check_refusal, tmp_path, header, phrase):

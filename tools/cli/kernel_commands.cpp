@@ -32,7 +32,8 @@ generator::Kernel kernel_of(const KernelOptions& options, const Target& target) 
 
 std::string what_to_emit(const GenerateOptions& options) {
   if (!options.emit.empty()) return options.emit;
-  const std::string extension = std::filesystem::path(options.output).extension();
+  const std::string extension =
+      generator::lower_case(std::filesystem::path(options.output).extension().string());
   return extension == ".ptx" || extension == ".cubin" ? extension.substr(1) : "source";
 }
 

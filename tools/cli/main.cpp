@@ -57,7 +57,7 @@ void add_call_flags(CLI::App& command, CallOptions& call) {
 template <class Schedules>
 CLI::Option* add_schedule_flag(CLI::App& command, Schedules& schedules) {
   return command.add_option("--schedule", schedules,
-                            "Changes to the shipped schedule, such as block_n=64,stages=3");
+                            "Changes to the shipped schedule, such as block_n=64,stages=2");
 }
 
 void add_json_flag(CLI::App& command, bool& json) {

@@ -25,7 +25,7 @@ void progress(fmt::format_string<Arguments...> format, Arguments&&... arguments)
 void check_output_path(const std::string& path);
 
 // A file is replaced whole or not at all, through any symbolic link. A device or a pipe, such as
-// /dev/null, is written to and never replaced.
+// /dev/null, is written to and never replaced. "-" is standard output.
 void write_output(const std::string& path, std::string_view bytes);
 
 }  // namespace attnjit::cli

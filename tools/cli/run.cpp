@@ -88,7 +88,8 @@ void run(const RunOptions& options) {
   if (options.check) {
     const reference::Comparison comparison = reference::compare(inputs, outputs);
     if (!comparison.fault.empty()) throw std::runtime_error("wrong result: " + comparison.fault);
-    progress("matches the float64 reference, relative error {:.1e}", comparison.relative_error);
+    progress("within rounding of the float64 reference, relative error {:.1e}",
+             comparison.relative_error);
     report["relative_error"] = comparison.relative_error;
   }
   write_output(options.output, serialise_safetensors({{"out", outputs.out}, {"lse", outputs.lse}}));

@@ -92,6 +92,20 @@ HostTensor parse_tensor(const std::string& name, const json& entry, std::string_
   return {dtype, Dims(shape), std::string(data.substr(offsets[0], offsets[1] - offsets[0]))};
 }
 
+// The format lets no byte belong to two tensors, or to none.
+void check_coverage(std::vector<std::vector<std::int64_t>> ranges, std::int64_t data_bytes) {
+  std::sort(ranges.begin(), ranges.end());
+  ranges.push_back({data_bytes, data_bytes});
+  std::int64_t end = 0;
+  for (const auto& range : ranges) {
+    if (range[0] != end) {
+      refuse(fmt::format("the file is damaged: byte {} of the data belongs to {}",
+                         std::min(range[0], end), range[0] < end ? "two tensors" : "no tensor"));
+    }
+    end = range[1];
+  }
+}
+
 }  // namespace
 
 Tensors parse_safetensors(std::string_view file) {
@@ -113,11 +127,15 @@ Tensors parse_safetensors(std::string_view file) {
   }
 
   Tensors tensors;
+  std::vector<std::vector<std::int64_t>> ranges;
+  const std::string_view data = file.substr(header_bytes);
   const json header = parse_header(file.substr(0, header_bytes));
   for (const auto& [name, entry] : header.items()) {
-    if (name != "__metadata__")
-      tensors[name] = parse_tensor(name, entry, file.substr(header_bytes));
+    if (name == "__metadata__") continue;
+    tensors[name] = parse_tensor(name, entry, data);
+    ranges.push_back(numbers_of(name, entry, "data_offsets"));
   }
+  check_coverage(std::move(ranges), std::ssize(data));
   return tensors;
 }
 

@@ -188,11 +188,10 @@ class FunctionParser {
   }
 
   std::optional<Register> find_register(std::string_view name) {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->registers.find(name); found != scope->registers.end()) {
-        return found->second;
-      }
-    }
+    const auto innermost = std::find_if(scopes_.rbegin(), scopes_.rend(), [&](const Scope& scope) {
+      return scope.registers.contains(name);
+    });
+    if (innermost != scopes_.rend()) return innermost->registers.find(name)->second;
     const auto family = families_.find(name.substr(0, name.find_last_not_of("0123456789") + 1));
     const bool declared = family != families_.end() && first_number_in(name) < family->second;
     if (!declared && name != "_" && !name.starts_with('%')) return std::nullopt;

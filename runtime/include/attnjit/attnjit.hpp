@@ -33,7 +33,7 @@ struct Attention {
   Output lse{};  ///< Optional: each row's natural log-sum-exp, [batch, heads, queries] in f32.
   Causal causal = Causal::none;
   std::optional<float> scale{};  ///< By default 1 / sqrt(head size).
-  std::string_view schedule{};  ///< Changes to the shipped schedule, such as "block_n=64,stages=3".
+  std::string_view schedule{};  ///< Changes to the shipped schedule, such as "block_n=64,stages=2".
 };
 
 /// Enqueues the call on `stream`. The first call of its kind loads a kernel from the disk cache,
