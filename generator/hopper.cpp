@@ -2,96 +2,79 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
 #include <set>
 #include <utility>
 
+#include "generator/config.hpp"
 #include "generator/source_text.hpp"
 #include "generator/wgmma.hpp"
 
 namespace attnjit::generator::hopper {
 namespace {
 
-constexpr int kGroupThreads = 128;
-constexpr int kMostSharedBytes = 227 * 1024;
-constexpr int kBarrierBytesPerStage = 16;
-constexpr std::int64_t kOutputPatchColumns = 64;
-
-// How a block's 64K registers are shared out, per thread.
-struct RegisterBudget {
-  int producer;
-  int consumer;
+// A function in templates/hopper/, in the file of its name.
+struct MainLoop {
+  std::string_view name;
+  std::string_view arguments;
 };
 
-int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
-
-RegisterBudget register_budget(const Schedule& schedule) {
-  constexpr std::array<RegisterBudget, 3> kFromTwoGroups{{{24, 240}, {32, 160}, {32, 112}}};
-  return kFromTwoGroups.at(consumer_groups(schedule) - 2);
-}
-
-// Scores, weights, output and perhaps queries; addresses and the softmax state need more.
-std::int64_t matrix_registers(const Variant& variant, const Schedule& schedule) {
-  return schedule.block_n / 2 + schedule.block_n / 4 + variant.value_size / 2 +
-         (schedule.query_in_registers != 0 ? variant.head_size / 4 : 0);
-}
-
-int threads(const Schedule& schedule) { return (1 + consumer_groups(schedule)) * kGroupThreads; }
-
-// ptxas holds each single wgmma to this count, though warpgroups trade registers before it runs.
-int registers_at_launch(const Schedule& schedule) { return 65536 / threads(schedule) / 8 * 8; }
-
-int shared_bytes(const Variant& variant, const Schedule& schedule) {
-  const std::int64_t elements =
-      variant.head_size * schedule.block_m * schedule.query_stages +
-      (variant.head_size + variant.value_size) * schedule.block_n * schedule.stages +
-      kOutputPatchColumns * schedule.block_m;
-  const int stages = 2 * schedule.stages + consumer_groups(schedule) * schedule.query_stages;
-  return static_cast<int>(elements) * bytes_of(variant.dtype) + stages * kBarrierBytesPerStage;
+MainLoop main_loop_of(Pass pass) {
+  if (pass == Pass::forward) return {"forward", "ForwardArguments"};
+  if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
+  return {"gradient", "GradientArguments"};
 }
 
 std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
-  const std::set<std::pair<int, LeftOperand>> products{
-      {schedule.block_n,
-       schedule.query_in_registers != 0 ? LeftOperand::registers : LeftOperand::descriptor},
-      {static_cast<int>(variant.value_size), LeftOperand::registers}};
+  std::set<std::pair<int, LeftOperand>> products{{schedule.block_n, schedule.tile_in_registers != 0
+                                                                        ? LeftOperand::registers
+                                                                        : LeftOperand::descriptor}};
+  if (writes_dq_or_dk(variant.pass)) products.emplace(variant.head_size, LeftOperand::registers);
+  if (variant.pass == Pass::forward || writes_dv(variant.pass)) {
+    products.emplace(variant.value_size, LeftOperand::registers);
+  }
   std::string text;
   for (const auto& [columns, left] : products) text += wgmma_wrapper(variant.dtype, columns, left);
   return text;
 }
 
-std::string instantiation(const Kernel& kernel) {
-  const Variant& variant = kernel.variant;
-  const Schedule& schedule = kernel.schedule;
-  std::string constants;
-  const auto define = [&](std::string_view name, auto value) {
-    constants += fmt::format("  static constexpr auto {} = {};\n", name, value);
-  };
-  define("kType", fmt::format("attnjit::kernel::Element::{}", name_of(variant.dtype)));
-  define("kHeadSize", variant.head_size);
-  define("kValueSize", variant.value_size);
-  define("kBoundedRight", variant.mask == MaskKind::causal);
-  define("kBlockM", schedule.block_m);
-  define("kBlockN", schedule.block_n);
-  define("kStages", schedule.stages);
-  define("kQueryStages", schedule.query_stages);
-  define("kQueryInRegisters", schedule.query_in_registers != 0);
-  define("kPingPong", schedule.ping_pong != 0);
-  define("kConditionalRescale", schedule.conditional_rescale != 0);
-  define("kPolynomialExp2", schedule.polynomial_exp2);
-  define("kProducerRegisters", register_budget(schedule).producer);
-  define("kConsumerRegisters", register_budget(schedule).consumer);
-  define("kSharedBytes", kernel.shared_bytes);
-  return fmt::format(R"cuda(struct Config {{
-{}}};
+void define_variant(Config& config, const Variant& variant) {
+  config.define("kType", variant.dtype);
+  config.define("kHeadSize", variant.head_size);
+  config.define("kValueSize", variant.value_size);
+  config.define("kKeyRows", has_key_rows(variant.pass));
+  config.define("kScoreGradient", needs_score_gradient(variant.pass));
+  config.define("kQkGradient", writes_dq_or_dk(variant.pass));
+  config.define("kVoGradient", writes_dv(variant.pass));
+  config.define("kRagged", variant.ragged);
+  config.define("kBoundedLeft", variant.mask == MaskKind::window);
+  config.define("kBoundedRight", variant.mask != MaskKind::none);
+  config.define("kChangesScores", variant.changes_scores());
+  config.define("kSoftcap", variant.softcap);
+  config.define("kAlibi", variant.alibi);
+  config.define("kBias", variant.bias != BiasKind::none);
+  config.define("kStagedBias", variant.bias == BiasKind::staged);
+  config.define("kBiasType", variant.bias == BiasKind::direct_f32 ? DType::f32 : variant.dtype);
+  config.define("kBooleanMask", variant.boolean_mask);
+  config.define("kKeyMask", variant.key_mask);
+  config.define("kSinks", variant.sinks);
+  config.define("kDropout", variant.dropout);
+}
 
-extern "C" __global__ void __launch_bounds__({}, 1)
-{}(const __grid_constant__ attnjit::kernel::ForwardArguments args) {{
-  attnjit::kernel::hopper::forward<Config>(args);
-}}
-)cuda",
-                     constants, kernel.threads, kernel.entry_point);
+void define_schedule(Config& config, const Schedule& schedule, const Resources& resources) {
+  config.define("kBlockM", schedule.block_m);
+  config.define("kBlockN", schedule.block_n);
+  config.define("kStages", schedule.stages);
+  config.define("kTileStages", schedule.tile_stages);
+  config.define("kBiasStages", schedule.bias_stages);
+  config.define("kTileInRegisters", schedule.tile_in_registers != 0);
+  config.define("kPingPong", schedule.ping_pong);
+  config.define("kChained", schedule.chained != 0);
+  config.define("kConditionalRescale", schedule.conditional_rescale != 0);
+  config.define("kPolynomialExp2", schedule.polynomial_exp2);
+  config.define("kProducerRegisters", resources.producer_registers);
+  config.define("kConsumerRegisters", resources.consumer_registers);
+  config.define("kOutputPatches", resources.output_patches);
+  config.define("kSharedBytes", resources.shared_bytes);
 }
 
 }  // namespace
@@ -106,56 +89,35 @@ std::vector<std::string> reasons_to_decline(const Variant& variant) {
     reasons.push_back(
         fmt::format("needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype)));
   }
-  if (variant.head_size != 64 && variant.head_size != 128 && variant.head_size != 256) {
-    reasons.push_back(
-        fmt::format("needs a head size of 64, 128 or 256, found {}", variant.head_size));
-  }
-  if (variant.value_size != variant.head_size) {
-    reasons.push_back(fmt::format("needs v's head size to equal q's {}, found {}",
-                                  variant.head_size, variant.value_size));
-  }
-  return reasons;
-}
-
-std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule) {
-  constexpr int kLeastOtherRegisters = 16;
-  constexpr int kRegistersBesideProduct = 30;
-  std::vector<std::string> reasons;
-  if (const int bytes = shared_bytes(variant, schedule); bytes > kMostSharedBytes) {
-    reasons.push_back(fmt::format("needs {} bytes of shared memory, and a block has {}", bytes,
-                                  kMostSharedBytes));
-  }
-  if (const auto registers = matrix_registers(variant, schedule) + kLeastOtherRegisters;
-      registers > register_budget(schedule).consumer) {
-    reasons.push_back(fmt::format("needs at least {} registers, and a thread has {}", registers,
-                                  register_budget(schedule).consumer));
-  }
-  const std::int64_t widest = std::max<std::int64_t>(schedule.block_n, variant.value_size);
-  if (const auto registers = widest / 2 + kRegistersBesideProduct;
-      registers > registers_at_launch(schedule)) {
-    reasons.push_back(fmt::format("needs {} registers for one product, and a thread starts with {}",
-                                  registers, registers_at_launch(schedule)));
+  for (const auto& [kind, size] :
+       {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
+    if (size < 64 || size > 256 || size % 64 != 0) {
+      reasons.push_back(
+          fmt::format("needs a {} size of 64, 128, 192 or 256, found {}", kind, size));
+    }
   }
   return reasons;
 }
 
-Kernel forward_kernel(const Variant& variant, const Schedule& schedule) {
-  Kernel kernel{
-      .variant = variant,
-      .family = kFamily,
-      .schedule = schedule,
-      .entry_point =
-          fmt::format("attnjit_forward_{}_d{}{}", name_of(variant.dtype), variant.head_size,
-                      variant.mask == MaskKind::causal ? "_causal" : ""),
-      .threads = threads(schedule),
-      .shared_bytes = shared_bytes(variant, schedule),
-      .source = {},
-  };
+Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
+  const Resources resources = resources_of(variant, schedule);
+  Kernel kernel{.variant = variant,
+                .family = kFamily,
+                .schedule = schedule,
+                .entry_point = entry_point_of(variant),
+                .threads = resources.threads,
+                .shared_bytes = resources.shared_bytes};
+  Config config;
+  define_variant(config, variant);
+  define_schedule(config, schedule, resources);
+
+  const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
   source.include("base.cuh");
   source.write("generated/wgmma.cuh", wgmma_wrappers(variant, schedule));
-  source.include("hopper/forward.cuh");
-  source.write("generated/kernel.cu", instantiation(kernel));
+  source.include(fmt::format("hopper/{}.cuh", loop.name));
+  source.write("generated/kernel.cu",
+               config.instantiate(kernel, fmt::format("hopper::{}", loop.name), loop.arguments));
   kernel.source = source.text();
   return kernel;
 }

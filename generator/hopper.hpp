@@ -5,20 +5,21 @@
 #include <string_view>
 #include <vector>
 
+#include "generator/hopper_resources.hpp"
 #include "generator/kernel.hpp"
 
 namespace attnjit::generator::hopper {
 
 inline constexpr std::string_view kFamily = "hopper";
 
-// A TMA box is this wide, and as tall as a key block or as one warpgroup's queries.
-inline constexpr int kBoxColumns = 64;
-inline constexpr int kGroupRows = 64;
-
-// Each reason continues a sentence whose subject is the family, or the schedule.
+// Each reason continues a sentence whose subject is the family.
 std::vector<std::string> reasons_to_decline(const Variant& variant);
-std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule);
 
-Kernel forward_kernel(const Variant& variant, const Schedule& schedule);
+// Whether one kernel can hold both dK and dV.
+constexpr bool fuses_dk_and_dv(const Variant& variant) {
+  return variant.head_size + variant.value_size <= 256;
+}
+
+Kernel kernel_of(const Variant& variant, const Schedule& schedule);
 
 }  // namespace attnjit::generator::hopper

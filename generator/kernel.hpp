@@ -12,11 +12,11 @@ namespace attnjit::generator {
 struct Kernel {
   Variant variant;
   std::string_view family;
-  Schedule schedule;
+  Schedule schedule{};  // helpers have none
   std::string entry_point;
   int threads = 0;
   int shared_bytes = 0;
-  std::string source;
+  std::string source{};
 };
 
 // A caller's overrides. Empty text leaves the choice to the generator.
@@ -30,6 +30,6 @@ struct Overrides {
 void require_family(const Variant& variant);
 
 // Throws likewise, and also when the overrides do not fit.
-Kernel generate_forward(const Variant& variant, int bucket, const Overrides& overrides);
+Kernel generate(const Variant& variant, int bucket, const Overrides& overrides);
 
 }  // namespace attnjit::generator

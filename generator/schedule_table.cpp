@@ -4,6 +4,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "generator/hopper.hpp"
+
 namespace attnjit::generator {
 namespace {
 
@@ -11,27 +13,58 @@ namespace {
 constexpr std::array<std::int64_t, 2> kBucketEnds{128, 1024};
 
 struct Entry {
-  int head_size;
-  MaskKind mask;
-  std::array<Schedule, kBucketEnds.size() + 1> by_bucket;
+  Pass pass;
+  int widest;  // of the head and the values
+  Schedule schedule;
+  int first_bucket = 0;
+  bool (*applies)(const Variant&) = [](const Variant&) { return true; };
 };
 
+bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
+bool has_dropout(const Variant& variant) { return variant.dropout; }
+bool is_plain(const Variant& variant) { return !variant.changes_scores(); }
+
+// The fastest on an H100. The first entry that applies wins.
+//
 // More warpgroups hide more of the softmax, and two waste the fewest rows at a sequence's end and
 // along a causal diagonal.
-constexpr Schedule kTwoGroups{.query_in_registers = 1};
-constexpr Schedule kTwoGroupsDeep{.stages = 4, .query_in_registers = 1};
-constexpr Schedule kThreeGroups{.block_m = 192, .block_n = 64, .stages = 3, .query_stages = 2};
-constexpr Schedule kFourGroups{.block_m = 256, .block_n = 64, .stages = 4, .query_stages = 2};
-constexpr Schedule kWideHeads{.block_n = 64};
-
-// The fastest on an H100, as `attnjit bench` ranks them.
+constexpr Schedule kFourGroups{.block_m = 256, .block_n = 64, .stages = 4, .tile_stages = 2};
 constexpr std::array kTable{
-    Entry{64, MaskKind::none, {kTwoGroupsDeep, kFourGroups, kFourGroups}},
-    Entry{64, MaskKind::causal, {kTwoGroupsDeep, kTwoGroupsDeep, kFourGroups}},
-    Entry{128, MaskKind::none, {kTwoGroups, kTwoGroups, kThreeGroups}},
-    Entry{128, MaskKind::causal, {kTwoGroups, kTwoGroups, kTwoGroups}},
-    Entry{256, MaskKind::none, {kWideHeads, kWideHeads, kWideHeads}},
-    Entry{256, MaskKind::causal, {kWideHeads, kWideHeads, kWideHeads}},
+    Entry{Pass::forward, 64, kFourGroups, 2},
+    Entry{Pass::forward, 64, kFourGroups, 1, is_unmasked},
+    Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
+    Entry{Pass::forward,
+          128,
+          {.block_m = 192, .block_n = 64, .stages = 3, .tile_stages = 2},
+          2,
+          is_unmasked},
+    Entry{Pass::forward, 128, {.tile_in_registers = 1}},
+    Entry{Pass::forward, 192, {}},
+    Entry{Pass::forward, 256, {.block_n = 64}},
+    Entry{Pass::dq,
+          64,
+          {.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0, .chained = 1},
+          0,
+          has_dropout},
+    Entry{Pass::dq, 64, {.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}, 2, is_plain},
+    Entry{Pass::dq,
+          64,
+          {.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3, .chained = 1}},
+    Entry{Pass::dq, 128, {.ping_pong = 2, .chained = 1}},
+    Entry{Pass::dq, 256, {.block_n = 64, .stages = 3, .chained = 1}},
+    Entry{Pass::dkv,
+          64,
+          {.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0, .chained = 1},
+          0,
+          has_dropout},
+    Entry{Pass::dkv, 64, {.block_n = 96, .stages = 3, .bias_stages = 3, .chained = 1}, 2},
+    Entry{Pass::dkv, 64, {.block_n = 64, .stages = 4, .tile_in_registers = 1, .chained = 1}},
+    Entry{Pass::dkv, 256, {.block_n = 64, .stages = 4, .chained = 1}},
+    Entry{Pass::dk, 256, {.block_n = 64, .stages = 3, .chained = 1}},
+    Entry{Pass::dv, 256, {.block_n = 64, .stages = 3, .tile_in_registers = 1, .chained = 1}},
+    Entry{Pass::dbias, 64, {.tile_stages = 2}},
+    Entry{Pass::dbias, 256, {.block_n = 96}},
+    Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},
 };
 
 }  // namespace
@@ -46,21 +79,13 @@ int bucket_count() { return kBucketEnds.size() + 1; }
 
 Schedule shipped_schedule(const Variant& variant, int bucket) {
   for (const Entry& entry : kTable) {
-    if (entry.head_size == variant.head_size && entry.mask == variant.mask) {
-      return entry.by_bucket.at(bucket);
+    if (entry.pass == variant.pass &&
+        std::max(variant.head_size, variant.value_size) <= entry.widest &&
+        bucket >= entry.first_bucket && entry.applies(variant)) {
+      return hopper::fitted(variant, entry.schedule);
     }
   }
   throw std::logic_error("the schedule table lacks a variant that its family accepts");
-}
-
-std::vector<Variant> shipped_variants() {
-  std::vector<Variant> variants;
-  for (const Entry& entry : kTable) {
-    for (const DType dtype : {DType::f16, DType::bf16}) {
-      variants.push_back({kHopper, dtype, entry.head_size, entry.head_size, entry.mask});
-    }
-  }
-  return variants;
 }
 
 }  // namespace attnjit::generator

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "generator/schedule.hpp"
 #include "generator/variant.hpp"
@@ -16,8 +15,5 @@ int bucket_count();
 
 // For a variant that its family accepts.
 Schedule shipped_schedule(const Variant& variant, int bucket);
-
-// Every variant that the table lists.
-std::vector<Variant> shipped_variants();
 
 }  // namespace attnjit::generator

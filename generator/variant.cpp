@@ -3,12 +3,33 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
 namespace attnjit::generator {
+namespace {
+
+std::vector<std::string_view> features_of(const Variant& variant) {
+  std::vector<std::string_view> names;
+  for (const auto& [name, present] : {std::pair("ragged", variant.ragged),
+                                      {"staged_bias", variant.bias == BiasKind::staged},
+                                      {"direct_bias", variant.bias == BiasKind::direct},
+                                      {"f32_bias", variant.bias == BiasKind::direct_f32},
+                                      {"boolean_mask", variant.boolean_mask},
+                                      {"key_mask", variant.key_mask},
+                                      {"softcap", variant.softcap},
+                                      {"alibi", variant.alibi},
+                                      {"sinks", variant.sinks},
+                                      {"dropout", variant.dropout}}) {
+    if (present) names.emplace_back(name);
+  }
+  return names;
+}
+
+}  // namespace
 
 std::string lower_case(std::string_view text) {
   std::string result(text);
@@ -29,11 +50,40 @@ std::string_view name_of(DType dtype) {
       return "bf16";
     case DType::f32:
       return "f32";
+    case DType::boolean:
+      return "bool";
+    case DType::i32:
+      return "i32";
+    case DType::i64:
+      return "i64";
   }
   return "an unknown type";
 }
 
-std::string_view name_of(MaskKind mask) { return mask == MaskKind::causal ? "causal" : "none"; }
+std::string_view name_of(MaskKind mask) {
+  return std::array{"none", "causal", "window"}.at(static_cast<std::size_t>(mask));
+}
+
+Variant Variant::for_pass(Pass wanted) const {
+  if (wanted == Pass::row_terms) {
+    return {.architecture = architecture, .dtype = dtype, .value_size = value_size, .pass = wanted};
+  }
+  if (is_helper(wanted)) return {.architecture = architecture, .pass = wanted};
+  Variant variant = *this;
+  variant.pass = wanted;
+  variant.sinks = sinks && wanted == Pass::forward;
+  return variant;
+}
+
+std::string entry_point_of(const Variant& variant) {
+  std::string name = fmt::format("attnjit_{}", name_of(variant.pass));
+  if (is_helper(variant.pass)) return name;
+  name += fmt::format("_{}_d{}", name_of(variant.dtype), variant.head_size);
+  if (variant.value_size != variant.head_size) name += fmt::format("v{}", variant.value_size);
+  if (variant.mask != MaskKind::none) name += fmt::format("_{}", name_of(variant.mask));
+  for (const std::string_view feature : features_of(variant)) name += fmt::format("_{}", feature);
+  return name;
+}
 
 Architecture parse_architecture(std::string_view text) {
   const std::string lower = lower_case(text);
@@ -63,7 +113,9 @@ void to_json(nlohmann::json& json, const Variant& variant) {
           {"dtype", name_of(variant.dtype)},
           {"head_size", variant.head_size},
           {"value_size", variant.value_size},
-          {"mask", name_of(variant.mask)}};
+          {"mask", name_of(variant.mask)},
+          {"pass", name_of(variant.pass)},
+          {"features", features_of(variant)}};
 }
 
 }  // namespace attnjit::generator

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "attnjit/dtype.hpp"
+#include "generator/pass.hpp"
 
 namespace attnjit::generator {
 
@@ -20,7 +21,11 @@ struct Architecture {
 inline constexpr Architecture kHopper{90};
 
 // Which sides of the band are bounded. Reach and alignment are launch arguments.
-enum class MaskKind { none, causal };
+enum class MaskKind { none, causal, window };
+
+// A staged bias comes through shared memory. Threads read a direct one themselves, which is slower
+// and takes any layout.
+enum class BiasKind { none, staged, direct, direct_f32 };
 
 struct Variant {
   Architecture architecture;
@@ -28,16 +33,38 @@ struct Variant {
   std::int64_t head_size = 0;
   std::int64_t value_size = 0;
   MaskKind mask = MaskKind::none;
+  Pass pass = Pass::forward;
+  bool ragged = false;  // whether lengths come from device memory
+  BiasKind bias = BiasKind::none;
+  bool boolean_mask = false;
+  bool key_mask = false;
+  bool softcap = false;
+  bool alibi = false;
+  bool sinks = false;
+  bool dropout = false;
 
   bool operator==(const Variant&) const = default;
+
+  [[nodiscard]] bool changes_scores() const {
+    return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask;
+  }
+
+  // Without what that pass has no use for, so that more calls share its kernel.
+  [[nodiscard]] Variant for_pass(Pass wanted) const;
 };
+
+// Such as attnjit_dq_bf16_d128_causal_dropout.
+std::string entry_point_of(const Variant& variant);
 
 // Hopper is named sm_90a, the target that has wgmma.
 std::string name_of(Architecture architecture);
 std::string_view name_of(DType dtype);
 std::string_view name_of(MaskKind mask);
 
-constexpr int bytes_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+constexpr int bytes_of(DType dtype) {
+  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
+  return dtype == DType::boolean ? 1 : dtype == DType::i64 ? 8 : 4;
+}
 
 std::string lower_case(std::string_view text);
 

@@ -38,6 +38,7 @@
   X(memory_free, cuMemFree, 3020)                           \
   X(copy_to_device, cuMemcpyHtoD, 3020)                     \
   X(copy_to_host, cuMemcpyDtoH, 3020)                       \
+  X(fill, cuMemsetD8Async, 3020)                            \
   X(host_register, cuMemHostRegister, 6050)                 \
   X(host_unregister, cuMemHostUnregister, 4000)
 

@@ -58,10 +58,9 @@ cache::Entry compile(const generator::Kernel& kernel, Format format,
   const Nvrtc& nvrtc = Nvrtc::at(library);
   Compilation compilation = nvrtc.compile(kernel.source, kernel.variant.architecture, format);
   ++compiles;
-  return {{{"pass", "forward"},
-           {"variant", kernel.variant},
+  return {{{"variant", kernel.variant},
            {"family", kernel.family},
-           {"schedule", to_text(kernel.schedule)},
+           {"schedule", to_text(kernel.schedule, kernel.variant.pass)},
            {"format", format == Format::cubin ? "cubin" : "ptx"},
            {"nvrtc", nvrtc.version()},
            {"nvrtc_fingerprint", nvrtc_fingerprint(library)},

@@ -1,24 +1,23 @@
-// What is worked out for each call: the grid and the kernel's arguments.
+// Enqueues work on a stream. Everything here needs the call's context to be current.
 #pragma once
 
 #include <cstdint>
 
 #include "runtime/plan.hpp"
-#include "runtime/problem.hpp"
-#include "templates/arguments.h"
+#include "runtime/view.hpp"
 
 namespace attnjit::runtime {
 
-kernel::Divisor divisor_of(std::int64_t value);
+// `arguments` points to the struct that the kernel takes.
+void launch(const LoadedKernel& loaded, std::int64_t blocks, const void* arguments,
+            CUstream stream);
 
-struct ForwardLaunch {
-  kernel::ForwardArguments arguments;
-  const LoadedKernel& loaded;
-  unsigned blocks;
+// For helpers that give each warp a row at a time. The rows are counted as a float, since their
+// number can pass any integer's range.
+void launch_over_rows(const Device& device, generator::Pass pass, double rows,
+                      const void* arguments, CUstream stream);
 
-  // Both need the call's context to be current. The problem must have some output.
-  ForwardLaunch(const Plan& plan, const Problem& problem);
-  void enqueue(CUstream stream);
-};
+// For a contiguous tensor.
+void fill_with_zeros(const View& view, CUstream stream);
 
 }  // namespace attnjit::runtime

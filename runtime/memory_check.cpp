@@ -1,10 +1,7 @@
 #include "runtime/memory_check.hpp"
 
-#include <fmt/format.h>
-
-#include <stdexcept>
-
 #include "runtime/device.hpp"
+#include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -19,36 +16,34 @@ bool is_capturing(CUstream stream) {
 void require_on_device(const View& view, CUdevice ordinal, CUstream stream) {
   const std::optional<CUdevice> holder = device_holding(view.data);
   if (holder && holder != ordinal) {
-    throw std::invalid_argument(fmt::format("{}: expected memory on device {}, found device {}",
-                                            view.name, ordinal, *holder));
+    refuse("{}: expected memory on device {}, found device {}", view.name, ordinal, *holder);
   }
   if (!holder && !is_capturing(stream)) {
-    throw std::invalid_argument(fmt::format(
-        "{}: expected device memory, found {}, which CUDA does not know", view.name, view.data));
+    refuse("{}: expected device memory, found {}, which CUDA does not know", view.name, view.data);
   }
 }
 
 }  // namespace
 
-MemoryCheck::MemoryCheck(const Problem& problem, CUdevice ordinal, CUstream stream)
+MemoryCheck::MemoryCheck(std::span<const View* const> views, CUdevice ordinal, CUstream stream)
     : driver_(driver()) {
-  auto* slot = registered_.begin();
-  for (const View* const view : problem.views()) {
-    if (view->data == nullptr) continue;
-    if (driver_.emulated) {
-      // This fails for memory that the emulator allocated, which has its bounds already.
-      void* const data = const_cast<void*>(view->data);
-      if (driver_.host_register(data, view->bytes, 0) == CUDA_SUCCESS) *slot++ = data;
-    } else {
-      require_on_device(*view, ordinal, stream);
-    }
+  for (const View* const view : views) {
+    if (view->bytes == 0) continue;
+    if (view->data == nullptr)
+      refuse("{}: expected device memory, found a null pointer", view->name);
+    if (!driver_.emulated) require_on_device(*view, ordinal, stream);
+  }
+  if (!driver_.emulated) return;
+  for (const View* const view : views) {
+    // This fails for memory that the emulator allocated, which has its bounds already.
+    void* const data = const_cast<void*>(view->data);
+    if (data != nullptr && driver_.host_register(data, view->bytes, 0) == CUDA_SUCCESS)
+      registered_.push_back(data);
   }
 }
 
 MemoryCheck::~MemoryCheck() {
-  for (void* const data : registered_) {
-    if (data != nullptr) driver_.host_unregister(data);
-  }
+  for (void* const data : registered_) driver_.host_unregister(data);
 }
 
 }  // namespace attnjit::runtime

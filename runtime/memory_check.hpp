@@ -1,10 +1,11 @@
 // Whether the device can reach a call's tensors.
 #pragma once
 
-#include <array>
+#include <span>
+#include <vector>
 
 #include "runtime/driver.hpp"
-#include "runtime/problem.hpp"
+#include "runtime/view.hpp"
 
 namespace attnjit::runtime {
 
@@ -13,14 +14,14 @@ namespace attnjit::runtime {
 // tensors' bytes for as long as it lives, so that the emulator can check accesses against them.
 class MemoryCheck {
  public:
-  MemoryCheck(const Problem& problem, CUdevice ordinal, CUstream stream);
+  MemoryCheck(std::span<const View* const> views, CUdevice ordinal, CUstream stream);
   MemoryCheck(const MemoryCheck&) = delete;
   MemoryCheck& operator=(const MemoryCheck&) = delete;
   ~MemoryCheck();
 
  private:
   const Driver& driver_;
-  std::array<void*, 5> registered_{};
+  std::vector<void*> registered_;
 };
 
 }  // namespace attnjit::runtime

@@ -62,9 +62,13 @@ std::string without_terminator(std::string text) {
 
 std::vector<std::string> compile_options(generator::Architecture architecture, Format format) {
   const std::string name = generator::name_of(architecture);
-  if (format == Format::cubin) return {"-arch=" + name, "-std=c++20", "--ptxas-options=-v"};
+  // Without -default-device, NVRTC takes a generic lambda for a host function.
+  if (format == Format::cubin) {
+    return {"-arch=" + name, "-std=c++20", "-default-device", "--ptxas-options=-v"};
+  }
   // The emulator names the source line of a fault from the line information.
-  return {"-arch=compute" + name.substr(name.find('_')), "-std=c++20", "-lineinfo"};
+  return {"-arch=compute" + name.substr(name.find('_')), "-std=c++20", "-default-device",
+          "-lineinfo"};
 }
 
 const Nvrtc& Nvrtc::at(const std::filesystem::path& library) {

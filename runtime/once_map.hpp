@@ -27,6 +27,8 @@ class OnceMap {
     return *slot.value;
   }
 
+  bool has(const Key& key) { return slot_of(key).ready.load(std::memory_order_acquire); }
+
  private:
   struct Slot {
     explicit Slot(Key slot_key) : key(std::move(slot_key)) {}

@@ -1,7 +1,9 @@
 #include "runtime/plan.hpp"
 
 #include <algorithm>
+#include <future>
 #include <string>
+#include <vector>
 
 #include "runtime/host.hpp"
 #include "runtime/once_map.hpp"
@@ -9,14 +11,31 @@
 namespace attnjit::runtime {
 namespace {
 
-struct PlanKey {
+using generator::Pass;
+
+struct KernelKey {
+  KernelKey(const Plan& plan, Pass pass)
+      : variant(plan.variant.for_pass(pass)),
+        bucket(is_helper(pass) ? 0 : plan.bucket),
+        device(plan.device.ordinal),
+        schedule(is_helper(pass) ? "" : plan.schedule) {}
+
   generator::Variant variant;
   int bucket;
   CUdevice device;
   std::string schedule;  // empty, and so not allocated, unless the caller overrides it
 
-  bool operator==(const PlanKey&) const = default;
+  bool operator==(const KernelKey&) const = default;
+
+  [[nodiscard]] generator::Kernel generate() const {
+    return choose_kernel(variant, bucket, schedule);
+  }
 };
+
+OnceMap<KernelKey, const LoadedKernel*>& ready_kernels() {
+  static auto& kernels = *new OnceMap<KernelKey, const LoadedKernel*>;
+  return kernels;
+}
 
 LoadedKernel load(const generator::Kernel& kernel) {
   const Driver& cuda = driver();
@@ -36,7 +55,7 @@ const LoadedKernel& loaded_kernel(const generator::Kernel& kernel) {
   return kernels.get(key_of(kernel, driver_format()), [&] { return load(kernel); });
 }
 
-Plan make_plan(const Device& device, const generator::Kernel& kernel) {
+const LoadedKernel* load_on(const Device& device, const generator::Kernel& kernel) {
   const Driver& cuda = driver();
   const LoadedKernel& loaded = loaded_kernel(kernel);
   // With lazy loading, the code would otherwise reach the device only at the first launch.
@@ -45,14 +64,14 @@ Plan make_plan(const Device& device, const generator::Kernel& kernel) {
   cuda.check(cuda.kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                        kernel.shared_bytes, loaded.handle, device.ordinal),
              "reserve shared memory");
-  return {device, loaded};
+  return &loaded;
 }
 
 }  // namespace
 
 generator::Kernel choose_kernel(const generator::Variant& variant, int bucket,
                                 std::string_view schedule) {
-  return generator::generate_forward(variant, bucket, {environment("ATTNJIT_FAMILY"), schedule});
+  return generator::generate(variant, bucket, {environment("ATTNJIT_FAMILY"), schedule});
 }
 
 int newest_usable_nvrtc() { return std::min(driver().version / 1000, kNewestNvrtc); }
@@ -65,11 +84,33 @@ const Image& image_for(const generator::Kernel& kernel, Format format) {
                     [&] { return fetch_image(kernel, format, newest_usable_nvrtc()); });
 }
 
-const Plan& plan_for(const Device& device, const generator::Variant& variant, int bucket,
-                     std::string_view schedule) {
-  static auto& plans = *new OnceMap<PlanKey, Plan>;
-  return plans.get({variant, bucket, device.ordinal, std::string(schedule)},
-                   [&] { return make_plan(device, choose_kernel(variant, bucket, schedule)); });
+Plan::Plan(const Device& on, const generator::Variant& of, int length_bucket,
+           std::string_view overrides)
+    : device(on), variant(of), bucket(length_bucket), schedule(overrides) {
+  generator::require_family(variant);
+}
+
+const LoadedKernel& Plan::kernel(Pass pass) const {
+  const KernelKey key(*this, pass);
+  return *ready_kernels().get(key, [&] { return load_on(device, key.generate()); });
+}
+
+void load_kernels(std::span<const Plan> plans, std::span<const Pass> passes) {
+  std::vector<std::future<void>> compiles;
+  for (const Plan& plan : plans) {
+    for (const Pass pass : passes) {
+      if (const KernelKey key(plan, pass); !ready_kernels().has(key)) {
+        compiles.push_back(
+            std::async(std::launch::async, [kernel = key.generate()] { image_for(kernel); }));
+      }
+    }
+  }
+  if (compiles.empty()) return;
+  for (std::future<void>& compile : compiles) compile.get();
+  // Loading needs the context, so it stays on this thread.
+  for (const Plan& plan : plans) {
+    for (const Pass pass : passes) static_cast<void>(plan.kernel(pass));
+  }
 }
 
 }  // namespace attnjit::runtime

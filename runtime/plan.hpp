@@ -1,7 +1,8 @@
-// The loaded kernel of a variant and length bucket on a device. Plans live as long as the process:
-// captured graphs need their kernels, and the driver may be gone when static destructors run.
+// The loaded kernels of a variant and length bucket on a device. Kernels live as long as the
+// process: captured graphs need them, and the driver may be gone when static destructors run.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "generator/kernel.hpp"
@@ -17,9 +18,24 @@ struct LoadedKernel {
 };
 
 struct Plan {
+  // Enough for the helpers that serve every variant.
+  explicit Plan(const Device& on) : device(on), variant{on.architecture} {}
+
+  // Throws std::invalid_argument if no family serves the variant.
+  Plan(const Device& on, const generator::Variant& of, int length_bucket,
+       std::string_view overrides);
+
   const Device& device;
-  const LoadedKernel& forward;
+  generator::Variant variant;
+  int bucket = 0;
+  std::string_view schedule;
+
+  // Found by one lookup by value. The first call needs a current context on the device.
+  [[nodiscard]] const LoadedKernel& kernel(generator::Pass pass) const;
 };
+
+// Loads these passes of each plan, compiling side by side those that need it.
+void load_kernels(std::span<const Plan> plans, std::span<const generator::Pass> passes);
 
 // The generator's kernel, with the family that ATTNJIT_FAMILY forces, if any.
 generator::Kernel choose_kernel(const generator::Variant& variant, int bucket,
@@ -33,9 +49,5 @@ Format driver_format();
 
 // Fetches each image once, however many threads ask. Needs no context.
 const Image& image_for(const generator::Kernel& kernel, Format format = driver_format());
-
-// Needs a current context on the device.
-const Plan& plan_for(const Device& device, const generator::Variant& variant, int bucket,
-                     std::string_view schedule);
 
 }  // namespace attnjit::runtime

@@ -1,8 +1,10 @@
 // What a launch passes to a kernel. The host compiler and NVRTC both read this file, so it uses
-// built-in types only.
+// built-in types only. Strides count bytes, and an absent tensor's data is null.
 #pragma once
 
 namespace attnjit::kernel {
+
+enum class Element { f16, bf16, f32 };
 
 // The driver's CUtensorMap.
 struct alignas(64) TensorMap {
@@ -16,52 +18,192 @@ struct Divisor {
   unsigned shift;
 };
 
-// A tensor that threads write themselves. Strides count bytes.
-struct OutputView {
+constexpr Divisor divisor_of(long long value) {
+  const auto divisor = static_cast<unsigned long long>(value > 1 ? value : 1);
+  unsigned shift = 0;
+  while (1ULL << shift < divisor) ++shift;
+  return {static_cast<unsigned>(divisor),
+          static_cast<unsigned>((((1ULL << shift) - divisor) << 32) / divisor + 1), shift};
+}
+
+// A tensor of contiguous rows, or of one value for each row.
+struct RowView {
   char* data;
   long long batch_stride;
   long long head_stride;
   long long row_stride;
 };
 
+// A tensor with any strides. It keeps the two head axes of a five-axis call apart, so that it can
+// broadcast along either.
+struct StridedView {
+  char* data;
+  long long batch_stride;
+  long long group_stride;
+  long long head_stride;
+  long long row_stride;
+  long long column_stride;
+};
+
+struct Heads {
+  Divisor per_group;
+  Divisor per_key_head;
+};
+
+// The rows of a tensor that belong to a sequence. It uses the first `count` of its `slots`.
+struct Span {
+  int start;
+  int count;
+  int slots;
+};
+
+struct Sequence {
+  int index;
+  int batch;
+  Span queries;
+  Span keys;
+};
+
+// A batch is cut into segments. In a packed one, the first and the last are the rows before and
+// after the sequences; otherwise each batch entry is one.
 struct SequenceLayout {
   int queries;
   int keys;
+  int segments;
+  const int* query_starts;
+  const int* key_starts;
+  const int* key_lengths;
 };
 
-// Query i sees keys up to i + right, counted from the diagonal that `bottom_right` selects.
+// Query i sees keys i - left to i + right, counted from the diagonal that `bottom_right` selects.
 struct Band {
+  int left;
   int right;
   int bottom_right;
 };
 
-// The query tiles of a call, and how they are dealt to the blocks of a persistent grid.
-struct TileGrid {
+// The scale that the softmax applies. It must be positive, so the sign is applied apart from it.
+struct ScoreScale {
+  float sign;       // -1, 0 or 1
+  float magnitude;  // positive
+  float to_log2;    // magnitude * log2(e)
+  // With the sign. The least float stands in for zero, which would turn a hidden score into NaN.
+  float signed_to_log2;
+};
+
+// Where a kernel has any of these, they apply the call's scale and the softmax's is one.
+struct ScoreChanges {
+  float scale;
+  float softcap;
+  float scale_over_softcap;
+  StridedView alibi_slopes;
+  StridedView bias;
+  StridedView mask;
+  StridedView key_mask;
+};
+
+struct DropoutOptions {
+  unsigned long long seed;
+  unsigned long long offset;
+  const unsigned long long* state;  // a further seed and offset, added to those
+  unsigned kept_draws;              // of the 2^15 that a score can get; in both halves
+  float kept_scale;
+};
+
+// What defines the attention, whichever pass computes it.
+struct Call {
+  SequenceLayout sequences;
+  Heads heads;
+  Band band;
+  ScoreScale scale;
+  ScoreChanges changes;
+  StridedView sinks;
+  DropoutOptions dropout;
+};
+
+// What the forward leaves for the backward: LSE = reference * scale.magnitude + log2_sum * ln 2.
+// The two stay apart because a large reference would absorb the sum.
+struct alignas(8) RowStatistics {
+  float reference;
+  float log2_sum;
+};
+
+// What the backward needs of a query: weight = 2^((score - offset) * signed_to_log2 - base), and
+// the score's gradient is weight * (the weight's gradient - mean).
+struct alignas(16) RowTerms {
+  float base;
+  float mean;
+  float offset;  // zero unless the row's scores are large
+  float unused;
+};
+
+// Tiles of equally long sequences, which a block finds by arithmetic.
+struct RegularTiles {
   Divisor tiles_per_head;
-  Divisor heads;
-  Divisor heads_per_key_head;
+  Divisor inner;  // the heads, or the batch size if `batch_is_inner`
+  int batch_is_inner;
   unsigned tiles;
   unsigned paired_tiles;  // this many are dealt two at a time, the rest singly
   int first_row;          // of each head's first tile; zero or negative
 };
 
-// The softmax needs a positive scale, so the sign is applied to Q instead.
-struct ScoreScale {
-  float sign;       // -1, 0 or 1
-  float magnitude;  // positive
-  float to_log2;    // magnitude * log2(e)
+struct ListedTile {
+  Sequence sequence;
+  int row;
+};
+
+// One head's tiles of a ragged batch, from the most work to the least.
+struct TileList {
+  ListedTile* tiles;
+  Divisor* count;
+  unsigned capacity;
+  unsigned heads;
+  Divisor section_heads;  // that are worked on together; they divide the heads
+};
+
+// A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
+// side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
+struct Pipeline {
+  TensorMap resident_qk;
+  TensorMap resident_vo;
+  TensorMap streamed_qk;
+  TensorMap streamed_vo;
+  TensorMap streamed_terms;
+  TensorMap staged_bias;
+  Call call;
+  RegularTiles regular;
+  TileList list;
+  RowView terms;
+  int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
 };
 
 struct ForwardArguments {
-  TensorMap q;  // axes: column, row, head, batch
-  TensorMap k;
-  TensorMap v;
-  OutputView out;
-  OutputView lse;  // data is null when the caller wants none
-  SequenceLayout sequences;
-  Band band;
-  TileGrid grid;
-  ScoreScale scale;
+  Pipeline pipeline;
+  RowView out;
+  RowView lse;
+  RowView statistics;
+};
+
+struct GradientArguments {
+  Pipeline pipeline;
+  RowView qk;    // dQ or dK
+  RowView vo;    // dV
+  RowView sums;  // of each key's score gradients
+};
+
+// Counts along the axes that a tensor may broadcast over.
+struct OuterAxes {
+  int batches;
+  int groups;
+  int heads;
+};
+
+struct BiasGradientArguments {
+  Pipeline pipeline;
+  StridedView gradient;
+  OuterAxes kept;
+  OuterAxes summed;
+  int stores_pairs;  // whether every even key of a sequence starts an aligned pair
 };
 
 }  // namespace attnjit::kernel

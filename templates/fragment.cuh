@@ -21,6 +21,9 @@ DEVICE int warp_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpSize,
 // Which of its warp's rows is this thread's row r.
 DEVICE int row_in_warp(int r) { return lane() / 4 + 8 * r; }
 
+// Which of its warp's columns is this thread's j-th.
+DEVICE int column_in_warp(int j) { return j / 2 * 8 + j % 2 + 2 * lane_in_quad(); }
+
 // How many of this thread's columns lie left of column `end`.
 DEVICE int own_columns_before(int end) {
   const int from_first = max(end - 2 * lane_in_quad(), 0);
@@ -46,6 +49,9 @@ template <int kColumns>
 struct Operand {
   static constexpr int kSteps = kColumns / kStepDepth;
   u32 steps[kSteps][4];
+
+  // Row r at this thread's columns j and j + 1, for an even j.
+  DEVICE u32& pair(int r, int j) { return steps[j / 4][j % 4 + r]; }
 };
 
 DEVICE float quad_max(float x) {

@@ -1,48 +1,79 @@
-// The mask: which keys a query sees, which key blocks a tile visits, and which need masking.
+// The band: which columns a row sees, which blocks a tile visits, and which of them need masking.
+// A band is a band from either side, so rows may be queries or keys.
 #pragma once
 
-#include "arguments.h"
 #include "fragment.cuh"
 #include "ptx/math.cuh"
 #include "sequence.cuh"
 
 namespace attnjit::kernel {
 
-template <class Config>
-class Mask {
- public:
-  DEVICE Mask(const Band& band, const Sequence& sequence)
-      : keys_(sequence.keys),
-        reach_(band.right + (band.bottom_right ? sequence.keys - sequence.queries : 0)) {}
+// The key that query 0 is aligned with.
+DEVICE int diagonal(const Band& band, const Sequence& sequence) {
+  return band.bottom_right ? sequence.keys.count - sequence.queries.count : 0;
+}
 
-  // Tiles visit blocks from this one down to 0, so that those with an edge come first. A tile
-  // that sees nothing still visits block 0, all hidden, and needs no path of its own.
-  DEVICE int last_block(int tile_row) const {
-    return u32(max(visible_keys(tile_row + Config::kBlockM - 1) - 1, 0)) / Config::kBlockN;
+// The columns from `begin` up to `end`, which is not included.
+struct Columns {
+  int begin;
+  int end;
+};
+
+// A side that is not bounded costs nothing.
+template <bool kBoundedLow, bool kBoundedHigh>
+class BandMask {
+ public:
+  DEVICE BandMask(const Band& band, const Sequence& sequence, bool key_rows)
+      : rows_(rows_of(sequence, key_rows).count),
+        columns_(columns_of(sequence, key_rows).count),
+        low_(key_rows ? -diagonal(band, sequence) - band.right
+                      : diagonal(band, sequence) - band.left),
+        high_(key_rows ? band.left - diagonal(band, sequence)
+                       : diagonal(band, sequence) + band.right) {}
+
+  // What any of these rows sees. It begins at a multiple of 16, as dropout and TMA need.
+  DEVICE Columns seen_by(int first_row, int rows) const {
+    return {begin(first_row) & -16, first_row < rows_ ? end(min(first_row + rows, rows_) - 1) : 0};
   }
 
-  // Sets hidden scores to -inf, for the warp whose first row is `warp_row`.
-  DEVICE void apply(Accumulator<Config::kBlockN>& scores, int warp_row, int block) const {
-    const int first_key = block * Config::kBlockN;
-    if (first_key + Config::kBlockN <= visible_keys(warp_row)) return;
+  DEVICE bool sees_any(int row) const { return u32(row) < u32(rows_) && begin(row) < end(row); }
+
+  // Sets the scores that the band hides to `hidden`.
+  template <int kColumns>
+  DEVICE void apply(Accumulator<kColumns>& scores, const Place& warp, float hidden) const {
+    if (warp.column + kColumns <= end(warp.row) &&
+        (!kBoundedLow || begin(warp.row + kWarpRows - 1) <= warp.column)) {
+      return;
+    }
+    // Worked out ahead of the main loop, the rows' bounds would take registers that it needs.
+    const int first_row = warp.row + ptx::lane_read_afresh() / 4;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const int visible = own_columns_before(visible_keys(warp_row + row_in_warp(r)) - first_key);
+      const int row = first_row + 8 * r;
+      const int from = kBoundedLow ? own_columns_before(begin(row) - warp.column) : 0;
+      const int to = own_columns_before(end(row) - warp.column);
       // Tests of single bits compile to one instruction for several predicates; comparisons do not.
       UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
-        const u32 bits = ptx::low_bits(max(visible - j / 32 * 32, 0));
-        if (!(bits & 1u << j % 32)) scores.at(r, j) = -infinity();
+        u32 bits = ptx::low_bits(max(to - j / 32 * 32, 0));
+        if (kBoundedLow) bits &= ~ptx::low_bits(max(from - j / 32 * 32, 0));
+        if (!(bits & 1u << j % 32)) scores.at(r, j) = hidden;
       }
     }
   }
 
  private:
-  // Negative for rows well above the diagonal.
-  DEVICE int visible_keys(int row) const {
-    return Config::kBoundedRight ? min(keys_, row + reach_ + 1) : keys_;
-  }
+  DEVICE int begin(int row) const { return kBoundedLow ? max(row + low_, 0) : 0; }
 
-  int keys_;
-  int reach_;
+  // Negative for rows well above the band.
+  DEVICE int end(int row) const { return kBoundedHigh ? min(columns_, row + high_ + 1) : columns_; }
+
+  int rows_;
+  int columns_;
+  int low_;  // row r sees columns r + low_ to r + high_
+  int high_;
 };
+
+template <class Config>
+using Mask = BandMask<Config::kKeyRows ? Config::kBoundedRight : Config::kBoundedLeft,
+                      Config::kKeyRows ? Config::kBoundedLeft : Config::kBoundedRight>;
 
 }  // namespace attnjit::kernel

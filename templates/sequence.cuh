@@ -1,20 +1,59 @@
-// Sequence addressing: the lengths of a batch entry. Row and key indices everywhere else count
-// from the start of their own sequence.
+// Sequence addressing: which rows of the tensors a sequence has. Row and column indices everywhere
+// else count from the start of their own sequence.
 #pragma once
 
-#include "arguments.h"
 #include "base.cuh"
+#include "fragment.cuh"
 
 namespace attnjit::kernel {
 
-struct Sequence {
-  int queries;
-  int keys;
+DEVICE bool uses(const Span& span, int row) { return u32(row) < u32(span.count); }
+DEVICE bool owns(const Span& span, int row) { return u32(row) < u32(span.slots); }
 
-  DEVICE Sequence(const SequenceLayout& layout, int /*batch*/)
-      : queries(layout.queries), keys(layout.keys) {}
+// The tensor's row for this one, or else a nearby one that is safe to read.
+DEVICE int nearest_row(const Span& span, int row) {
+  return max(span.start + min(row, span.count - 1), 0);
+}
 
-  DEVICE bool has_query(int row) const { return u32(row) < u32(queries); }
+DEVICE Sequence whole_entry(const SequenceLayout& layout, int batch) {
+  return {batch, batch, {0, layout.queries, layout.queries}, {0, layout.keys, layout.keys}};
+}
+
+// Offsets come from device memory, so they are clamped: whatever they hold, each span lies within
+// the tensor.
+DEVICE Span packed_span(const int* starts, int segment, int segments, int rows) {
+  const bool first = segment == 0;
+  const bool last = segment == segments - 1;
+  const int start = first ? 0 : min(max(starts[segment - 1], 0), rows);
+  const int slots = (last ? rows : min(max(starts[segment], start), rows)) - start;
+  return {start, first || last ? 0 : slots, slots};
+}
+
+DEVICE Sequence sequence_at(const SequenceLayout& layout, int segment) {
+  Sequence sequence = whole_entry(layout, segment);
+  if (layout.query_starts) {
+    sequence = {max(min(segment - 1, layout.segments - 3), 0), 0,
+                packed_span(layout.query_starts, segment, layout.segments, layout.queries),
+                packed_span(layout.key_starts, segment, layout.segments, layout.keys)};
+  }
+  if (layout.key_lengths && sequence.keys.count > 0) {
+    sequence.keys.count = min(max(layout.key_lengths[sequence.index], 0), sequence.keys.count);
+  }
+  return sequence;
+}
+
+// A score matrix has queries as rows and keys as columns, or with `key_rows` the reverse.
+DEVICE Span rows_of(const Sequence& s, bool key_rows) { return key_rows ? s.keys : s.queries; }
+DEVICE Span columns_of(const Sequence& s, bool key_rows) { return key_rows ? s.queries : s.keys; }
+
+// Where some scores lie: their query head, and their first row and column.
+struct Place {
+  Sequence sequence;
+  int head;
+  int row;
+  int column;
+
+  DEVICE Place for_warp(int warp) const { return {sequence, head, row + warp * kWarpRows, column}; }
 };
 
 }  // namespace attnjit::kernel

@@ -23,6 +23,9 @@ DEVICE float polynomial_exp2(float x) {
   return mantissa * __uint_as_float(__float_as_uint(rounded) << 23);
 }
 
+// Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
+constexpr float kLargestFusedBase = 1024;
+
 // What is left of the softmax once all keys are seen. `sum` is still spread over the quad.
 struct RowTotals {
   float reference[kThreadRows];
@@ -61,10 +64,9 @@ class Softmax {
 
   DEVICE RowTotals totals() const { return totals_; }
 
-  // The natural logarithm of the sum of e^(scaled score); -inf for a row with no visible key.
-  DEVICE static float log_sum_exp(float reference, float row_sum, const ScoreScale& scale) {
-    constexpr float kLn2 = 0.6931471805599453f;
-    return fmaf(reference, scale.magnitude, ptx::log2(row_sum * float(1ull << kHeadroom)) * kLn2);
+  // Of a row's weights without their headroom; -inf for a row with no visible key.
+  DEVICE static float log2_of(float row_sum) {
+    return ptx::log2(row_sum * float(1ull << kHeadroom));
   }
 
  private:
@@ -73,8 +75,6 @@ class Softmax {
   // so that values near bf16's largest cannot overflow the accumulator.
   static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
   static constexpr int kHeadroom = kIsHalf ? 0 : 40;
-  // Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
-  static constexpr float kLargestFusedBase = 1024;
 
   // False for a NaN.
   DEVICE bool in_range(const float (&block_sums)[kThreadRows], int r) const {

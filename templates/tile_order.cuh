@@ -1,60 +1,93 @@
-// The order in which a block of a persistent grid visits query tiles.
-//
-// Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
-// go last, first, second last, second and so on, and every other head goes backwards. Under a
-// causal mask each pair then costs the same, which balances the grid with no shared counter.
+// The order in which a block of a persistent grid visits tiles. It is fixed, so the grid needs no
+// shared counter.
 #pragma once
 
-#include "arguments.h"
 #include "base.cuh"
+#include "sequence.cuh"
 
 namespace attnjit::kernel {
 
-DEVICE u32 divide(u32 n, const Divisor& divisor) {
-  return (__umulhi(n, divisor.multiplier) + n) >> divisor.shift;
-}
-
-struct QueryTile {
-  int batch;
+struct Tile {
+  Sequence sequence;
   int head;
-  int key_head;
   int row;
 };
 
-template <class Config>
-class TileCursor {
- public:
-  DEVICE explicit TileCursor(const TileGrid& grid)
-      : grid_(&grid), index_(grid.paired_tiles ? 2 * blockIdx.x : blockIdx.x) {}
+template <class Config, bool kRagged = Config::kRagged>
+class TileCursor;
 
-  DEVICE bool valid() const { return index_ < grid_->tiles; }
+// Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
+// go last, first, second last, second and so on, and every other head goes backwards. Under a
+// causal mask each pair then costs the same.
+template <class Config>
+class TileCursor<Config, false> {
+ public:
+  DEVICE explicit TileCursor(const Pipeline& pipeline)
+      : pipeline_(&pipeline), index_(grid().paired_tiles ? 2 * blockIdx.x : blockIdx.x) {}
+
+  DEVICE bool valid() const { return index_ < grid().tiles; }
 
   DEVICE void advance() {
-    if (index_ >= grid_->paired_tiles) {
+    if (index_ >= grid().paired_tiles) {
       index_ += gridDim.x;
     } else if (index_ % 2 == 0) {
       ++index_;
     } else {
       index_ += 2 * gridDim.x - 1;
-      if (index_ >= grid_->paired_tiles) index_ = grid_->paired_tiles + blockIdx.x;
+      if (index_ >= grid().paired_tiles) index_ = grid().paired_tiles + blockIdx.x;
     }
   }
 
-  DEVICE QueryTile tile() const {
-    const u32 last = grid_->tiles_per_head.value - 1;
-    const u32 flat_head = divide(index_, grid_->tiles_per_head);
-    const u32 in_head = index_ - flat_head * grid_->tiles_per_head.value;
+  DEVICE Tile tile() const {
+    const u32 last = grid().tiles_per_head.value - 1;
+    const u32 flat_head = divide(index_, grid().tiles_per_head);
+    const u32 in_head = index_ - flat_head * grid().tiles_per_head.value;
     const u32 turn = flat_head % 2 ? last - in_head : in_head;
     const u32 tile = turn % 2 ? turn / 2 : last - turn / 2;
-    const u32 batch = divide(flat_head, grid_->heads);
-    const u32 head = flat_head - batch * grid_->heads.value;
-    return {int(batch), int(head), int(divide(head, grid_->heads_per_key_head)),
-            grid_->first_row + int(tile) * Config::kBlockM};
+    const int outer = divide(flat_head, grid().inner);
+    const int inner = flat_head - outer * grid().inner.value;
+    const bool swapped = Config::kBias && grid().batch_is_inner;
+    return {whole_entry(pipeline_->call.sequences, swapped ? inner : outer),
+            swapped ? outer : inner, grid().first_row + int(tile) * Config::kBlockM};
   }
 
  private:
-  const TileGrid* grid_;
+  DEVICE const RegularTiles& grid() const { return pipeline_->regular; }
+
+  const Pipeline* pipeline_;
   u32 index_;
+};
+
+// Sections of heads go down the sorted list and up it in turn, so the work of a tile is always
+// close to that of the one before. Dealing them to the blocks forwards and backwards in turn then
+// evens out the rise or fall. The last section goes down, and so ends on the shortest tiles.
+template <class Config>
+class TileCursor<Config, true> {
+ public:
+  DEVICE explicit TileCursor(const Pipeline& pipeline) : list_(&pipeline.list) {}
+
+  DEVICE bool valid() const { return index_ < list_->count->value * list_->heads; }
+
+  DEVICE void advance() {
+    index_ = 2 * round_end_ - 1 - index_;
+    round_end_ += gridDim.x;
+  }
+
+  DEVICE Tile tile() const {
+    const Divisor count = *list_->count;
+    const u32 from_end = valid() ? count.value * list_->heads - 1 - index_ : 0;
+    const u32 steps = divide(from_end, list_->section_heads);
+    const u32 section = divide(steps, count);
+    const u32 step = steps - section * count.value;
+    const ListedTile& listed = list_->tiles[section % 2 ? step : count.value - 1 - step];
+    return {listed.sequence, int(from_end + (section - steps) * list_->section_heads.value),
+            listed.row};
+  }
+
+ private:
+  const TileList* list_;
+  u32 index_ = blockIdx.x;
+  u32 round_end_ = gridDim.x;
 };
 
 }  // namespace attnjit::kernel

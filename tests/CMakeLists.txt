@@ -10,8 +10,9 @@ add_executable(attnjit_tests
   generator/generator_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp
-  runtime/compile_test.cpp runtime/forward_test.cpp runtime/numerics_test.cpp
-  runtime/plan_test.cpp runtime/validation_test.cpp)
+  runtime/backward_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
+  runtime/forward_test.cpp runtime/mask_test.cpp runtime/numerics_test.cpp runtime/plan_test.cpp
+  runtime/random_test.cpp runtime/score_test.cpp runtime/validation_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_reference Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 # The tests spend their time in the library, and Catch2's macros are slow to optimise.
@@ -20,6 +21,8 @@ if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_compile_definitions(attnjit_tests PRIVATE ATTNJIT_CATCH2_V3)
 endif()
 
-foreach(tag generator cache emulator compile forward random numerics plan validation)
+# The slowest start first.
+foreach(tag compile random scores masks backward forward numerics dropout emulator plan validation
+            generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

@@ -1,48 +1,74 @@
-"""The PyTorch functions. They allocate outputs and find the stream; C++ decides the rest."""
+"""The attention call and its backward. They allocate the outputs; C++ decides the rest."""
 
-from typing import Any, Literal, NoReturn, overload
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from attnjit import _core
+from attnjit._options import Options, entries_of
+from attnjit._tensors import (
+    capsules,
+    empty_like,
+    may_carry_tangents,
+    refuse_double_backward,
+    refuse_tracing,
+    row_shape,
+    stream_of,
+)
 
-Causal = Literal["top-left", "bottom-right"] | None
-
-
-def _public_stream(device: int) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
-
-
-# The public call builds a Stream object, which takes as long as the launch itself.
-_stream_of_device = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
-
-
-def _stream(tensor: Tensor) -> int:
-    return _stream_of_device(tensor.get_device()) if tensor.is_cuda else 0
-
-
-def _capsules(q: Tensor, k: Tensor, v: Tensor) -> tuple[object, object, object]:
-    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
-        found = ", ".join(type(x).__name__ for x in (q, k, v))
-        raise TypeError(f"expected q, k and v to be PyTorch tensors, found {found}")
-    # DLPack would drop the sign of a lazily negated view.
-    return to_dlpack(q.resolve_neg()), to_dlpack(k.resolve_neg()), to_dlpack(v.resolve_neg())
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-class _NoBackward(torch.autograd.Function):
-    """Ties outputs to their inputs, so that a gradient is refused instead of silently lost."""
+def _forward(entries: dict[str, Any], wants_lse: bool) -> Tensor | tuple[Tensor, Tensor]:
+    """Adds the outputs to the entries."""
+    q, value_size = entries["q"], entries["v"].shape[-1]
+    same_size = value_size == q.shape[-1]  # for which PyTorch has a quicker call
+    entries["out"] = empty_like(q) if same_size else q.new_empty((*q.shape[:-1], value_size))
+    if wants_lse:
+        entries["lse"] = q.new_empty(row_shape(q), dtype=torch.float32)
+    _core.forward(capsules(entries), q, stream_of(q))
+    return (entries["out"], entries["lse"]) if wants_lse else entries["out"]
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, wants_lse: bool, names: tuple[str, ...], *values: Any
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        entries = dict(zip(names, values, strict=True))
+        q = entries["q"]
+        entries["statistics"] = q.new_empty((*row_shape(q), 2), dtype=torch.float32)
+        outputs = _forward(entries, wants_lse)
+        entries.pop("lse", None)
+        tensors = {name: x for name, x in entries.items() if isinstance(x, Tensor)}
+        context.save_for_backward(*tensors.values())
+        context.saved_names, context.input_names = tuple(tensors), names
+        context.options = {name: x for name, x in entries.items() if name not in tensors}
+        context.set_materialize_grads(False)
+        return outputs
 
     @staticmethod
-    def forward(_context: Any, outputs: list[Tensor], *_inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(_context: Any, *_gradients: Tensor) -> NoReturn:
-        raise NotImplementedError("attnjit.attention has no backward pass")
+    def backward(
+        context: Any, grad_out: Tensor | None, grad_lse: Tensor | None = None
+    ) -> tuple[Tensor | None, ...]:
+        refuse_double_backward()
+        entries = context.options | dict(
+            zip(context.saved_names, context.saved_tensors, strict=True)
+        )
+        needed = zip(context.input_names, context.needs_input_grad[2:], strict=True)
+        gradients = {f"grad_{name}": empty_like(entries[name]) for name, wanted in needed if wanted}
+        if "grad_alibi_slopes" in gradients:
+            raise NotImplementedError("alibi_slopes has no gradient: detach it, or use a bias")
+        q = entries["q"]
+        if grad_out is None:
+            grad_out = q.new_zeros(entries["out"].shape[-1]).expand_as(entries["out"])
+        entries |= gradients | {"grad_out": grad_out, "grad_lse": grad_lse}
+        _core.backward(capsules(entries), q, stream_of(q))
+        return None, None, *(gradients.get(f"grad_{name}") for name in context.input_names)
 
 
 @overload
@@ -51,91 +77,64 @@ def attention(
     k: Tensor,
     v: Tensor,
     *,
-    causal: Causal = None,
-    scale: float | None = None,
     return_lse: Literal[False] = False,
-    schedule: str | None = None,
+    **options: Unpack[Options],
 ) -> Tensor: ...
 
 
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    causal: Causal = None,
-    scale: float | None = None,
-    return_lse: Literal[True],
-    schedule: str | None = None,
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: Unpack[Options]
 ) -> tuple[Tensor, Tensor]: ...
 
 
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    causal: Causal = None,
-    scale: float | None = None,
-    return_lse: bool = False,
-    schedule: str | None = None,
-) -> Tensor | tuple[Tensor, ...]:
-    """Computes softmax(scale * q k^T) v on the current stream.
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Unpack[Options]
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Computes dropout(softmax(softcap(scale * q k^T) + ALiBi + bias)) v on the current stream.
+
+    The output and the LSE are differentiable in q, k, v, bias and sinks, and the same inputs
+    always give the same gradients. q, k and v may also have no head axis, or two.
 
     Args:
         q: [batch, queries, heads, head size], in float16 or bfloat16.
         k: [batch, keys, key heads, head size]. The key heads divide the heads.
-        v: Like k.
+        v: [batch, keys, key heads, value size].
+        return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
         causal: "top-left" lets query i see keys up to i, as PyTorch's is_causal does.
             "bottom-right" lets it see keys up to i + keys - queries, as decoding needs.
+        window: How many keys a query sees to the (left, right) of its own; -1 is no bound.
         scale: By default 1 / sqrt(head size).
-        return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
-        schedule: Changes to the shipped schedule, such as "block_n=64,stages=2".
+        bias: Broadcasts to [batch, heads, queries, keys]; in q's type or float32.
+        mask: Booleans that broadcast likewise. False hides a key from a query.
+        key_mask: Booleans that broadcast to [batch, keys].
+        softcap: Turns a score s into softcap * tanh(s / softcap).
+        alibi_slopes: [heads] or [sequences, heads] in float32.
+        sinks: [heads] in float32: one more logit in each row, which has no value.
+        q_starts: Where n packed sequences start and the last one ends; the batch size is one.
+        kv_starts: Likewise. Both are lists or int32 tensors.
+        kv_lengths: How many of its keys each sequence uses.
+        check: Check offsets and lengths that are on the GPU, which waits for it. Kernels
+            otherwise clamp them. Those on the host are always checked.
+        dropout: The rate, from 0 to 1.
+        dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
+            from PyTorch's generator, afresh in each replay of a CUDA graph.
+        schedule: Changes to the shipped schedules, such as "stages=2,dq.stages=2".
 
     Returns:
-        The contiguous output, shaped like q. A query that sees no key gives zeros.
+        The contiguous output, [batch, queries, heads, value size]. A query that sees no key gives
+        zeros.
 
     Raises:
-        ValueError: No kernel can take these inputs.
+        ValueError, TypeError: No kernel can take these inputs.
         RuntimeError: The driver or the compiler is missing, or failed.
     """
-    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and get_proxy_mode()):
-        raise NotImplementedError("attnjit.attention cannot be traced: a trace would omit it")
-    inputs = _capsules(q, k, v)
-    out = torch.empty_like(q, memory_format=torch.contiguous_format)
-    outputs = [out]
-    lse = None
-    if return_lse and q.dim() == 4:  # C++ refuses any other q
-        batch, queries, heads, _ = q.shape
-        outputs.append(q.new_empty((batch, heads, queries), dtype=torch.float32))
-        lse = to_dlpack(outputs[1])
-    _core.forward(*inputs, to_dlpack(out), lse, causal, scale, schedule, _stream(q))
-    if q.requires_grad or k.requires_grad or v.requires_grad or forward_ad._current_level >= 0:
-        outputs = _NoBackward.apply(outputs, q, k, v)  # type: ignore[no-untyped-call]
-    return tuple(outputs) if return_lse else outputs[0]
-
-
-def prepare(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    causal: Causal = None,
-    schedule: str | None = None,
-    max_queries: int | None = None,
-    max_keys: int | None = None,
-) -> None:
-    """Loads every kernel that calls like this one need, so that they never compile later.
-
-    That holds for any batch size, head count, strides and scale, and for lengths up to the given
-    ones; by default, for all lengths.
-    """
-    _core.prepare(*_capsules(q, k, v), causal, schedule, max_queries, max_keys, _stream(q))
-
-
-def explain(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: Causal = None, schedule: str | None = None
-) -> dict[str, Any]:
-    """Describes the kernel that `attention` would launch, compiling it if need be."""
-    return _core.explain(*_capsules(q, k, v), causal, schedule, _stream(q))
+    refuse_tracing()
+    entries = entries_of(q, k, v, options)
+    if options.get("dropout") and options.get("dropout_state") is None:
+        entries["dropout_state"] = q.new_empty(2, dtype=torch.int64).random_()
+    if may_carry_tangents() or (
+        torch.is_grad_enabled() and torch._C._any_requires_grad(*entries.values())
+    ):
+        return _Attention.apply(return_lse, tuple(entries), *entries.values())  # type: ignore[no-any-return,no-untyped-call]
+    return _forward(entries, return_lse)

@@ -1,30 +1,22 @@
-# Tensors are DLPack capsules.
+# `entries` holds a call's options, and its tensors as DLPack capsules. `q` allocates the workspace.
 
 from typing import Any
 
+from torch import Tensor
+
 version: str
 
-def forward(
-    q: object,
-    k: object,
-    v: object,
-    out: object,
-    lse: object | None,
-    causal: str | None,
-    scale: float | None,
-    schedule: str | None,
-    stream: int,
-) -> None: ...
+def forward(entries: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
+def backward(entries: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
+def check_sequences(entries: dict[str, Any], stream: int, /) -> None: ...
+def dropout_mask(entries: dict[str, Any], keep: object, stream: int, /) -> None: ...
+def merge(parts: list[tuple[object, object]], out: object, lse: object, stream: int, /) -> None: ...
 def prepare(
-    q: object,
-    k: object,
-    v: object,
-    causal: str | None,
-    schedule: str | None,
-    max_queries: int | None,
-    max_keys: int | None,
+    entries: dict[str, Any],
+    backward: bool,
+    queries: tuple[int, int],
+    keys: tuple[int, int],
     stream: int,
+    /,
 ) -> None: ...
-def explain(
-    q: object, k: object, v: object, causal: str | None, schedule: str | None, stream: int
-) -> dict[str, Any]: ...
+def explain(entries: dict[str, Any], backward: bool, stream: int, /) -> list[dict[str, Any]]: ...

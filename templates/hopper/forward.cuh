@@ -1,28 +1,169 @@
-// Forward attention on Hopper: a persistent block of one producer warpgroup, which loads tiles by
-// TMA, and one consumer warpgroup for every 64 rows of the query tile.
+// The forward kernel's arithmetic, for one warpgroup and its 64 rows of each query tile.
+//
+// A step runs two products back to back, this block's scores and the previous block's weights
+// times values, and then this block's softmax while other warpgroups have the tensor cores. That
+// holds across tiles too: a tile's first step finishes the tile before it, so the pipeline drains
+// only once.
 #pragma once
 
-#include "hopper/forward_consumer.cuh"
-#include "hopper/forward_producer.cuh"
+#include "dropout.cuh"
+#include "hopper/producer.cuh"
+#include "hopper/products.cuh"
+#include "hopper/roles.cuh"
+#include "hopper/turns.cuh"
+#include "output.cuh"
+#include "score_changes.cuh"
+#include "softmax.cuh"
+#include "walk.cuh"
 
 namespace attnjit::kernel::hopper {
 
 template <class Config>
-DEVICE void forward(const ForwardArguments& args) {
-  extern __shared__ __align__(1024) char shared_memory[];
-  const ForwardStorage<Config> storage{u32(__cvta_generic_to_shared(shared_memory))};
-  if (threadIdx.x == 0) storage.initialise();
-  __syncthreads();  // nobody may use a barrier before it is initialised
+class Forward {
+ public:
+  DEVICE Forward(const ForwardArguments& args, Storage<Config> storage, int warp)
+      : args_(args),
+        call_(args.pipeline.call),
+        warp_(warp),
+        turns_(warp / kGroupWarps),
+        queries_(storage.resident(warp / kGroupWarps)),
+        keys_(storage.qk()),
+        values_(storage.vo()),
+        bias_(storage.bias()),
+        patch_(storage.patch(warp)),
+        softmax_(call_.scale) {}
 
-  // ptxas honours the register counts only if each role is one arm of a single branch.
-  const int warp = warp_index();
-  if (warp < kGroupWarps) {
-    ptx::shrink_registers<Config::kProducerRegisters>();
-    produce(args, storage, warp);
-  } else {
-    ptx::grow_registers<Config::kConsumerRegisters>();
-    Consumer<Config>(args, storage, warp - kGroupWarps).run();
+  DEVICE void run() {
+    TileCursor<Config> cursor(args_.pipeline);
+    if (Config::kRagged && !cursor.valid()) return;  // the host only knows a bound on the tiles
+    TileCursor<Config> previous = cursor;
+    for (bool has_previous = false;; has_previous = true) {
+      Walk<Config> walk(args_.pipeline, cursor.tile());
+      const RowTotals totals = softmax_.totals();
+      if (cursor.valid()) {
+        first_step(walk, has_previous);
+      } else {
+        start_output();
+        wait_for_output();
+      }
+      if (has_previous) store(previous.tile(), totals);
+      if (!cursor.valid()) return;
+
+      output_is_empty_ = true;
+      NO_UNROLL while (walk.advance()) step(walk);
+      previous = cursor;
+      cursor.advance();
+    }
   }
+
+ private:
+  // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
+  // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
+  DEVICE void first_step(const Walk<Config>& walk, bool has_previous) {
+    if (Config::kDropout) dropout_ = {call_.dropout, walk.place.sequence.index, walk.place.head};
+    take_queries();
+    start_scores();
+    if (has_previous) {
+      start_output();
+      turns_.pass();
+      ptx::wgmma_wait<1>();
+    } else {
+      turns_.pass();
+      ptx::wgmma_wait<0>();
+    }
+    take_scores(walk, Config::kTileInRegisters || walk.is_last());
+    softmax_.restart(scores_);
+    wait_for_output();
+    if (has_previous) values_.release();
+    softmax_.take_first(scores_, weights_);
+    drop_weights(walk);
+  }
+
+  DEVICE void step(const Walk<Config>& walk) {
+    start_scores();
+    start_output();
+    turns_.pass();
+    ptx::wgmma_wait<1>();
+    take_scores(walk, !Config::kTileInRegisters && walk.is_last());
+    wait_for_output();
+    values_.release();
+    softmax_.take_next(scores_, weights_, output_);
+    drop_weights(walk);
+  }
+
+  DEVICE void take_queries() {
+    queries_.wait();
+    if (!Config::kChangesScores && call_.scale.sign != 1) {
+      queries_.tile().qk().template multiply<Config::kType>(call_.scale.sign,
+                                                            group_barrier(warp_ / kGroupWarps));
+    }
+    query_.take(queries_.tile().qk(), warp_);
+  }
+
+  // scores = Q K^T
+  DEVICE void start_scores() {
+    keys_.wait();
+    turns_.take();
+    query_.multiply(scores_, queries_.tile().qk(), keys_.tile());
+    ptx::wgmma_commit();
+  }
+
+  DEVICE void take_scores(const Walk<Config>& walk, bool last_use_of_queries) {
+    ptx::pin(scores_.values);
+    keys_.release();
+    if (last_use_of_queries) queries_.release();
+    const Place place = walk.place.for_warp(warp_);
+    Accumulator<Config::kBlockN> unused_slopes;
+    bias_.wait();
+    change_scores<Config>(call_, place, StagedBias<Config>{bias_.tile(), warp_}, scores_,
+                          unused_slopes);
+    bias_.release();
+    walk.mask.apply(scores_, place, -infinity());
+  }
+
+  DEVICE void drop_weights(const Walk<Config>& walk) {
+    if (Config::kDropout) dropout_.drop(call_.dropout, weights_, walk.place.for_warp(warp_));
+  }
+
+  // output += weights V
+  DEVICE void start_output() {
+    values_.wait();
+    accumulate(output_, output_is_empty_, weights_, values_.tile());
+    ptx::wgmma_commit();
+    output_is_empty_ = false;
+  }
+
+  DEVICE void wait_for_output() {
+    ptx::wgmma_wait<0>();
+    ptx::pin(output_.values);
+  }
+
+  DEVICE void store(const Tile& tile, const RowTotals& totals) {
+    store_output<Config>(args_, tile, tile.row + warp_ * kWarpRows, output_, totals, patch_);
+  }
+
+  const ForwardArguments& args_;
+  const Call& call_;
+  int warp_;  // among the consumers
+  Turns<Storage<Config>::kGroups, Config::kPingPong> turns_;
+  typename Storage<Config>::ResidentRing queries_;
+  typename Storage<Config>::QkRing keys_;
+  typename Storage<Config>::VoRing values_;
+  typename Storage<Config>::BiasRing bias_;
+  OutputPatch patch_;
+  Softmax<Config> softmax_;
+  DropoutStream dropout_;
+  ResidentOperand<Config::kHeadSize, Config::kTileInRegisters> query_;
+  Accumulator<Config::kBlockN> scores_;
+  Operand<Config::kBlockN> weights_;
+  Accumulator<Config::kValueSize> output_;
+  bool output_is_empty_ = true;
+};
+
+template <class Config>
+DEVICE void forward(const ForwardArguments& args) {
+  run_roles<Config>([&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+                    [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });
 }
 
 }  // namespace attnjit::kernel::hopper

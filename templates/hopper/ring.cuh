@@ -1,5 +1,5 @@
 // A ring of tiles between one loading thread and the warps that read them. Each side keeps its
-// own copy and moves it on at its own pace.
+// own copy and moves it on at its own pace. A ring with no stages does nothing.
 //
 // A stage has two barriers. `full` completes when TMA has written the tile; `empty` completes
 // when every reading warp has released it, and keeps the next load from overwriting it earlier.
@@ -11,10 +11,10 @@
 
 namespace attnjit::kernel::hopper {
 
-template <class Tile, int kStages>
+template <class Stage, int kStages>
 class Ring {
  public:
-  static constexpr int kTileBytes = kStages * Tile::kBytes;
+  static constexpr int kTileBytes = kStages * Stage::kBytes;
   static constexpr int kBarrierBytes = kStages * 16;
 
   DEVICE Ring(u32 tiles, u32 barriers) : tiles_(tiles), barriers_(barriers) {}
@@ -26,21 +26,33 @@ class Ring {
     }
   }
 
-  DEVICE Tile tile() const { return {tiles_ + stage_ * Tile::kBytes}; }
+  DEVICE Stage tile() const { return {tiles_ + stage_ * Stage::kBytes}; }
 
   // For the loading thread.
-  DEVICE void load(const TensorMap& map, int row, int head, int batch) {
+  template <class... From>
+  DEVICE void load(const From&... from) {
+    if (kStages == 0) return;
     ptx::mbarrier_wait(empty(), lap_ ^ 1);
-    tile().load(full(), map, row, head, batch);
+    ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
+    tile().load(full(), from...);
     advance();
   }
 
   // For the reading warps.
-  DEVICE void wait() const { ptx::mbarrier_wait(full(), lap_); }
+  DEVICE void wait() const {
+    if (kStages > 0) ptx::mbarrier_wait(full(), lap_);
+  }
 
   DEVICE void release() {
-    if (lane() == 0) ptx::mbarrier_arrive(empty());
+    if (kStages > 0 && lane() == 0) ptx::mbarrier_arrive(empty());
     advance();
+  }
+
+  // A view of the stage after this one.
+  DEVICE Ring next() const {
+    Ring ahead = *this;
+    ahead.advance();
+    return ahead;
   }
 
  private:
@@ -48,7 +60,7 @@ class Ring {
   DEVICE u32 empty() const { return full() + 8; }
 
   DEVICE void advance() {
-    const bool wraps = stage_ == kStages - 1;
+    const bool wraps = int(stage_) == kStages - 1;
     stage_ = wraps ? 0 : stage_ + 1;
     lap_ ^= wraps;
   }

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "fragment.cuh"
+#include "hopper/source.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/math.cuh"
 #include "ptx/memory.cuh"
-#include "ptx/tma.cuh"
 #include "ptx/warpgroup.cuh"
 #include "swizzle.cuh"
 
@@ -28,16 +28,17 @@ struct SharedTile {
 
   u32 address;
 
-  DEVICE void load(u32 barrier, const TensorMap& map, int row, int head, int batch) const {
-    ptx::mbarrier_arrive_expecting(barrier, kBytes);
+  template <class From>
+  DEVICE void load(u32 barrier, const TensorMap& map, const From& from, int column = 0) const {
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      ptx::tma_load(address + p * kPanelBytes, barrier, map, p * kPanelColumns, row, head, batch);
+      from.template load<kRows>(address + p * kPanelBytes, barrier, map,
+                                column + p * kPanelColumns);
     }
   }
 
-  DEVICE static void prefetch(const TensorMap& map, int row, int head, int batch) {
+  DEVICE static void prefetch(const TensorMap& map, const Source<false>& from) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      ptx::tma_prefetch_to_l2(map, p * kPanelColumns, row, head, batch);
+      ptx::tma_prefetch_to_l2(map, p * kPanelColumns, from.row, from.head, from.batch);
     }
   }
 
@@ -48,14 +49,14 @@ struct SharedTile {
   }
   DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kSwizzleBytes); }
 
-  // Copies this warp's 16 rows, from `first_row` on, to registers.
-  DEVICE void read(Operand<kColumns>& operand, int first_row) const {
-    const int row = first_row + lane() % 16;
-    UNROLL for (int step = 0; step < operand.kSteps; ++step) {
-      const u32 panel = address + step / kPanelSteps * kPanelBytes;
-      ptx::load_matrices(operand.steps[step],
-                         panel + swizzled(row, step % kPanelSteps * 2 + lane() / 16));
-    }
+  // A warp copies 16 rows, and one step of their columns, to registers.
+  DEVICE void read(u32 (&pairs)[4], int first_row, int step) const {
+    ptx::load_matrices(pairs, chunk(first_row + lane() % 16, step, lane() / 16));
+  }
+
+  DEVICE void read_transposed(u32 (&pairs)[4], int first_row, int step) const {
+    ptx::load_transposed_matrices(
+        pairs, chunk(first_row + lane() / 16 * 8 + lane() % 8, step, lane() / 8 % 2));
   }
 
   // A warpgroup multiplies the tile in place, and meets at a named barrier before wgmma reads it.
@@ -71,6 +72,11 @@ struct SharedTile {
   }
 
  private:
+  DEVICE u32 chunk(int row, u32 step, int half) const {
+    return address + step / kPanelSteps * kPanelBytes +
+           swizzled(row, step % kPanelSteps * 2 + half);
+  }
+
   // Low word: start and distance between panels. High word: distance between groups of eight
   // rows, and the swizzle mode. All distances count 16 bytes.
   DEVICE u64 descriptor(int offset) const {

@@ -28,6 +28,13 @@ DEVICE float clamp(float x, float least, float most) {
   return x;
 }
 
+// The compiler neither moves nor reuses this.
+DEVICE u32 lane_read_afresh() {
+  u32 lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
 // A word with its lowest `count` bits set; counts above 32 set all.
 DEVICE u32 low_bits(u32 count) {
   u32 high;
@@ -43,6 +50,30 @@ DEVICE u32 pack(float low, float high) {
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
+  return pair;
+}
+
+// The low half of a pair, or the high one.
+template <Element kType>
+DEVICE float unpack(u32 pair, bool high) {
+  if constexpr (kType == Element::bf16)
+    return __uint_as_float(high ? pair & 0xffff0000 : pair << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;"
+      : "=f"(value)
+      : "h"(static_cast<unsigned short>(high ? pair >> 16 : pair)));
+  return value;
+}
+
+// Fills each half with its own top bit.
+DEVICE u32 spread_signs(u32 pair) {
+  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(pair));
+  return pair;
+}
+
+// Transposes the 8x8 matrix of which each lane holds a pair.
+DEVICE u32 transpose_pairs(u32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
 }
 

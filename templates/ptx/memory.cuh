@@ -11,6 +11,13 @@ DEVICE u32 load_shared(u32 address) {
   return word;
 }
 
+DEVICE void load_shared(float& first, float& second, u32 address) {
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+               : "=f"(first), "=f"(second)
+               : "r"(address)
+               : "memory");
+}
+
 DEVICE void load_shared(u32 (&words)[4], u32 address) {
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -22,9 +29,16 @@ DEVICE void store_shared(u32 address, u32 word) {
   asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
 }
 
-// In these two, lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
+// In these three, lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
 DEVICE void load_matrices(u32 (&words)[4], u32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
+}
+
+DEVICE void load_transposed_matrices(u32 (&words)[4], u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(address)
                : "memory");
@@ -47,8 +61,13 @@ DEVICE void store_global_if(bool condition, void* address, const u32 (&words)[4]
       "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
-DEVICE void store_global(void* address, float value) {
-  asm volatile("st.global.f32 [%0], %1;" ::"l"(address), "f"(value));
+// Returns the old value.
+DEVICE u32 add_shared(u32* word, u32 value) {
+  asm volatile("atom.shared.add.u32 %0, [%1], %0;"
+               : "+r"(value)
+               : "r"(u32(__cvta_generic_to_shared(word)))
+               : "memory");
+  return value;
 }
 
 }  // namespace attnjit::kernel::ptx

@@ -44,6 +44,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
         (["--arch=sm_80", "-o", "kernel.cubin"], "needs sm_90a (H100, H200), found sm_80"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
+        (["--pass=dbias"], "its backward has row_terms, dq, dkv"),
         (["--queries=4k"], "--queries: expected a whole number"),
     ],
 )
@@ -59,6 +60,13 @@ def test_explain(command):
     assert report["schedule"] in command("explain", "--head-size=256").stdout
 
 
+def test_explain_a_pass_of_the_backward(command):
+    flags = "--pass=dkv", "--head-size=64", "--causal=top-left", "--with=bias,sinks", "--json"
+    report = json.loads(command("explain", *flags).stdout)
+    assert report["kernel"] == "attnjit_dkv_bf16_d64_causal_staged_bias"
+    assert report["schedule"].startswith("dkv.block_m=128,")
+
+
 def test_bench_gives_no_timing_without_a_gpu(command):
     assert_refused(command("bench", **NO_GPU), 1, "needs a GPU")
     assert_refused(command("bench", ATTNJIT_EMULATE="sm_90a"), 1, "gives no timings")
@@ -72,6 +80,11 @@ def test_bench(command):
     for result in report["results"]:
         operations = 4 * 2 * 8 * 1024 * 1024 * 128
         assert result["tflops"] * result["microseconds"] == pytest.approx(operations / 1e6)
+    features = "--with=bias,kv_lengths", "--dropout=0.1", "--window=99,0"
+    assert (
+        "dkv."
+        in json.loads(command(*call, "--backward", *features).stdout)["results"][0]["schedule"]
+    )
     assert json.loads(command(*call, "--host").stdout)["later_call_us"] > 0
 
 

@@ -7,7 +7,15 @@ import pytest
 import torch
 from safetensors.torch import load_file, save, save_file
 
-from tests.support.checks import assert_refused, assert_right, inputs, noise
+from tests.support.checks import (
+    assert_gradients_close,
+    assert_refused,
+    assert_right,
+    gradients_of,
+    inputs,
+    noise,
+)
+from tests.support.reference import reference
 
 IN, OUT = "in.safetensors", "out.safetensors"
 Q, K, V = inputs(key_heads=1)
@@ -56,6 +64,29 @@ def test_the_output_matches_the_reference(run, check_output, options):
     check_output(**options)
 
 
+def test_gradients_under_dropout_with_the_keep_mask(run, tmp_path):
+    grad_out, sinks = noise(*Q.shape, seed=7), torch.tensor([1.0, 3.0])
+    save_file(GOOD | {"grad_out": grad_out, "sinks": sinks}, tmp_path / IN)
+    flags = "--causal=top-left", "--dropout=0.25", f"--seed={2**64 - 1}", "--offset=3"
+    assert run(*flags, "--keep-mask", "--check").returncode == 0
+    outputs = load_file(tmp_path / OUT)
+    options = {"causal": "top-left", "dropout": 0.25, "keep": outputs["keep"], "sinks": sinks}
+    assert_right(outputs["out"], outputs["lse"], Q, K, V, **options)
+    exact = options | {name: x.double() for name, x in (GOOD | {"sinks": sinks}).items()}
+    expected = gradients_of(reference, exact, grad_out)[2]
+    assert_gradients_close({name: outputs[f"grad_{name}"] for name in expected}, expected, Q.dtype)
+
+
+def test_a_file_of_parts_is_merged(run, tmp_path):
+    parts = [reference(Q, K[:, keys], V[:, keys]) for keys in (slice(99), slice(99, None))]
+    outs, lses = (torch.stack(x).float().contiguous() for x in zip(*parts, strict=True))
+    save_file({"out_parts": outs, "lse_parts": lses}, tmp_path / IN)
+    assert run().returncode == 0
+    outputs = load_file(tmp_path / OUT)
+    for name, exact in zip(("out", "lse"), reference(Q, K, V), strict=True):
+        torch.testing.assert_close(outputs[name], exact.float())
+
+
 def test_a_damaged_cache_entry_is_replaced(run, check_output, tmp_path):
     def came_from_cache():
         report = json.loads(run("--json", ATTNJIT_CACHE_DIR=tmp_path / "cache").stdout)
@@ -98,14 +129,22 @@ def test_without_a_gpu_the_emulator_runs_unless_forbidden(run, check_output, che
 @pytest.mark.parametrize(
     ("tensors", "phrase"),
     [
-        ({"q": Q, "k": K}, "expected the tensors q, k and v and no others, found k, q"),
-        (GOOD | {"mask": noise(3)}, "found k, mask, q, v"),
-        (GOOD | {"q": Q[0]}, "q: expected the shape [batch, queries, heads, head size]"),
+        ({"q": Q, "k": K}, "expected the tensors q, k and v, found no v"),
+        (GOOD | {"attn_bias": noise(3)}, "unknown tensor 'attn_bias'"),
+        (GOOD | {"bias": noise(3)}, "bias: expected a shape that broadcasts to [1, 2, 70, 150]"),
+        (GOOD | {"kv_lengths": torch.tensor([151]).int()}, "a length from 0 to 150, found 151"),
+        (GOOD | {"grad_out": noise(1, 70, 2, 32)}, "grad_out: expected the shape [1, 70, 2, 64]"),
+        (GOOD | {"grad_lse": noise(1, 2, 70).float()}, "expected grad_out beside grad_lse"),
+        (
+            {"out_parts": noise(2, 1, 3, 4), "lse_parts": noise(3, 1, 1, 3)},
+            "the same 1 to 32 parts",
+        ),
+        (GOOD | {"q": Q[0, 0]}, "q: expected the shape [batch, length, heads, size]"),
         (GOOD | {"v": noise(1, 9, 1, 64)}, "v: expected the shape [1, 150, 1, 64]"),
         (GOOD | {"k": K.half()}, "k: expected the type bf16, found f16"),
         (GOOD | {"k": K.double()}, '"F64"'),
         ({name: x.float() for name, x in GOOD.items()}, "f16 or bf16, found f32"),
-        (dict(zip("qkv", inputs(size=72), strict=True)), "64, 128 or 256, found 72"),
+        (dict(zip("qkv", inputs(size=72), strict=True)), "64, 128, 192 or 256, found 72"),
         (dict(zip("qkv", inputs(heads=3, key_heads=2), strict=True)), "divides q's 3, found 2"),
     ],
 )
@@ -154,6 +193,11 @@ def test_a_file_of_another_kind_or_none(check_refusal, tmp_path):
         ("--scale=nan", "finite"),
         ("--scale=0,5", "--scale"),
         ("--schedule=stages=9", "from 1 to 8"),
+        ("--window=3", "LEFT,RIGHT"),
+        ("--window=-2,0", "--window: expected a whole number from -1"),
+        ("--dropout=1.01", "a rate from 0 to 1"),
+        ("--seed=-1", "--seed: expected a whole number"),
+        ("--keep-mask", "--dropout above zero"),
         ("--frobnicate", "--frobnicate"),
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/launch.hpp"
+#include "runtime/forward.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/emulator/numbers.hpp"
@@ -32,11 +32,11 @@ CUkernel load(const std::string& ptx, const std::string& name) {
 std::string outcome_of_change(const std::string& original, const std::string& replacement) {
   const auto inputs = Case{.queries = 150, .heads = 3, .scale = -0.1F}.inputs();
   reference::StagedCall staged(inputs);
-  const runtime::Shape shape = runtime::shape_of(staged.call);
+  const runtime::Shape shape(staged.call);
   const runtime::ContextScope context;
 
-  generator::Kernel kernel = generator::generate_forward(
-      shape.variant(generator::kHopper), 0, {"", "block_n=32,stages=2,query_in_registers=0"});
+  generator::Kernel kernel = generator::generate(shape.variant(generator::kHopper), 0,
+                                                 {"", "block_n=32,stages=2,tile_in_registers=0"});
   const std::size_t at = kernel.source.rfind(original);
   REQUIRE(at != std::string::npos);
   kernel.source.replace(at, original.size(), replacement);
@@ -46,8 +46,7 @@ std::string outcome_of_change(const std::string& original, const std::string& re
   driver().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 kernel.shared_bytes, loaded.handle, 0);
   try {
-    runtime::ForwardLaunch({runtime::device(0), loaded}, problem_of(staged.call, shape))
-        .enqueue(nullptr);
+    runtime::ForwardLaunch(loaded, {staged.call, shape}, runtime::device(0)).enqueue(nullptr);
   } catch (const std::runtime_error& error) {
     return error.what();
   }
@@ -61,11 +60,11 @@ TEST_CASE("the kernel that the faults are planted in is right", "[emulator]") {
 
 TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[emulator]") {
   if (skipped_on_gpu()) return;
-  CHECK_THAT(outcome_of_change("u32(row) < u32(queries)", "u32(row) <= u32(queries)"),
+  CHECK_THAT(outcome_of_change("u32(row) < u32(span.slots)", "u32(row) <= u32(span.slots)"),
              contains("out-of-bounds") && contains("global memory") && contains("output.cuh:"));
   CHECK_THAT(outcome_of_change("warp * OutputPatch::kBytes", "(warp + 1) * OutputPatch::kBytes"),
              contains("out-of-bounds") && contains("shared memory") && contains("warp 11"));
-  CHECK_THAT(outcome_of_change("lane() % 8 * 16", "lane() % 8 * 8"), contains("misaligned"));
+  CHECK_THAT(outcome_of_change("own % 8 * 16", "own % 8 * 8"), contains("misaligned"));
 }
 
 TEST_CASE("a missing wait is caught", "[emulator]") {
@@ -77,11 +76,11 @@ TEST_CASE("a missing wait is caught", "[emulator]") {
     CHECK_THAT(outcome_of_change("values_.wait();", ""), contains("still waits for 4096 bytes"));
   }
   SECTION("for a copy, until after its tile is used") {
-    CHECK_THAT(
-        outcome_of_change("queries_.wait();",
-                          "queries_.tile().template multiply<Config::kType>(-1, 8 + warp_ / 4);"
-                          "queries_.wait(); return;"),
-        contains("wrong result"));
+    CHECK_THAT(outcome_of_change(
+                   "queries_.wait();",
+                   "queries_.tile().qk().template multiply<Config::kType>(-1, 8 + warp_ / 4);"
+                   "queries_.wait(); return;"),
+               contains("wrong result"));
   }
   SECTION("for a product, before its tile is released") {
     CHECK_THAT(outcome_of_change("wait_for_output();\n    values_.release();",
@@ -99,8 +98,8 @@ TEST_CASE("a missing proxy fence is caught", "[emulator]") {
 TEST_CASE("a deadlock is reported with every warp's place", "[emulator]") {
   if (skipped_on_gpu()) return;
   CHECK_THAT(outcome_of_change("reading_warps);", "reading_warps + 1);"),
-             contains("deadlock") && contains("mbarrier.try_wait") &&
-                 contains("forward_producer.cuh:") && contains("forward_consumer.cuh:"));
+             contains("deadlock") && contains("mbarrier.try_wait") && contains("producer.cuh:") &&
+                 contains("forward.cuh:"));
   CHECK_THAT(outcome_of_change("if (group == kGroups - 1) pass();", ""),
              contains("deadlock") && contains("bar.sync") && contains("turns.cuh:"));
   CHECK_THAT(outcome_of_change("kConsumerRegisters = 240", "kConsumerRegisters = 248"),

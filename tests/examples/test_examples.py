@@ -7,6 +7,15 @@ def test_forward_from_cpp(execute, build):
     assert execute(build / "example_forward").stdout == "query 0: 0\nquery 10: 5\nquery 199: 99.5\n"
 
 
+def test_training_follows_pytorch(execute, root, device):
+    small = ["--steps=3", "--batch=1", "--length=32", "--heads=1", "--layers=1"]
+    run = execute(
+        sys.executable, root / "examples/train.py", f"--device={device}", *small * (device == "cpu")
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "largest relative gap" in run.stdout
+
+
 def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
     hub = pytest.importorskip("huggingface_hub")
     pytest.importorskip("transformers")

@@ -56,14 +56,6 @@ def test_empty_tensors(device, empty):
     assert_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
 
 
-def test_a_gradient_is_refused_and_not_lost(device):
-    q, k, v = inputs(device=device)
-    out = attnjit.attention(q, k.requires_grad_(), v)
-    assert_right(out, None, q, k, v)
-    with pytest.raises(NotImplementedError, match="no backward"):
-        out.sum().backward()
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_what_would_lose_the_kernel_or_a_tangent_is_refused(device):
     q, k, v = inputs(device=device)
@@ -78,19 +70,30 @@ def test_what_would_lose_the_kernel_or_a_tangent_is_refused(device):
 def test_bad_input_names_its_cause(device):
     q, k, v = inputs(device=device)
     for arguments, options, message in [
-        ((q[0], k, v), {"return_lse": True}, "q: expected the shape"),
+        ((q[0], k, v), {"return_lse": True}, "the same 3, 4 or 5 axes"),
         ((q, k.half(), v), {}, "k: expected the type bf16, found f16"),
         ((q, k, v.int()), {}, "v: expected the type"),
         ((q.float(), k.float(), v.float()), {}, "f16 or bf16, found f32"),
         ((q, k, noise(1, 150, 2, 65, device=device)[..., :64]), {}, "v: .* multiples of 16 bytes"),
         ((q, k, v), {"causal": True}, "'top-left' or 'bottom-right', found True"),
         ((q, k, v), {"scale": float("inf")}, "scale: expected a finite number"),
+        ((q, k, v), {"dropout": 1.5}, "dropout: expected a rate from 0 to 1"),
+        ((q, k, v), {"bias": q}, r"bias: expected a shape that broadcasts to \[1, 2, 70, 150\]"),
+        ((q, k.to("meta"), v), {}, "k: expected a dense tensor"),
         ((q, k, v), {"schedule": "tiles=3"}, "unknown field 'tiles'"),
     ]:
         with pytest.raises(ValueError, match=message):
             attnjit.attention(*arguments, **options)
     with pytest.raises(TypeError, match="found Tensor, list, Tensor"):
         attnjit.attention(q, [], v)
+    for options, message in [
+        ({"scale": "1"}, "scale: expected a number, found '1'"),
+        ({"window": 4}, "window: expected a pair"),
+        ({"bias": [0.0]}, "bias: expected a PyTorch tensor, found list"),
+        ({"is_causal": True}, "unknown option 'is_causal'"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            attnjit.attention(q, k, v, **options)
 
 
 def test_a_prepared_call_needs_no_compiler(device, monkeypatch, tmp_path):

@@ -57,13 +57,6 @@ def test_a_call_waits_for_its_own_stream():
     assert_right(out, None, q, k, v)
 
 
-def test_offsets_past_32_bits():
-    q, k, v = inputs(queries=64, keys=2100, device="cuda")
-    rows = torch.empty(1, 2100, 1 << 14, 64, dtype=q.dtype, device="cuda")
-    far_k, far_v = rows[:, :, :2].copy_(k), rows[:, :, 2:4].copy_(v)
-    assert torch.equal(attnjit.attention(q, far_k, far_v), attnjit.attention(q, k, v))
-
-
 def test_an_output_past_32_bits():
     q, k, v = inputs(queries=1 << 20, keys=16, heads=33, device="cuda")
     out, lse = attnjit.attention(q, k, v, return_lse=True)

@@ -7,8 +7,10 @@
 #include "generator/schedule_table.hpp"
 #include "runtime/compile_log.hpp"
 #include "runtime/kernel_store.hpp"
+#include "runtime/passes.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scoped.hpp"
+#include "tests/support/shipped.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -17,26 +19,37 @@ using testing::contains;
 using testing::ScopedVariable;
 
 generator::Kernel small_kernel(std::string_view schedule = "block_n=16") {
-  return generator::generate_forward({generator::kHopper, DType::f16, 64, 64}, 0, {"", schedule});
+  return generator::generate({generator::kHopper, DType::f16, 64, 64}, 0, {"", schedule});
 }
 
 Resources resources_of(const generator::Kernel& kernel) {
   return read_compile_log(fetch_image(kernel, Format::cubin).compilation.log);
 }
 
-TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]") {
-  for (const generator::Variant& variant : generator::shipped_variants()) {
-    for (int bucket = 0; bucket < generator::bucket_count(); ++bucket) {
-      const generator::Kernel kernel = generate_forward(variant, bucket, {});
-      const Resources resources = resources_of(kernel);
-      CAPTURE(kernel.entry_point, bucket, resources.warnings);
-      // setmaxnreg counts on the block starting with all the registers that it can have.
-      CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
-      CHECK(resources.spilled_bytes == 0);
-      CHECK(resources.stack_bytes == 0);
-      CHECK(resources.warnings.empty());
-    }
+void check_resources(const generator::Variant& variant, int bucket) {
+  const auto bias =
+      variant.bias == generator::BiasKind::none ? BiasGradient::none : BiasGradient::any;
+  Passes passes = backward_passes(variant, {.bias = bias});
+  passes.add_if(true, generator::Pass::forward);
+  for (const generator::Pass pass : passes) {
+    const generator::Kernel kernel = generate(variant.for_pass(pass), bucket, {});
+    const Resources resources = resources_of(kernel);
+    CAPTURE(kernel.entry_point, bucket, resources.warnings);
+    // setmaxnreg counts on the block starting with all the registers that it can have.
+    if (!is_helper(pass)) CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+    CHECK(resources.spilled_bytes == 0);
+    CHECK(resources.stack_bytes == 0);
+    CHECK(resources.warnings.empty());
   }
+}
+
+TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]") {
+  for (const generator::Variant& variant : testing::plain_variants()) {
+    for (int bucket = 0; bucket < generator::bucket_count(); ++bucket)
+      check_resources(variant, bucket);
+  }
+  for (const generator::Variant& variant : testing::featured_variants())
+    check_resources(variant, generator::bucket_count() - 1);
 }
 
 TEST_CASE("the log shows both, for a kernel that is short of registers", "[compile]") {

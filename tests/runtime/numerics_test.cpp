@@ -21,37 +21,37 @@ reference::Inputs with_scores(Case call, const std::function<float(Index)>& scor
   call.queries = 20;
   call.scale = call.scale.value_or(1);
   reference::Inputs inputs = call.inputs();
-  refill(inputs.q, [](Index, Index column, float) { return column == 0 ? 1.F : 0.F; });
-  refill(inputs.k, [&](Index key, Index, float) { return score(key); });
+  refill(inputs["q"], [](Index, Index column, float) { return column == 0 ? 1.F : 0.F; });
+  refill(inputs["k"], [&](Index key, Index, float) { return score(key); });
   return inputs;
 }
 
 TEST_CASE("a worked example, for both the kernel and the reference", "[numerics]") {
   auto inputs = with_scores({.keys = 3, .dtype = DType::f16, .causal = Causal::bottom_right},
                             [](Index key) { return static_cast<float>(key); });
-  refill(inputs.v, [](Index key, Index, float) { return std::array{1.F, 2.F, 6.F}.at(key); });
-  reference::Outputs outputs = run(inputs);
+  refill(inputs["v"], [](Index key, Index, float) { return std::array{1.F, 2.F, 6.F}.at(key); });
+  Tensors outputs = run(inputs);
   check(inputs, outputs);
-  CHECK(outputs.out.get(Index{16} * 64) == 0);
-  CHECK(outputs.lse.get(16) == -INFINITY);
-  CHECK(std::abs(outputs.out.get(Index{18} * 64) - 1.731059) < 1e-3);
-  CHECK(std::abs(outputs.out.get(Index{19} * 64) - 4.570933) < 3e-3);
-  CHECK(std::abs(outputs.lse.get(19) - 2.407606) < 1e-5);
+  CHECK(outputs.at("out").get(Index{16} * 64) == 0);
+  CHECK(outputs.at("lse").get(16) == -INFINITY);
+  CHECK(std::abs(outputs.at("out").get(Index{18} * 64) - 1.731059) < 1e-3);
+  CHECK(std::abs(outputs.at("out").get(Index{19} * 64) - 4.570933) < 3e-3);
+  CHECK(std::abs(outputs.at("lse").get(19) - 2.407606) < 1e-5);
 
-  outputs.out.set(Index{19} * 64, 4.59F);
-  CHECK_THAT(reference::compare(inputs, outputs).fault, contains("query 19"));
+  outputs.at("out").set(Index{19} * 64, 4.59F);
+  CHECK_THAT(reference::compare(inputs, outputs).fault, contains("out[0, 19, 0, 0]"));
 }
 
 TEST_CASE("any scale", "[numerics]") {
   const DType dtype = each_type();
   const float scale = GENERATE(0.F, -0.F, -0.3F, 1e-42F, -1e-30F, 5.F, 1e30F);
-  const char* const schedule = GENERATE("query_in_registers=0", "query_in_registers=1");
+  const char* const schedule = GENERATE("tile_in_registers=0", "tile_in_registers=1");
   CAPTURE(dtype, scale, schedule);
   auto inputs =
       Case{.heads = 6, .dtype = dtype, .causal = Causal::bottom_right, .scale = scale}.inputs();
   // Small integers make the scores exact, so that even a huge scale has one right answer.
-  refill(inputs.q, [](Index, Index, float value) { return std::round(value); });
-  refill(inputs.k, [](Index, Index, float value) { return std::round(value); });
+  refill(inputs["q"], [](Index, Index, float value) { return std::round(value); });
+  refill(inputs["k"], [](Index, Index, float value) { return std::round(value); });
   check_closely(inputs, run(inputs, schedule));
 }
 
@@ -104,7 +104,7 @@ TEST_CASE("values at the top of the type's range stay finite", "[numerics]") {
     auto inputs = with_scores({.dtype = dtype}, [&](Index key) {
       return key < 256 ? 0.77F * static_cast<float>(step) : 0;
     });
-    refill(inputs.v,
+    refill(inputs["v"],
            [&](Index, Index column, float) { return column % 2 == 0 ? largest : -largest; });
     check(inputs, run(inputs));
   }
@@ -112,7 +112,7 @@ TEST_CASE("values at the top of the type's range stay finite", "[numerics]") {
 
 TEST_CASE("tiny values keep their precision", "[numerics]") {
   auto inputs = Case{}.inputs();
-  refill(inputs.v, [](Index, Index, float value) { return value * 1e-28F; });
+  refill(inputs["v"], [](Index, Index, float value) { return value * 1e-28F; });
   check_closely(inputs, run(inputs));
 }
 
@@ -122,18 +122,18 @@ TEST_CASE("NaN and infinity reach the rows that see them", "[numerics]") {
   const auto plant = [](reference::HostTensor& tensor, Index row, float value) {
     tensor.set(row * 64 + 5, value);
   };
-  SECTION("NaN in a query") { plant(inputs.q, 140, NAN); }
-  SECTION("NaN in a key") { plant(inputs.k, 100, NAN); }
-  SECTION("infinity in a key") { plant(inputs.k, 100, INFINITY); }
-  SECTION("NaN in a value") { plant(inputs.v, 0, NAN); }
-  SECTION("infinity in a value") { plant(inputs.v, 0, INFINITY); }
+  SECTION("NaN in a query") { plant(inputs["q"], 140, NAN); }
+  SECTION("NaN in a key") { plant(inputs["k"], 100, NAN); }
+  SECTION("infinity in a key") { plant(inputs["k"], 100, INFINITY); }
+  SECTION("NaN in a value") { plant(inputs["v"], 0, NAN); }
+  SECTION("infinity in a value") { plant(inputs["v"], 0, INFINITY); }
   check_closely(inputs, run(inputs, schedule));
 }
 
 TEST_CASE("a row with no visible key is zero, whatever the inputs hold", "[numerics]") {
   auto inputs =
       Case{.queries = 300, .keys = GENERATE(0, 10), .causal = Causal::bottom_right}.inputs();
-  for (auto* const tensor : {&inputs.q, &inputs.k, &inputs.v}) {
+  for (auto* const tensor : {&inputs["q"], &inputs["k"], &inputs["v"]}) {
     refill(*tensor, [](Index, Index, float) { return NAN; });
   }
   check(inputs, run(inputs));

@@ -27,7 +27,7 @@ TEST_CASE_METHOD(EmptyCache, "many threads that ask at once share one compile", 
   const int compiles = compile_count();
   std::latch start(kThreads);
   const auto inputs_of = [](int thread) { return Case{.queries = 10 + thread}.inputs(); };
-  std::vector<std::future<reference::Outputs>> results;
+  std::vector<std::future<Tensors>> results;
   results.reserve(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) {
     results.push_back(std::async(std::launch::async, [&, thread] {
@@ -71,6 +71,29 @@ TEST_CASE_METHOD(EmptyCache, "after prepare, calls need neither NVRTC nor the di
   }
   CHECK_THROWS_WITH(prepare(call, {.min_keys = 5, .max_keys = 4}),
                     contains("min_keys <= max_keys"));
+}
+
+TEST_CASE_METHOD(EmptyCache, "preparing covers the backward, and any layout of the bias",
+                 "[plan]") {
+  const auto with_bias = [](const Dims& sizes) {
+    reference::Inputs inputs = Case{.queries = 9, .keys = 16}.training();
+    inputs["bias"] = HostTensor::random(DType::bf16, sizes, 5);
+    inputs["kv_lengths"] = offsets({11});
+    inputs.options.schedule =
+        "block_n=16,dq.block_n=16,dkv.block_n=16,dbias.block_n=16,dkeybias.block_n=16";
+    return inputs;
+  };
+  const reference::Inputs example = with_bias({9, 16});
+  prepare(reference::describe(example), {.max_keys = 100});
+  prepare_backward(reference::describe(example), {.max_keys = 100});
+  const int compiles = compile_count();
+  for (const Dims& sizes : {Dims{9, 16}, Dims{16}, Dims{9, 1}}) {
+    const reference::Inputs inputs = with_bias(sizes);
+    reference::StagedCall staged(inputs);
+    staged.run();
+    check(inputs, staged.outputs());
+  }
+  CHECK(compile_count() == compiles);
 }
 
 TEST_CASE_METHOD(EmptyCache, "a failed compile is tried again by the next call", "[plan]") {

@@ -21,14 +21,19 @@ void expect_refusal(const std::string& message, const std::function<void(Attenti
   const int compiles = runtime::compile_count();
   CHECK_THAT(message_of<std::invalid_argument>([&] { forward(staged.call); }), contains(message));
   CHECK(runtime::compile_count() == compiles);
-  CHECK(staged.outputs().out.bytes.find_first_not_of('\xff') == std::string::npos);
+  CHECK(staged.outputs().at("out").bytes.find_first_not_of('\xff') == std::string::npos);
 }
 
 TEST_CASE("wrong shapes", "[validation]") {
-  expect_refusal("q: expected the shape [batch, queries, heads, head size], found [2, 3, 64]",
-                 [](Attention& call) {
-                   call.q.sizes = {2, 3, 64};
-                 });
+  expect_refusal(
+      "q: expected the shape [batch, length, heads, size], or that with no head axis or two, found "
+      "[3, 64]",
+      [](Attention& call) {
+        call.q.sizes = {3, 64};
+      });
+  expect_refusal("k: expected 3 axes, as q has", [](Attention& call) {
+    call.q.sizes = {2, 3, 64};
+  });
   expect_refusal("found [2, -5, 2, 64]", [](Attention& call) { call.k.sizes[1] = -5; });
   expect_refusal("k: expected the shape [2, 5, 2, 64]",
                  [](Attention& call) { call.k.sizes[0] = 1; });
@@ -44,7 +49,7 @@ TEST_CASE("wrong shapes", "[validation]") {
   expect_refusal("lse: expected the shape [2, 4, 3]", [](Attention& call) {
     call.lse.sizes = {2, 3, 4};
   });
-  expect_refusal("head size of 64, 128 or 256, found 13",
+  expect_refusal("head size of 64, 128, 192 or 256, found 13",
                  [](Attention& call) { call.q.sizes[3] = call.k.sizes[3] = call.v.sizes[3] = 13; });
   CHECK_THROWS_AS(Dims({1, 1, 1, 1, 1, 1, 1, 1, 1}), std::invalid_argument);
 }
@@ -59,6 +64,59 @@ TEST_CASE("wrong types and options", "[validation]") {
   expect_refusal("scale: expected a finite number", [](Attention& call) { call.scale = NAN; });
   expect_refusal("causal: expected", [](Attention& call) { call.causal = static_cast<Causal>(7); });
   expect_refusal("unknown field 'warps'", [](Attention& call) { call.schedule = "warps=4"; });
+}
+
+TEST_CASE("wrong features", "[validation]") {
+  for (const float rate : {-0.1F, 1.1F, NAN}) {
+    expect_refusal("dropout: expected a rate from 0 to 1",
+                   [&](Attention& call) { call.dropout.rate = rate; });
+  }
+  expect_refusal("softcap: expected", [](Attention& call) { call.softcap = 0; });
+  expect_refusal("window: expected a left reach", [](Attention& call) { call.window.left = -2; });
+  expect_refusal(
+      "bias: expected a shape that broadcasts to [2, 4, 3, 5] (batch, heads, queries, keys), found "
+      "[2, 3, 5]",
+      [](Attention& call) {
+        call.bias = {call.q.data, DType::bf16, {2, 3, 5}};
+      });
+  expect_refusal("bias: expected the type bf16, found f16", [](Attention& call) {
+    call.bias = {call.q.data, DType::f16, {5}};
+  });
+  expect_refusal("mask: expected the type bool", [](Attention& call) {
+    call.mask = {call.q.data, DType::f32, {5}};
+  });
+  expect_refusal("sinks: expected the shape [4]", [](Attention& call) {
+    call.sinks = {call.q.data, DType::f32, {2}};
+  });
+  expect_refusal("found only q_starts", [](Attention& call) {
+    call.q_starts = {call.q.data, DType::i32, {2}};
+  });
+  expect_refusal("a batch size of 1 for packed", [](Attention& call) {
+    call.q_starts = call.kv_starts = {call.q.data, DType::i32, {2}};
+  });
+  expect_refusal("workspace: expected", [](Attention& call) {
+    call.kv_lengths = {call.q.data, DType::i32, {2}};
+  });
+}
+
+TEST_CASE("a wrong backward", "[validation]") {
+  reference::StagedCall staged(Case{.queries = 3, .keys = 5}.training());
+  const auto refusal = [&] {
+    return message_of<std::invalid_argument>([&] { backward(staged.call, staged.gradients); });
+  };
+  CHECK_THAT(refusal(), contains("workspace: expected 48 bytes"));
+  const DeviceBuffer workspace(48);
+  staged.call.workspace = {workspace.data(), 48};
+  staged.gradients.v = staged.gradients.k;
+  CHECK_THAT(refusal(), contains("grad_k: expected memory of its own"));
+  staged.gradients.bias = staged.gradients.q;
+  CHECK_THAT(refusal(), contains("grad_bias: expected a call that has a bias"));
+  staged.gradients.k = staged.gradients.q;
+  CHECK_THAT(refusal(), contains("grad_k: expected the shape [1, 5, 1, 64]"));
+  staged.gradients.out = {};
+  CHECK_THAT(refusal(), contains("grad_out: expected the shape [1, 3, 1, 64]"));
+  staged.call.lse = staged.call.statistics = {};
+  CHECK_THAT(refusal(), contains("statistics: expected"));
 }
 
 TEST_CASE("memory that the kernel cannot take", "[validation]") {
@@ -96,7 +154,7 @@ TEST_CASE("sizes past the limits", "[validation]") {
 TEST_CASE("host memory is refused by a GPU, and taken by the emulator", "[validation]") {
   const reference::Inputs inputs = valid_inputs();
   reference::StagedCall staged(inputs);
-  staged.call.k.data = inputs.k.bytes.data();
+  staged.call.k.data = inputs["k"].bytes.data();
   if (runtime::driver().emulated) {
     forward(staged.call);
     check_closely(inputs, staged.outputs());

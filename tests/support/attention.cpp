@@ -5,27 +5,27 @@
 
 #include "attnjit/device_buffer.hpp"
 #include "generator/variant.hpp"
+#include "runtime/tensor_names.hpp"
 #include "tests/support/catch.hpp"
+#include "tools/reference/scores.hpp"
+#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {
 
-using reference::HostTensor;
-
 // A device copy of a tensor, laid out as a Placement says.
 class PlacedTensor {
  public:
-  PlacedTensor(const HostTensor& tensor, const Placement& placement)
+  PlacedTensor(const HostTensor& tensor, const Placement& placement, std::int64_t shift)
       : tensor_(tensor),
+        shift_(shift * generator::bytes_of(tensor.dtype)),
         strides_(tensor.sizes),
         bytes_(scatter(placement)),
         buffer_(bytes_.data(), bytes_.size()) {}
 
-  [[nodiscard]] Input input() const {
-    return {buffer_.data(), tensor_.dtype, tensor_.sizes, strides_};
-  }
-  [[nodiscard]] Output output() const {
-    return {buffer_.data(), tensor_.dtype, tensor_.sizes, strides_};
+  template <class Tensor>
+  void describe(Tensor& tensor) const {
+    tensor = {static_cast<char*>(buffer_.data()) + shift_, tensor_.dtype, tensor_.sizes, strides_};
   }
 
   HostTensor gather() {
@@ -47,7 +47,7 @@ class PlacedTensor {
       strides_[axis] = span;
       span = span * tensor_.sizes[axis] + placement.gap;
     });
-    std::string bytes(span * generator::bytes_of(tensor_.dtype), '\xff');
+    std::string bytes(shift_ + span * generator::bytes_of(tensor_.dtype), '\xff');
     for_each_run([&](const char* dense, std::size_t offset, std::size_t length) {
       std::memcpy(&bytes[offset], dense, length);
     });
@@ -64,11 +64,12 @@ class PlacedTensor {
       const std::int64_t offset = i / sizes[2] / sizes[1] * strides_[0] +
                                   i / sizes[2] % sizes[1] * strides_[1] +
                                   i % sizes[2] * strides_[2];
-      visit(&tensor_.bytes[i * length], offset * element, length);
+      visit(&tensor_.bytes[i * length], shift_ + offset * element, length);
     }
   }
 
   HostTensor tensor_;
+  std::int64_t shift_;  // in bytes
   Dims strides_;
   std::string bytes_;
   DeviceBuffer buffer_;
@@ -77,10 +78,38 @@ class PlacedTensor {
 }  // namespace
 
 reference::Inputs Case::inputs() const {
-  return {HostTensor::random(dtype, {batch, queries, heads, head_size}, 3 * seed),
-          HostTensor::random(dtype, {batch, keys, key_heads, head_size}, 3 * seed + 1),
-          HostTensor::random(dtype, {batch, keys, key_heads, head_size}, 3 * seed + 2), causal,
-          scale};
+  return {{{"q", HostTensor::random(dtype, {batch, queries, heads, head_size}, 4 * seed)},
+           {"k", HostTensor::random(dtype, {batch, keys, key_heads, head_size}, 4 * seed + 1)},
+           {"v", HostTensor::random(dtype, {batch, keys, key_heads, value_size.value_or(head_size)},
+                                    4 * seed + 2)}},
+          {.causal = causal, .scale = scale, .window = window}};
+}
+
+reference::Inputs Case::training() const {
+  reference::Inputs result = inputs();
+  result["grad_out"] = HostTensor::random(
+      dtype, {batch, queries, heads, value_size.value_or(head_size)}, 4 * seed + 3);
+  return result;
+}
+
+HostTensor offsets(const std::vector<std::int64_t>& values) {
+  return HostTensor::of_integers(DType::i32, {std::ssize(values)}, values);
+}
+
+HostTensor floats(const std::vector<float>& values) {
+  HostTensor tensor = HostTensor::unwritten(DType::f32, {std::ssize(values)});
+  for (std::int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, values[i]);
+  return tensor;
+}
+
+HostTensor booleans(const Dims& sizes,
+                    const std::function<bool(std::int64_t, std::int64_t)>& is_true) {
+  HostTensor tensor = HostTensor::unwritten(DType::boolean, sizes);
+  const std::int64_t columns = sizes[sizes.size() - 1];
+  for (std::int64_t i = 0; i < tensor.count(); ++i) {
+    tensor.bytes[i] = is_true(i / columns % sizes[sizes.size() - 2], i % columns) ? 1 : 0;
+  }
+  return tensor;
 }
 
 void refill(HostTensor& tensor,
@@ -91,31 +120,71 @@ void refill(HostTensor& tensor,
   }
 }
 
-reference::Outputs run(const reference::Inputs& inputs, const std::string& schedule,
-                       const Placement& placement) {
-  const auto unwritten = reference::Outputs::unwritten(inputs);
-  const PlacedTensor q(inputs.q, placement);
-  const PlacedTensor k(inputs.k, placement);
-  const PlacedTensor v(inputs.v, placement);
-  PlacedTensor out(unwritten.out, placement);
-  PlacedTensor lse(unwritten.lse, placement);
-  const Attention call{q.input(),    k.input(),     v.input(),    out.output(),
-                       lse.output(), inputs.causal, inputs.scale, schedule};
-  // Under the emulator this also shows that the kernel assembles to a real cubin.
-  CHECK(explain(call).registers > 0);
-  forward(call);
-  return {out.gather(), lse.gather()};
+void fill_unused_slots(reference::Inputs& inputs, float value) {
+  const std::vector<reference::Sequence> sequences = reference::sequences_of(inputs);
+  for (const std::string name : {"q", "k", "v", "grad_out"}) {
+    HostTensor& tensor = inputs[name];
+    const bool of_keys = name == "k" || name == "v";
+    const std::int64_t row_size = tensor.sizes[2] * tensor.sizes[3];
+    std::vector<bool> used(tensor.sizes[0] * tensor.sizes[1]);
+    for (const reference::Sequence& sequence : sequences) {
+      const std::int64_t first =
+          sequence.batch * tensor.sizes[1] + (of_keys ? sequence.first_key : sequence.first_query);
+      if (sequence.index >= 0)
+        std::fill_n(used.begin() + first, of_keys ? sequence.keys : sequence.queries, true);
+    }
+    for (std::int64_t row = 0; row < std::ssize(used); ++row) {
+      for (std::int64_t i = 0; i < row_size && !used[row]; ++i)
+        tensor.set(row * row_size + i, value);
+    }
+  }
 }
 
-reference::Comparison check(const reference::Inputs& inputs, const reference::Outputs& outputs) {
+Tensors run(const reference::Inputs& inputs, const std::string& schedule,
+            const Placement& placement) {
+  reference::StagedCall staged(inputs);
+  staged.call.schedule = schedule;
+  const Tensors unwritten = staged.outputs();
+  std::map<std::string, PlacedTensor> placed;
+  runtime::for_each_tensor(
+      staged.call, staged.gradients, [&](const std::string& name, auto& tensor) {
+        const HostTensor* const host =
+            unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
+        if (host == nullptr || name == "grad_bias" ||
+            host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
+          return;
+        const std::int64_t shift = name == "bias" || name == "grad_out" ? placement.shift : 0;
+        placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
+      });
+
+  // Under the emulator this also shows that the kernels assemble to real cubins.
+  if (inputs.find("grad_out") != nullptr) CHECK_FALSE(explain_backward(staged.call).empty());
+  CHECK(explain(staged.call).registers > 0);
+  staged.run();
+  Tensors outputs = staged.outputs();
+  for (auto& [name, tensor] : outputs) {
+    if (placed.contains(name)) tensor = placed.at(name).gather();
+  }
+  return outputs;
+}
+
+reference::Comparison check(const reference::Inputs& inputs, const Tensors& outputs) {
   reference::Comparison comparison = reference::compare(inputs, outputs);
   INFO(comparison.fault);
   CHECK(comparison.fault.empty());
   return comparison;
 }
 
-void check_closely(const reference::Inputs& inputs, const reference::Outputs& outputs) {
-  CHECK(check(inputs, outputs).relative_error < (inputs.q.dtype == DType::f16 ? 0x1p-11 : 0x1p-8));
+void check_closely(const reference::Inputs& inputs, const Tensors& outputs) {
+  const double rounding = inputs["q"].dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
+  const reference::Comparison comparison = check(inputs, outputs);
+  CHECK(comparison.relative_error < rounding);
+  CHECK(comparison.gradient_error < 2 * rounding);
+}
+
+bool same_bits(const Tensors& a, const Tensors& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](const auto& x, const auto& y) { return x.second.bytes == y.second.bytes; });
 }
 
 }  // namespace attnjit::testing

@@ -5,10 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "tools/reference/reference.hpp"
 
 namespace attnjit::testing {
+
+using reference::HostTensor;
+using reference::Tensors;
 
 struct Case {
   std::int64_t batch = 1;
@@ -17,32 +21,51 @@ struct Case {
   std::int64_t heads = 1;
   std::int64_t key_heads = 1;
   std::int64_t head_size = 64;
+  std::optional<std::int64_t> value_size{};
   DType dtype = DType::bf16;
   Causal causal = Causal::none;
+  Window window{};
   std::optional<float> scale{};
   std::uint64_t seed = 0;
 
   // Standard normal values.
   [[nodiscard]] reference::Inputs inputs() const;
+
+  // With grad_out as well.
+  [[nodiscard]] reference::Inputs training() const;
 };
 
+HostTensor offsets(const std::vector<std::int64_t>& values);
+HostTensor floats(const std::vector<float>& values);
+
+// Each is is_true(index along the last axis but one, index along the last).
+HostTensor booleans(const Dims& sizes,
+                    const std::function<bool(std::int64_t, std::int64_t)>& is_true);
+
 // Replaces each element by change(row, column, old value).
-void refill(reference::HostTensor& tensor,
+void refill(HostTensor& tensor,
             const std::function<float(std::int64_t, std::int64_t, float)>& change);
 
-// How tensors lie in their buffers. Gaps hold NaN, and must still hold it afterwards.
+// Puts this value in every slot of q, k, v and grad_out that no sequence uses.
+void fill_unused_slots(reference::Inputs& inputs, float value);
+
+// How tensors of four axes, and the LSE, lie in their buffers. Gaps hold NaN, and must still hold
+// it afterwards.
 struct Placement {
   std::array<int, 3> order{0, 1, 2};  // the outer axes, slowest first
   std::int64_t gap = 0;               // elements after each axis; a multiple of 8
+  std::int64_t shift = 0;             // elements before the bias and grad_out
 };
 
-reference::Outputs run(const reference::Inputs& inputs, const std::string& schedule = "",
-                       const Placement& placement = {});
+Tensors run(const reference::Inputs& inputs, const std::string& schedule = "",
+            const Placement& placement = {});
 
 // Every element must be within its rounding bound.
-reference::Comparison check(const reference::Inputs& inputs, const reference::Outputs& outputs);
+reference::Comparison check(const reference::Inputs& inputs, const Tensors& outputs);
 
 // For ordinary data: the error must also be no more than rounding gives on average.
-void check_closely(const reference::Inputs& inputs, const reference::Outputs& outputs);
+void check_closely(const reference::Inputs& inputs, const Tensors& outputs);
+
+bool same_bits(const Tensors& a, const Tensors& b);
 
 }  // namespace attnjit::testing

@@ -1,8 +1,11 @@
-"""Float64 attention in PyTorch, and the assertions that the pytest suites share."""
-
-import math
+"""The inputs and assertions that the pytest suites share."""
 
 import torch
+
+import attnjit
+from tests.support.reference import reference
+
+DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks")
 
 
 def noise(*shape, dtype=torch.bfloat16, device="cpu", seed=0):
@@ -10,25 +13,15 @@ def noise(*shape, dtype=torch.bfloat16, device="cpu", seed=0):
     return torch.randn(shape, generator=generator, dtype=dtype, device=device)
 
 
-def inputs(batch=1, queries=70, keys=150, heads=2, key_heads=None, size=64, **options):
-    key_shape = (batch, keys, key_heads or heads, size)
-    shapes = (batch, queries, heads, size), key_shape, key_shape
+def inputs(
+    batch=1, queries=70, keys=150, heads=2, key_heads=None, size=64, value_size=None, **options
+):
+    key_rows = (batch, keys, key_heads or heads)
+    shapes = (batch, queries, heads, size), (*key_rows, size), (*key_rows, value_size or size)
     return [noise(*shape, seed=seed, **options) for seed, shape in enumerate(shapes)]
 
 
-def reference(q, k, v, causal=None, scale=None):
-    """The output and the LSE."""
-    q, k, v = (x.detach().double().transpose(1, 2) for x in (q, k, v))
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = q @ k.mT * (q.shape[3] ** -0.5 if scale is None else scale)
-    if causal:
-        queries, keys = scores.shape[2:]
-        visible = torch.ones(queries, keys, dtype=torch.bool, device=q.device)
-        shift = keys - queries if causal == "bottom-right" else 0
-        scores = scores.masked_fill(~visible.tril(shift), -math.inf)
-    return (scores.softmax(-1).nan_to_num(0) @ v).transpose(1, 2), scores.logsumexp(-1)
-
-
+@torch.no_grad()
 def assert_right(out, lse, q, k, v, **options):
     """The weights and the result are each rounded once, which bounds every element's error."""
     expected, expected_lse = reference(q, k, v, **options)
@@ -39,6 +32,56 @@ def assert_right(out, lse, q, k, v, **options):
     assert (out - expected).norm() <= 0.5 * epsilon * expected.norm()
     if lse is not None:
         torch.testing.assert_close(lse, expected_lse.float(), atol=2e-4, rtol=2e-6)
+
+
+def gradients_of(attend, arguments, grad_out, grad_lse=None):
+    """The output, the LSE, and by name the gradient of each differentiable argument."""
+    leaves = {
+        name: arguments[name].detach().requires_grad_()
+        for name in DIFFERENTIABLE
+        if arguments.get(name) is not None
+    }
+    out, lse = attend(**arguments | leaves)
+    outputs, given = [out], [grad_out.to(out.dtype)]
+    if grad_lse is not None:
+        outputs, given = [out, lse], [*given, grad_lse.to(lse.dtype)]
+    found = torch.autograd.grad(outputs, list(leaves.values()), given, materialize_grads=True)
+    return out, lse, dict(zip(leaves, found, strict=True))
+
+
+def with_lse(**arguments):
+    return attnjit.attention(return_lse=True, **arguments)
+
+
+def assert_gradients_close(found, expected, dtype):
+    """A few roundings away in all, and no element far off. The floors are for sums that cancel."""
+    epsilon = torch.finfo(dtype).eps
+    for name, exact in expected.items():
+        assert found[name].shape == exact.shape
+        if exact.numel() == 0:
+            continue
+        error = found[name].double() - exact
+        typical = exact.square().mean().sqrt().clamp(min=0.05)
+        roundings = 4 if exact.numel() < 1000 else 1.5  # few elements average less out
+        assert error.square().mean().sqrt() <= roundings * epsilon * typical, name
+        assert (error.abs() <= 16 * epsilon * (exact.abs() + 2 * typical)).all(), name
+
+
+def assert_trains(q, k, v, grad_lse=None, **options):
+    """Holds the output, the LSE and every gradient to the reference, and returns them."""
+    grad_out = noise(*q.shape[:3], v.shape[3], dtype=q.dtype, device=q.device, seed=7)
+    tensors = {"q": q, "k": k, "v": v}
+    out, lse, found = gradients_of(with_lse, tensors | options, grad_out, grad_lse)
+
+    if options.get("dropout"):
+        options["keep"] = attnjit.dropout_mask(q, k, v, **options)
+    options = {name: x for name, x in options.items() if name not in ("dropout_state", "schedule")}
+    assert_right(out, lse, q, k, v, **options)
+    exact = {
+        name: x.double() if name in DIFFERENTIABLE else x for name, x in (tensors | options).items()
+    }
+    assert_gradients_close(found, gradients_of(reference, exact, grad_out, grad_lse)[2], q.dtype)
+    return out, lse, found
 
 
 def assert_refused(run, status, *phrases):

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <future>
 #include <stdexcept>
 
-#include "runtime/launch.hpp"
+#include "runtime/forward.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/tensor_names.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/gpu_timer.hpp"
 #include "tools/cli/output.hpp"
@@ -24,81 +27,120 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
-// Two products, of two operations for each column of each visible score.
-double operations(const runtime::Shape& shape) {
-  const auto queries = static_cast<double>(shape.queries);
-  const auto keys = static_cast<double>(shape.keys);
-  const double side = std::min(queries, keys);
-  const double triangle = side * (side + 1) / 2;
-  double scores = queries * keys;
-  if (shape.causal == Causal::top_left) scores = triangle + (queries - side) * keys;
-  if (shape.causal == Causal::bottom_right) scores = triangle + (keys - side) * queries;
-  return 2 * scores *
-         static_cast<double>(shape.batch * shape.heads * (shape.head_size + shape.value_size));
+// Two operations for each column of each score in the band, in two products or the backward's five.
+double operations(const runtime::Shape& shape, bool backward) {
+  const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : shape.keys - shape.queries;
+  double scores = 0;
+  for (std::int64_t own = diagonal; own < diagonal + shape.queries; ++own) {
+    const std::int64_t end = std::min(own + shape.window.right + 1, shape.keys);
+    scores += static_cast<double>(
+        std::max<std::int64_t>(end - std::max<std::int64_t>(own - shape.window.left, 0), 0));
+  }
+  const std::int64_t columns =
+      backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
+  return 2 * scores * static_cast<double>(shape.batch * shape.heads() * columns);
 }
 
-reference::Inputs random_inputs(const Attention& call) {
-  return {HostTensor::random(call.q.dtype, call.q.sizes, 1),
-          HostTensor::random(call.k.dtype, call.k.sizes, 2),
-          HostTensor::random(call.v.dtype, call.v.sizes, 3), call.causal, call.scale};
+// Masks hide nothing, and every key is in use.
+reference::Inputs random_inputs(const CallOptions& options, bool backward) {
+  Attention call = options.call();
+  reference::Inputs inputs{{}, options.options};
+  runtime::for_each_input(call, [&](const char* name, const Input& input) {
+    if (!runtime::is_present(input)) return;
+    if (input.dtype == DType::boolean || input.dtype == DType::i32) {
+      const std::vector values(reference::element_count(input.sizes),
+                               input.dtype == DType::i32 ? call.k.sizes[1] : 1);
+      inputs[name] = HostTensor::of_integers(input.dtype, input.sizes, values);
+    } else {
+      inputs[name] = HostTensor::random(input.dtype, input.sizes, inputs.tensors.size());
+    }
+  });
+  if (inputs.find("alibi_slopes") != nullptr) {
+    for (int head = 0; head < options.heads; ++head)
+      inputs["alibi_slopes"].set(head, std::ldexp(1.F, -1 - head % 8));
+  }
+  Dims out = call.q.sizes;
+  out[3] = call.v.sizes[3];
+  if (backward) inputs["grad_out"] = HostTensor::random(call.q.dtype, out, 0);
+  return inputs;
 }
 
 // A wrong kernel's time is worthless. Each gets fresh outputs, so that it cannot pass on another's.
-void check(const reference::Inputs& inputs, const std::string& schedule) {
+void check(const reference::Inputs& inputs, const std::string& schedule, std::int64_t rows) {
   reference::StagedCall staged(inputs);
   staged.call.schedule = schedule;
-  forward(staged.call);
-  const std::string fault = reference::compare(inputs, staged.outputs(), kCheckedRows).fault;
+  staged.run();
+  const std::string fault = reference::compare(inputs, staged.outputs(), rows).fault;
   if (!fault.empty()) throw std::runtime_error("wrong result: " + fault);
 }
 
-std::vector<Explanation> compile_in_parallel(const Attention& call,
-                                             const std::vector<std::string>& schedules) {
-  std::vector<std::future<Explanation>> compiles;
-  compiles.reserve(schedules.size());
-  for (const std::string& schedule : schedules) {
-    compiles.push_back(std::async(std::launch::async, [&call, &schedule] {
-      Attention scheduled = call;
-      scheduled.schedule = schedule;
-      return attnjit::explain(scheduled);
-    }));
+// The reference for dK and dV needs every row, so they are checked on a smaller call.
+void check_gradients(CallOptions call, const std::vector<std::string>& schedules) {
+  constexpr std::int64_t kLength = 333;
+  call.batch = std::min<std::int64_t>(call.batch, 2);
+  call.heads = call.heads == call.key_heads.value_or(call.heads) ? 1 : 2;
+  call.key_heads = 1;
+  call.keys = call.queries = kLength;
+  const reference::Inputs inputs = random_inputs(call, true);
+  for (const std::string& schedule : schedules) check(inputs, schedule, INT64_MAX);
+}
+
+// Compiles side by side, and returns each schedule with all its fields.
+std::vector<std::string> spelled_out(const BenchOptions& options) {
+  const auto spell = [&options](const std::string& schedule) {
+    Attention call = options.call.call();
+    call.schedule = schedule;
+    std::string text;
+    for (const Explanation& kernel :
+         options.backward ? explain_backward(call) : std::vector{attnjit::explain(call)}) {
+      text += (text.empty() ? "" : ",") + kernel.schedule;
+    }
+    return text;
+  };
+  std::vector<std::future<std::string>> compiles;
+  for (const std::string& schedule :
+       options.schedules.empty() ? std::vector<std::string>{""} : options.schedules) {
+    compiles.push_back(std::async(std::launch::async, spell, schedule));
   }
-  std::vector<Explanation> explanations;
-  explanations.reserve(compiles.size());
-  for (auto& compile : compiles) explanations.push_back(compile.get());
-  return explanations;
+  std::vector<std::string> schedules;
+  schedules.reserve(compiles.size());
+  for (auto& compile : compiles) schedules.push_back(compile.get());
+  return schedules;
 }
 
 void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
-                  const runtime::Device& device) {
-  const auto schedules =
-      options.schedules.empty() ? std::vector<std::string>{""} : options.schedules;
-  const std::vector<Explanation> kernels = compile_in_parallel(options.call.call(), schedules);
-  const reference::Inputs inputs = random_inputs(options.call.call());
-  for (const std::string& schedule : schedules) check(inputs, schedule);
+                  const runtime::Plan& plan) {
+  const std::vector<std::string> schedules = spelled_out(options);
+  const reference::Inputs inputs = random_inputs(options.call, options.backward);
+  for (const std::string& schedule : schedules) check(inputs, schedule, kCheckedRows);
+  if (options.backward) check_gradients(options.call, schedules);
 
   // Schedules alternate, so that a drifting clock treats all alike.
-  reference::StagedCall staged(inputs);
+  reference::StagedCall staged(inputs, false);
+  staged.run();
+  const auto enqueue = [&] {
+    options.backward ? backward(staged.call, staged.gradients) : forward(staged.call);
+  };
   GpuTimer timer;
   std::vector<std::vector<double>> times(schedules.size());
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     for (std::size_t i = 0; i < schedules.size(); ++i) {
       staged.call.schedule = schedules[i];
-      times[i].push_back(timer.microseconds([&] { forward(staged.call); }));
+      times[i].push_back(timer.microseconds(enqueue));
     }
   }
 
   Report results = Report::array();
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const double microseconds = median(times[i]);
-    const double tflops = operations(shape) / microseconds / 1e6;
+    const double tflops = operations(shape, options.backward) / microseconds / 1e6;
     results.push_back(
-        {{"schedule", kernels[i].schedule}, {"microseconds", microseconds}, {"tflops", tflops}});
+        {{"schedule", schedules[i]}, {"microseconds", microseconds}, {"tflops", tflops}});
     if (!options.json) {
-      fmt::print("{:9.1f} us {:6.1f} TFLOP/s  {}\n", microseconds, tflops, kernels[i].schedule);
+      fmt::print("{:9.1f} us {:6.1f} TFLOP/s  {}\n", microseconds, tflops, schedules[i]);
     }
   }
-  if (options.json) print_report({{"device", device.name}, {"results", results}}, true);
+  if (options.json) print_report({{"device", plan.device.name}, {"results", results}}, true);
 }
 
 // Waits for the GPU only after the clock has stopped.
@@ -112,27 +154,27 @@ double host_microseconds(int calls, const std::function<void()>& enqueue) {
   return elapsed.count() / calls;
 }
 
-void time_host(const BenchOptions& options, const runtime::Shape& shape,
-               const runtime::Device& device) {
+void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   constexpr int kCalls = 200;  // few enough that the launch queue never fills
   if (options.schedules.size() > 1)
     throw std::invalid_argument("--host takes one schedule at most");
-  reference::StagedCall staged(random_inputs(options.call.call()));
-  if (!options.schedules.empty()) staged.call.schedule = options.schedules.front();
+  reference::StagedCall staged(random_inputs(options.call, false), false);
+  staged.call.schedule = plan.schedule;
+  const double first_call = host_microseconds(1, [&] { staged.run(); });
   const auto call = [&] { forward(staged.call); };
-  const double first_call = host_microseconds(1, call);
 
-  const runtime::Plan& plan = runtime::plan_for(device, shape.variant(device.architecture),
-                                                shape.bucket(), staged.call.schedule);
-  runtime::ForwardLaunch launch(plan, runtime::problem_of(staged.call, shape));
+  const runtime::Shape staged_shape(staged.call);
+  const runtime::ForwardLaunch launch(plan.kernel(generator::Pass::forward),
+                                      {staged.call, staged_shape}, plan.device,
+                                      staged.call.workspace.data);
   std::vector<double> calls;
   std::vector<double> launches;
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     calls.push_back(host_microseconds(kCalls, call));
     launches.push_back(host_microseconds(kCalls, [&] { launch.enqueue(nullptr); }));
   }
-  print_report({{"device", device.name},
-                {"from_cache", plan.forward.image.from_cache},
+  print_report({{"device", plan.device.name},
+                {"from_cache", launch.loaded.image.from_cache},
                 {"first_call_ms", first_call / 1e3},
                 {"later_call_us", median(calls)},
                 {"bare_launch_us", median(launches)}},
@@ -142,7 +184,7 @@ void time_host(const BenchOptions& options, const runtime::Shape& shape,
 }  // namespace
 
 void bench(const BenchOptions& options) {
-  const runtime::Shape shape = runtime::shape_of(options.call.call());
+  const runtime::Shape shape(options.call.call());
   if (runtime::emulated_architecture()) {
     throw std::runtime_error("bench needs a GPU: the emulator checks results and gives no timings");
   }
@@ -150,9 +192,9 @@ void bench(const BenchOptions& options) {
     throw std::runtime_error(fmt::format("bench needs a GPU, and none is available ({})", reason));
   }
   const runtime::ContextScope context;
-  const runtime::Device& device = runtime::device(context.ordinal());
-  generator::require_family(shape.variant(device.architecture));
-  (options.host ? time_host : time_kernels)(options, shape, device);
+  const runtime::Plan plan = runtime::plan_of(
+      shape, context, options.schedules.empty() ? "" : options.schedules[0].c_str());
+  options.host ? time_host(options, plan) : time_kernels(options, shape, plan);
 }
 
 }  // namespace attnjit::cli

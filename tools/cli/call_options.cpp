@@ -5,13 +5,21 @@ namespace attnjit::cli {
 
 Attention CallOptions::call() const {
   const DType type = generator::parse_dtype(dtype);
-  const Input key_value{
-      nullptr, type, {batch, keys.value_or(queries), key_heads.value_or(heads), head_size}};
-  return {.q = {nullptr, type, {batch, queries, heads, head_size}},
-          .k = key_value,
-          .v = key_value,
-          .causal = causal,
-          .scale = scale};
+  const std::int64_t length = keys.value_or(queries);
+  const std::int64_t shared_heads = key_heads.value_or(heads);
+  Attention call = options;
+  call.q = {nullptr, type, {batch, queries, heads, head_size}};
+  call.k = {nullptr, type, {batch, length, shared_heads, head_size}};
+  call.v = {nullptr, type, {batch, length, shared_heads, value_size.value_or(head_size)}};
+  for (const std::string& name : tensors) {
+    if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};
+    if (name == "mask") call.mask = {nullptr, DType::boolean, {queries, length}};
+    if (name == "key_mask") call.key_mask = {nullptr, DType::boolean, {batch, length}};
+    if (name == "alibi_slopes") call.alibi_slopes = {nullptr, DType::f32, {heads}};
+    if (name == "sinks") call.sinks = {nullptr, DType::f32, {heads}};
+    if (name == "kv_lengths") call.kv_lengths = {nullptr, DType::i32, {batch}};
+  }
+  return call;
 }
 
 }  // namespace attnjit::cli

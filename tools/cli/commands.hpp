@@ -19,8 +19,9 @@ struct CallOptions {
   std::optional<std::int64_t> key_heads;
   std::int64_t queries = 4096;
   std::optional<std::int64_t> keys;
-  Causal causal = Causal::none;
-  std::optional<float> scale;
+  std::optional<std::int64_t> value_size;
+  std::vector<std::string> tensors;  // optional ones, by name
+  Attention options;                 // without tensors
 
   // With no memory behind it.
   [[nodiscard]] Attention call() const;
@@ -29,15 +30,16 @@ struct CallOptions {
 struct RunOptions {
   std::string input;
   std::string output;
-  Causal causal = Causal::none;
-  std::optional<float> scale;
+  Attention call;  // without tensors
   std::string schedule;
+  bool keep = false;
   bool check = false;
   bool json = false;
 };
 
 struct KernelOptions {
   CallOptions call;
+  std::string pass = "forward";
   std::string architecture;  // empty for this machine's
   std::string schedule;
   bool json = false;
@@ -53,6 +55,7 @@ struct BenchOptions {
   CallOptions call;
   std::vector<std::string> schedules;
   int repeats = 15;
+  bool backward = false;
   bool host = false;
   bool json = false;
 };

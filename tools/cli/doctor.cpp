@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "cache/disk_cache.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/hopper.hpp"
 #include "runtime/plan.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -25,9 +25,7 @@ struct Finding {
 constexpr const char* kEmulateInstead = "set ATTNJIT_EMULATE=sm_90a to run kernels on the CPU";
 
 bool is_served(generator::Architecture architecture) {
-  const auto variants = generator::shipped_variants();
-  return std::any_of(variants.begin(), variants.end(),
-                     [&](const auto& variant) { return variant.architecture == architecture; });
+  return generator::hopper::reasons_to_decline({architecture, DType::f16, 64, 64}).empty();
 }
 
 Finding examine_devices() {

@@ -13,7 +13,6 @@ GpuTimer::GpuTimer() : driver_(runtime::driver()), filler_(kFillerBytes) {
   driver_.bind(record_, "cuEventRecord", 2000);
   driver_.bind(elapsed_, "cuEventElapsedTime", 2000);
   driver_.bind(destroy_, "cuEventDestroy", 4000);
-  driver_.bind(fill_, "cuMemsetD8Async", 3020);
   driver_.check(create(&start_, 0), "create an event");
   driver_.check(create(&end_, 0), "create an event");
 }
@@ -24,7 +23,7 @@ GpuTimer::~GpuTimer() {
 }
 
 double GpuTimer::microseconds(const std::function<void()>& enqueue) {
-  driver_.check(fill_(runtime::device_address(filler_.data()), 0, kFillerBytes, nullptr),
+  driver_.check(driver_.fill(runtime::device_address(filler_.data()), 0, kFillerBytes, nullptr),
                 "empty L2");
   driver_.check(record_(start_, nullptr), "record an event");
   enqueue();

@@ -25,7 +25,6 @@ class GpuTimer {
   PFN_cuEventRecord_v2000 record_ = nullptr;
   PFN_cuEventElapsedTime_v2000 elapsed_ = nullptr;
   PFN_cuEventDestroy_v4000 destroy_ = nullptr;
-  PFN_cuMemsetD8Async_v3020 fill_ = nullptr;
   DeviceBuffer filler_;
   CUevent start_ = nullptr;
   CUevent end_ = nullptr;

@@ -1,11 +1,13 @@
 // attnjit generate and attnjit explain. Neither needs a GPU.
 
+#include <fmt/ranges.h>
+
 #include <filesystem>
 #include <stdexcept>
 
 #include "runtime/explain.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/problem.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/refuse.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
@@ -24,10 +26,26 @@ Target target_of(const KernelOptions& options) {
   return {runtime::device(0).architecture, runtime::newest_usable_nvrtc()};
 }
 
+void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
+                         const generator::Variant& variant) {
+  const auto bias = shape.bias ? runtime::BiasGradient::any : runtime::BiasGradient::none;
+  std::vector<std::string_view> names;
+  for (const generator::Pass run : runtime::backward_passes(variant, {.bias = bias})) {
+    if (run == pass) return;
+    names.push_back(name_of(run));
+  }
+  runtime::refuse("--pass: this call has no {}; its backward has {}", name_of(pass),
+                  fmt::join(names, ", "));
+}
+
 generator::Kernel kernel_of(const KernelOptions& options, const Target& target) {
-  const runtime::Shape shape = runtime::shape_of(options.call.call());
-  return runtime::choose_kernel(shape.variant(target.architecture), shape.bucket(),
-                                options.schedule);
+  const runtime::Shape shape(options.call.call());
+  const generator::Variant variant = shape.variant(target.architecture);
+  const generator::Pass pass = generator::parse_pass(options.pass);
+  generator::require_family(variant);
+  if (pass != generator::Pass::forward && !is_helper(pass))
+    require_pass_is_run(pass, shape, variant);
+  return runtime::choose_kernel(variant.for_pass(pass), shape.bucket(), options.schedule);
 }
 
 std::string what_to_emit(const GenerateOptions& options) {

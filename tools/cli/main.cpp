@@ -1,11 +1,13 @@
 // The attnjit command's flags and exit status.
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 #include <new>
 #include <stdexcept>
 
-#include "runtime/problem.hpp"
+#include "runtime/refuse.hpp"
+#include "runtime/shape.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace attnjit::cli {
@@ -14,44 +16,84 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 
-// CLI11 would read 010 as octal.
-template <class Target>
-CLI::Option* add_count(CLI::App& command, const std::string& flag, Target& target,
-                       const std::string& help, std::int64_t most = runtime::kLongestSequence) {
-  const auto parse = [&target, flag, most](const std::string& text) {
-    const bool digits = !text.empty() && text.size() < 18 &&
-                        text.find_first_not_of("0123456789") == std::string::npos;
-    const std::int64_t value = digits ? std::stoll(text) : 0;
-    if (value < 1 || value > most) {
-      throw std::invalid_argument(flag + ": expected a whole number from 1 to " +
-                                  std::to_string(most) + ", found '" + text + "'");
-    }
-    target = static_cast<int>(value);
-  };
-  return command.add_option_function<std::string>(flag, parse, help)->type_name("N");
+// CLI11 would read 010 as octal, and wrap a negative number.
+template <class Number>
+Number parse_number(std::string_view flag, std::string_view text, Number least, Number most) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+    runtime::refuse("{}: expected a whole number from {} to {}, found '{}'", flag, least, most,
+                    text);
+  }
+  return value;
 }
 
-void add_score_flags(CLI::App& command, Causal& causal, std::optional<float>& scale) {
-  const auto set_causal = [&causal](const std::string& corner) {
-    causal = corner == "top-left" ? Causal::top_left : Causal::bottom_right;
+template <class Target>
+void add_count(CLI::App& command, const std::string& flag, Target& target,
+               const std::string& help) {
+  const auto parse = [&target, flag](const std::string& text) {
+    target = parse_number<int>(flag, text, 1, runtime::kLongestSequence);
+  };
+  command.add_option_function<std::string>(flag, parse, help)->type_name("N");
+}
+
+void add_bits(CLI::App& command, const std::string& flag, std::uint64_t& target,
+              const std::string& help) {
+  const auto parse = [&target, flag](const std::string& text) {
+    target = parse_number<std::uint64_t>(flag, text, 0, UINT64_MAX);
+  };
+  command.add_option_function<std::string>(flag, parse, help)->type_name("N");
+}
+
+template <class Target>
+void add_real(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
+  command
+      .add_option_function<float>(
+          flag, [&target](float value) { target = value; }, help)
+      ->check(CLI::Number.description(""));
+}
+
+Window parse_window(std::string_view text) {
+  const auto comma = text.find(',');
+  if (comma == std::string_view::npos)
+    runtime::refuse("--window: expected LEFT,RIGHT, found '{}'", text);
+  const auto reach = [](std::string_view part) {
+    part.remove_prefix(std::min(part.find_first_not_of(' '), part.size()));
+    return parse_number<std::int64_t>("--window", part, -1, INT64_MAX);
+  };
+  return {reach(text.substr(0, comma)), reach(text.substr(comma + 1))};
+}
+
+void add_score_flags(CLI::App& command, Attention& call) {
+  const auto set_causal = [&call](const std::string& corner) {
+    call.causal = corner == "top-left" ? Causal::top_left : Causal::bottom_right;
   };
   command.add_option_function<std::string>("--causal", set_causal, "Causal mask, and its corner")
       ->check(CLI::IsMember({"top-left", "bottom-right"}));
+  const auto set_window = [&call](const std::string& text) { call.window = parse_window(text); };
   command
-      .add_option_function<float>(
-          "--scale", [&scale](float value) { scale = value; }, "Default: 1/sqrt(head size)")
-      ->check(CLI::Number.description(""));
+      .add_option_function<std::string>("--window", set_window, "Keys seen on each side; -1 is all")
+      ->type_name("LEFT,RIGHT");
+  add_real(command, "--scale", call.scale, "Default: 1/sqrt(head size)");
+  add_real(command, "--softcap", call.softcap, "Bound scores by X * tanh(score / X)");
+  add_real(command, "--dropout", call.dropout.rate, "The rate, from 0 (default) to 1");
+  add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
+  add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
 }
 
 void add_call_flags(CLI::App& command, CallOptions& call) {
   command.add_option("--dtype", call.dtype, "f16 or bf16 (default)");
-  add_count(command, "--head-size", call.head_size, "64, 128 (default) or 256");
+  add_count(command, "--head-size", call.head_size, "64, 128 (default), 192 or 256");
+  add_count(command, "--value-size", call.value_size, "Default: as --head-size");
   add_count(command, "--batch", call.batch, "Default: 4");
   add_count(command, "--heads", call.heads, "Default: 16");
   add_count(command, "--kv-heads", call.key_heads, "Default: as --heads");
   add_count(command, "--queries", call.queries, "Default: 4096");
   add_count(command, "--keys", call.keys, "Default: as --queries");
-  add_score_flags(command, call.causal, call.scale);
+  command.add_option("--with", call.tensors, "Optional tensors that the call has")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths"}));
+  add_score_flags(command, call.options);
 }
 
 template <class Schedules>
@@ -66,6 +108,8 @@ void add_json_flag(CLI::App& command, bool& json) {
 
 void add_kernel_flags(CLI::App& command, KernelOptions& options) {
   add_call_flags(command, options.call);
+  command.add_option("--pass", options.pass,
+                     "Which kernel: forward (default), dq, dkv, dbias, ...");
   command.add_option("--arch", options.architecture, "Default: this machine's GPU, else sm_90a");
   add_schedule_flag(command, options.schedule);
   add_json_flag(command, options.json);
@@ -73,9 +117,12 @@ void add_kernel_flags(CLI::App& command, KernelOptions& options) {
 
 void add_run(CLI::App& app, RunOptions& options) {
   CLI::App& command = *app.add_subcommand("run", "Run attention on a safetensors file");
-  command.add_option("input", options.input, "Holds q, k and v")->required();
-  command.add_option("-o,--output", options.output, "Gets out and lse")->required();
-  add_score_flags(command, options.causal, options.scale);
+  command.add_option("input", options.input, "Holds q, k, v and any optional tensors")->required();
+  command
+      .add_option("-o,--output", options.output, "Gets out, lse and, given grad_out, the gradients")
+      ->required();
+  add_score_flags(command, options.call);
+  command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");
   add_json_flag(command, options.json);
@@ -102,7 +149,9 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   add_call_flags(command, options.call);
   add_schedule_flag(command, options.schedules)->type_name("TEXT, repeatable");
   add_count(command, "--repeats", options.repeats, "Timings to take the median of; default: 15");
-  command.add_flag("--host", options.host, "Time the host's work instead of the kernel");
+  command.add_flag("--backward", options.backward, "Time the backward instead of the forward");
+  command.add_flag("--host", options.host, "Time the host's work instead of the kernel")
+      ->excludes("--backward");
   add_json_flag(command, options.json);
   command.callback([&options] { bench(options); });
 }

@@ -2,16 +2,18 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <stdexcept>
 #include <system_error>
 
 #include "cache/files.hpp"
 #include "runtime/host.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/problem.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/refuse.hpp"
+#include "runtime/tensor_names.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/merge_parts.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/safetensors.hpp"
 #include "tools/reference/staged_call.hpp"
@@ -19,26 +21,40 @@
 namespace attnjit::cli {
 namespace {
 
-reference::Inputs take_inputs(Tensors tensors, const RunOptions& options) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : tensors) names.push_back(name);
-  // Ignoring a tensor, such as a bias, would give a wrong result.
-  if (names != std::vector<std::string>{"k", "q", "v"}) {
-    throw std::invalid_argument(
-        fmt::format("expected the tensors q, k and v and no others, found {}",
-                    names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
-  }
-  return {std::move(tensors["q"]), std::move(tensors["k"]), std::move(tensors["v"]), options.causal,
-          options.scale};
+using reference::Tensors;
+using runtime::refuse;
+
+bool holds_parts(const Tensors& tensors) {
+  return tensors.size() == 2 && tensors.contains("out_parts") && tensors.contains("lse_parts");
 }
 
-reference::Inputs read_inputs(const RunOptions& options) {
+// Ignoring a tensor, such as a misspelt bias, would give a wrong result.
+void check_names(const Tensors& tensors) {
+  std::vector<std::string_view> known;
+  Attention call;
+  runtime::for_each_input(call, [&](const char* name, const Input&) { known.emplace_back(name); });
+  known.insert(known.end(), {"grad_out", "grad_lse"});
+  for (const auto& [name, tensor] : tensors) {
+    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
+    refuse("unknown tensor '{}'; expected some of {}, or else out_parts and lse_parts alone", name,
+           fmt::join(known, ", "));
+  }
+  for (const char* const name : {"q", "k", "v"}) {
+    if (!tensors.contains(name)) refuse("expected the tensors q, k and v, found no {}", name);
+  }
+  if (tensors.contains("grad_lse") && !tensors.contains("grad_out"))
+    refuse("expected grad_out beside grad_lse");
+}
+
+Tensors read_tensors(const std::string& path) {
   try {
-    return take_inputs(parse_safetensors(cache::read_file(options.input)), options);
+    Tensors tensors = parse_safetensors(cache::read_file(path));
+    if (!holds_parts(tensors)) check_names(tensors);
+    return tensors;
   } catch (const std::system_error& error) {
     throw std::invalid_argument(error.what());
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(fmt::format("{}: {}", options.input, error.what()));
+    refuse("{}: {}", path, error.what());
   }
 }
 
@@ -50,49 +66,71 @@ std::string fall_back_to_emulator() {
   return reason;
 }
 
+void announce(const runtime::LoadedKernel& loaded) {
+  progress("{} {} in {:.1f} ms", loaded.kernel.entry_point,
+           loaded.image.from_cache ? "loaded from the cache" : "compiled",
+           1e3 * loaded.image.seconds);
+}
+
+void check_against_reference(const reference::Inputs& inputs, const Tensors& outputs,
+                             Report& report) {
+  const reference::Comparison comparison = reference::compare(inputs, outputs);
+  if (!comparison.fault.empty()) throw std::runtime_error("wrong result: " + comparison.fault);
+  progress("within rounding of the float64 reference, relative error {:.1e}",
+           comparison.relative_error);
+  report["relative_error"] = comparison.relative_error;
+  if (outputs.contains("grad_q")) report["gradient_error"] = comparison.gradient_error;
+}
+
+// Nothing is printed before the call has run, so that bad input gets its one message.
+Tensors attend(const reference::Inputs& inputs, const RunOptions& options, Report& report) {
+  const Attention call = reference::describe(inputs);
+  check_sequences(call);
+  const runtime::Shape shape(call);
+  const runtime::ContextScope context;
+  const runtime::Plan plan = runtime::plan_of(shape, context, options.schedule);
+  reference::StagedCall staged(inputs, options.keep || options.check);
+  staged.call.schedule = options.schedule;
+  staged.run();
+  Tensors outputs = staged.outputs();
+
+  const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  announce(loaded);
+  if (outputs.contains("grad_q")) {
+    for (const auto pass : runtime::backward_passes(plan.variant, runtime::every_gradient(shape)))
+      announce(plan.kernel(pass));
+  }
+  report.update({{"kernel", loaded.kernel.entry_point},
+                 {"schedule", to_text(loaded.kernel.schedule, generator::Pass::forward)},
+                 {"from_cache", loaded.image.from_cache},
+                 {"kernel_seconds", loaded.image.seconds}});
+  if (options.check) check_against_reference(inputs, outputs, report);
+  if (!options.keep) outputs.erase("keep");
+  return outputs;
+}
+
 }  // namespace
 
 void run(const RunOptions& options) {
   check_output_path(options.output);
   if (std::error_code absent; std::filesystem::equivalent(options.input, options.output, absent)) {
-    throw std::invalid_argument(
-        fmt::format("the output would replace the input, {}", options.input));
+    refuse("the output would replace the input, {}", options.input);
   }
-  const reference::Inputs inputs = read_inputs(options);
-  const runtime::Shape shape = runtime::shape_of(reference::describe(inputs));
+  if (options.keep && options.call.dropout.rate == 0)
+    refuse("--keep-mask: expected --dropout above zero");
+  const reference::Inputs inputs{read_tensors(options.input), options.call};
+  const bool merges = holds_parts(inputs.tensors);
+  if (merges && options.check) refuse("--check: there is no reference for a merge");
 
   const std::string no_gpu = fall_back_to_emulator();
-  const runtime::ContextScope context;
-  const runtime::Device& device = runtime::device(context.ordinal());
-  const runtime::LoadedKernel& loaded =
-      runtime::plan_for(device, shape.variant(device.architecture), shape.bucket(),
-                        options.schedule)
-          .forward;
-  if (!no_gpu.empty()) progress("no GPU ({}), so the emulator runs the kernel on the CPU", no_gpu);
-  progress("{} {} in {:.1f} ms", loaded.kernel.entry_point,
-           loaded.image.from_cache ? "loaded from the cache" : "compiled",
-           1e3 * loaded.image.seconds);
-
-  reference::StagedCall staged(inputs);
-  staged.call.schedule = options.schedule;
-  forward(staged.call);
-  const reference::Outputs& outputs = staged.outputs();
-  progress("ran on {}", device.name);
-
-  Report report{{"device", device.name},
-                {"emulated", runtime::driver().emulated},
-                {"kernel", loaded.kernel.entry_point},
-                {"schedule", to_text(loaded.kernel.schedule)},
-                {"from_cache", loaded.image.from_cache},
-                {"kernel_seconds", loaded.image.seconds}};
-  if (options.check) {
-    const reference::Comparison comparison = reference::compare(inputs, outputs);
-    if (!comparison.fault.empty()) throw std::runtime_error("wrong result: " + comparison.fault);
-    progress("within rounding of the float64 reference, relative error {:.1e}",
-             comparison.relative_error);
-    report["relative_error"] = comparison.relative_error;
-  }
-  write_output(options.output, serialise_safetensors({{"out", outputs.out}, {"lse", outputs.lse}}));
+  Report report = Report::object();
+  const Tensors outputs = merges ? merge_parts(inputs["out_parts"], inputs["lse_parts"])
+                                 : attend(inputs, options, report);
+  const std::string& device = runtime::device(runtime::ContextScope().ordinal()).name;
+  if (!no_gpu.empty()) progress("no GPU ({}), so the emulator runs kernels on the CPU", no_gpu);
+  progress("ran on {}", device);
+  report.update({{"device", device}, {"emulated", runtime::driver().emulated}});
+  write_output(options.output, serialise_safetensors(outputs));
   if (options.json) print_report(report, true);
 }
 

@@ -1,7 +1,6 @@
 // The safetensors format: the length of a JSON header in 8 bytes, the header, then the data.
 #pragma once
 
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -9,7 +8,7 @@
 
 namespace attnjit::cli {
 
-using Tensors = std::map<std::string, reference::HostTensor>;
+using reference::Tensors;
 
 // Throws std::invalid_argument, saying what is wrong with the file.
 Tensors parse_safetensors(std::string_view file);

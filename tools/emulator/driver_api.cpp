@@ -134,6 +134,11 @@ void copy_to_host(void* host, CUdeviceptr address, std::size_t bytes) {
   std::memcpy(host, device().memory.at(address, bytes), bytes);
 }
 
+void fill(CUdeviceptr address, unsigned char value, std::size_t bytes, CUstream /*stream*/) {
+  require_context();
+  std::memset(device().memory.at(address, bytes), value, bytes);
+}
+
 void register_host(void* host, std::size_t bytes, unsigned /*flags*/) {
   device().memory.register_host(reinterpret_cast<std::uint64_t>(host), bytes);
 }
@@ -243,6 +248,7 @@ void* find_call(std::string_view symbol) {
       ATTNJIT_CALL(cuMemFree, 3020, release),
       ATTNJIT_CALL(cuMemcpyHtoD, 3020, copy_to_device),
       ATTNJIT_CALL(cuMemcpyDtoH, 3020, copy_to_host),
+      ATTNJIT_CALL(cuMemsetD8Async, 3020, fill),
       ATTNJIT_CALL(cuMemHostRegister, 6050, register_host),
       ATTNJIT_CALL(cuMemHostUnregister, 4000, unregister_host),
   };

@@ -96,4 +96,19 @@ void HostTensor::set(std::int64_t index, float value) {
   set_element(dtype, bytes.data() + index * bytes_of(dtype), value);
 }
 
+HostTensor HostTensor::of_integers(DType dtype, const Dims& sizes,
+                                   const std::vector<std::int64_t>& values) {
+  HostTensor tensor = unwritten(dtype, sizes);
+  // The low bytes come first.
+  for (std::int64_t i = 0; i < tensor.count(); ++i)
+    std::memcpy(&tensor.bytes[i * bytes_of(dtype)], &values.at(i), bytes_of(dtype));
+  return tensor;
+}
+
+std::int64_t HostTensor::integer(std::int64_t index) const {
+  const char* const element = bytes.data() + index * bytes_of(dtype);
+  if (dtype == DType::boolean) return load<std::uint8_t>(element);
+  return dtype == DType::i32 ? load<std::int32_t>(element) : load<std::int64_t>(element);
+}
+
 }  // namespace attnjit::reference

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "attnjit/tensor.hpp"
 
@@ -28,6 +30,13 @@ struct HostTensor {
   [[nodiscard]] std::int64_t count() const { return element_count(sizes); }
   [[nodiscard]] float get(std::int64_t index) const;
   void set(std::int64_t index, float value);
+
+  // For booleans and integers.
+  static HostTensor of_integers(DType dtype, const Dims& sizes,
+                                const std::vector<std::int64_t>& values);
+  [[nodiscard]] std::int64_t integer(std::int64_t index) const;
 };
+
+using Tensors = std::map<std::string, HostTensor, std::less<>>;
 
 }  // namespace attnjit::reference

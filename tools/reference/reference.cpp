@@ -1,123 +1,266 @@
 #include "tools/reference/reference.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
+
+#include "tools/reference/expected.hpp"
+#include "tools/reference/scores.hpp"
 
 namespace attnjit::reference {
 namespace {
 
-struct RowIndex {
-  std::int64_t batch, head, query;
-};
+using Index = std::int64_t;
+using Vector = std::vector<double>;
 
-// An exact value, and the most that rounding in a correct kernel can move it.
-struct Expected {
-  double value = 0;
-  double allowance = 0;
+// The rows of q, k, v or their like, converted as they are first needed.
+class Matrices {
+ public:
+  explicit Matrices(const HostTensor& tensor)
+      : heads(Scorer::heads_of(tensor)),
+        columns(tensor.sizes[tensor.sizes.size() - 1]),
+        tensor_(tensor) {}
 
-  [[nodiscard]] bool admits(double found) const {
-    if (std::isfinite(value)) return std::abs(found - value) <= allowance;
-    return found == value || (std::isnan(found) && std::isnan(value));
+  const Index heads;
+  const Index columns;
+
+  [[nodiscard]] Index start(Index batch, Index row, Index head) const {
+    return ((batch * tensor_.sizes[1] + row) * heads + head) * columns;
   }
+
+  const Vector& row(Index start) {
+    Vector& values = rows_[start];
+    for (Index c = std::ssize(values); c < columns; ++c) values.push_back(tensor_.get(start + c));
+    return values;
+  }
+
+ private:
+  const HostTensor& tensor_;
+  std::map<Index, Vector> rows_;
 };
 
-struct ExpectedRow {
-  std::vector<Expected> out;
+// The value is the dot product; the allowance, the sum of its terms' magnitudes.
+Expected dot(const Vector& a, const Vector& b) {
+  Expected sum;
+  for (std::size_t c = 0; c < a.size(); ++c) sum.add({a[c], std::abs(a[c])}, b[c]);
+  return sum;
+}
+
+struct VisibleKey {
+  Index key;
+  Index k_start;
+  Index v_start;
+  Score score;
+  double kept;  // dropout's factor
+  double weight = 0;
+};
+
+struct Softmax {
+  std::vector<VisibleKey> keys;
   Expected lse{-HUGE_VAL, 0};
+  double sink_weight = 0;
+  double relative = 0;  // the error of a weight times a value, after the result is rounded too
+  double floor = 0;     // where a weight underflows
 };
 
-std::int64_t row_start(const HostTensor& tensor, std::int64_t batch, std::int64_t row,
-                       std::int64_t head) {
-  return ((batch * tensor.sizes[1] + row) * tensor.sizes[2] + head) * tensor.sizes[3];
-}
-
-std::int64_t visible_keys(const Inputs& inputs, std::int64_t query) {
-  const std::int64_t keys = inputs.k.sizes[1];
-  if (inputs.causal == Causal::none) return keys;
-  const std::int64_t shift = inputs.causal == Causal::bottom_right ? keys - inputs.q.sizes[1] : 0;
-  return std::clamp<std::int64_t>(query + shift + 1, 0, keys);
-}
-
-ExpectedRow expected_row(const Inputs& inputs, RowIndex at) {
-  const auto& [q, k, v, causal, given_scale] = inputs;
-  const std::int64_t key_head = at.head / (q.sizes[2] / k.sizes[2]);
-  const double scale = given_scale ? *given_scale : 1 / std::sqrt(static_cast<double>(q.sizes[3]));
-  ExpectedRow row{std::vector<Expected>(v.sizes[3])};
-
-  std::vector<double> scores(visible_keys(inputs, at.query));
-  if (scores.empty()) return row;
-  double score_error = 0;  // of a float32 dot product
-  for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
-    double magnitude = 0;
-    for (std::int64_t c = 0; c < q.sizes[3]; ++c) {
-      const double term = scale * q.get(row_start(q, at.batch, at.query, at.head) + c) *
-                          k.get(row_start(k, at.batch, j, key_head) + c);
-      scores[j] += term;
-      magnitude += std::abs(term);
-    }
-    score_error = std::max(score_error, 0x1p-21 * magnitude);
-  }
-
-  const double peak = *std::max_element(scores.begin(), scores.end());
-  double sum = 0;
-  for (const double score : scores) sum += std::exp(score - peak);
-  row.lse = {peak + std::log(sum), 2e-4 + score_error};
-
-  // Weights and the result are each rounded to the type once, with a floor where it underflows.
-  const bool half = q.dtype == DType::f16;
-  const double relative = (half ? 0x1p-10 : 0x1p-7) + 2e-4 + std::min(2 * score_error, 0.01);
-  const double floor = half ? 0x1p-25 : 0x1p-100;
-  for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
-    const double weight = std::exp(scores[j] - peak) / sum;
-    for (std::int64_t c = 0; c < v.sizes[3]; ++c) {
-      const double value = v.get(row_start(v, at.batch, j, key_head) + c);
-      row.out[c].value += weight * value;
-      row.out[c].allowance += (relative * weight + floor / sum) * std::abs(value) + floor * weight;
+class Checker {
+ public:
+  Checker(const Inputs& inputs, const Tensors& outputs, bool every_row)
+      : inputs_(inputs),
+        outputs_(outputs),
+        scorer_(inputs),
+        dtype_(inputs["q"].dtype),
+        q_(inputs["q"]),
+        k_(inputs["k"]),
+        v_(inputs["v"]),
+        out_(outputs.at("out")) {
+    for (const auto& [name, tensor] : outputs) judges_.try_emplace(name, name, tensor);
+    if (const HostTensor* const grad_out = inputs.find("grad_out")) grad_out_.emplace(*grad_out);
+    for (const char* const name : {"grad_k", "grad_v", "grad_bias", "grad_sinks"}) {
+      if (every_row && outputs.contains(name)) sums_[name].resize(outputs.at(name).count());
     }
   }
-  return row;
-}
+
+  void check_row(const Row& row) {
+    const Softmax softmax = softmax_of(row);
+    std::vector<Expected> out(v_.columns);
+    for (const VisibleKey& key : softmax.keys) {
+      add_row(out.data(), {key.weight, softmax.relative * key.weight + softmax.floor}, key.kept,
+              v_.row(key.v_start));
+    }
+    judges_.at("lse").check(lse_index(row), softmax.lse);
+    for (Index c = 0; c < v_.columns; ++c)
+      judges_.at("out").check(query_start(out_, row) + c, out[c]);
+    if (grad_out_) check_gradients(row, softmax, out);
+  }
+
+  Comparison finish() {
+    for (const auto& [name, sums] : sums_) {
+      for (Index i = 0; i < std::ssize(sums); ++i) judges_.at(name).check(i, sums[i]);
+    }
+    Comparison result{judges_.at("out").relative_error(), 0, judges_.at("out").fault()};
+    for (const auto& [name, judge] : judges_) {
+      if (result.fault.empty()) result.fault = judge.fault();
+      if (name == "grad_q" || name == "grad_k" || name == "grad_v") {
+        result.gradient_error = std::max(result.gradient_error, judge.relative_error());
+      }
+    }
+    return result;
+  }
+
+ private:
+  static Index query_start(const Matrices& matrices, const Row& row) {
+    return matrices.start(row.sequence.batch, row.sequence.first_query + row.query, row.head);
+  }
+
+  [[nodiscard]] Index lse_index(const Row& row) const {
+    return (row.sequence.batch * q_.heads + row.head) * inputs_["q"].sizes[1] +
+           row.sequence.first_query + row.query;
+  }
+
+  static void add_row(Expected* sums, const Expected& term, double factor, const Vector& values) {
+    for (std::size_t c = 0; c < values.size() && sums != nullptr; ++c)
+      sums[c].add(term, factor * values[c]);
+  }
+
+  // Null if that sum is not wanted.
+  Expected* sum_at(const char* name, Index index) {
+    const auto found = sums_.find(name);
+    return found != sums_.end() ? &found->second[index] : nullptr;
+  }
+
+  [[nodiscard]] double dropout_factor(const Row& row, Index key) const {
+    const double rate = std::round(inputs_.options.dropout.rate * 0x1p15) / 0x1p15;
+    if (rate == 0) return 1;
+    const HostTensor& keep = outputs_.at("keep");
+    return keep.integer(scorer_.index_in(keep, row, key)) != 0 ? 1 / (1 - rate) : 0;
+  }
+
+  std::vector<VisibleKey> visible_keys(const Row& row) {
+    const Sequence& sequence = row.sequence;
+    const Index key_head = row.head / (q_.heads / k_.heads);
+    const Vector& query = q_.row(query_start(q_, row));
+    std::vector<VisibleKey> keys;
+    for (Index j = 0; j < sequence.keys; ++j) {
+      if (!scorer_.is_visible(row, j)) continue;
+      const Index k_start = k_.start(sequence.batch, sequence.first_key + j, key_head);
+      const Expected product = dot(query, k_.row(k_start));
+      keys.push_back({j, k_start, v_.start(sequence.batch, sequence.first_key + j, key_head),
+                      scorer_.score(row, j, product.value, product.allowance),
+                      dropout_factor(row, j)});
+    }
+    return keys;
+  }
+
+  Softmax softmax_of(const Row& row) {
+    Softmax softmax{visible_keys(row)};
+    const HostTensor* const sinks = inputs_.find("sinks");
+    const double sink =
+        sinks != nullptr && row.sequence.index >= 0 ? sinks->get(row.head) : -HUGE_VAL;
+    double peak = sink;
+    for (const VisibleKey& key : softmax.keys) {
+      if (!std::isnan(peak) && !(key.score.value <= peak)) peak = key.score.value;
+    }
+    if (peak == -HUGE_VAL) return {};
+
+    double sum = std::exp(sink - peak);
+    double score_error = std::isfinite(sink) ? 0x1p-22 * std::abs(sink) : 0;
+    for (const VisibleKey& key : softmax.keys) {
+      sum += std::exp(key.score.value - peak);
+      if (key.score.value + key.score.error > peak - 100)
+        score_error = std::max(score_error, key.score.error);
+    }
+    for (VisibleKey& key : softmax.keys) key.weight = std::exp(key.score.value - peak) / sum;
+    softmax.lse = {peak + std::log(sum), 2e-4 + score_error};
+    softmax.sink_weight = std::exp(sink - peak) / sum;
+    softmax.relative = epsilon_of(dtype_) + 2e-4 + std::min(2 * score_error, 0.01);
+    softmax.floor = underflow_of(dtype_) / sum;
+    return softmax;
+  }
+
+  void check_gradients(const Row& row, const Softmax& softmax, const std::vector<Expected>& out) {
+    const Vector& grad_out = grad_out_->row(query_start(*grad_out_, row));
+    const Vector& query = q_.row(query_start(q_, row));
+    const double floor = underflow_of(dtype_);
+
+    // Kernels take the mean of the weights' gradients from the rounded output.
+    Expected mean;
+    for (Index c = 0; c < v_.columns && !softmax.keys.empty(); ++c) {
+      mean.add({out[c].value, epsilon_of(dtype_) / 2 * std::abs(out[c].value) + floor},
+               grad_out[c]);
+    }
+    std::vector<Expected> weight_gradients;
+    for (const VisibleKey& key : softmax.keys) {
+      const Expected product = dot(grad_out, v_.row(key.v_start));
+      weight_gradients.push_back(
+          {key.kept * product.value, key.kept * 0x1p-20 * product.allowance});
+      mean.allowance +=
+          (softmax.relative * key.weight + softmax.floor) * std::abs(weight_gradients.back().value);
+    }
+    if (const HostTensor* const grad_lse = inputs_.find("grad_lse");
+        grad_lse && softmax.lse.value != -HUGE_VAL) {
+      mean.value -= grad_lse->get(lse_index(row));
+    }
+
+    std::vector<Expected> grad_q(q_.columns);
+    for (std::size_t i = 0; i < softmax.keys.size(); ++i) {
+      const VisibleKey& key = softmax.keys[i];
+      const double value = key.weight * (weight_gradients[i].value - mean.value);
+      const Expected gradient{value,
+                              softmax.relative * std::abs(value) +
+                                  key.weight * (weight_gradients[i].allowance + mean.allowance)};
+      const Expected rounded{value * key.score.slope,
+                             gradient.allowance * std::abs(key.score.slope) +
+                                 (floor + 4e-6 * std::abs(value)) * scorer_.scale_magnitude()};
+      add_row(grad_q.data(), rounded, 1, k_.row(key.k_start));
+      add_row(sum_at("grad_k", key.k_start), rounded, 1, query);
+      add_row(sum_at("grad_v", key.v_start), {key.weight, softmax.relative * key.weight + floor},
+              key.kept, grad_out);
+      if (sums_.contains("grad_bias")) {
+        sum_at("grad_bias", scorer_.index_in(inputs_["bias"], row, key.key))->add(gradient, 1);
+      }
+    }
+    if (Expected* const sink = sum_at("grad_sinks", row.head)) {
+      sink->add({mean.value, mean.allowance + softmax.relative * std::abs(mean.value)},
+                -softmax.sink_weight);
+    }
+    for (Index c = 0; c < q_.columns && judges_.contains("grad_q"); ++c) {
+      judges_.at("grad_q").check(query_start(q_, row) + c, grad_q[c]);
+    }
+  }
+
+  const Inputs& inputs_;
+  const Tensors& outputs_;
+  Scorer scorer_;
+  DType dtype_;
+  Matrices q_, k_, v_, out_;
+  std::optional<Matrices> grad_out_;
+  std::map<std::string, Judge, std::less<>> judges_;
+  std::map<std::string, std::vector<Expected>, std::less<>>
+      sums_;  // the gradients that many rows add to
+};
 
 }  // namespace
 
-Outputs Outputs::unwritten(const Inputs& inputs) {
-  const Dims& q = inputs.q.sizes;
-  return {HostTensor::unwritten(inputs.q.dtype, {q[0], q[1], q[2], inputs.v.sizes[3]}),
-          HostTensor::unwritten(DType::f32, {q[0], q[2], q[1]})};
+const HostTensor* Inputs::find(const std::string& name) const {
+  const auto found = tensors.find(name);
+  return found != tensors.end() ? &found->second : nullptr;
 }
 
-Comparison compare(const Inputs& inputs, const Outputs& outputs, std::int64_t most_rows) {
-  const std::int64_t queries = inputs.q.sizes[1];
-  const std::int64_t heads = inputs.q.sizes[2];
-  const std::int64_t rows = outputs.lse.count();
-  const std::int64_t step = rows / most_rows | 1;  // odd, to vary the place within a tile
-
-  Comparison result;
-  double error_squares = 0;
-  double value_squares = 0;
-  for (std::int64_t index = rows - 1; index >= 0; index -= step) {
-    const RowIndex at{index / queries / heads, index / queries % heads, index % queries};
-    const auto check = [&](const Expected& expected, double found, std::int64_t column) {
-      if (!result.fault.empty() || expected.admits(found)) return;
-      result.fault = fmt::format("{} of batch {}, head {}, query {} is {:.7g}, expected {:.7g}",
-                                 column < 0 ? "the LSE" : fmt::format("column {}", column),
-                                 at.batch, at.head, at.query, found, expected.value);
-    };
-    const ExpectedRow row = expected_row(inputs, at);
-    check(row.lse, outputs.lse.get(index), -1);
-    for (std::int64_t c = 0; c < std::ssize(row.out); ++c) {
-      const double found = outputs.out.get(row_start(outputs.out, at.batch, at.query, at.head) + c);
-      check(row.out[c], found, c);
-      if (!std::isfinite(row.out[c].value)) continue;
-      error_squares += std::pow(found - row.out[c].value, 2);
-      value_squares += std::pow(row.out[c].value, 2);
-    }
+Comparison compare(const Inputs& inputs, const Tensors& outputs, std::int64_t most_rows) {
+  const Index step =
+      outputs.at("lse").count() / most_rows | 1;  // odd, to vary the place within a tile
+  Checker checker(inputs, outputs, step == 1);
+  Index skipped = 0;
+  for (const Sequence& sequence : sequences_of(inputs)) {
+    const Index rows = Scorer::heads_of(inputs["q"]) * sequence.queries;
+    Index index = rows - 1 - skipped;
+    for (; index >= 0; index -= step)
+      checker.check_row({sequence, index / sequence.queries, index % sequence.queries});
+    skipped = -1 - index;
   }
-  result.relative_error = std::sqrt(error_squares / (value_squares > 0 ? value_squares : 1));
-  return result;
+  return checker.finish();
 }
 
 }  // namespace attnjit::reference

@@ -1,39 +1,63 @@
 #include "tools/reference/staged_call.hpp"
 
+#include "runtime/shape.hpp"
+#include "runtime/tensor_names.hpp"
+
 namespace attnjit::reference {
-namespace {
-
-DeviceBuffer upload(const HostTensor& tensor) { return {tensor.bytes.data(), tensor.bytes.size()}; }
-
-}  // namespace
 
 Attention describe(const Inputs& inputs) {
-  return {.q = {nullptr, inputs.q.dtype, inputs.q.sizes},
-          .k = {nullptr, inputs.k.dtype, inputs.k.sizes},
-          .v = {nullptr, inputs.v.dtype, inputs.v.sizes},
-          .causal = inputs.causal,
-          .scale = inputs.scale};
+  Attention call = inputs.options;
+  runtime::for_each_input(call, [&](const char* name, Input& input) {
+    if (const HostTensor* const tensor = inputs.find(name))
+      input = {tensor->bytes.data(), tensor->dtype, tensor->sizes};
+  });
+  return call;
 }
 
-StagedCall::StagedCall(const Inputs& inputs)
-    : call(describe(inputs)),
-      host_(Outputs::unwritten(inputs)),
-      q_(upload(inputs.q)),
-      k_(upload(inputs.k)),
-      v_(upload(inputs.v)),
-      out_(upload(host_.out)),
-      lse_(upload(host_.lse)) {
-  call.q.data = q_.data();
-  call.k.data = k_.data();
-  call.v.data = v_.data();
-  call.out = {out_.data(), host_.out.dtype, host_.out.sizes};
-  call.lse = {lse_.data(), host_.lse.dtype, host_.lse.sizes};
+StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(inputs)) {
+  const runtime::Shape shape(call);
+  const auto unwritten = [](const runtime::Form& form) {
+    return HostTensor::unwritten(form.dtype, runtime::dims_of(form.extents, form.axes));
+  };
+  outputs_["out"] = unwritten(shape.query_form(shape.value_size, ""));
+  outputs_["lse"] = unwritten(shape.lse_form());
+  if (wants_keep && call.dropout.rate > 0)
+    outputs_["keep"] = unwritten(shape.score_form(DType::boolean, false));
+  Tensors hidden;
+  if (inputs.find("grad_out") != nullptr) {
+    hidden["statistics"] = unwritten(shape.statistics_form());
+    for (const std::string name : {"q", "k", "v", "bias", "sinks"}) {
+      if (const HostTensor* const tensor = inputs.find(name)) {
+        outputs_["grad_" + name] = HostTensor::unwritten(tensor->dtype, tensor->sizes);
+      }
+    }
+  }
+
+  for (const Tensors* const tensors :
+       std::array<const Tensors*, 3>{&inputs.tensors, &outputs_, &hidden}) {
+    for (const auto& [name, tensor] : *tensors)
+      buffers_.try_emplace(name, tensor.bytes.data(), tensor.bytes.size());
+    runtime::for_each_tensor(call, gradients, [&](const char* name, auto& staged) {
+      if (const auto found = tensors->find(name); found != tensors->end()) {
+        staged = {buffers_.at(name).data(), found->second.dtype, found->second.sizes};
+      }
+    });
+  }
 }
 
-const Outputs& StagedCall::outputs() {
-  out_.copy_to(host_.out.bytes.data());
-  lse_.copy_to(host_.lse.bytes.data());
-  return host_;
+void StagedCall::run() {
+  const bool trains = runtime::is_present(gradients.out);
+  const std::size_t bytes = trains ? workspace_bytes(call, gradients) : workspace_bytes(call);
+  if (bytes > call.workspace.bytes) call.workspace = {workspace_.emplace(bytes).data(), bytes};
+  forward(call);
+  if (trains) backward(call, gradients);
+  if (outputs_.contains("keep"))
+    dropout_mask(call, {buffers_.at("keep").data(), DType::boolean, outputs_["keep"].sizes});
+}
+
+const Tensors& StagedCall::outputs() {
+  for (auto& [name, tensor] : outputs_) buffers_.at(name).copy_to(tensor.bytes.data());
+  return outputs_;
 }
 
 }  // namespace attnjit::reference

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -20,12 +21,28 @@ OURS = "attnjit"
 
 def _attnjit(x: Inputs) -> Call:
     w = x.workload
-    if w.mask not in (None, "causal") or x.score_function or w.dropout:
+    if w.mask not in (None, "causal", "window", "documents") or w.key_mask:
         raise NotImplementedError
+    starts = None
+    if w.lengths:
+        starts = torch.tensor([0, *accumulate(w.lengths)], dtype=torch.int32, device=x.q.device)
 
     def call() -> Tensor:
         q, k, v = (tensor.transpose(1, 2) for tensor in (x.q, x.k, x.v))
-        out, _ = attnjit.attention(q, k, v, causal="top-left" if w.mask else None, return_lse=True)
+        out, _ = attnjit.attention(
+            q,
+            k,
+            v,
+            return_lse=True,
+            causal="top-left" if w.mask else None,
+            window=(w.window - 1, 0) if w.window else None,
+            q_starts=starts,
+            kv_starts=starts,
+            bias=x.bias,
+            softcap=w.softcap or None,
+            alibi_slopes=x.slopes if w.alibi else None,
+            dropout=w.dropout,
+        )
         return out.transpose(1, 2)
 
     return call

@@ -70,6 +70,7 @@ class Inputs:
         self.v = by_head(w.kv_heads, w.kv_len, w.v_dim)
         self.bias = noise(1, w.heads, w.q_len, w.kv_len).requires_grad_() if w.bias else None
         self.key_mask = torch.rand(w.batch, w.kv_len, device=device) < 0.9 if w.key_mask else None
+        self.slopes = torch.exp2(-8.0 * torch.arange(1, w.heads + 1, device=device) / w.heads)
         self.mask_function = self._make_mask_function()
         self.score_function = self._make_score_function()
 
@@ -95,11 +96,10 @@ class Inputs:
         raise ValueError(f"{w.name}: unknown mask {w.mask!r}")
 
     def _make_score_function(self) -> ScoreFunction | None:
-        w, bias, kept = self.workload, self.bias, self.key_mask
+        w, bias, kept, slopes = self.workload, self.bias, self.key_mask, self.slopes
         if w.softcap:
             return lambda s, _b, _h, _i, _j: w.softcap * torch.tanh(s / w.softcap)
         if w.alibi:
-            slopes = torch.exp2(-8.0 * torch.arange(1, w.heads + 1, device=self.q.device) / w.heads)
             return lambda s, _b, h, i, j: s + slopes[h] * (j - i)
         if bias is not None and kept is not None:
             return lambda s, b, h, i, j: torch.where(kept[b, j], s + bias[0, h, i, j], MASKED_SCORE)

@@ -1,12 +1,15 @@
-// Attention through kernels that are generated for the call at hand.
+// Attention through kernels that are generated for the call at hand. docs/api.md has the rules.
 //
 // Every function is thread-safe. Bad input throws std::invalid_argument; anything else that goes
-// wrong throws std::runtime_error. Structs gain fields at their ends, so set fields by name.
+// wrong throws std::runtime_error. Structs gain fields at their ends, so set fields by name. A
+// tensor that is left as it starts is absent.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,16 +27,70 @@ using Stream = CUstream_st*;
 /// With M queries and N keys, query i sees key j always, if j <= i, or if j <= i + N - M.
 enum class Causal { none, top_left, bottom_right };
 
-/// out = softmax(scale * q k^T) v. A query that sees no key gives zeros, and an LSE of -inf.
+/// A query sees this many keys on each side of its own; -1 is no bound. Its own key is i under
+/// Causal::top_left, and otherwise i + N - M.
+struct Window {
+  std::int64_t left = -1;
+  std::int64_t right = -1;
+};
+
+/// The same seed and offset drop the same weights, in the forward and in the backward.
+struct Dropout {
+  float rate = 0;
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+  Input state{};  ///< Optional: [2] in i64, a seed and an offset that kernels add to those.
+};
+
+/// Device memory, aligned to 16 bytes, that a call may overwrite. It may hold anything.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// out = dropout(softmax(softcap(scale * q k^T) + ALiBi + bias)) v, over the keys that every mask
+/// shows. A query that sees no key gives zeros.
+///
+/// q, k, v and out may also have no head axis, or two: [batch, length, groups, heads, size].
 struct Attention {
   Input q{};     ///< [batch, queries, heads, head size]
   Input k{};     ///< [batch, keys, key heads, head size]; key heads divide heads
-  Input v{};     ///< Like k.
-  Output out{};  ///< Like q. It must not overlap another tensor.
+  Input v{};     ///< [batch, keys, key heads, value size]
+  Output out{};  ///< [batch, queries, heads, value size]. It must not overlap another tensor.
   Output lse{};  ///< Optional: each row's natural log-sum-exp, [batch, heads, queries] in f32.
   Causal causal = Causal::none;
   std::optional<float> scale{};  ///< By default 1 / sqrt(head size).
-  std::string_view schedule{};  ///< Changes to the shipped schedule, such as "block_n=64,stages=2".
+  std::string_view
+      schedule{};  ///< Changes to the shipped schedules, such as "stages=2,dq.stages=2".
+  Window window{};
+
+  Input q_starts{};    ///< [n + 1] in i32: where n packed sequences start, and the last one ends.
+  Input kv_starts{};   ///< Likewise. The two come together, with a batch size of one.
+  Input kv_lengths{};  ///< [n] or [batch] in i32: how many of its keys each sequence uses.
+
+  Input mask{};      ///< Booleans that broadcast to [batch, heads, queries, keys]; false hides.
+  Input key_mask{};  ///< Booleans that broadcast to [batch, keys].
+  Input bias{};      ///< Broadcasts to [batch, heads, queries, keys]; in q's type or f32.
+  std::optional<float> softcap{};  ///< Turns a score s into softcap * tanh(s / softcap).
+  Input alibi_slopes{};  ///< Broadcasts to [sequences, heads], in f32: the score lost per key of
+                         ///< distance.
+  Input sinks{};         ///< [heads] in f32: one more logit in each row, which has no value.
+  Dropout dropout{};
+
+  Output statistics{};    ///< Optional, for `backward`: [batch, heads, queries, 2] in f32.
+  Workspace workspace{};  ///< Of `workspace_bytes`.
+};
+
+/// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
+/// left out.
+struct Gradients {
+  Input out{};  ///< With any strides.
+  Input lse{};
+  Output q{};
+  Output k{};
+  Output v{};
+  Output bias{};  ///< Contiguous.
+  Output sinks{};
 };
 
 /// Enqueues the call on `stream`. The first call of its kind loads a kernel from the disk cache,
@@ -41,6 +98,40 @@ struct Attention {
 ///
 /// The call runs in the stream's context. With the null stream it runs on the device that holds q.
 ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
+
+/// Likewise, given the call that `forward` ran. It reads `out`, and `statistics` or else `lse`.
+/// The same inputs always give the same bits.
+ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
+                             Stream stream = nullptr);
+
+/// What `forward` needs: nothing, unless the call has offsets or lengths. Data pointers may be
+/// null.
+ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
+
+/// What `backward` needs. A null `gradients.out` counts as aligned to 16 bytes.
+ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
+
+/// Kernels clamp offsets and lengths that decrease or overrun. This throws for them instead. They
+/// may be in host memory; if they are on a device, it waits for the stream.
+ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
+
+/// Writes which weights the call's dropout keeps, as contiguous [batch, heads, queries, keys]
+/// booleans. Only the sizes of q, k and v matter.
+ATTNJIT_EXPORT void dropout_mask(const Attention& call, const Output& keep,
+                                 Stream stream = nullptr);
+
+/// Adds one to the offset in a Dropout::state. Captured in a graph, it makes every replay fresh.
+ATTNJIT_EXPORT void advance_dropout(const Output& state, Stream stream = nullptr);
+
+/// The result of attention over some of the keys. `out` may be in f16, bf16 or f32.
+struct Partial {
+  Input out{};
+  Input lse{};
+};
+
+/// Combines up to 32 results for the same queries into that over all their keys. `lse` is optional.
+ATTNJIT_EXPORT void merge(std::span<const Partial> parts, const Output& out, const Output& lse = {},
+                          Stream stream = nullptr);
 
 /// Inclusive bounds. The default is every length.
 struct LengthRange {
@@ -50,11 +141,15 @@ struct LengthRange {
   std::int64_t max_keys = std::numeric_limits<std::int64_t>::max();
 };
 
-/// Loads every kernel that calls like this one need, at these lengths and with any batch size,
-/// head count, strides and scale. Such calls then never compile or touch the disk. Data pointers
-/// may be null, and `out` may be left out.
+/// Loads every kernel that `forward` needs for calls with these features, at these lengths and with
+/// any batch size, head count, strides and scale. Such calls then never compile or touch the disk.
+/// Data pointers may be null, and outputs may be left out.
 ATTNJIT_EXPORT void prepare(const Attention& call, const LengthRange& lengths = {},
                             Stream stream = nullptr);
+
+/// Likewise for `backward`, whichever gradients it is asked for.
+ATTNJIT_EXPORT void prepare_backward(const Attention& call, const LengthRange& lengths = {},
+                                     Stream stream = nullptr);
 
 struct Explanation {
   std::string family;
@@ -65,10 +160,15 @@ struct Explanation {
   int shared_bytes = 0;  ///< Per block.
   int spilled_bytes = 0;
   std::vector<std::string> warnings;  ///< The assembler's, about lost speed.
+  std::string kernel;                 ///< Its name, as a profiler shows it.
 };
 
-/// Describes the kernel that `forward` would launch, compiling it if need be. Data pointers may be
-/// null, and `out` may be left out.
+/// Describes the main kernel that `forward` would launch, compiling it if need be. Data pointers
+/// may be null, and outputs may be left out.
 ATTNJIT_EXPORT Explanation explain(const Attention& call, Stream stream = nullptr);
+
+/// Likewise for the main kernels of a `backward` that is asked for every gradient.
+ATTNJIT_EXPORT std::vector<Explanation> explain_backward(const Attention& call,
+                                                         Stream stream = nullptr);
 
 }  // namespace attnjit

@@ -67,6 +67,9 @@ Action compare(Decoder& decoder) {
 Action convert(Decoder& decoder) {
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
+  if (to.kind == Type::f32 && from.kind == Type::half) {
+    return decoder.lanewise<1>([from](u64 a) { return as_bits(widen(from.format, a)); });
+  }
   decoder.require({"rn"});
   if (to.kind == Type::f32 && from.is_integer()) {
     return decoder.lanewise<1>([from](u64 a) {

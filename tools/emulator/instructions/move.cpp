@@ -71,13 +71,34 @@ Action load_or_store(Decoder& decoder) {
   };
 }
 
+// Gives each lane, of an 8x8 matrix, the two elements that its transpose has in their place.
+void transpose(Lanes& pairs) {
+  const Lanes old = pairs;
+  for (std::size_t lane = 0; lane < kWarpSize; ++lane) {
+    const auto element = [&](std::size_t row) {
+      return old[4 * row + lane / 8] >> lane / 4 % 2 * 16 & 0xffff;
+    };
+    pairs[lane] = element(lane % 4 * 2) | element(lane % 4 * 2 + 1) << 16;
+  }
+}
+
+Action transpose_matrix(Decoder& decoder) {
+  decoder.require({"sync", "aligned", "m8n8", "trans", "b16"});
+  return whole_warp(
+      [to = decoder.scalar(0), from = decoder.scalar(1)](Warp& warp, LaneMask /*lanes*/) {
+        transpose(warp.registers[to] = warp.registers[from]);
+        return Outcome::next;
+      });
+}
+
 // Lane l names row l % 8 of matrix l / 8, and holds two elements of row l / 4 of each.
 Action move_matrices(Decoder& decoder) {
   const bool store = decoder.name() == "stmatrix";
+  const bool transposed = !store && decoder.take("trans");
   decoder.require({"sync", "aligned", "m8n8", "b16"});
   decoder.take_any({"x1", "x2", "x4"});
   return whole_warp(
-      [store, space = decoder.take_space(), &place = decoder.operand(store ? 0 : 1),
+      [=, space = decoder.take_space(), &place = decoder.operand(store ? 0 : 1),
        &words = decoder.operand(store ? 1 : 0).registers](Warp& warp, LaneMask /*lanes*/) {
         std::array<std::byte*, kWarpSize> rows{};
         for (int lane = 0; lane < 8 * std::ssize(words); ++lane) {
@@ -89,9 +110,26 @@ Action move_matrices(Decoder& decoder) {
             void* const stored = rows[8 * matrix + lane / 4] + lane % 4 * 4;
             std::memcpy(store ? stored : held, store ? held : stored, 4);
           }
+          if (transposed) transpose(warp.registers[words[matrix]]);
         }
         return Outcome::next;
       });
+}
+
+Action atomic_add(Decoder& decoder) {
+  decoder.require({"add", "u32"});
+  return [space = decoder.take_space(), result = decoder.scalar(0), &place = decoder.operand(1),
+          addend = decoder.scalar(2)](Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      std::byte* const word = warp.access(space, lane, warp.address(place, lane), 4, true);
+      std::uint32_t old = 0;
+      std::memcpy(&old, word, sizeof old);
+      const auto sum = static_cast<std::uint32_t>(old + warp.registers[addend][lane]);
+      std::memcpy(word, &sum, sizeof sum);
+      warp.registers[result][lane] = old;
+    });
+    return Outcome::yield;
+  };
 }
 
 }  // namespace
@@ -105,6 +143,8 @@ const InstructionSet& move_instructions() {
       {"st", load_or_store},
       {"ldmatrix", move_matrices},
       {"stmatrix", move_matrices},
+      {"movmatrix", transpose_matrix},
+      {"atom", atomic_add},
   };
   return set;
 }

@@ -1,0 +1,53 @@
+#include "generator/helpers.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "generator/config.hpp"
+#include "generator/source_text.hpp"
+#include "templates/helper_arguments.h"
+
+namespace attnjit::generator {
+namespace {
+
+// Its function has the name of its pass.
+struct Helper {
+  Pass pass;
+  std::string_view file;
+  std::string_view arguments;
+  int threads = kernel::kHelperThreads;
+};
+
+constexpr std::array kHelpers{
+    Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
+    Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
+    Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
+    Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
+    Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
+    Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
+};
+
+}  // namespace
+
+Kernel helper_kernel(const Variant& variant) {
+  const Helper& helper = *std::find_if(kHelpers.begin(), kHelpers.end(), [&](const Helper& each) {
+    return each.pass == variant.pass;
+  });
+  Kernel kernel{.variant = variant,
+                .family = "helper",
+                .entry_point = entry_point_of(variant),
+                .threads = helper.threads};
+  Config config;
+  if (variant.pass == Pass::row_terms) {
+    config.define("kType", variant.dtype);
+    config.define("kValueSize", variant.value_size);
+  }
+  SourceText source;
+  source.include(helper.file);
+  source.write("generated/kernel.cu",
+               config.instantiate(kernel, name_of(variant.pass), helper.arguments));
+  kernel.source = source.text();
+  return kernel;
+}
+
+}  // namespace attnjit::generator

@@ -1,0 +1,147 @@
+#include "generator/hopper_resources.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "templates/arguments.h"
+
+namespace attnjit::generator::hopper {
+namespace {
+
+constexpr int kGroupThreads = 128;
+constexpr int kMostSharedBytes = 227 * 1024;
+constexpr int kElementBytes = 2;
+
+int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
+
+int resident_columns(const Variant& variant) {
+  return static_cast<int>(variant.head_size +
+                          (needs_score_gradient(variant.pass) ? variant.value_size : 0));
+}
+
+// The sum of what templates/hopper/storage.cuh lays out, without the output patches.
+int ring_bytes(const Variant& variant, const Schedule& schedule) {
+  constexpr int kBarrierBytes = 16;
+  const auto ring = [](int stages, std::int64_t bytes) {
+    return stages * static_cast<int>(bytes + kBarrierBytes);
+  };
+  const bool key_rows = has_key_rows(variant.pass);
+  const int whole_panels = (schedule.block_n + kBoxColumns - 1) / kBoxColumns * kBoxColumns;
+  return ring(schedule.stages, schedule.block_n * variant.head_size * kElementBytes) +
+         ring(schedule.stages, schedule.block_n * variant.value_size * kElementBytes) +
+         ring(variant.bias == BiasKind::staged ? schedule.bias_stages : 0,
+              schedule.block_m * (key_rows ? schedule.block_n : whole_panels) * kElementBytes) +
+         ring(key_rows ? schedule.stages : 0, schedule.block_n * sizeof(kernel::RowTerms)) +
+         ring(schedule.tile_stages * consumer_groups(schedule),
+              kGroupRows * resident_columns(variant) * kElementBytes);
+}
+
+// Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
+int matrix_registers(const Variant& variant, const Schedule& schedule) {
+  const Pass pass = variant.pass;
+  const int block = schedule.block_n;
+  const bool sums_values = pass == Pass::forward || writes_dv(pass);
+  const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
+                            (sums_values ? variant.value_size : 0) +
+                            (pass == Pass::dbias ? block : 0);
+  const int products = needs_score_gradient(pass) ? 2 * block : block;
+  const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values ? block : 0);
+  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
+  return static_cast<int>(sums + products) / 2 + (factors + held) / 4;
+}
+
+// For addresses, loop counters and a row's state.
+constexpr int kOtherRegisters = 16;
+
+// Estimates, from what ptxas spills without them.
+int feature_registers(const Variant& variant, const Schedule& schedule) {
+  const bool direct_bias = variant.bias != BiasKind::none && variant.bias != BiasKind::staged;
+  const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
+  return (variant.dropout ? 16 : 0) +
+         direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
+         (variant.softcap && writes_dq_or_dk(variant.pass) ? schedule.block_n / 2 : 0);
+}
+
+int wanted_registers(const Variant& variant, const Schedule& schedule) {
+  return matrix_registers(variant, schedule) + kOtherRegisters +
+         feature_registers(variant, schedule);
+}
+
+// ptxas holds each single wgmma to this count, though warpgroups trade registers before it runs.
+int registers_at_launch(int threads) { return 65536 / threads / 8 * 8; }
+
+int registers_for_one_product(const Variant& variant, const Schedule& schedule) {
+  constexpr int kBesideAccumulator = 30;
+  const auto widest = std::max<std::int64_t>(
+      {schedule.block_n, writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
+       variant.pass == Pass::forward || writes_dv(variant.pass) ? variant.value_size : 0});
+  return static_cast<int>(widest) / 2 + kBesideAccumulator;
+}
+
+// Lowers a field by a step, unless it is at its least.
+bool lower(int& field, int least, int step = 1) {
+  if (field <= least) return false;
+  field -= step;
+  return true;
+}
+
+}  // namespace
+
+Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  // How a block's 64K registers are shared out, from two consumer warpgroups up.
+  constexpr std::array<std::array<int, 2>, 3> kShares{{{24, 240}, {32, 160}, {32, 112}}};
+  auto [producer, consumer] = kShares.at(consumer_groups(schedule) - 2);
+  // Where consumers can spare some, a producer with more to keep track of gets them.
+  const bool busy_producer =
+      variant.ragged || variant.pass == Pass::dbias || variant.head_size > 128;
+  if (busy_producer && consumer == 240 && wanted_registers(variant, schedule) <= 232) {
+    producer = 40;
+    consumer = 232;
+  }
+  const int rings = ring_bytes(variant, schedule);
+  const int patches = schedule.block_m * kBoxColumns * kElementBytes;
+  const bool has_patches = variant.pass != Pass::dbias && rings + patches <= kMostSharedBytes;
+  return {(1 + consumer_groups(schedule)) * kGroupThreads, producer, consumer,
+          rings + (has_patches ? patches : 0), has_patches};
+}
+
+std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule) {
+  const Resources resources = resources_of(variant, schedule);
+  std::vector<std::string> reasons;
+  if (resources.shared_bytes > kMostSharedBytes) {
+    reasons.push_back(fmt::format("needs {} bytes of shared memory, and a block has {}",
+                                  resources.shared_bytes, kMostSharedBytes));
+  }
+  if (const int registers = matrix_registers(variant, schedule) + kOtherRegisters;
+      registers > resources.consumer_registers) {
+    reasons.push_back(fmt::format("needs at least {} registers, and a thread has {}", registers,
+                                  resources.consumer_registers));
+  }
+  if (const int registers = registers_for_one_product(variant, schedule);
+      registers > registers_at_launch(resources.threads)) {
+    reasons.push_back(fmt::format("needs {} registers for one product, and a thread starts with {}",
+                                  registers, registers_at_launch(resources.threads)));
+  }
+  if (schedule.chained != 0 && schedule.stages < 2)
+    reasons.emplace_back("needs two stages to chain products");
+  return reasons;
+}
+
+Schedule fitted(const Variant& variant, Schedule s) {
+  const auto lacks_registers = [&] {
+    return wanted_registers(variant, s) > resources_of(variant, s).consumer_registers;
+  };
+  while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
+                               lower(s.block_n, 16, 16))) {
+  }
+  while (ring_bytes(variant, s) > kMostSharedBytes &&
+         (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
+          (variant.bias == BiasKind::staged && lower(s.bias_stages, 1)) ||
+          lower(s.block_n, 16, 16))) {
+  }
+  return s;
+}
+
+}  // namespace attnjit::generator::hopper

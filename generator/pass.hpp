@@ -1,0 +1,44 @@
+// What a kernel computes. A call runs one pass or several.
+#pragma once
+
+#include <string_view>
+
+namespace attnjit::generator {
+
+enum class Pass {
+  // Each family has its own kernels for these, and each has a schedule.
+  forward,
+  dq,
+  dkv,
+  dk,  // dk and dv take the place of dkv where the two gradients do not fit the registers together
+  dv,
+  dbias,
+  dkeybias,  // for a bias that all queries share
+  // All families share these helpers.
+  row_terms,
+  list_tiles,
+  sum,
+  merge,
+  dropout_mask,
+  advance_dropout,
+};
+
+std::string_view name_of(Pass pass);
+
+// Throws std::invalid_argument, listing the names.
+Pass parse_pass(std::string_view name);
+
+constexpr bool is_helper(Pass pass) { return pass >= Pass::row_terms; }
+
+// Whether its resident tiles are of keys, and its streamed blocks of queries.
+constexpr bool has_key_rows(Pass pass) {
+  return pass == Pass::dkv || pass == Pass::dk || pass == Pass::dv || pass == Pass::dkeybias;
+}
+
+constexpr bool needs_score_gradient(Pass pass) { return pass != Pass::forward && pass != Pass::dv; }
+constexpr bool writes_dq_or_dk(Pass pass) {
+  return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk;
+}
+constexpr bool writes_dv(Pass pass) { return pass == Pass::dkv || pass == Pass::dv; }
+
+}  // namespace attnjit::generator

@@ -1,0 +1,104 @@
+#include "python/arguments.hpp"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+
+#include <tuple>
+
+#include "runtime/driver.hpp"
+#include "runtime/refuse.hpp"
+#include "runtime/tensor_names.hpp"
+
+namespace attnjit::python {
+namespace {
+
+using runtime::refuse;
+
+template <class Value>
+Value converted(std::string_view name, nb::handle value, const char* expected) {
+  Value result{};
+  if (nb::try_cast(value, result)) return result;
+  const std::string found =
+      PyCapsule_CheckExact(value.ptr()) ? "a tensor" : nb::repr(value).c_str();
+  throw nb::type_error(fmt::format("{}: expected {}, found {:.80}", name, expected, found).c_str());
+}
+
+Causal causal_of(nb::handle corner) {
+  std::string_view text;
+  if (nb::try_cast(corner, text) && text == "top-left") return Causal::top_left;
+  if (text == "bottom-right") return Causal::bottom_right;
+  refuse("causal: expected None, 'top-left' or 'bottom-right', found {}", nb::repr(corner).c_str());
+}
+
+// Returns false for the name of a tensor.
+bool set_option(Attention& call, std::string_view name, nb::handle value) {
+  if (name == "causal") {
+    call.causal = causal_of(value);
+  } else if (name == "scale" || name == "softcap") {
+    (name == "scale" ? call.scale : call.softcap) = converted<float>(name, value, "a number");
+  } else if (name == "dropout") {
+    call.dropout.rate = converted<float>(name, value, "a number");
+  } else if (name == "schedule") {
+    call.schedule = converted<std::string_view>(name, value, "text such as 'stages=2'");
+  } else if (name == "window") {
+    std::tie(call.window.left, call.window.right) =
+        converted<std::pair<std::int64_t, std::int64_t>>(name, value,
+                                                         "a pair of integers (left, right)");
+  } else if (name == "dropout_state" && !PyCapsule_CheckExact(value.ptr())) {
+    std::tie(call.dropout.seed, call.dropout.offset) =
+        converted<std::pair<std::uint64_t, std::uint64_t>>(
+            name, value, "a tensor, or a pair (seed, offset) of integers from 0 to below 2^64");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+const nb::ndarray<>& Capsules::open(std::string_view name, nb::handle capsule) {
+  // Other objects, such as NumPy arrays, might be converted to a copy.
+  if (!PyCapsule_CheckExact(capsule.ptr())) {
+    throw nb::type_error(
+        fmt::format("{}: expected a PyTorch tensor, found {}", name, nb::inst_name(capsule).c_str())
+            .c_str());
+  }
+  const nb::ndarray<>& array = arrays_.emplace_back(nb::cast<nb::ndarray<>>(capsule));
+  const bool emulated = runtime::driver().emulated;
+  if (array.device_type() == nb::device::cpu::value && (emulated || takes_host_memory_))
+    return array;
+  if (emulated) refuse("{}: expected a CPU tensor, since ATTNJIT_EMULATE is set", name);
+  if (array.device_type() != nb::device::cuda::value) {
+    refuse(
+        "{}: expected a CUDA tensor; only the emulator (ATTNJIT_EMULATE=sm_90a) takes CPU tensors",
+        name);
+  }
+  return array;
+}
+
+DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(array.dtype().code);
+  const int bits = array.dtype().bits;
+  if (code == Code::Float && bits <= 32 && bits >= 16) return bits == 16 ? DType::f16 : DType::f32;
+  if (code == Code::Bfloat && bits == 16) return DType::bf16;
+  if (code == Code::Int && bits >= 32) return bits == 32 ? DType::i32 : DType::i64;
+  if (code == Code::Bool) return DType::boolean;
+  refuse("{}: expected the type f16, bf16, f32, bool, i32 or i64, found {} of {} bits", name,
+         code == Code::Float ? "a float" : "another kind", bits);
+}
+
+Arguments::Arguments(const nb::dict& entries, bool takes_host_memory)
+    : capsules(takes_host_memory) {
+  for (const auto [key, entry] : entries) {
+    const auto name = nb::cast<std::string_view>(key);
+    const nb::handle value = entry;
+    if (value.is_none() || set_option(call, name, value)) continue;
+    runtime::for_each_tensor(call, gradients,
+                             [&]<class Tensor>(std::string_view own_name, Tensor& tensor) {
+                               if (own_name == name) tensor = capsules.view<Tensor>(name, value);
+                             });
+  }
+}
+
+}  // namespace attnjit::python

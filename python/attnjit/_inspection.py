@@ -1,0 +1,61 @@
+"""Calls that take the options of `attention`, and load or show what it would use."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from attnjit import _core
+from attnjit._options import Options, entries_of
+from attnjit._tensors import capsule, capsules, row_shape, stream_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def prepare(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    backward: bool = False,
+    min_queries: int = 0,
+    max_queries: int | None = None,
+    min_keys: int = 0,
+    max_keys: int | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Loads every kernel that calls with these features need, so that they never compile later.
+
+    That holds for any batch size, head count, strides and scale, and for lengths within the given
+    ones; by default, for all lengths. `backward` includes the gradients' kernels.
+    """
+    queries = min_queries, sys.maxsize if max_queries is None else max_queries
+    keys = min_keys, sys.maxsize if max_keys is None else max_keys
+    _core.prepare(capsules(entries_of(q, k, v, options)), backward, queries, keys, stream_of(q))
+
+
+def explain(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> dict[str, Any]:
+    """Describes the main kernel that `attention` would launch, compiling it if need be."""
+    return _core.explain(capsules(entries_of(q, k, v, options)), False, stream_of(q))[0]
+
+
+def explain_backward(
+    q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]
+) -> list[dict[str, Any]]:
+    """Likewise for the main kernels of its backward."""
+    return _core.explain(capsules(entries_of(q, k, v, options)), True, stream_of(q))
+
+
+def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Tensor:
+    """Which weights `attention` keeps under this dropout_state: [batch, heads, queries, keys]."""
+    entries = capsules(entries_of(q, k, v, options))
+    if options.get("dropout_state") is None:
+        raise ValueError("dropout_state: expected the seed and offset that attention is given")
+    rows = q.shape[:2] if q.dim() == 3 else row_shape(q)
+    keep = q.new_empty((*rows, v.shape[1]), dtype=torch.bool)
+    _core.dropout_mask(entries, capsule("keep", keep), stream_of(q))
+    return keep

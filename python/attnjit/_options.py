@@ -1,0 +1,75 @@
+"""The options that describe a call, and their way into the dict that C++ reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import torch
+from torch import Tensor
+
+from attnjit import _core
+from attnjit._tensors import capsules, stream_of
+
+
+class Options(TypedDict, total=False):
+    """`attnjit.attention` describes each."""
+
+    causal: Literal["top-left", "bottom-right"] | None
+    window: tuple[int, int] | None
+    scale: float | None
+    bias: Tensor | None
+    mask: Tensor | None
+    key_mask: Tensor | None
+    softcap: float | None
+    alibi_slopes: Tensor | None
+    sinks: Tensor | None
+    q_starts: Tensor | Sequence[int] | None
+    kv_starts: Tensor | Sequence[int] | None
+    kv_lengths: Tensor | Sequence[int] | None
+    check: bool
+    dropout: float | None
+    dropout_state: Tensor | tuple[int, int] | None
+    schedule: str | None
+
+
+_NAMES = Options.__optional_keys__
+_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths"))
+
+
+def _as_tensor(name: str, numbers: Any) -> Tensor:
+    if isinstance(numbers, Tensor):
+        return numbers
+    try:
+        given = torch.tensor(numbers)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{name}: expected a tensor or a list of integers") from error
+    if not torch.equal(given.int(), given):
+        raise ValueError(f"{name}: expected integers that fit 32 bits")
+    return given.int()
+
+
+def _place_offsets(entries: dict[str, Any]) -> None:
+    """Checks those that are on the host, and moves them to q's device."""
+    q = entries["q"]
+    offsets = {
+        name: _as_tensor(name, entries[name]) for name in _OFFSETS if entries.get(name) is not None
+    }
+    entries.update(offsets)
+    if entries.get("check") or any(x.is_cpu for x in offsets.values()):
+        _core.check_sequences(capsules(entries), stream_of(q))
+    entries.update({name: x.to(q.device) for name, x in offsets.items() if x.is_cpu})
+
+
+def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
+        found = ", ".join(type(x).__name__ for x in (q, k, v))
+        raise TypeError(f"expected q, k and v to be PyTorch tensors, found {found}")
+    if not 3 <= q.dim() == v.dim() <= 5:
+        shapes = f"{list(q.shape)} and {list(v.shape)}"
+        raise ValueError(f"expected q and v to have the same 3, 4 or 5 axes, found {shapes}")
+    entries = {"q": q, "k": k, "v": v, **options}
+    if not _NAMES.issuperset(options):
+        unknown, known = min(options.keys() - _NAMES), ", ".join(sorted(_NAMES))
+        raise TypeError(f"unknown option {unknown!r}; the options are {known}")
+    if not _OFFSETS.isdisjoint(options):
+        _place_offsets(entries)
+    return entries

@@ -1,0 +1,58 @@
+"""Hands PyTorch's tensors and streams to C++, and allocates what it writes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+
+def _public_stream(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+# The public call builds a Stream object, which takes as long as the launch itself.
+_stream_of_device = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
+
+
+def stream_of(tensor: Tensor) -> int:
+    return _stream_of_device(tensor.get_device()) if tensor.is_cuda else 0
+
+
+def capsule(name: str, tensor: Tensor) -> object:
+    try:
+        # DLPack would drop the sign of a lazily negated view.
+        return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
+    except (RuntimeError, BufferError) as error:
+        raise ValueError(f"{name}: expected a dense tensor with memory of its own") from error
+
+
+def capsules(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: capsule(name, x) if isinstance(x, Tensor) else x for name, x in entries.items()}
+
+
+def refuse_tracing() -> None:
+    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and get_proxy_mode()):
+        raise NotImplementedError("attnjit cannot be traced: a trace would omit its kernels")
+
+
+def may_carry_tangents() -> bool:
+    """Autograd must then see the call, so that it refuses a tangent instead of losing it."""
+    return forward_ad._current_level >= 0
+
+
+def refuse_double_backward() -> None:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("attnjit has no second derivative: use create_graph=False")
+
+
+def empty_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def row_shape(matrices: Tensor) -> tuple[int, ...]:
+    """From [batch, queries, heads..., size] to [batch, heads..., queries]."""
+    batch, queries, *heads, _ = matrices.shape
+    return (batch, *(heads or (1,)), queries)

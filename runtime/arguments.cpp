@@ -1,0 +1,91 @@
+#include "runtime/arguments.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+namespace attnjit::runtime {
+namespace {
+
+char* address_of(const void* data) { return static_cast<char*>(const_cast<void*>(data)); }
+
+kernel::ScoreScale score_scale(float scale) {
+  if (scale == 0)
+    return {0, 1, std::numbers::log2e_v<float>, std::numeric_limits<float>::denorm_min()};
+  // Kept finite, since a row's maximum is multiplied by it as a zero.
+  const auto to_log2 = static_cast<float>(
+      std::min<double>(std::abs(scale) * std::numbers::log2e, std::numeric_limits<float>::max()));
+  return {std::copysign(1.F, scale), std::abs(scale), to_log2, std::copysign(to_log2, scale)};
+}
+
+}  // namespace
+
+kernel::Element element_of(DType dtype) {
+  using kernel::Element;
+  return dtype == DType::f16 ? Element::f16 : dtype == DType::bf16 ? Element::bf16 : Element::f32;
+}
+
+kernel::RowView row_view(const View& view) {
+  return {address_of(view.data), view.strides[kBatch], view.head_stride(), view.strides[kRow]};
+}
+
+kernel::StridedView strided_view(const View& view) {
+  const auto [batch, group, head, row, column] = view.strides;
+  return {address_of(view.data), batch, group, head, row, column};
+}
+
+kernel::OuterAxes kept_axes(const View& view) {
+  return {static_cast<int>(view.sizes[kBatch]), static_cast<int>(view.sizes[kGroup]),
+          static_cast<int>(view.sizes[kHead])};
+}
+
+kernel::OuterAxes summed_axes(const View& view, const Shape& shape) {
+  const auto summed = [&](Axis axis, std::int64_t size) {
+    return static_cast<int>(view.sizes[axis] == 1 ? size : 1);
+  };
+  return {summed(kBatch, shape.batch), summed(kGroup, shape.groups),
+          summed(kHead, shape.group_heads)};
+}
+
+kernel::SequenceLayout sequence_layout(const Shape& shape) {
+  return {static_cast<int>(shape.queries),
+          static_cast<int>(shape.keys),
+          static_cast<int>(shape.segments()),
+          static_cast<const int*>(shape.q_starts.data),
+          static_cast<const int*>(shape.kv_starts.data),
+          static_cast<const int*>(shape.kv_lengths.data)};
+}
+
+kernel::Heads heads_of(const Shape& shape, std::int64_t stored_key_heads) {
+  return {divisor_of(shape.group_heads),
+          divisor_of(shape.heads() / std::max<std::int64_t>(stored_key_heads, 1))};
+}
+
+kernel::DropoutOptions dropout_options(const Shape& shape) {
+  // Scaling by the rate as it was rounded keeps dropout unbiased.
+  const int kept = kDropoutDraws - shape.dropped_draws;
+  return {shape.seed, shape.offset,
+          static_cast<const unsigned long long*>(shape.dropout_state.data),
+          static_cast<unsigned>(kept) * 0x10001,
+          kept > 0 ? float{kDropoutDraws} / static_cast<float>(kept) : 0};
+}
+
+kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const void* stand_in) {
+  const auto readable = [&](const View& view) {
+    return view && view.bytes == 0 ? kernel::StridedView{address_of(stand_in), 0, 0, 0, 0, 0}
+                                   : strided_view(view);
+  };
+  return {.sequences = sequence_layout(shape),
+          .heads = heads_of(shape, stored_key_heads),
+          .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
+                   shape.causal == Causal::top_left ? 0 : 1},
+          .scale = score_scale(shape.variant({}).changes_scores() ? 1 : shape.scale),
+          .changes = {shape.scale, shape.softcap.value_or(1),
+                      shape.scale / shape.softcap.value_or(1), readable(shape.alibi_slopes),
+                      readable(shape.bias), readable(shape.mask), readable(shape.key_mask)},
+          .sinks = strided_view(shape.sinks),
+          .dropout = dropout_options(shape)};
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,208 @@
+// The backward: a pass over the rows, a kernel for each side's gradients, then those of the bias
+// and the sinks.
+
+#include <algorithm>
+
+#include "runtime/arguments.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/memory_check.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/pipeline.hpp"
+#include "runtime/refuse.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::Pass;
+
+// The workspace: the list of tiles, and then these tensors.
+class Scratch {
+ public:
+  Scratch(const Shape& shape, const GradientViews& gradients, const void* workspace)
+      : bytes(tile_list_bytes(shape, std::max(shape.queries, shape.keys))),
+        shape_(shape),
+        base_(device_address(workspace)) {
+    const BiasGradient bias = gradient_kind_of(gradients.bias);
+    terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
+    if (!gradients.out.has_vector_rows())
+      grad_out = add(shape.dtype, shape.queries, shape.value_size);
+    if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
+    if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
+    if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
+  }
+
+  std::size_t bytes;
+  View terms, grad_out, sink_gradients, row_gradients, key_gradients;
+
+ private:
+  View add(DType dtype, std::int64_t rows, std::int64_t columns) {
+    bytes = (bytes + 15) / 16 * 16;
+    const Form form{
+        dtype, "bghrc", {shape_.batch, shape_.groups, shape_.group_heads, rows, columns}};
+    View view("workspace",
+              Input{reinterpret_cast<const void*>(base_ + bytes), dtype,
+                    dims_of(form.extents, form.axes)},
+              form);
+    bytes += view.bytes;
+    return view;
+  }
+
+  const Shape& shape_;
+  CUdeviceptr base_;
+};
+
+class Backward {
+ public:
+  Backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
+           const Scratch& scratch, void* workspace, CUstream stream)
+      : plan_(plan),
+        problem_(problem),
+        shape_(problem.shape),
+        gradients_(gradients),
+        scratch_(scratch),
+        sources_{scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
+        workspace_(workspace),
+        stream_(stream) {}
+
+  void enqueue(Pass pass) const {
+    switch (pass) {
+      case Pass::row_terms:
+        return row_terms();
+      case Pass::dq:
+        return one_side(pass, shape_.heads(), gradients_.q, {});
+      case Pass::dkv:
+      case Pass::dk:
+      case Pass::dv:
+        return one_side(pass, shape_.key_heads(), gradients_.k, gradients_.v);
+      case Pass::dkeybias:
+        return one_side(pass, shape_.heads(), {}, {});
+      case Pass::dbias:
+        return bias_gradient();
+      case Pass::sum:
+        sum(scratch_.sink_gradients, gradients_.sinks, kRow);
+        sum(scratch_.row_gradients, gradients_.bias, kRow);
+        return sum(scratch_.key_gradients, gradients_.bias, kColumn);
+      default:
+        return;  // each side lists its own tiles
+    }
+  }
+
+ private:
+  void row_terms() const {
+    if (!shape_.has_rows()) return;
+    const kernel::Call call = call_of(shape_, problem_.stored_key_heads(), nullptr);
+    const std::int64_t tiles = (shape_.queries + kernel::kRowTermsRows - 1) / kernel::kRowTermsRows;
+    const kernel::RowTermsArguments arguments{.out = row_view(problem_.out),
+                                              .grad_out = strided_view(gradients_.out),
+                                              .grad_out_copy = row_view(scratch_.grad_out),
+                                              .statistics = row_view(problem_.statistics),
+                                              .lse = row_view(problem_.lse),
+                                              .grad_lse = strided_view(gradients_.lse),
+                                              .sinks = call.sinks,
+                                              .terms = row_view(scratch_.terms),
+                                              .sink_gradients = row_view(scratch_.sink_gradients),
+                                              .row_gradients = row_view(scratch_.row_gradients),
+                                              .heads = call.heads,
+                                              .head_count = divisor_of(shape_.heads()),
+                                              .tiles_per_head = divisor_of(tiles),
+                                              .queries = call.sequences.queries,
+                                              .scale = call.scale};
+    launch(plan_.kernel(Pass::row_terms), shape_.batch * tiles * shape_.heads(), &arguments,
+           stream_);
+  }
+
+  // `heads` are those of the gradients.
+  void one_side(Pass pass, std::int64_t heads, const View& qk, const View& vo) const {
+    if (!(has_key_rows(pass) ? shape_.has_keys() : shape_.has_rows())) return;
+    const LoadedKernel& loaded = plan_.kernel(pass);
+    kernel::GradientArguments arguments{
+        {}, row_view(qk), row_view(vo), row_view(scratch_.key_gradients)};
+    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
+    arguments.pipeline.heads_per_tile = static_cast<int>(shape_.heads() / heads);
+    const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
+                                           plan_.device, workspace_, stream_);
+    launch(loaded, blocks, &arguments, stream_);
+  }
+
+  void bias_gradient() const {
+    const View& gradient = gradients_.bias;
+    const bool has_scores = shape_.has_rows() && shape_.has_keys();
+    // The kernel covers only what lies within a sequence.
+    if (shape_.q_starts || !has_scores) fill_with_zeros(gradient, stream_);
+    if (!has_scores) return;
+    const LoadedKernel& loaded = plan_.kernel(Pass::dbias);
+    const bool pairs =
+        !shape_.q_starts && shape_.keys % 2 == 0 && device_address(gradient.data) % 4 == 0;
+    kernel::BiasGradientArguments arguments{{},
+                                            strided_view(gradient),
+                                            kept_axes(gradient),
+                                            summed_axes(gradient, shape_),
+                                            pairs ? 1 : 0};
+    if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
+    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
+    launch(loaded, plan_.device.multiprocessors, &arguments, stream_);
+  }
+
+  // The source's rows lie along this axis of the result, unless they are summed too.
+  void sum(const View& source, const View& result, Axis along) const {
+    if (!source || result.bytes == 0) return;
+    const auto kept_rows = static_cast<int>(result.sizes[along]);
+    kernel::SumArguments arguments{strided_view(source),
+                                   strided_view(result),
+                                   element_of(result.dtype),
+                                   kept_axes(result),
+                                   summed_axes(result, shape_),
+                                   kept_rows,
+                                   kept_rows == 1 ? static_cast<int>(source.sizes[kRow]) : 1};
+    arguments.result.row_stride = result.strides[along];
+    launch_over_rows(plan_.device, Pass::sum,
+                     static_cast<double>(result.bytes) / generator::bytes_of(result.dtype),
+                     &arguments, stream_);
+  }
+
+  const Plan& plan_;
+  const Problem& problem_;
+  const Shape& shape_;
+  const GradientViews& gradients_;
+  const Scratch& scratch_;
+  GradientSources sources_;
+  void* workspace_;
+  CUstream stream_;
+};
+
+}  // namespace
+}  // namespace attnjit::runtime
+
+namespace attnjit {
+
+using namespace runtime;
+
+void backward(const Attention& call, const Gradients& gradients, Stream stream) {
+  const Shape shape(call);
+  const ContextScope context(stream, call.q.data != nullptr ? call.q.data : call.k.data);
+  const Plan plan = plan_of(shape, context, call.schedule);
+  const Problem problem(call, shape);
+  if (!problem.statistics && !problem.lse)
+    refuse("statistics: expected those that the forward wrote, or else its lse");
+  const GradientViews grad(gradients, shape);
+  const View workspace = workspace_view(call.workspace, Scratch(shape, grad, nullptr).bytes);
+  const auto views = joined(problem.views(), grad.out, grad.lse, grad.q, grad.k, grad.v, grad.bias,
+                            grad.sinks, workspace);
+  require_separate(joined(grad.outputs(), workspace), views);
+  const MemoryCheck memory(views, context.ordinal(), stream);
+
+  const Passes passes = backward_passes(
+      plan.variant,
+      {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias), bool(grad.sinks)});
+  load_kernels({&plan, 1}, passes);
+  const Scratch scratch(shape, grad, workspace.data);
+  const Backward work(plan, problem, grad, scratch, call.workspace.data, stream);
+  for (const Pass pass : passes) work.enqueue(pass);
+}
+
+std::size_t workspace_bytes(const Attention& call, const Gradients& gradients) {
+  const Shape shape(call);
+  return Scratch(shape, GradientViews(gradients, shape), nullptr).bytes;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,215 @@
+#include "runtime/shape.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "generator/schedule_table.hpp"
+#include "runtime/refuse.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::BiasKind;
+using generator::MaskKind;
+
+constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t kFewestTileRows = 64;
+
+Form list_form(DType dtype, std::int64_t count, const char* reason) {
+  return {dtype, "c", {1, 1, 1, 1, count}, reason};
+}
+
+std::int64_t reach_of(const char* side, std::int64_t reach) {
+  if (reach < -1)
+    refuse("window: expected a {} reach of 0 or more, or -1 for none, found {}", side, reach);
+  return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence);
+}
+
+}  // namespace
+
+Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
+
+Shape::Shape(const Attention& call)
+    : orders(axis_orders("q", call.q.sizes)),
+      dtype(call.q.dtype),
+      causal(call.causal),
+      softcap(call.softcap),
+      seed(call.dropout.seed),
+      offset(call.dropout.offset) {
+  read_sizes(call);
+  read_options(call);
+  read_sequences(call);
+  check_limits();
+  read_score_tensors(call);
+}
+
+void Shape::read_sizes(const Attention& call) {
+  for (const auto& [name, tensor] : {std::pair("k", &call.k), {"v", &call.v}}) {
+    if (&axis_orders(name, tensor->sizes) != &orders) {
+      refuse("{}: expected {} axes, as q has, found the shape {}", name, call.q.sizes.size(),
+             text_of(tensor->sizes));
+    }
+  }
+  const Extents q = extents_of(call.q.sizes, orders.matrices);
+  const Extents k = extents_of(call.k.sizes, orders.matrices);
+  batch = q[kBatch];
+  groups = q[kGroup];
+  group_heads = q[kHead];
+  group_key_heads = k[kHead];
+  queries = q[kRow];
+  keys = k[kRow];
+  head_size = q[kColumn];
+  value_size = call.v.sizes[call.v.sizes.size() - 1];
+  key_form(head_size, "to match q's batch and head size").check("k", call.k.dtype, call.k.sizes);
+  key_form(value_size, "to match k").check("v", call.v.dtype, call.v.sizes);
+  if (group_key_heads > group_heads ||
+      (group_heads != 0 && (group_key_heads == 0 || group_heads % group_key_heads != 0))) {
+    refuse(
+        "k: expected a number of heads that divides q's {}, found {} (the axes are batch, "
+        "length, heads, head size)",
+        group_heads, group_key_heads);
+  }
+}
+
+void Shape::read_options(const Attention& call) {
+  scale = call.scale.value_or(static_cast<float>(1 / std::sqrt(std::max<double>(head_size, 1))));
+  if (!std::isfinite(scale)) refuse("scale: expected a finite number, found {}", scale);
+  if (softcap && !(std::isfinite(*softcap) && *softcap > 0 && std::isfinite(scale / *softcap))) {
+    refuse("softcap: expected a finite number above zero, found {}", *softcap);
+  }
+  if (causal < Causal::none || causal > Causal::bottom_right) {
+    refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
+  }
+  window = {reach_of("left", call.window.left), reach_of("right", call.window.right)};
+  if (causal != Causal::none) window.right = 0;
+  if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
+  if (call.window.left >= 0) band = MaskKind::window;
+
+  const float rate = call.dropout.rate;
+  if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
+  dropped_draws = static_cast<int>(std::lround(rate * kDropoutDraws));
+  dropout_state =
+      View("dropout_state", call.dropout.state, dropout_state_form()).require_contiguous();
+}
+
+void Shape::read_sequences(const Attention& call) {
+  sequences = batch;
+  if (is_present(call.q_starts) != is_present(call.kv_starts)) {
+    refuse("expected both q_starts and kv_starts or neither, found only {}",
+           is_present(call.q_starts) ? "q_starts" : "kv_starts");
+  }
+  if (is_present(call.q_starts)) {
+    const Dims& sizes = call.q_starts.sizes;
+    if (sizes.size() != 1 || sizes[0] < 1 || sizes[0] > kLongestSequence) {
+      refuse("q_starts: expected the shape [sequences + 1], found {}", text_of(sizes));
+    }
+    if (batch != 1) refuse("q: expected a batch size of 1 for packed sequences, found {}", batch);
+    sequences = sizes[0] - 1;
+    const Form starts = list_form(DType::i32, sequences + 1, "to match q_starts");
+    q_starts = View("q_starts", call.q_starts, starts).require_contiguous();
+    kv_starts = View("kv_starts", call.kv_starts, starts).require_contiguous();
+  }
+  kv_lengths = View("kv_lengths", call.kv_lengths,
+                    list_form(DType::i32, sequences, "(one for each sequence)"))
+                   .require_contiguous();
+}
+
+void Shape::read_score_tensors(const Attention& call) {
+  mask = {"mask", call.mask, score_form(DType::boolean, true)};
+  key_mask = {"key_mask",
+              call.key_mask,
+              {DType::boolean, "bc", {batch, 1, 1, 1, keys}, "(batch, keys)", true}};
+  bias = {"bias", call.bias, score_form(call.bias.dtype == DType::f32 ? DType::f32 : dtype, true)};
+  alibi_slopes = {"alibi_slopes",
+                  call.alibi_slopes,
+                  {DType::f32,
+                   orders.slopes,
+                   {sequences, groups, group_heads, 1, 1},
+                   "(sequences, heads)",
+                   true}};
+  sinks = {"sinks", call.sinks, sinks_form()};
+}
+
+void Shape::check_limits() const {
+  if (std::max(queries, keys) > kLongestSequence) {
+    refuse("{}: expected a length of at most {}, found {}", queries > keys ? "q" : "k",
+           kLongestSequence, std::max(queries, keys));
+  }
+  // Floats cannot overflow here, and are exact near the limit.
+  const double tiles =
+      static_cast<double>(batch) *
+          static_cast<double>((std::max(queries, keys) + kFewestTileRows - 1) / kFewestTileRows) +
+      (q_starts ? static_cast<double>(segments()) : 0);
+  if (const double count =
+          std::max(tiles, 1.) * static_cast<double>(groups) * static_cast<double>(group_heads);
+      std::max(count, static_cast<double>(batch)) > kMostTiles) {
+    refuse("q: expected batch * heads * ceil(length / {}) below 2^31, found {:.0f}",
+           kFewestTileRows, count);
+  }
+}
+
+std::int64_t Shape::most_tiles(std::int64_t rows) const {
+  return batch * (rows / (2 * kFewestTileRows)) + segments();
+}
+
+Form Shape::query_form(std::int64_t columns, const char* reason) const {
+  return {dtype, orders.matrices, {batch, groups, group_heads, queries, columns}, reason};
+}
+
+Form Shape::key_form(std::int64_t columns, const char* reason) const {
+  return {dtype, orders.matrices, {batch, groups, group_key_heads, keys, columns}, reason};
+}
+
+Form Shape::score_form(DType type, bool broadcasts) const {
+  return {type,
+          orders.scores,
+          {batch, groups, group_heads, queries, keys},
+          orders.scores.size() == 3 ? "(batch, queries, keys)" : "(batch, heads, queries, keys)",
+          broadcasts};
+}
+
+Form Shape::lse_form() const {
+  return {
+      DType::f32, orders.rows, {batch, groups, group_heads, queries, 1}, "(batch, heads, queries)"};
+}
+
+Form Shape::statistics_form() const {
+  return {DType::f32,
+          orders.statistics,
+          {batch, groups, group_heads, queries, 2},
+          "(batch, heads, queries, 2)"};
+}
+
+Form Shape::sinks_form() const {
+  return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
+}
+
+generator::Variant Shape::variant(generator::Architecture architecture) const {
+  // TMA cannot start a box at just any key, as packed sequences would need.
+  const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
+                               bias.sizes[kGroup] * bias.sizes[kHead] == heads();
+  const bool stageable = bias.has_vector_rows() && one_head_stride && !q_starts;
+  return {.architecture = architecture,
+          .dtype = dtype,
+          .head_size = head_size,
+          .value_size = value_size,
+          .mask = band,
+          .ragged = is_ragged(),
+          .bias = !bias                      ? BiasKind::none
+                  : bias.dtype == DType::f32 ? BiasKind::direct_f32
+                  : stageable                ? BiasKind::staged
+                                             : BiasKind::direct,
+          .boolean_mask = bool(mask),
+          .key_mask = bool(key_mask),
+          .softcap = softcap.has_value(),
+          .alibi = bool(alibi_slopes),
+          .sinks = bool(sinks),
+          .dropout = dropped_draws > 0};
+}
+
+int Shape::bucket() const {
+  const std::int64_t sharers = q_starts ? std::max<std::int64_t>(sequences, 1) : 1;
+  return generator::length_bucket(queries / sharers, keys / sharers);
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,78 @@
+// A call's sizes and options, validated: all that choosing its kernels needs. No data is read, so
+// pointers may be null.
+#pragma once
+
+#include <cstdint>
+
+#include "attnjit/attnjit.hpp"
+#include "generator/variant.hpp"
+#include "runtime/view.hpp"
+
+namespace attnjit::runtime {
+
+// Kernels index with 32-bit integers, and add lengths to each other.
+inline constexpr std::int64_t kLongestSequence = std::int64_t{1} << 29;
+
+// Dropout compares 15-bit draws, so its rate is rounded to a multiple of one over this.
+inline constexpr int kDropoutDraws = 1 << 15;
+
+struct Shape {
+  explicit Shape(const Attention& call);
+
+  const AxisOrders& orders;
+  std::int64_t batch = 0;
+  std::int64_t groups = 0;  // one, unless q has five axes
+  std::int64_t group_heads = 0;
+  std::int64_t group_key_heads = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  std::int64_t head_size = 0;
+  std::int64_t value_size = 0;
+  DType dtype;
+
+  Causal causal;
+  Window window;  // with the causal mask in it, and kLongestSequence for no bound
+  generator::MaskKind band = generator::MaskKind::none;
+  float scale = 1;
+  std::optional<float> softcap;
+  int dropped_draws = 0;  // of kDropoutDraws
+  std::uint64_t seed;
+  std::uint64_t offset;
+
+  std::int64_t sequences = 0;
+  View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
+
+  [[nodiscard]] std::int64_t heads() const { return groups * group_heads; }
+  [[nodiscard]] std::int64_t key_heads() const { return groups * group_key_heads; }
+  [[nodiscard]] bool has_rows() const { return batch > 0 && heads() > 0 && queries > 0; }
+  [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
+  [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
+
+  // The parts that a batch is cut into, as kernel::SequenceLayout describes them.
+  [[nodiscard]] std::int64_t segments() const { return q_starts ? sequences + 2 : batch; }
+
+  // The most tiles that one head of so many rows can have, under any schedule.
+  [[nodiscard]] std::int64_t most_tiles(std::int64_t rows) const;
+
+  [[nodiscard]] Form query_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form key_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form score_form(DType type, bool broadcasts) const;
+  [[nodiscard]] Form lse_form() const;
+  [[nodiscard]] Form statistics_form() const;
+  [[nodiscard]] Form sinks_form() const;
+
+  // Of the forward pass.
+  [[nodiscard]] generator::Variant variant(generator::Architecture architecture) const;
+  [[nodiscard]] int bucket() const;
+
+ private:
+  void read_sizes(const Attention& call);
+  void read_options(const Attention& call);
+  void read_sequences(const Attention& call);
+  void read_score_tensors(const Attention& call);
+  void check_limits() const;
+};
+
+Form dropout_state_form();
+
+}  // namespace attnjit::runtime

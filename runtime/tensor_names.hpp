@@ -1,0 +1,43 @@
+// A call's tensors by name, as files and Python give them.
+#pragma once
+
+#include <string_view>
+
+#include "attnjit/attnjit.hpp"
+
+namespace attnjit::runtime {
+
+// Calls visit(name, tensor) for each input of the forward.
+template <class Visit>
+void for_each_input(Attention& call, Visit visit) {
+  visit("q", call.q);
+  visit("k", call.k);
+  visit("v", call.v);
+  visit("q_starts", call.q_starts);
+  visit("kv_starts", call.kv_starts);
+  visit("kv_lengths", call.kv_lengths);
+  visit("mask", call.mask);
+  visit("key_mask", call.key_mask);
+  visit("bias", call.bias);
+  visit("alibi_slopes", call.alibi_slopes);
+  visit("sinks", call.sinks);
+  visit("dropout_state", call.dropout.state);
+}
+
+// Likewise for every tensor of both passes, which is an Input or an Output.
+template <class Visit>
+void for_each_tensor(Attention& call, Gradients& gradients, Visit visit) {
+  for_each_input(call, visit);
+  visit("out", call.out);
+  visit("lse", call.lse);
+  visit("statistics", call.statistics);
+  visit("grad_out", gradients.out);
+  visit("grad_lse", gradients.lse);
+  visit("grad_q", gradients.q);
+  visit("grad_k", gradients.k);
+  visit("grad_v", gradients.v);
+  visit("grad_bias", gradients.bias);
+  visit("grad_sinks", gradients.sinks);
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,91 @@
+// Dropout, as a function of seed, offset, sequence, head, query and key, and of nothing else.
+//
+// One Philox call gives a 15-bit draw for each of the eight scores that a thread holds of a 16x16
+// block: queries i and i + 8, and keys j, j + 1, j + 8 and j + 9. docs/api.md has the formula.
+#pragma once
+
+#include "fragment.cuh"
+#include "ptx/math.cuh"
+#include "sequence.cuh"
+
+namespace attnjit::kernel {
+
+constexpr u32 kLowKeyStep = 0x9E3779B9;
+constexpr u32 kHighKeyStep = 0xBB67AE85;
+
+// Philox4x32 with seven rounds.
+DEVICE void philox(u32 (&words)[4], u64 key) {
+  UNROLL for (u32 round = 0; round < 7; ++round) {
+    const u64 first = u64(0xD2511F53) * words[0];
+    const u64 second = u64(0xCD9E8D57) * words[2];
+    words[0] = u32(second >> 32) ^ words[1] ^ (u32(key) + round * kLowKeyStep);
+    words[1] = u32(second);
+    words[2] = u32(first >> 32) ^ words[3] ^ (u32(key >> 32) + round * kHighKeyStep);
+    words[3] = u32(first);
+  }
+}
+
+// A verdict word has a bit for each half that says whether its score is kept: the top one.
+DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000000 : 0x8000); }
+
+// The draws of one head of one sequence. A first call picks its stream, so that those for scores
+// can use a constant key, which costs no registers.
+class DropoutStream {
+ public:
+  DropoutStream() = default;
+
+  DEVICE DropoutStream(const DropoutOptions& options, int sequence, int head) {
+    const u64 offset = options.offset + (options.state ? options.state[1] : 0);
+    u32 words[4] = {u32(offset), u32(offset >> 32), u32(sequence), u32(head)};
+    philox(words, options.seed + (options.state ? options.state[0] : 0));
+    stream_[0] = words[0];
+    stream_[1] = words[1];
+  }
+
+  DEVICE bool keeps(const DropoutOptions& options, int query, int key) const {
+    u32 words[4];
+    decide(options, words, query & ~8, key & ~9);
+    return is_kept(key & 8 ? (query & 8 ? words[3] : words[2]) : (query & 8 ? words[1] : words[0]),
+                   key & 1);
+  }
+
+  // The verdicts for one step of a warp's columns, laid out as an operand.
+  template <bool kKeyRows>
+  DEVICE void draw(const DropoutOptions& options, u32 (&verdicts)[4], const Place& warp,
+                   int step) const {
+    const int column = warp.column + step * kStepDepth;
+    u32 words[4];
+    decide(options, words, (kKeyRows ? column : warp.row) + row_in_warp(0),
+           (kKeyRows ? warp.row : column) + column_in_warp(0));
+    UNROLL for (int i = 0; i < 4; ++i) {
+      verdicts[i] = kKeyRows ? ptx::transpose_pairs(words[i % 2 * 2 + i / 2]) : words[i];
+    }
+  }
+
+  template <int kColumns>
+  DEVICE void drop(const DropoutOptions& options, Operand<kColumns>& weights,
+                   const Place& warp) const {
+    UNROLL for (int step = 0; step < weights.kSteps; ++step) {
+      u32 verdicts[4];
+      draw<false>(options, verdicts, warp, step);
+      UNROLL for (int i = 0; i < 4; ++i) weights.steps[step][i] &= ptx::spread_signs(verdicts[i]);
+    }
+  }
+
+ private:
+  // Adding the number of kept draws carries into the top bit for just that many.
+  DEVICE void decide(const DropoutOptions& options, u32 (&words)[4], int query, int key) const {
+    // This key is zero in the last round, which leaves that instruction room for the mask.
+    constexpr u64 kKey = u64(0u - 6 * kHighKeyStep) << 32 | (0u - 6 * kLowKeyStep);
+    words[0] = query;
+    words[1] = key;
+    words[2] = stream_[0];
+    words[3] = stream_[1];
+    philox(words, kKey);
+    UNROLL for (int i = 0; i < 4; ++i) words[i] = (words[i] & 0x7fff7fff) + options.kept_draws;
+  }
+
+  u32 stream_[2];
+};
+
+}  // namespace attnjit::kernel

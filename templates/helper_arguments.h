@@ -1,0 +1,83 @@
+// The arguments of the small kernels that every family shares.
+#pragma once
+
+#include "arguments.h"
+
+namespace attnjit::kernel {
+
+constexpr int kHelperThreads = 256;
+constexpr int kHelperWarps = kHelperThreads / 32;
+
+constexpr int kListThreads = 1024;
+
+struct ListTilesArguments {
+  SequenceLayout sequences;
+  Band band;
+  TileList list;
+  int key_rows;  // whether tiles are of keys
+  int tile_rows;
+};
+
+constexpr int kRowTermsRows = 64;  // for each block
+constexpr int kRowTermsThreads = 8 * kRowTermsRows;
+
+struct RowTermsArguments {
+  RowView out;
+  StridedView grad_out;
+  RowView grad_out_copy;  // wanted when the copy engine cannot read grad_out
+  RowView statistics;
+  RowView lse;  // read when there are no statistics
+  StridedView grad_lse;
+  StridedView sinks;
+  RowView terms;
+  RowView sink_gradients;
+  RowView row_gradients;  // of a number added to all of a row's scores
+  Heads heads;
+  Divisor head_count;
+  Divisor tiles_per_head;
+  int queries;
+  ScoreScale scale;
+};
+
+// Floats with the axes batch, group, head and row, summed over the axes that the result lacks.
+struct SumArguments {
+  StridedView source;
+  StridedView result;
+  Element result_type;
+  OuterAxes kept;
+  OuterAxes summed;
+  int kept_rows;
+  int summed_rows;
+};
+
+constexpr int kMostParts = 32;  // a lane for each
+
+struct Part {
+  StridedView out;
+  StridedView lse;
+};
+
+struct MergeArguments {
+  Part parts[kMostParts];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+  Part merged;
+  int part_count;
+  Element part_type;
+  Element merged_type;
+  OuterAxes outer;
+  int rows;
+  int columns;
+};
+
+struct DropoutMaskArguments {
+  SequenceLayout sequences;
+  Heads heads;
+  DropoutOptions dropout;
+  StridedView keep;
+  int head_count;
+};
+
+struct AdvanceDropoutArguments {
+  unsigned long long* state;
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,77 @@
+// The gradient of a bias. A tile of it stays in registers while the queries and keys of every
+// batch entry and head that share it stream past.
+#pragma once
+
+#include "bias_tiles.cuh"
+#include "hopper/producer.cuh"
+#include "hopper/products.cuh"
+#include "hopper/roles.cuh"
+#include "score_gradient.cuh"
+
+namespace attnjit::kernel::hopper {
+
+template <class Config>
+DEVICE void load_visits(const BiasGradientArguments& args, Storage<Config> storage, int warp) {
+  const auto visits = [&](auto action) {
+    for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
+      for_each_visit<Config>(args, tile,
+                             [&](const Place& place, const auto& /*mask*/) { action(place); });
+    });
+  };
+  const auto tiles = [&](auto action) {
+    for_each_bias_tile<Config>(args, [&](const BiasTile& tile) { action(tile.place); });
+  };
+  load_rings(args.pipeline, storage, warp, visits, visits, tiles);
+}
+
+template <class Config>
+DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storage, int warp) {
+  constexpr int kBlockN = Config::kBlockN;
+  const Call& call = args.pipeline.call;
+  auto queries = storage.resident(warp / kGroupWarps);
+  auto keys = storage.qk();
+  auto values = storage.vo();
+  auto bias = storage.bias();
+  ScoreProducts<kBlockN> products;
+
+  for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
+    Accumulator<kBlockN> sums{};
+    bias.wait();
+    for_each_visit<Config>(args, tile, [&](const Place& visit, const Mask<Config>& mask) {
+      const Place place = visit.for_warp(warp);
+      const TermsOfRows terms(args.pipeline.terms, place);
+      queries.wait();
+      keys.wait();
+      values.wait();
+      ResidentOperand<Config::kHeadSize, false>().multiply(products.scores, queries.tile().qk(),
+                                                           keys.tile());
+      ResidentOperand<Config::kValueSize, false>().multiply(products.weight_gradients,
+                                                            queries.tile().vo(), values.tile());
+      ptx::wgmma_commit();
+      const auto dropout = Config::kDropout
+                               ? DropoutStream(call.dropout, place.sequence.index, place.head)
+                               : DropoutStream();
+      ptx::wgmma_wait<0>();
+      ptx::pin(products.scores.values);
+      ptx::pin(products.weight_gradients.values);
+      queries.release();
+      keys.release();
+      values.release();
+
+      const BlockGradient<kBlockN> block =
+          differentiate<Config>(call, place, mask, terms, terms.has_offsets(),
+                                StagedBias<Config>{bias.tile(), warp}, dropout, products);
+      UNROLL for (int i = 0; i < kBlockN / 2; ++i) sums.values[i] += block.gradients.values[i];
+    });
+    bias.release();
+    store_bias_gradient<Config>(args, tile.place.for_warp(warp), sums);
+  });
+}
+
+template <class Config>
+DEVICE void bias_gradient(const BiasGradientArguments& args) {
+  run_roles<Config>([&](auto storage, int warp) { load_visits(args, storage, warp); },
+                    [&](auto storage, int warp) { sum_visits(args, storage, warp); });
+}
+
+}  // namespace attnjit::kernel::hopper

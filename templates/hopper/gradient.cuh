@@ -1,0 +1,223 @@
+// The gradients of the resident side, for one warpgroup and its 64 rows of each tile: dQ of a tile
+// of queries, or dK and dV of a tile of keys. No other warpgroup adds to them, so the backward
+// needs no atomics and repeats bit for bit.
+//
+// With keys resident the scores come out transposed, which makes them left operands as they are.
+#pragma once
+
+#include "hopper/producer.cuh"
+#include "hopper/products.cuh"
+#include "hopper/roles.cuh"
+#include "hopper/turns.cuh"
+#include "score_gradient.cuh"
+#include "store.cuh"
+#include "walk.cuh"
+
+namespace attnjit::kernel::hopper {
+
+template <class Config>
+class Gradient {
+  static constexpr int kBlockN = Config::kBlockN;
+  static constexpr bool kSumsRows = !Config::kQkGradient && !Config::kVoGradient;
+  using QkRing = typename Storage<Config>::QkRing;
+  using VoRing = typename Storage<Config>::VoRing;
+
+ public:
+  DEVICE Gradient(const GradientArguments& args, Storage<Config> storage, int warp)
+      : args_(args),
+        call_(args.pipeline.call),
+        warp_(warp),
+        product_turns_(warp / kGroupWarps),
+        arithmetic_turns_(warp / kGroupWarps),
+        resident_(storage.resident(warp / kGroupWarps)),
+        qk_(storage.qk()),
+        vo_(storage.vo()),
+        bias_(storage.bias()),
+        column_terms_(storage.terms()),
+        patch_(storage.patch(warp)) {}
+
+  DEVICE void run() {
+    NO_UNROLL for (TileCursor<Config> cursor(args_.pipeline); cursor.valid(); cursor.advance()) {
+      Walk<Config> walk(args_.pipeline, cursor.tile());
+      take_tile(walk.place.for_warp(warp_));
+      start_scores(qk_);
+      start_weight_gradients();
+      wait_for_products();
+      NO_UNROLL for (bool first = true;; first = false) {
+        if (!Config::kTileInRegisters && walk.is_last()) resident_.release();
+        take_block(walk, first);
+        product_turns_.take();
+        start_gradients(first);
+        if (!walk.advance()) {
+          product_turns_.pass();
+          wait_for_gradients<0>();
+          break;
+        }
+        // Chaining leaves the tensor cores no gap. There are registers for one such product only.
+        if constexpr (Config::kChained) {
+          start_scores(Config::kQkGradient ? qk_.next() : qk_);
+          wait_for_gradients<1>();
+        } else {
+          wait_for_gradients<0>();
+          start_scores(qk_);
+        }
+        start_weight_gradients();
+        product_turns_.pass();
+        wait_for_products();
+      }
+      store(cursor.tile());
+    }
+  }
+
+ private:
+  DEVICE void take_tile(const Place& warp) {
+    if constexpr (!Config::kKeyRows) row_terms_ = {args_.pipeline.terms, warp};
+    resident_.wait();
+    resident_qk_.take(resident_.tile().qk(), warp_);
+    if constexpr (Config::kScoreGradient) resident_vo_.take(resident_.tile().vo(), warp_);
+    if (Config::kTileInRegisters) resident_.release();
+  }
+
+  // Q K^T, or its transpose.
+  DEVICE void start_scores(const QkRing& qk) {
+    qk.wait();
+    resident_qk_.multiply(products_.scores, resident_.tile().qk(), qk.tile());
+    ptx::wgmma_commit();
+  }
+
+  // dO V^T, or its transpose.
+  DEVICE void start_weight_gradients() {
+    vo_.wait();
+    if constexpr (Config::kScoreGradient) {
+      resident_vo_.multiply(products_.weight_gradients, resident_.tile().vo(), vo_.tile());
+      ptx::wgmma_commit();
+    }
+  }
+
+  // Shared memory answers slowly while products run, so what can be read ahead is read here.
+  DEVICE void wait_for_products() {
+    bias_.wait();
+    column_terms_.wait();
+    has_offsets_ = terms().has_offsets();
+    ptx::wgmma_wait<0>();
+    ptx::pin(products_.scores.values);
+    if (Config::kScoreGradient) ptx::pin(products_.weight_gradients.values);
+    if (!Config::kQkGradient) qk_.release();
+    if (!Config::kVoGradient) vo_.release();
+  }
+
+  DEVICE void take_block(const Walk<Config>& walk, bool first) {
+    const Place place = walk.place.for_warp(warp_);
+    if (Config::kDropout && walk.starts_head())
+      dropout_ = {call_.dropout, place.sequence.index, place.head};
+    arithmetic_turns_.take();
+    BlockGradient<kBlockN> block =
+        differentiate<Config>(call_, place, walk.mask, terms(), has_offsets_,
+                              StagedBias<Config>{bias_.tile(), warp_}, dropout_, products_);
+    if (Config::kVoGradient) pack(block.weights, weights_);
+    if (Config::kQkGradient) pack(block.gradients, gradients_);
+    arithmetic_turns_.pass();
+    if (Config::kKeyRows) __syncwarp();  // every lane has read the terms
+    column_terms_.release();
+    bias_.release();
+    if (kSumsRows) {
+      UNROLL for (int r = 0; r < kThreadRows; ++r) {
+        if (first) row_sums_[r] = 0;
+        UNROLL for (int j = 0; j < kBlockN / 4; ++j) row_sums_[r] += block.gradients.at(r, j);
+      }
+    }
+  }
+
+  DEVICE auto terms() const {
+    if constexpr (Config::kKeyRows) {
+      return TermsOfColumns<kBlockN>(column_terms_.tile().address);
+    } else {
+      return row_terms_;
+    }
+  }
+
+  DEVICE static void pack(const Accumulator<kBlockN>& from, Operand<kBlockN>& to) {
+    UNROLL for (int i = 0; i < kBlockN / 4; ++i) {
+      to.steps[i / 4][i % 4] = ptx::pack<Config::kType>(from.values[2 * i], from.values[2 * i + 1]);
+    }
+    ptx::pin(to.steps);
+  }
+
+  // dV += P^T dO, and dK += dS^T Q or dQ += dS K.
+  DEVICE void start_gradients(bool first) {
+    if constexpr (Config::kVoGradient) accumulate(vo_gradient_, first, weights_, vo_.tile());
+    if constexpr (Config::kQkGradient) accumulate(qk_gradient_, first, gradients_, qk_.tile());
+    if (!kSumsRows) ptx::wgmma_commit();
+  }
+
+  template <int kPending>
+  DEVICE void wait_for_gradients() {
+    ptx::wgmma_wait<kPending>();
+    if (Config::kVoGradient) {
+      ptx::pin(vo_gradient_.values);
+      vo_.release();
+    }
+    if (Config::kQkGradient) {
+      ptx::pin(qk_gradient_.values);
+      qk_.release();
+    }
+  }
+
+  DEVICE void store(const Tile& tile) {
+    const Mask<Config> mask(call_.band, tile.sequence, Config::kKeyRows);
+    const Span span = rows_of(tile.sequence, Config::kKeyRows);
+    const int row = tile.row + warp_ * kWarpRows;
+    const auto to = [&](const RowView& view) {
+      return Destination(view, tile.sequence.batch, tile.head, span, row);
+    };
+    const auto scaled = [&](float factor) {
+      return RowFactors{
+          {factor, factor},
+          {!mask.sees_any(row + row_in_warp(0)), !mask.sees_any(row + row_in_warp(1))}};
+    };
+    if (Config::kQkGradient && args_.qk.data) {
+      store_rows<Config>(qk_gradient_, scaled(call_.changes.scale), to(args_.qk), patch_);
+    }
+    if (Config::kVoGradient && args_.vo.data) {
+      store_rows<Config>(vo_gradient_, scaled(call_.dropout.kept_scale), to(args_.vo), patch_);
+    }
+    UNROLL for (int r = 0; r < kThreadRows && kSumsRows; ++r) {
+      const int own = row + row_in_warp(r);
+      const float sum = quad_sum(row_sums_[r]);
+      if (!owns(span, own) || lane_in_quad() != 0) continue;
+      *address<float>(args_.sums, tile.sequence.batch, tile.head, span.start + own) =
+          mask.sees_any(own) ? sum : 0;
+    }
+  }
+
+  const GradientArguments& args_;
+  const Call& call_;
+  int warp_;  // among the consumers
+  Turns<Storage<Config>::kGroups, Config::kPingPong == 1> product_turns_;
+  Turns<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_turns_;
+  typename Storage<Config>::ResidentRing resident_;
+  QkRing qk_;
+  VoRing vo_;
+  typename Storage<Config>::BiasRing bias_;
+  typename Storage<Config>::TermsRing column_terms_;
+  OutputPatch patch_;
+  TermsOfRows row_terms_;
+  bool has_offsets_;
+  DropoutStream dropout_;
+  ResidentOperand<Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
+  ResidentOperand<Config::kValueSize, Config::kTileInRegisters> resident_vo_;
+  ScoreProducts<kBlockN> products_;
+  Operand<kBlockN> weights_;
+  Operand<kBlockN> gradients_;
+  Accumulator<Config::kHeadSize> qk_gradient_;
+  Accumulator<Config::kValueSize> vo_gradient_;
+  float row_sums_[kThreadRows];  // the gradient of a bias that all queries share
+};
+
+template <class Config>
+DEVICE void gradient(const GradientArguments& args) {
+  run_roles<Config>([&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+                    [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });
+}
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,77 @@
+// The loads. Each ring has a thread in a warp of its own, so a full one never holds up the others.
+#pragma once
+
+#include "hopper/storage.cuh"
+#include "walk.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// The keys or the queries of a place, from `row` on.
+template <class Config>
+DEVICE Source<Config::kRagged> source_of(const Call& call, const Place& place, bool keys, int row) {
+  const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
+  return {keys ? place.sequence.keys : place.sequence.queries, row, head, place.sequence.batch};
+}
+
+// Each `for_each_...(action)` calls the action with the places at which its rings load.
+template <class Config, class Tiles, class Blocks, class Biases>
+DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int warp,
+                       Tiles for_each_tile, Blocks for_each_block, Biases for_each_bias) {
+  constexpr bool kKeyRows = Config::kKeyRows;
+  const auto streamed = [&](const Place& place) {
+    return source_of<Config>(pipeline.call, place, !kKeyRows, place.column);
+  };
+  if (warp == 0 && lane() == 0) {
+    auto qk = storage.qk();
+    auto terms = storage.terms();
+    for_each_block([&](const Place& place) {
+      qk.load(pipeline.streamed_qk, streamed(place));
+      terms.load(pipeline.streamed_terms, streamed(place));
+    });
+  }
+  if (warp == 1 && lane() == 0) {
+    auto vo = storage.vo();
+    for_each_block([&](const Place& place) { vo.load(pipeline.streamed_vo, streamed(place)); });
+  }
+  if (warp == 2 && lane() < storage.kGroups) {
+    auto resident = storage.resident(lane());
+    for_each_tile([&](const Place& place) {
+      const auto from =
+          source_of<Config>(pipeline.call, place, kKeyRows, place.row + lane() * kGroupRows);
+      // A single stage is free only just before the next tile needs it: too late to go to DRAM.
+      // With a ragged batch to follow, the producer has no registers for this.
+      if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
+        ResidentRows<Config>::Qk::prefetch(pipeline.resident_qk, from);
+        ResidentRows<Config>::Vo::prefetch(pipeline.resident_vo, from);
+      }
+      resident.load(pipeline, from);
+    });
+  }
+  if (Config::kStagedBias && warp == 3 && lane() == 0) {
+    auto bias = storage.bias();
+    for_each_bias([&](const Place& place) {
+      const Source<false> from{
+          {}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch};
+      bias.load(pipeline.staged_bias, from, kKeyRows ? place.row : place.column);
+    });
+  }
+}
+
+// For the kernels that walk each tile past its blocks.
+template <class Config>
+DEVICE void load_walks(const Pipeline& pipeline, Storage<Config> storage, int warp) {
+  const auto for_each_tile = [&](auto action) {
+    NO_UNROLL for (TileCursor<Config> cursor(pipeline); cursor.valid(); cursor.advance()) {
+      action(Walk<Config>(pipeline, cursor.tile()).place);
+    }
+  };
+  const auto for_each_block = [&](auto action) {
+    NO_UNROLL for (TileCursor<Config> cursor(pipeline); cursor.valid(); cursor.advance()) {
+      Walk<Config> walk(pipeline, cursor.tile());
+      NO_UNROLL for (bool more = true; more; more = walk.advance()) action(walk.place);
+    }
+  };
+  load_rings(pipeline, storage, warp, for_each_tile, for_each_block, for_each_block);
+}
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,53 @@
+// The two kinds of product in attention. Each function starts one, and commits nothing.
+#pragma once
+
+#include "hopper/tile.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
+template <int kColumns, bool kInRegisters>
+class ResidentOperand {
+ public:
+  using Rows = SharedTile<kGroupRows, kColumns>;
+
+  DEVICE void take(const Rows& rows, int warp) {
+    if constexpr (kInRegisters) {
+      UNROLL for (int i = 0; i < held_.kSteps; ++i) {
+        rows.read(held_.steps[i], warp % kGroupWarps * kWarpRows, i);
+      }
+    }
+  }
+
+  // result = rows * block^T
+  template <int kBlockRows>
+  DEVICE void multiply(Accumulator<kBlockRows>& result, const Rows& rows,
+                       const SharedTile<kBlockRows, kColumns>& block) {
+    if constexpr (kInRegisters) ptx::pin(held_.steps);
+    ptx::wgmma_fence();
+    UNROLL for (int i = 0; i < held_.kSteps; ++i) {
+      if constexpr (kInRegisters) {
+        ptx::wgmma<false>(result.values, held_.steps[i], block.column_step(i), i > 0);
+      } else {
+        ptx::wgmma<false>(result.values, rows.column_step(i), block.column_step(i), i > 0);
+      }
+    }
+  }
+
+ private:
+  Operand<kColumns> held_;
+};
+
+// sum += factors * block. Overwriting an empty sum saves clearing it.
+template <int kBlockRows, int kColumns>
+DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty, Operand<kBlockRows>& factors,
+                       const SharedTile<kBlockRows, kColumns>& block) {
+  ptx::pin(sum.values);
+  ptx::pin(factors.steps);
+  ptx::wgmma_fence();
+  UNROLL for (int i = 0; i < factors.kSteps; ++i) {
+    ptx::wgmma<true>(sum.values, factors.steps[i], block.row_step(i), i > 0 || !is_empty);
+  }
+}
+
+}  // namespace attnjit::kernel::hopper

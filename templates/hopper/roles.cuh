@@ -1,0 +1,28 @@
+// Every Hopper kernel is a persistent block of one producer warpgroup, which loads tiles by TMA,
+// and one consumer warpgroup for every 64 rows of the resident tile.
+#pragma once
+
+#include "hopper/storage.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// Each role is called with the storage and the index of its warp within the role.
+template <class Config, class Producer, class Consumer>
+DEVICE void run_roles(Producer produce, Consumer consume) {
+  extern __shared__ __align__(1024) char shared_memory[];
+  const Storage<Config> storage{u32(__cvta_generic_to_shared(shared_memory))};
+  if (threadIdx.x == 0) storage.initialise();
+  __syncthreads();  // nobody may use a barrier before it is initialised
+
+  // ptxas honours the register counts only if each role is one arm of a single branch.
+  const int warp = warp_index();
+  if (warp < kGroupWarps) {
+    ptx::shrink_registers<Config::kProducerRegisters>();
+    produce(storage, warp);
+  } else {
+    ptx::grow_registers<Config::kConsumerRegisters>();
+    consume(storage, warp - kGroupWarps);
+  }
+}
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,115 @@
+// A kernel's shared memory: rings of the streamed matrices, of the bias and of the queries' terms,
+// a ring of resident rows for each consumer warpgroup, an output patch for each of their warps,
+// and the rings' barriers. What a kernel does not use takes no room.
+#pragma once
+
+#include "hopper/ring.cuh"
+#include "hopper/tile.cuh"
+#include "store.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// A warpgroup's rows of the resident matrices.
+template <class Config>
+struct ResidentRows {
+  using Qk = SharedTile<kGroupRows, Config::kHeadSize>;
+  using Vo = SharedTile<kGroupRows, Config::kScoreGradient ? Config::kValueSize : 0>;
+  static constexpr int kBytes = Qk::kBytes + Vo::kBytes;
+
+  u32 address;
+
+  DEVICE Qk qk() const { return {address}; }
+  DEVICE Vo vo() const { return {address + Qk::kBytes}; }
+
+  DEVICE void load(u32 barrier, const Pipeline& pipeline,
+                   const Source<Config::kRagged>& from) const {
+    qk().load(barrier, pipeline.resident_qk, from);
+    vo().load(barrier, pipeline.resident_vo, from);
+  }
+};
+
+template <int kRows>
+struct TermsTile {
+  static constexpr int kBytes = kRows * sizeof(RowTerms);
+
+  u32 address;
+
+  template <class From>
+  DEVICE void load(u32 barrier, const TensorMap& map, const From& from) const {
+    from.template load<kRows>(address, barrier, map, 0);
+  }
+};
+
+// The bias of a tile and a block. Its rows are queries, whichever side is resident.
+template <class Config>
+using BiasBlock = SharedTile<Config::kKeyRows ? Config::kBlockN : Config::kBlockM,
+                             Config::kKeyRows ? Config::kBlockM : (Config::kBlockN + 63) / 64 * 64>;
+
+// A warp's part of it, in the order of its scores.
+template <class Config>
+struct StagedBias {
+  BiasBlock<Config> block;
+  int warp;
+
+  DEVICE void read(u32 (&pairs)[4], int step) const {
+    if (Config::kKeyRows) {
+      block.read_transposed(pairs, step * kStepDepth, warp);
+    } else {
+      block.read(pairs, warp * kWarpRows, step);
+    }
+  }
+};
+
+template <class Config>
+struct Storage {
+  static constexpr int kGroups = Config::kBlockM / kGroupRows;
+  static constexpr int kWarps = kGroups * kGroupWarps;
+
+  using QkRing = Ring<SharedTile<Config::kBlockN, Config::kHeadSize>, Config::kStages>;
+  using VoRing = Ring<SharedTile<Config::kBlockN, Config::kValueSize>, Config::kStages>;
+  using BiasRing = Ring<BiasBlock<Config>, Config::kStagedBias ? Config::kBiasStages : 0>;
+  using ResidentRing = Ring<ResidentRows<Config>, Config::kTileStages>;
+  using TermsRing = Ring<TermsTile<Config::kBlockN>, Config::kKeyRows ? Config::kStages : 0>;
+
+  // In order of alignment.
+  static constexpr int kVo = QkRing::kTileBytes;
+  static constexpr int kBias = kVo + VoRing::kTileBytes;
+  static constexpr int kResident = kBias + BiasRing::kTileBytes;
+  static constexpr int kPatches = kResident + kGroups * ResidentRing::kTileBytes;
+  static constexpr int kTerms =
+      kPatches + (Config::kOutputPatches ? kWarps * OutputPatch::kBytes : 0);
+  static constexpr int kQkBarriers = kTerms + TermsRing::kTileBytes;
+  static constexpr int kVoBarriers = kQkBarriers + QkRing::kBarrierBytes;
+  static constexpr int kBiasBarriers = kVoBarriers + VoRing::kBarrierBytes;
+  static constexpr int kTermsBarriers = kBiasBarriers + BiasRing::kBarrierBytes;
+  static constexpr int kResidentBarriers = kTermsBarriers + TermsRing::kBarrierBytes;
+  static_assert(kResidentBarriers + kGroups * ResidentRing::kBarrierBytes == Config::kSharedBytes,
+                "the generator sizes the launch from its own count");
+
+  u32 base;
+
+  DEVICE QkRing qk() const { return {base, base + kQkBarriers}; }
+  DEVICE VoRing vo() const { return {base + kVo, base + kVoBarriers}; }
+  DEVICE BiasRing bias() const { return {base + kBias, base + kBiasBarriers}; }
+  DEVICE TermsRing terms() const { return {base + kTerms, base + kTermsBarriers}; }
+
+  DEVICE ResidentRing resident(int group) const {
+    return {base + kResident + group * ResidentRing::kTileBytes,
+            base + kResidentBarriers + group * ResidentRing::kBarrierBytes};
+  }
+
+  DEVICE OutputPatch patch(int warp) const {
+    return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);
+  }
+
+  DEVICE void initialise() const {
+    qk().initialise(kWarps);
+    vo().initialise(kWarps);
+    bias().initialise(kWarps);
+    terms().initialise(kWarps);
+    UNROLL for (int group = 0; group < kGroups; ++group) resident(group).initialise(kGroupWarps);
+    ptx::fence_async_proxy();
+  }
+};
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,130 @@
+// The backward's arithmetic on one block: from the products Q K^T and dO V^T to the weights, as
+// the forward used them, and the gradients of the scores.
+#pragma once
+
+#include "dropout.cuh"
+#include "mask.cuh"
+#include "ptx/memory.cuh"
+#include "score_changes.cuh"
+
+namespace attnjit::kernel {
+
+// The terms of a thread's two queries, when queries are rows.
+class TermsOfRows {
+ public:
+  TermsOfRows() = default;
+
+  DEVICE TermsOfRows(const RowView& terms, const Place& warp) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const int row = nearest_row(warp.sequence.queries, warp.row + row_in_warp(r));
+      rows_[r] = *address<RowTerms>(terms, warp.sequence.batch, warp.head, row);
+    }
+  }
+
+  // For the whole warp.
+  DEVICE bool has_offsets() const {
+    return __any_sync(kAllLanes, rows_[0].offset != 0 || rows_[1].offset != 0);
+  }
+
+  DEVICE float offset(int r, int /*j*/) const { return rows_[r].offset; }
+
+  DEVICE void read(int /*j*/, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      base[r] = rows_[r].base;
+      mean[r] = rows_[r].mean;
+    }
+  }
+
+ private:
+  RowTerms rows_[kThreadRows];
+};
+
+// The terms of a block of queries in shared memory, when queries are columns.
+template <int kColumns>
+class TermsOfColumns {
+ public:
+  DEVICE explicit TermsOfColumns(u32 address) : address_(address) {}
+
+  // Between them, a warp's lanes look at every column.
+  DEVICE bool has_offsets() const {
+    const int own = ptx::lane_read_afresh();
+    u32 bits = 0;
+    UNROLL for (int first = 0; first < kColumns; first += kWarpSize) {
+      bits |= offset_bits(first + (first + kWarpSize <= kColumns ? own : own % 16));
+    }
+    return __any_sync(kAllLanes, bits != 0);
+  }
+
+  DEVICE float offset(int /*r*/, int j) const {
+    return __uint_as_float(offset_bits(column_in_warp(j)));
+  }
+
+  DEVICE void read(int j, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
+    ptx::load_shared(base[0], mean[0], address_ + column_in_warp(j) * sizeof(RowTerms));
+    base[1] = base[0];
+    mean[1] = mean[0];
+  }
+
+ private:
+  DEVICE u32 offset_bits(int column) const {
+    return ptx::load_shared(address_ + column * sizeof(RowTerms) + 2 * sizeof(float));
+  }
+
+  u32 address_;
+};
+
+template <int kColumns>
+struct ScoreProducts {
+  Accumulator<kColumns> scores;
+  Accumulator<kColumns> weight_gradients;
+};
+
+// Neither has the call's scale or dropout's yet: those are applied once, to the results.
+template <int kColumns>
+struct BlockGradient {
+  Accumulator<kColumns> weights;
+  Accumulator<kColumns> gradients;  // of the products; for a bias, of the scores
+};
+
+template <class Config, int kColumns, class Terms, class StagedBias>
+DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp,
+                                             const Mask<Config>& mask, const Terms& terms,
+                                             bool has_offsets, const StagedBias& staged,
+                                             const DropoutStream& dropout,
+                                             ScoreProducts<kColumns> products) {
+  Accumulator<kColumns>& scores = products.scores;
+  Accumulator<kColumns> slopes;
+  change_scores<Config>(call, warp, staged, scores, slopes);
+  if (has_offsets) {
+    UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+      UNROLL for (int r = 0; r < kThreadRows; ++r) scores.at(r, j) -= terms.offset(r, j);
+    }
+  }
+  const float to_log2 = call.scale.signed_to_log2;
+  mask.apply(scores, warp, -infinity() * to_log2);
+
+  BlockGradient<kColumns> result;
+  u32 verdicts[4];
+  UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+    float base[kThreadRows];
+    float mean[kThreadRows];
+    terms.read(j, base, mean);
+    if (Config::kDropout && j % 4 == 0)
+      dropout.draw<Config::kKeyRows>(call.dropout, verdicts, warp, j / 4);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const bool kept = !Config::kDropout || is_kept(verdicts[j / 2 % 2 * 2 + r], j % 2);
+      const float weight = ptx::exp2(fmaf(scores.at(r, j), to_log2, -base[r]));
+      result.weights.at(r, j) = kept ? weight : 0;
+      if constexpr (Config::kScoreGradient) {
+        const float own = kept ? products.weight_gradients.at(r, j) : 0;
+        float excess =
+            Config::kDropout ? fmaf(own, call.dropout.kept_scale, -mean[r]) : own - mean[r];
+        if (Config::kSoftcap && Config::kQkGradient) excess *= slopes.at(r, j);
+        result.gradients.at(r, j) = weight * excess;
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace attnjit::kernel

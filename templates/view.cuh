@@ -1,0 +1,59 @@
+// Addresses in the caller's tensors, and single elements of any type.
+#pragma once
+
+#include "base.cuh"
+#include "ptx/math.cuh"
+
+namespace attnjit::kernel {
+
+template <class T = char>
+DEVICE T* address(const RowView& view, int batch, int head, int row) {
+  return reinterpret_cast<T*>(view.data + batch * view.batch_stride + head * view.head_stride +
+                              row * view.row_stride);
+}
+
+template <class T = char>
+DEVICE T* address(const StridedView& view, int batch, int group, int head, int row) {
+  return reinterpret_cast<T*>(view.data + batch * view.batch_stride + group * view.group_stride +
+                              head * view.head_stride + row * view.row_stride);
+}
+
+// For a head that is counted through all groups.
+template <class T = char>
+DEVICE T* address(const StridedView& view, const Heads& heads, int batch, int head, int row = 0) {
+  const int group = divide(head, heads.per_group);
+  return address<T>(view, batch, group, head - group * heads.per_group.value, row);
+}
+
+// The batch entry, group and head that are `index`-th in row-major order.
+struct OuterIndex {
+  int batch;
+  int group;
+  int head;
+
+  DEVICE OuterIndex(u32 index, const OuterAxes& axes)
+      : batch(index / axes.heads / axes.groups),
+        group(index / axes.heads % axes.groups),
+        head(index % axes.heads) {}
+};
+
+DEVICE u32 count_of(const OuterAxes& axes) { return axes.batches * axes.groups * axes.heads; }
+
+DEVICE float load_element(Element type, const char* element) {
+  if (type == Element::f32) return *reinterpret_cast<const float*>(element);
+  const u32 bits = *reinterpret_cast<const unsigned short*>(element);
+  return type == Element::f16 ? ptx::unpack<Element::f16>(bits, false)
+                              : ptx::unpack<Element::bf16>(bits, false);
+}
+
+DEVICE void store_element(Element type, char* element, float value) {
+  if (type == Element::f32) {
+    *reinterpret_cast<float*>(element) = value;
+  } else {
+    *reinterpret_cast<unsigned short*>(element) = type == Element::f16
+                                                      ? ptx::pack<Element::f16>(value, 0)
+                                                      : ptx::pack<Element::bf16>(value, 0);
+  }
+}
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,109 @@
+"""Training where it needs real streams, gigabytes or all of a GPU's multiprocessors."""
+
+import itertools
+import random
+
+import pytest
+import torch
+
+import attnjit
+from tests.support.checks import assert_trains, gradients_of, inputs, noise, with_lse
+
+pytestmark = pytest.mark.gpu
+
+
+def same_results(a, b):
+    return torch.equal(a[0], b[0]) and all(torch.equal(a[2][name], b[2][name]) for name in a[2])
+
+
+def results(q, k, v, **options):
+    grad_out = noise(*q.shape[:3], v.shape[3], dtype=q.dtype, device="cuda", seed=7)
+    return gradients_of(with_lse, {"q": q, "k": k, "v": v} | options, grad_out)
+
+
+def assert_trains_and_repeats(*tensors, **options):
+    first = assert_trains(*tensors, **options)
+    for _ in range(10):  # a race would show as a difference
+        assert same_results(first, results(*tensors, **options))
+
+
+@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (192, 128), (256, 256)])
+@pytest.mark.parametrize("causal", [None, "bottom-right"])
+@pytest.mark.parametrize("lengths", [(9, 700, 600), (2, 2100, 2301)])
+def test_many_tiles_for_each_block(sizes, causal, lengths):
+    assert_trains_and_repeats(*inputs(*lengths, 12, 4, *sizes, device="cuda"), causal=causal)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("feature", ["window", "bias", "softcap", "alibi", "dropout", "packed"])
+def test_each_feature_over_many_tiles(size, feature):
+    draw = random.Random(1)
+    starts = [0, *itertools.accumulate(draw.choice([0, 3, 200, 700]) for _ in range(20))]
+    batch, length = (1, starts[-1]) if feature == "packed" else (3, 1504)
+    options = {
+        "window": {"window": (300, 0)},
+        "bias": {"bias": noise(1, 8, 1504, 1504, device="cuda", seed=3)},
+        "softcap": {"softcap": 2.0},
+        "alibi": {"alibi_slopes": torch.logspace(-3, -1, 8, device="cuda")},
+        "dropout": {"dropout": 0.25, "dropout_state": (1, 2)},
+        "packed": {"q_starts": starts, "kv_starts": starts},
+    }[feature]
+    tensors = inputs(batch, length, length, 8, size=size, device="cuda")
+    assert_trains_and_repeats(*tensors, causal="top-left", **options)
+
+
+def test_offsets_past_32_bits():
+    q, k, v = inputs(queries=64, keys=2100, device="cuda")
+    rows = torch.empty(1, 2100, 1 << 14, 64, dtype=q.dtype, device="cuda")
+    far_k, far_v = rows[:, :, :2].copy_(k), rows[:, :, 2:4].copy_(v)
+    for options in {}, {"kv_lengths": [2090]}:
+        assert same_results(results(q, far_k, far_v, **options), results(q, k, v, **options))
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["staged", "direct"])
+def test_bias_rows_past_32_bits(first):
+    q, k, v = inputs(queries=4100, keys=64, device="cuda")
+    rows = torch.empty(4100, 1 << 20, dtype=q.dtype, device="cuda")
+    assert_trains(q, k, v, bias=rows[:, first : first + 64].copy_(noise(4100, 64, device="cuda")))
+
+
+@pytest.mark.parametrize(("batch", "heads"), [(65537, 1), (1, 65537)])
+def test_more_entries_than_a_grid_axis_holds(batch, heads):
+    tensors = inputs(batch, 16, 16, heads, device="cuda")
+    out, _, gradients = results(*tensors)
+    leaves = [x.double().transpose(1, 2).requires_grad_() for x in tensors]
+    exact = torch.nn.functional.scaled_dot_product_attention(*leaves).transpose(1, 2)
+    exact.backward(noise(*out.shape, device="cuda", seed=7).double())
+    for found, leaf in zip(gradients.values(), leaves, strict=True):
+        torch.testing.assert_close(found.double(), leaf.grad.transpose(1, 2), atol=0.05, rtol=0.02)
+
+
+def test_dropout_counters_do_not_wrap():
+    q = noise(1, 16384, 1, 64, device="cuda").expand(-1, -1, 17, -1)
+    v = torch.ones_like(q, memory_format=torch.contiguous_format).requires_grad_()
+    out = attnjit.attention(q, q.flip(1), v, dropout=0.5)
+    out.sum().backward()
+    assert not torch.equal(out[:, :, 0], out[:, :, 16])
+    # Another mask in the backward would move a head's sum by about 1e-4 of itself.
+    totals = (x.double().sum((0, 1, 3)) for x in (out.detach(), v.grad))
+    torch.testing.assert_close(*totals, atol=0, rtol=1e-4)
+
+
+def test_a_captured_step_replays_on_new_data_with_fresh_dropout():
+    q, k, v = inputs(device="cuda")
+    lengths = torch.tensor([150], dtype=torch.int32, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        attnjit.prepare(q, k, v, backward=True, kv_lengths=lengths)
+        attnjit.prepare(q, k, v, dropout=0.5)
+    grad_out = noise(*q.shape, device="cuda", seed=7)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step = gradients_of(with_lse, {"q": q, "k": k, "v": v, "kv_lengths": lengths}, grad_out)
+        dropped = attnjit.attention(q, k, v, dropout=0.5)
+    q.copy_(noise(*q.shape, device="cuda", seed=9))
+    lengths.fill_(77)
+    graph.replay()
+    assert same_results(step, assert_trains(q, k, v, kv_lengths=[77]))
+    first = dropped.clone()
+    graph.replay()
+    assert not torch.equal(first, dropped)

@@ -1,0 +1,88 @@
+"""Float64 attention in PyTorch, with the options of attnjit.attention."""
+
+import itertools
+import math
+
+import torch
+
+
+def _sequences(batch, queries, keys, q_starts, kv_starts, kv_lengths):
+    """Each one's batch entry, query rows and key rows."""
+    spans = [(b, (0, queries), (0, keys)) for b in range(batch)]
+    if q_starts is not None:
+        bounds = (itertools.pairwise(map(int, starts)) for starts in (q_starts, kv_starts))
+        spans = [(0, *pair) for pair in zip(*bounds, strict=True)]
+    for index, (entry, rows, (start, end)) in enumerate(spans):
+        length = end - start if kv_lengths is None else int(kv_lengths[index])
+        yield entry, slice(*rows), slice(start, start + length)
+
+
+def _ahead(rows, columns, causal, device):
+    """How far each key lies after the query's own."""
+    i, j = (torch.arange(x.stop - x.start, device=device) for x in (rows, columns))
+    return j - i[:, None] - (0 if causal == "top-left" else len(j) - len(i))
+
+
+def _softmax(scores, sinks):
+    logits = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:2], 1)], -1)
+    empty = (logits == -math.inf).all(-1, keepdim=True)
+    logits = logits.masked_fill(empty, 0)
+    lse = logits.logsumexp(-1, keepdim=True).masked_fill(empty, -math.inf)
+    return logits.softmax(-1).masked_fill(empty, 0)[..., :-1], lse[..., 0]
+
+
+def reference(
+    q,
+    k,
+    v,
+    *,
+    causal=None,
+    window=None,
+    scale=None,
+    bias=None,
+    mask=None,
+    key_mask=None,
+    softcap=None,
+    alibi_slopes=None,
+    sinks=None,
+    q_starts=None,
+    kv_starts=None,
+    kv_lengths=None,
+    dropout=0,
+    keep=None,
+):
+    """The output and the LSE, for four-axis inputs. Dropout needs its `keep` mask."""
+    batch, queries, heads, size = q.shape
+    full = batch, heads, queries, k.shape[1]
+    q, k, v = (x.double().transpose(1, 2) for x in (q, k, v))
+    k, v = (x.repeat_interleave(heads // x.shape[1], 1) for x in (k, v))
+    out = q.new_zeros(*full[:3], v.shape[3])
+    lse = q.new_full(full[:3], -math.inf)
+    left, right = (math.inf if reach < 0 else reach for reach in window or (-1, -1))
+    sinks = q.new_full((heads,), -math.inf) if sinks is None else sinks.double()
+    sequences = list(_sequences(batch, queries, full[3], q_starts, kv_starts, kv_lengths))
+
+    for index, (b, rows, columns) in enumerate(sequences):
+        here = b, slice(None), rows, columns
+        ahead = _ahead(rows, columns, causal, q.device)
+        scores = q[b, :, rows] @ k[b, :, columns].mT * (size**-0.5 if scale is None else scale)
+        if softcap:
+            scores = softcap * torch.tanh(scores / softcap)
+        if alibi_slopes is not None:
+            scores = (
+                scores
+                - alibi_slopes.expand(len(sequences), heads)[index, :, None, None] * ahead.abs()
+            )
+        if bias is not None:
+            # Rounded, so that a large finite bias absorbs the product as it does in float32.
+            scores = (scores + bias.double().expand(full)[here]).float().double()
+        visible = (-left <= ahead) & (ahead <= (0 if causal else right))
+        if mask is not None:
+            visible = visible & mask.expand(full)[here]
+        if key_mask is not None:
+            visible = visible & key_mask.expand(batch, full[3])[b, columns]
+        weights, lse[b, :, rows] = _softmax(scores.masked_fill(~visible, -math.inf), sinks)
+        if dropout:
+            weights = weights * keep[here] / (1 - dropout if dropout < 1 else 1)
+        out[b, :, rows] = weights @ v[b, :, columns]
+    return out.transpose(1, 2), lse
