@@ -124,8 +124,11 @@ std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedu
     reasons.push_back(fmt::format("needs {} registers for one product, and a thread starts with {}",
                                   registers, registers_at_launch(resources.threads)));
   }
-  if (schedule.chained != 0 && schedule.stages < 2)
-    reasons.emplace_back("needs two stages to chain products");
+  // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
+  const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
+  if (has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2) {
+    reasons.emplace_back("needs two stages to chain products or take turns at them");
+  }
   return reasons;
 }
 

@@ -40,5 +40,6 @@ constexpr bool writes_dq_or_dk(Pass pass) {
   return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk;
 }
 constexpr bool writes_dv(Pass pass) { return pass == Pass::dkv || pass == Pass::dv; }
+constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
 
 }  // namespace attnjit::generator

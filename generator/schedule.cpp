@@ -15,7 +15,6 @@ namespace {
 bool has_schedule(Pass pass) { return !is_helper(pass); }
 bool has_resident_tile(Pass pass) { return has_schedule(pass) && pass != Pass::dbias; }
 bool has_softmax(Pass pass) { return pass == Pass::forward; }
-bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
 
 struct Field {
   std::string_view name;

@@ -22,46 +22,47 @@ struct Entry {
 
 bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
 bool has_dropout(const Variant& variant) { return variant.dropout; }
-bool is_plain(const Variant& variant) { return !variant.changes_scores(); }
+bool has_softcap(const Variant& variant) { return variant.softcap; }
 
-// The fastest on an H100. The first entry that applies wins.
-//
-// More warpgroups hide more of the softmax, and two waste the fewest rows at a sequence's end and
-// along a causal diagonal.
+// In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
+// sequence's end and along a causal diagonal.
+constexpr Schedule kThreeGroups{.block_m = 192, .block_n = 64, .stages = 3, .tile_stages = 2};
 constexpr Schedule kFourGroups{.block_m = 256, .block_n = 64, .stages = 4, .tile_stages = 2};
+
+constexpr Schedule chained(Schedule schedule) {
+  schedule.chained = 1;
+  return schedule;
+}
+
+constexpr Schedule kHeldTile =
+    chained({.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3});
+constexpr Schedule kHeldTileSmallBlocks =
+    chained({.block_n = 64, .stages = 4, .tile_in_registers = 1});
+// Dropout's arithmetic takes longer than the products, so turns gain nothing.
+constexpr Schedule kDropoutKeys =
+    chained({.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0});
+
+// The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
     Entry{Pass::forward, 64, kFourGroups, 2},
     Entry{Pass::forward, 64, kFourGroups, 1, is_unmasked},
     Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
-    Entry{Pass::forward,
-          128,
-          {.block_m = 192, .block_n = 64, .stages = 3, .tile_stages = 2},
-          2,
-          is_unmasked},
+    Entry{Pass::forward, 128, kThreeGroups, 2, is_unmasked},
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 256, {.block_n = 64}},
-    Entry{Pass::dq,
-          64,
-          {.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0, .chained = 1},
-          0,
-          has_dropout},
-    Entry{Pass::dq, 64, {.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}, 2, is_plain},
-    Entry{Pass::dq,
-          64,
-          {.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3, .chained = 1}},
-    Entry{Pass::dq, 128, {.ping_pong = 2, .chained = 1}},
-    Entry{Pass::dq, 256, {.block_n = 64, .stages = 3, .chained = 1}},
-    Entry{Pass::dkv,
-          64,
-          {.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0, .chained = 1},
-          0,
-          has_dropout},
-    Entry{Pass::dkv, 64, {.block_n = 96, .stages = 3, .bias_stages = 3, .chained = 1}, 2},
-    Entry{Pass::dkv, 64, {.block_n = 64, .stages = 4, .tile_in_registers = 1, .chained = 1}},
-    Entry{Pass::dkv, 256, {.block_n = 64, .stages = 4, .chained = 1}},
-    Entry{Pass::dk, 256, {.block_n = 64, .stages = 3, .chained = 1}},
-    Entry{Pass::dv, 256, {.block_n = 64, .stages = 3, .tile_in_registers = 1, .chained = 1}},
+    Entry{Pass::dq, 64, chained({.stages = 3, .ping_pong = 0}), 0, has_dropout},
+    Entry{Pass::dq, 128, chained({}), 0, has_softcap},
+    Entry{Pass::dq, 64, kHeldTile},
+    Entry{Pass::dq, 128, chained({.ping_pong = 2})},
+    Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
+    Entry{Pass::dq, 256, chained({.block_n = 64})},
+    Entry{Pass::dkv, 64, kDropoutKeys, 0, has_dropout},
+    Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 2},
+    Entry{Pass::dkv, 64, kHeldTileSmallBlocks},
+    Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
+    Entry{Pass::dk, 256, chained({.block_n = 80})},
+    Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
     Entry{Pass::dbias, 64, {.tile_stages = 2}},
     Entry{Pass::dbias, 256, {.block_n = 96}},
     Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},

@@ -18,42 +18,46 @@ constexpr std::size_t kTileCountBytes = 16;
 
 std::int64_t divide_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
 
+template <class... Numbers>
+std::array<cuuint64_t, sizeof...(Numbers)> counts(Numbers... numbers) {
+  return {static_cast<cuuint64_t>(numbers)...};
+}
+
 class MapWriter {
  public:
   explicit MapWriter(const void* stand_in) : stand_in_(stand_in) {}
 
   // templates/hopper/source.cuh explains the map of a ragged batch.
-  void write(kernel::TensorMap& map, const View& view, int box_rows, bool ragged) const {
-    static_assert(sizeof map == sizeof(CUtensorMap));
+  void write(kernel::MappedTensor& tensor, const View& view, int box_rows, bool ragged) const {
+    static_assert(sizeof tensor.map == sizeof(CUtensorMap));
+    tensor.batch_stride = view.strides[kBatch];
+    tensor.head_stride = view.head_stride();
+    tensor.row_stride = view.strides[kRow];
     // A map cannot be empty. An empty view has no strides, and the mask hides whatever is loaded.
     const bool empty = view.bytes == 0;
     const auto size = [&](Axis axis) {
-      return static_cast<cuuint64_t>(std::max<std::int64_t>(view.sizes[axis], 1));
+      return empty ? 1 : std::max<std::int64_t>(view.sizes[axis], 1);
     };
-    const cuuint64_t columns = empty ? 1 : size(kColumn);
-    const cuuint64_t heads = size(kGroup) * size(kHead);
-    const auto rows = static_cast<cuuint32_t>(box_rows);
-    const auto row = static_cast<cuuint64_t>(view.strides[kRow]);
-    const auto head = static_cast<cuuint64_t>(view.head_stride());
-    const auto batch = static_cast<cuuint64_t>(view.strides[kBatch]);
-    using Numbers = std::array<cuuint64_t, 5>;
-    const Numbers sizes = ragged ? Numbers{columns, rows, size(kRow) + 1, heads, size(kBatch)}
-                                 : Numbers{columns, size(kRow), heads, size(kBatch)};
-    const Numbers strides = ragged ? Numbers{row, row, head, batch} : Numbers{row, head, batch};
-    const CUdeviceptr start =
-        device_address(empty ? stand_in_ : view.data) - (ragged ? rows * row : 0);
+    const auto sizes =
+        ragged ? counts(size(kColumn), box_rows, kernel::kOffsetSteps, kernel::kOffsetSteps)
+               : counts(size(kColumn), size(kRow), size(kGroup) * size(kHead), size(kBatch));
+    const auto strides =
+        ragged ? counts(tensor.row_stride, kernel::kFineOffsetBytes, kernel::kCoarseOffsetBytes)
+               : counts(tensor.row_stride, tensor.head_stride, tensor.batch_stride);
 
     const bool terms = view.dtype == DType::f32;
-    const std::array<cuuint32_t, 5> box{terms ? 4U : kBoxColumns, rows, 1, 1, 1};
-    constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
-    driver().check(driver().tensor_map_encode_tiled(
-                       reinterpret_cast<CUtensorMap*>(&map),
-                       terms ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                       ragged ? 5 : 4, reinterpret_cast<void*>(start), sizes.data(), strides.data(),
-                       box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                       terms ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
-                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                   "describe a tensor to the copy engine");
+    const std::array<cuuint32_t, 4> box{terms ? 4U : kBoxColumns, static_cast<cuuint32_t>(box_rows),
+                                        1, 1};
+    constexpr std::array<cuuint32_t, 4> kEveryElement{1, 1, 1, 1};
+    driver().check(
+        driver().tensor_map_encode_tiled(
+            reinterpret_cast<CUtensorMap*>(&tensor.map),
+            terms ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+            const_cast<void*>(empty ? stand_in_ : view.data), sizes.data(), strides.data(),
+            box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            terms ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe a tensor to the copy engine");
   }
 
  private:

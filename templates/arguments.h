@@ -161,15 +161,28 @@ struct TileList {
   Divisor section_heads;  // that are worked on together; they divide the heads
 };
 
+// A tensor that TMA reads. The strides serve a ragged batch, whose map has none of its own.
+struct MappedTensor {
+  TensorMap map;
+  long long batch_stride;
+  long long head_stride;
+  long long row_stride;
+};
+
+// Such a map's last two axes count bytes in these units, and have this many steps each.
+constexpr long long kFineOffsetBytes = 16;
+constexpr long long kOffsetSteps = 1LL << 30;
+constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
+
 // A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
 // side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
 struct Pipeline {
-  TensorMap resident_qk;
-  TensorMap resident_vo;
-  TensorMap streamed_qk;
-  TensorMap streamed_vo;
-  TensorMap streamed_terms;
-  TensorMap staged_bias;
+  MappedTensor resident_qk;
+  MappedTensor resident_vo;
+  MappedTensor streamed_qk;
+  MappedTensor streamed_vo;
+  MappedTensor streamed_terms;
+  MappedTensor staged_bias;
   Call call;
   RegularTiles regular;
   TileList list;

@@ -16,8 +16,8 @@ constexpr u32 kHighKeyStep = 0xBB67AE85;
 // Philox4x32 with seven rounds.
 DEVICE void philox(u32 (&words)[4], u64 key) {
   UNROLL for (u32 round = 0; round < 7; ++round) {
-    const u64 first = u64(0xD2511F53) * words[0];
-    const u64 second = u64(0xCD9E8D57) * words[2];
+    const u64 first = ptx::wide_product(words[0], 0xD2511F53);
+    const u64 second = ptx::wide_product(words[2], 0xCD9E8D57);
     words[0] = u32(second >> 32) ^ words[1] ^ (u32(key) + round * kLowKeyStep);
     words[1] = u32(second);
     words[2] = u32(first >> 32) ^ words[3] ^ (u32(key >> 32) + round * kHighKeyStep);
@@ -62,14 +62,12 @@ class DropoutStream {
     }
   }
 
-  template <int kColumns>
-  DEVICE void drop(const DropoutOptions& options, Operand<kColumns>& weights,
-                   const Place& warp) const {
-    UNROLL for (int step = 0; step < weights.kSteps; ++step) {
-      u32 verdicts[4];
-      draw<false>(options, verdicts, warp, step);
-      UNROLL for (int i = 0; i < 4; ++i) weights.steps[step][i] &= ptx::spread_signs(verdicts[i]);
-    }
+  // Zeroes the dropped weights of one step, when queries are rows.
+  DEVICE void drop(const DropoutOptions& options, u32 (&pairs)[4], const Place& warp,
+                   int step) const {
+    u32 verdicts[4];
+    draw<false>(options, verdicts, warp, step);
+    UNROLL for (int i = 0; i < 4; ++i) pairs[i] &= ptx::spread_signs(verdicts[i]);
   }
 
  private:

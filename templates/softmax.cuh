@@ -46,17 +46,20 @@ class Softmax {
     adopt_reference(scores, true);
   }
 
-  DEVICE void take_first(Scores& scores, Weights& weights) {
-    exponentiate(scores, weights, totals_.sum);
+  // `finish(pairs, step)` may change weights once they are summed. Its work overlaps the
+  // exponentials of the steps that follow.
+  template <class Finish>
+  DEVICE void take_first(Scores& scores, Weights& weights, Finish finish) {
+    exponentiate(scores, weights, totals_.sum, finish);
   }
 
   // Takes a later block, and shrinks `output` if the reference rises.
-  template <class Output>
-  DEVICE void take_next(Scores& scores, Weights& weights, Output& output) {
+  template <class Output, class Finish>
+  DEVICE void take_next(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
     NO_UNROLL for (bool keep_reference = settled_;; keep_reference = false) {
       if (!keep_reference) raise_reference(scores, output);
-      exponentiate(scores, weights, sums);
+      exponentiate(scores, weights, sums, finish);
       if (__all_sync(kAllLanes, !keep_reference || (in_range(sums, 0) && in_range(sums, 1)))) break;
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
@@ -128,7 +131,9 @@ class Softmax {
     }
   }
 
-  DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&sums)[kThreadRows]) {
+  template <class Finish>
+  DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&sums)[kThreadRows],
+                           Finish finish) {
     UNROLL for (int pair = 0; pair < Config::kBlockN / 4; ++pair) {
       const int r = pair % 2;
       float weight[2];
@@ -139,6 +144,7 @@ class Softmax {
         sums[r] = i == 2 * r ? weight[side] : sums[r] + weight[side];
       }
       weights.steps[pair / 4][pair % 4] = ptx::pack<Config::kType>(weight[0], weight[1]);
+      if (pair % 4 == 3) finish(weights.steps[pair / 4], pair / 4);
     }
   }
 

@@ -68,9 +68,9 @@ class TileCursor<Config, true> {
 
   DEVICE bool valid() const { return index_ < list_->count->value * list_->heads; }
 
+  // Both steps are odd, so the index's parity tells which way this round goes.
   DEVICE void advance() {
-    index_ = 2 * round_end_ - 1 - index_;
-    round_end_ += gridDim.x;
+    index_ += (index_ ^ blockIdx.x) % 2 ? 2 * blockIdx.x + 1 : 2 * (gridDim.x - blockIdx.x) - 1;
   }
 
   DEVICE Tile tile() const {
@@ -87,7 +87,6 @@ class TileCursor<Config, true> {
  private:
   const TileList* list_;
   u32 index_ = blockIdx.x;
-  u32 round_end_ = gridDim.x;
 };
 
 }  // namespace attnjit::kernel

@@ -63,6 +63,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
                                 StagedBias<Config>{bias.tile(), warp}, dropout, products);
       UNROLL for (int i = 0; i < kBlockN / 2; ++i) sums.values[i] += block.gradients.values[i];
     });
+    finish_reads();
     bias.release();
     store_bias_gradient<Config>(args, tile.place.for_warp(warp), sums);
   });

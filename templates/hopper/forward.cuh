@@ -75,8 +75,7 @@ class Forward {
     softmax_.restart(scores_);
     wait_for_output();
     if (has_previous) values_.release();
-    softmax_.take_first(scores_, weights_);
-    drop_weights(walk);
+    softmax_.take_first(scores_, weights_, dropper(walk));
   }
 
   DEVICE void step(const Walk<Config>& walk) {
@@ -87,8 +86,7 @@ class Forward {
     take_scores(walk, !Config::kTileInRegisters && walk.is_last());
     wait_for_output();
     values_.release();
-    softmax_.take_next(scores_, weights_, output_);
-    drop_weights(walk);
+    softmax_.take_next(scores_, weights_, output_, dropper(walk));
   }
 
   DEVICE void take_queries() {
@@ -117,12 +115,21 @@ class Forward {
     bias_.wait();
     change_scores<Config>(call_, place, StagedBias<Config>{bias_.tile(), warp_}, scores_,
                           unused_slopes);
+    if (Config::kStagedBias) finish_reads();
     bias_.release();
     walk.mask.apply(scores_, place, -infinity());
   }
 
-  DEVICE void drop_weights(const Walk<Config>& walk) {
-    if (Config::kDropout) dropout_.drop(call_.dropout, weights_, walk.place.for_warp(warp_));
+  DEVICE auto dropper(const Walk<Config>& walk) const {
+    return [this, place = walk.place.for_warp(warp_)](u32(&pairs)[4], int step) {
+      if (!Config::kDropout) return;
+      // The pins keep the draws among the exponentials, which use other units. The compiler would
+      // move them out of the softmax's loop.
+      Place here = place;
+      ptx::pin(here.column);
+      dropout_.drop(call_.dropout, pairs, here, step);
+      ptx::pin(pairs);
+    };
   }
 
   // output += weights V

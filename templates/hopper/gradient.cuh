@@ -44,7 +44,7 @@ class Gradient {
       start_weight_gradients();
       wait_for_products();
       NO_UNROLL for (bool first = true;; first = false) {
-        if (!Config::kTileInRegisters && walk.is_last()) resident_.release();
+        if (Config::kTileInRegisters ? first : walk.is_last()) resident_.release();
         take_block(walk, first);
         product_turns_.take();
         start_gradients(first);
@@ -75,7 +75,6 @@ class Gradient {
     resident_.wait();
     resident_qk_.take(resident_.tile().qk(), warp_);
     if constexpr (Config::kScoreGradient) resident_vo_.take(resident_.tile().vo(), warp_);
-    if (Config::kTileInRegisters) resident_.release();
   }
 
   // Q K^T, or its transpose.
@@ -117,9 +116,6 @@ class Gradient {
     if (Config::kVoGradient) pack(block.weights, weights_);
     if (Config::kQkGradient) pack(block.gradients, gradients_);
     arithmetic_turns_.pass();
-    if (Config::kKeyRows) __syncwarp();  // every lane has read the terms
-    column_terms_.release();
-    bias_.release();
     if (kSumsRows) {
       UNROLL for (int r = 0; r < kThreadRows; ++r) {
         if (first) row_sums_[r] = 0;
@@ -153,6 +149,10 @@ class Gradient {
   template <int kPending>
   DEVICE void wait_for_gradients() {
     ptx::wgmma_wait<kPending>();
+    // A finished product shows that the reads which it depends on have landed.
+    if (kSumsRows) finish_reads();
+    column_terms_.release();
+    bias_.release();
     if (Config::kVoGradient) {
       ptx::pin(vo_gradient_.values);
       vo_.release();

@@ -1,4 +1,5 @@
-// The loads. Each ring has a thread in a warp of its own, so a full one never holds up the others.
+// The loads. Rings that empty at different times each have a thread in a warp of its own, so a
+// full one never holds up the others.
 #pragma once
 
 #include "hopper/storage.cuh"
@@ -23,11 +24,7 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
   };
   if (warp == 0 && lane() == 0) {
     auto qk = storage.qk();
-    auto terms = storage.terms();
-    for_each_block([&](const Place& place) {
-      qk.load(pipeline.streamed_qk, streamed(place));
-      terms.load(pipeline.streamed_terms, streamed(place));
-    });
+    for_each_block([&](const Place& place) { qk.load(pipeline.streamed_qk, streamed(place)); });
   }
   if (warp == 1 && lane() == 0) {
     auto vo = storage.vo();
@@ -47,11 +44,13 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
       resident.load(pipeline, from);
     });
   }
-  if (Config::kStagedBias && warp == 3 && lane() == 0) {
+  if ((Config::kStagedBias || kKeyRows) && warp == 3 && lane() == 0) {
+    auto terms = storage.terms();
     auto bias = storage.bias();
     for_each_bias([&](const Place& place) {
       const Source<false> from{
           {}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch};
+      terms.load(pipeline.streamed_terms, streamed(place));
       bias.load(pipeline.staged_bias, from, kKeyRows ? place.row : place.column);
     });
   }

@@ -11,6 +11,13 @@
 
 namespace attnjit::kernel::hopper {
 
+// A release can overtake a warp's own reads of shared memory, which wait long while products run.
+// Unless a finished product depended on them, this must come between the two.
+DEVICE void finish_reads() {
+  ptx::fence_async_proxy();
+  __syncwarp();
+}
+
 template <class Stage, int kStages>
 class Ring {
  public:

@@ -2,14 +2,21 @@
 // zeros, so that no other sequence's bits, and no unused slot's, reach a product.
 //
 // In a regular batch the tensor map's own bounds see to that. A ragged batch has a map whose row
-// axis is one box long, which begins one box before the tensor, and which has a second axis with
-// the same stride. That axis slides the box's bound to the end of the sequence.
+// axis is one box long, and whose last two axes add any offset modulo 2^64. That slides the bound
+// of the rows to the end of the sequence. The map itself must start in the tensor, because TMA
+// reads its first address in place of whatever lies out of bounds.
 #pragma once
 
 #include "ptx/tma.cuh"
 #include "sequence.cuh"
 
 namespace attnjit::kernel::hopper {
+
+struct Corner {
+  int row;
+  int inner;
+  int outer;
+};
 
 template <bool kRagged>
 struct Source {
@@ -18,15 +25,13 @@ struct Source {
   int head;
   int batch;
 
-  template <int kRows>
-  DEVICE void load(u32 destination, u32 barrier, const TensorMap& map, int column) const {
-    if constexpr (kRagged) {
-      const int used = min(max(span.count - row, 0), kRows);
-      ptx::tma_load(destination, barrier, map, column, kRows - used, span.start + row + used, head,
-                    batch);
-    } else {
-      ptx::tma_load(destination, barrier, map, column, row, head, batch);
-    }
+  DEVICE Corner corner_in(const MappedTensor& tensor, int box_rows) const {
+    if (!kRagged) return {row, head, batch};
+    const int skipped = box_rows - min(max(span.count - row, 0), box_rows);
+    const u64 offset = batch * tensor.batch_stride + head * tensor.head_stride +
+                       (span.start + row - skipped) * tensor.row_stride;
+    return {skipped, int(offset / kFineOffsetBytes % kOffsetSteps),
+            int(offset / kCoarseOffsetBytes)};
   }
 };
 

@@ -35,8 +35,9 @@ struct TermsTile {
   u32 address;
 
   template <class From>
-  DEVICE void load(u32 barrier, const TensorMap& map, const From& from) const {
-    from.template load<kRows>(address, barrier, map, 0);
+  DEVICE void load(u32 barrier, const MappedTensor& tensor, const From& from) const {
+    const auto [row, inner, outer] = from.corner_in(tensor, kRows);
+    ptx::tma_load(address, barrier, tensor.map, 0, row, inner, outer);
   }
 };
 

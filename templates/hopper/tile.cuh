@@ -29,16 +29,18 @@ struct SharedTile {
   u32 address;
 
   template <class From>
-  DEVICE void load(u32 barrier, const TensorMap& map, const From& from, int column = 0) const {
+  DEVICE void load(u32 barrier, const MappedTensor& tensor, const From& from,
+                   int column = 0) const {
+    const auto [row, inner, outer] = from.corner_in(tensor, kRows);
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      from.template load<kRows>(address + p * kPanelBytes, barrier, map,
-                                column + p * kPanelColumns);
+      ptx::tma_load(address + p * kPanelBytes, barrier, tensor.map, column + p * kPanelColumns, row,
+                    inner, outer);
     }
   }
 
-  DEVICE static void prefetch(const TensorMap& map, const Source<false>& from) {
+  DEVICE static void prefetch(const MappedTensor& tensor, const Source<false>& from) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      ptx::tma_prefetch_to_l2(map, p * kPanelColumns, from.row, from.head, from.batch);
+      ptx::tma_prefetch_to_l2(tensor.map, p * kPanelColumns, from.row, from.head, from.batch);
     }
   }
 

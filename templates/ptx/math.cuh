@@ -65,6 +65,13 @@ DEVICE float unpack(u32 pair, bool high) {
   return value;
 }
 
+// Written in C++, a product with a large constant costs two more instructions.
+DEVICE u64 wide_product(u32 a, u32 b) {
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+
 // Fills each half with its own top bit.
 DEVICE u32 spread_signs(u32 pair) {
   asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(pair));

@@ -19,6 +19,7 @@ DEVICE void wgmma_wait() {
 
 // Keeps the compiler from moving a use of a register across a fence or a wait.
 DEVICE void pin(float& value) { asm volatile("" : "+f"(value)); }
+DEVICE void pin(int& value) { asm volatile("" : "+r"(value)); }
 DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)); }
 
 template <class T, int kCount>

@@ -12,8 +12,8 @@ from tests.support.checks import assert_trains, gradients_of, inputs, noise, wit
 pytestmark = pytest.mark.gpu
 
 
-def same_results(a, b):
-    return torch.equal(a[0], b[0]) and all(torch.equal(a[2][name], b[2][name]) for name in a[2])
+def assert_same_bits(a, b):
+    torch.testing.assert_close(a, b, atol=0, rtol=0)
 
 
 def results(q, k, v, **options):
@@ -24,7 +24,7 @@ def results(q, k, v, **options):
 def assert_trains_and_repeats(*tensors, **options):
     first = assert_trains(*tensors, **options)
     for _ in range(10):  # a race would show as a difference
-        assert same_results(first, results(*tensors, **options))
+        assert_same_bits(first, results(*tensors, **options))
 
 
 @pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (192, 128), (256, 256)])
@@ -57,7 +57,7 @@ def test_offsets_past_32_bits():
     rows = torch.empty(1, 2100, 1 << 14, 64, dtype=q.dtype, device="cuda")
     far_k, far_v = rows[:, :, :2].copy_(k), rows[:, :, 2:4].copy_(v)
     for options in {}, {"kv_lengths": [2090]}:
-        assert same_results(results(q, far_k, far_v, **options), results(q, k, v, **options))
+        assert_same_bits(results(q, far_k, far_v, **options), results(q, k, v, **options))
 
 
 @pytest.mark.parametrize("first", [0, 1], ids=["staged", "direct"])
@@ -103,7 +103,7 @@ def test_a_captured_step_replays_on_new_data_with_fresh_dropout():
     q.copy_(noise(*q.shape, device="cuda", seed=9))
     lengths.fill_(77)
     graph.replay()
-    assert same_results(step, assert_trains(q, k, v, kv_lengths=[77]))
+    assert_same_bits(step, assert_trains(q, k, v, kv_lengths=[77]))
     first = dropped.clone()
     graph.replay()
     assert not torch.equal(first, dropped)

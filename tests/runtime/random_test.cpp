@@ -160,7 +160,7 @@ TEST_CASE("random features, shapes, layouts and schedules", "[random]") {
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall call(seed);
     CAPTURE(seed, call.schedule);
-    check(call.inputs, run(call.inputs, call.schedule, call.placement));
+    CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));
   }
 }
 

@@ -54,7 +54,10 @@ struct Box {
     for (int axis = 0; axis < map.rank; rest /= map.box[axis++]) {
       const std::uint64_t index =
           corner[axis] + rest % map.box[axis];  // negatives wrap past the end
-      if (index >= map.sizes[axis]) return;
+      if (index >= map.sizes[axis]) {
+        static_cast<void>(memory.at(map.address, 1));  // hardware reads this instead
+        return;
+      }
       if (axis == 0) inside = std::min(inside, (map.sizes[0] - index) * map.strides[0]);
       address += index * map.strides[axis];
     }
