@@ -21,6 +21,9 @@ struct Entry {
 };
 
 bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
+bool is_plain(const Variant& variant) {
+  return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout;
+}
 bool has_dropout(const Variant& variant) { return variant.dropout; }
 bool has_softcap(const Variant& variant) { return variant.softcap; }
 
@@ -51,7 +54,7 @@ constexpr std::array kTable{
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 256, {.block_n = 64}},
-    Entry{Pass::dq, 64, chained({.stages = 3, .ping_pong = 0}), 0, has_dropout},
+    Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
     Entry{Pass::dq, 128, chained({}), 0, has_softcap},
     Entry{Pass::dq, 64, kHeldTile},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
@@ -60,6 +63,7 @@ constexpr std::array kTable{
     Entry{Pass::dkv, 64, kDropoutKeys, 0, has_dropout},
     Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 2},
     Entry{Pass::dkv, 64, kHeldTileSmallBlocks},
+    Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
     Entry{Pass::dk, 256, chained({.block_n = 80})},
     Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},

@@ -74,8 +74,11 @@ void Shape::read_sizes(const Attention& call) {
 void Shape::read_options(const Attention& call) {
   scale = call.scale.value_or(static_cast<float>(1 / std::sqrt(std::max<double>(head_size, 1))));
   if (!std::isfinite(scale)) refuse("scale: expected a finite number, found {}", scale);
-  if (softcap && !(std::isfinite(*softcap) && *softcap > 0 && std::isfinite(scale / *softcap))) {
+  if (softcap && !(std::isfinite(*softcap) && *softcap > 0)) {
     refuse("softcap: expected a finite number above zero, found {}", *softcap);
+  }
+  if (softcap && !std::isfinite(scale / *softcap)) {
+    refuse("softcap: expected scale / softcap to fit a float, found {} / {}", scale, *softcap);
   }
   if (causal < Causal::none || causal > Causal::bottom_right) {
     refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
@@ -88,6 +91,7 @@ void Shape::read_options(const Attention& call) {
   const float rate = call.dropout.rate;
   if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
   dropped_draws = static_cast<int>(std::lround(rate * kDropoutDraws));
+  if (rate < 1) dropped_draws = std::min(dropped_draws, kDropoutDraws - 1);
   dropout_state =
       View("dropout_state", call.dropout.state, dropout_state_form()).require_contiguous();
 }

@@ -1,7 +1,7 @@
 // Dropout, as a function of seed, offset, sequence, head, query and key, and of nothing else.
 //
 // One Philox call gives a 15-bit draw for each of the eight scores that a thread holds of a 16x16
-// block: queries i and i + 8, and keys j, j + 1, j + 8 and j + 9. docs/api.md has the formula.
+// block: queries i and i + 8, and keys j, j + 1, j + 8 and j + 9. docs/training.md has the rest.
 #pragma once
 
 #include "fragment.cuh"

@@ -35,16 +35,16 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     rows.factor[r] = normaliser<Config::kType>(output, r, sum);
     RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],
                              Softmax<Config>::log2_of(sum)};
+    float lse = log_sum_exp(statistics, call.scale);
     if (Config::kSinks && uses(queries, row)) {
       const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);
-      rows.factor[r] *= add_sink(statistics, call.scale, sink);
+      rows.factor[r] *= add_sink(statistics, lse, call.scale, sink);
     }
     if (Config::kDropout) rows.factor[r] *= call.dropout.kept_scale;
 
     const bool writes = owns(queries, row) && lane_in_quad() == 0;
     if (args.lse.data && writes) {
-      *address<float>(args.lse, batch, tile.head, queries.start + row) =
-          log_sum_exp(statistics, call.scale);
+      *address<float>(args.lse, batch, tile.head, queries.start + row) = lse;
     }
     if (args.statistics.data && writes) {
       *address<RowStatistics>(args.statistics, batch, tile.head, queries.start + row) = statistics;

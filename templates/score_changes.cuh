@@ -75,7 +75,8 @@ DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias&
                      : Config::kBias ? load_element(Config::kBiasType, bias.at(r, j))
                                      : 0;
       if (Config::kAlibi) {
-        const float distance = fabsf(first_distance + float(8 * r - j / 2 * 8 - j % 2));
+        const int further = 8 * r - j / 2 * 8 - j % 2;
+        const float distance = fabsf(first_distance + float(further));
         addend = fmaf(-alibi_slope, distance, addend);
       }
       float& score = scores.at(r, j);

@@ -14,18 +14,21 @@
 
 #pragma clang force_cuda_host_device begin
 int min(int, int);
+unsigned min(unsigned, unsigned);
 int max(int, int);
 float fabsf(float);
 float fmaf(float, float, float);
 float fmaxf(float, float);
 float fminf(float, float);
 float __fadd_rd(float, float);
+float __fmul_rn(float, float);
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);
 unsigned __umulhi(unsigned, unsigned);
 unsigned long __cvta_generic_to_shared(const void*);
 void __syncwarp();
 bool __all_sync(unsigned, bool);
+bool __any_sync(unsigned, bool);
 template <class T>
 T __shfl_sync(unsigned, T, int);
 template <class T>

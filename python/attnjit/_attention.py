@@ -64,7 +64,10 @@ class _Attention(torch.autograd.Function):
         if "grad_alibi_slopes" in gradients:
             raise NotImplementedError("alibi_slopes has no gradient: detach it, or use a bias")
         q = entries["q"]
-        if grad_out is None:
+        # Autograd's zero tensors have no memory.
+        if grad_lse is not None and torch._is_zerotensor(grad_lse):
+            grad_lse = None
+        if grad_out is None or torch._is_zerotensor(grad_out):
             grad_out = q.new_zeros(entries["out"].shape[-1]).expand_as(entries["out"])
         entries |= gradients | {"grad_out": grad_out, "grad_lse": grad_lse}
         _core.backward(capsules(entries), q, stream_of(q))
@@ -112,7 +115,7 @@ def attention(
         alibi_slopes: [heads] or [sequences, heads] in float32.
         sinks: [heads] in float32: one more logit in each row, which has no value.
         q_starts: Where n packed sequences start and the last one ends; the batch size is one.
-        kv_starts: Likewise. Both are lists or int32 tensors.
+        kv_starts: Likewise. Both are int32 tensors, or lists, which each call must upload.
         kv_lengths: How many of its keys each sequence uses.
         check: Check offsets and lengths that are on the GPU, which waits for it. Kernels
             otherwise clamp them. Those on the host are always checked.

@@ -35,8 +35,10 @@ class _Merge(torch.autograd.Function):
         products = torch.stack([(grad_out * out).sum(-1).movedim(1, -1) for out in parts[:count]])
         products = products.reshape(lses.shape).masked_fill(empty, 0)
         grad_lses = shares * (products - (shares * products).sum(0) + grad_lse)
+        grad_lses = grad_lses.masked_fill(empty, 0)
         row_shares = (x.movedim(-1, 1).reshape(*grad_out.shape[:-1], 1) for x in shares)
-        return None, *((x * grad_out).to(parts[0].dtype) for x in row_shares), *grad_lses
+        grad_outs = (torch.where(x == 0, 0, x * grad_out).to(parts[0].dtype) for x in row_shares)
+        return None, *grad_outs, *grad_lses
 
 
 def merge(

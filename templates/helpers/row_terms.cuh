@@ -61,9 +61,8 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   const int row = min(wanted_row, args.queries - 1);
 
   const RowStatistics statistics =
-      args.statistics.data
-          ? *address<RowStatistics>(args.statistics, batch, head, row)
-          : RowStatistics{0, __fmul_rn(*address<float>(args.lse, batch, head, row), kLog2E)};
+      args.statistics.data ? *address<RowStatistics>(args.statistics, batch, head, row)
+                           : statistics_of(*address<float>(args.lse, batch, head, row), args.scale);
   const float product = output_product<Config>(args, batch, head, row, row == wanted_row);
   if (row != wanted_row || threadIdx.x % 8 != 0) return;
 
@@ -78,7 +77,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   float grad_sink = 0;
   if (args.sinks.data && !empty) {
     const float sink = *address<float>(args.sinks, args.heads, 0, head);
-    grad_sink = -terms.mean * ptx::exp2(fminf(log2_sink_ratio(statistics, args.scale, sink), 0));
+    grad_sink = -terms.mean * sink_share(statistics, args.scale, sink);
   }
   if (args.sink_gradients.data) *address<float>(args.sink_gradients, batch, head, row) = grad_sink;
   if (args.row_gradients.data)

@@ -60,15 +60,16 @@ class Forward {
   // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
   // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE void first_step(const Walk<Config>& walk, bool has_previous) {
-    if (Config::kDropout) dropout_ = {call_.dropout, walk.place.sequence.index, walk.place.head};
     take_queries();
     start_scores();
     if (has_previous) {
       start_output();
       turns_.pass();
+      choose_dropout_stream(walk.place);
       ptx::wgmma_wait<1>();
     } else {
       turns_.pass();
+      choose_dropout_stream(walk.place);
       ptx::wgmma_wait<0>();
     }
     take_scores(walk, Config::kTileInRegisters || walk.is_last());
@@ -118,6 +119,10 @@ class Forward {
     if (Config::kStagedBias) finish_reads();
     bias_.release();
     walk.mask.apply(scores_, place, -infinity());
+  }
+
+  DEVICE void choose_dropout_stream(const Place& place) {
+    if (Config::kDropout) dropout_ = {call_.dropout, place.sequence.index, place.head};
   }
 
   DEVICE auto dropper(const Walk<Config>& walk) const {

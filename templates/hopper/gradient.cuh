@@ -42,7 +42,7 @@ class Gradient {
       take_tile(walk.place.for_warp(warp_));
       start_scores(qk_);
       start_weight_gradients();
-      wait_for_products();
+      wait_for_products(walk);
       NO_UNROLL for (bool first = true;; first = false) {
         if (Config::kTileInRegisters ? first : walk.is_last()) resident_.release();
         take_block(walk, first);
@@ -63,7 +63,7 @@ class Gradient {
         }
         start_weight_gradients();
         product_turns_.pass();
-        wait_for_products();
+        wait_for_products(walk);
       }
       store(cursor.tile());
     }
@@ -93,8 +93,11 @@ class Gradient {
     }
   }
 
-  // Shared memory answers slowly while products run, so what can be read ahead is read here.
-  DEVICE void wait_for_products() {
+  // Whatever does not depend on the products is done here, while they run.
+  DEVICE void wait_for_products(const Walk<Config>& walk) {
+    if (Config::kDropout && walk.starts_head()) {
+      dropout_ = {call_.dropout, walk.place.sequence.index, walk.place.head};
+    }
     bias_.wait();
     column_terms_.wait();
     has_offsets_ = terms().has_offsets();
@@ -107,8 +110,6 @@ class Gradient {
 
   DEVICE void take_block(const Walk<Config>& walk, bool first) {
     const Place place = walk.place.for_warp(warp_);
-    if (Config::kDropout && walk.starts_head())
-      dropout_ = {call_.dropout, place.sequence.index, place.head};
     arithmetic_turns_.take();
     BlockGradient<kBlockN> block =
         differentiate<Config>(call_, place, walk.mask, terms(), has_offsets_,

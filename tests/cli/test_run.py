@@ -81,7 +81,8 @@ def test_a_file_of_parts_is_merged(run, tmp_path):
     parts = [reference(Q, K[:, keys], V[:, keys]) for keys in (slice(99), slice(99, None))]
     outs, lses = (torch.stack(x).float().contiguous() for x in zip(*parts, strict=True))
     save_file({"out_parts": outs, "lse_parts": lses}, tmp_path / IN)
-    assert run().returncode == 0
+    assert_refused(run("--causal=top-left"), 2, "takes no flags")
+    assert run("--json").returncode == 0
     outputs = load_file(tmp_path / OUT)
     for name, exact in zip(("out", "lse"), reference(Q, K, V), strict=True):
         torch.testing.assert_close(outputs[name], exact.float())

@@ -81,6 +81,14 @@ def test_a_loss_of_the_lse_alone(device):
     assert_gradients_close({"q": q.grad}, {"q": exact.grad}, q.dtype)
 
 
+def test_a_gradient_that_autograd_knows_to_be_zero(device):
+    q, k, v = inputs(device=device)
+    sum(
+        x.sgn().sum() for x in attnjit.attention(q.requires_grad_(), k, v, return_lse=True)
+    ).backward()
+    assert not q.grad.any()
+
+
 def test_no_head_axis_and_two_with_expanded_keys(device):
     q, k, v = inputs(2, 40, 50, 6, 2, device=device)
     k, v = (x[:, :, :, None].expand(-1, -1, -1, 3, -1) for x in (k, v))
@@ -162,5 +170,11 @@ def test_merging_a_worked_example_and_empty_rows(device):
     assert out.flatten().tolist() == pytest.approx([4.570933, 0])
     assert lse.flatten().tolist() == pytest.approx([2.407606, -math.inf])
     assert attnjit.merge(outs, lses.view(3, 1, 1, 2), torch.half)[0][0, 0, 0] == 4.5703125
+    leaves = outs.clone().requires_grad_(), lses.view(3, 1, 1, 2).clone().requires_grad_()
+    spoilt = torch.tensor([1, math.nan], device=device)
+    given = spoilt.view(1, 2, 1), spoilt.view(1, 1, 2)
+    assert all(
+        x.isfinite().all() for x in torch.autograd.grad(attnjit.merge(*leaves), leaves, given)
+    )
     with pytest.raises(ValueError, match="1 to 32 parts, found 33"):
         attnjit.merge([outs[0]] * 33, [lses[:1, None]] * 33)

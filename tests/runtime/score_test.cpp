@@ -54,6 +54,16 @@ TEST_CASE("a bias of the lowest float, of -1e9 and of minus infinity", "[scores]
   CHECK(std::abs(outputs.at("out").get(Index{3} * 64) - mean) < 1e-3);
 }
 
+TEST_CASE("without statistics, a row that is low throughout has weights of one", "[scores]") {
+  auto inputs = Case{.queries = 8, .keys = 441}.training();
+  inputs["bias"] = floats({GENERATE(-1e9F, -3e9F, -FLT_MAX)});
+  refill(inputs["grad_out"], [](Index, Index, float) { return 1.F; });
+  reference::StagedCall staged(inputs);
+  staged.call.statistics = {};
+  staged.run();
+  CHECK(staged.outputs().at("grad_v").get(0) == 8);
+}
+
 TEST_CASE("softcap, from far below the scores to far above", "[scores]") {
   auto inputs =
       Case{.keys = 140, .dtype = DType::f16, .causal = Causal::bottom_right, .scale = 0.4F}
@@ -76,9 +86,9 @@ TEST_CASE("ALiBi follows the diagonal of the band", "[scores]") {
 
 TEST_CASE("sinks of any size, also in rows that see no key", "[scores]") {
   auto inputs =
-      Case{.queries = 40, .keys = 30, .heads = 6, .causal = Causal::bottom_right}.training();
-  inputs["sinks"] = floats({1, 200, -200, 1e30F, -INFINITY, 3});
-  inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 6, 40}, 9);
+      Case{.queries = 40, .keys = 30, .heads = 8, .causal = Causal::bottom_right}.training();
+  inputs["sinks"] = floats({1, 200, -200, 1e30F, -INFINITY, 3, FLT_MAX, -FLT_MAX});
+  inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 8, 40}, 9);
   const Tensors outputs = run(inputs);
   check_closely(inputs, outputs);
   CHECK(std::abs(outputs.at("lse").get(0) - 1) < 1e-6);

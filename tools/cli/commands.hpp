@@ -32,6 +32,7 @@ struct RunOptions {
   std::string output;
   Attention call;  // without tensors
   std::string schedule;
+  bool has_attention_flags = false;
   bool keep = false;
   bool check = false;
   bool json = false;

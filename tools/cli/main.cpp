@@ -126,7 +126,13 @@ void add_run(CLI::App& app, RunOptions& options) {
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");
   add_json_flag(command, options.json);
-  command.callback([&options] { run(options); });
+  command.callback([&options, &command] {
+    for (const CLI::Option* const given : command.parse_order()) {
+      const std::string name = given->get_name();
+      options.has_attention_flags |= name != "input" && name != "--output" && name != "--json";
+    }
+    run(options);
+  });
 }
 
 void add_generate(CLI::App& app, GenerateOptions& options) {

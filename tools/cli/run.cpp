@@ -120,7 +120,8 @@ void run(const RunOptions& options) {
     refuse("--keep-mask: expected --dropout above zero");
   const reference::Inputs inputs{read_tensors(options.input), options.call};
   const bool merges = holds_parts(inputs.tensors);
-  if (merges && options.check) refuse("--check: there is no reference for a merge");
+  if (merges && options.has_attention_flags)
+    refuse("a file of parts takes no flags but -o and --json");
 
   const std::string no_gpu = fall_back_to_emulator();
   Report report = Report::object();
