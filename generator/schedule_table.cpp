@@ -25,6 +25,7 @@ bool is_plain(const Variant& variant) {
   return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout;
 }
 bool has_dropout(const Variant& variant) { return variant.dropout; }
+bool is_unmasked_dropout(const Variant& variant) { return is_unmasked(variant) && variant.dropout; }
 bool has_softcap(const Variant& variant) { return variant.softcap; }
 
 // In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
@@ -41,12 +42,16 @@ constexpr Schedule kHeldTile =
     chained({.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3});
 constexpr Schedule kHeldTileSmallBlocks =
     chained({.block_n = 64, .stages = 4, .tile_in_registers = 1});
-// Dropout's arithmetic takes longer than the products, so turns gain nothing.
-constexpr Schedule kDropoutKeys =
-    chained({.block_n = 64, .stages = 4, .tile_in_registers = 1, .ping_pong = 0});
+
+// Where dropout's arithmetic takes longer than the products, turns gain nothing.
+constexpr Schedule without_turns(Schedule schedule) {
+  schedule.ping_pong = 0;
+  return schedule;
+}
 
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
+    Entry{Pass::forward, 64, without_turns(kFourGroups), 1, is_unmasked_dropout},
     Entry{Pass::forward, 64, kFourGroups, 2},
     Entry{Pass::forward, 64, kFourGroups, 1, is_unmasked},
     Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
@@ -60,7 +65,7 @@ constexpr std::array kTable{
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
     Entry{Pass::dq, 256, chained({.block_n = 64})},
-    Entry{Pass::dkv, 64, kDropoutKeys, 0, has_dropout},
+    Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
     Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 2},
     Entry{Pass::dkv, 64, kHeldTileSmallBlocks},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},

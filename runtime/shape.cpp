@@ -91,7 +91,7 @@ void Shape::read_options(const Attention& call) {
   const float rate = call.dropout.rate;
   if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
   dropped_draws = static_cast<int>(std::lround(rate * kDropoutDraws));
-  if (rate < 1) dropped_draws = std::min(dropped_draws, kDropoutDraws - 1);
+  if (rate < 1) dropped_draws = std::min(dropped_draws, kDropoutDraws / 256 * 255);
   dropout_state =
       View("dropout_state", call.dropout.state, dropout_state_form()).require_contiguous();
 }
@@ -140,10 +140,10 @@ void Shape::check_limits() const {
            kLongestSequence, std::max(queries, keys));
   }
   // Floats cannot overflow here, and are exact near the limit.
-  const double tiles =
-      static_cast<double>(batch) *
-          static_cast<double>((std::max(queries, keys) + kFewestTileRows - 1) / kFewestTileRows) +
-      (q_starts ? static_cast<double>(segments()) : 0);
+  const std::int64_t tiles_per_entry =
+      (std::max(queries, keys) + kFewestTileRows - 1) / kFewestTileRows;
+  const double tiles = static_cast<double>(batch) * static_cast<double>(tiles_per_entry) +
+                       (q_starts ? static_cast<double>(segments()) : 0);
   if (const double count =
           std::max(tiles, 1.) * static_cast<double>(groups) * static_cast<double>(group_heads);
       std::max(count, static_cast<double>(batch)) > kMostTiles) {

@@ -79,11 +79,13 @@ struct View {
   // Whether rows can move as 16-byte vectors.
   [[nodiscard]] bool has_vector_rows() const;
 
-  // Each returns the view, or throws.
+  // Each returns the view, so that they can be chained, or throws.
+  // NOLINTBEGIN(modernize-use-nodiscard)
   const View& require_even_heads() const;
   const View& require_vector_rows() const;
   const View& require_writable() const;
   const View& require_contiguous() const;
+  // NOLINTEND(modernize-use-nodiscard)
   void require_alignment(std::int64_t alignment) const;
 
  private:

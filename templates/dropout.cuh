@@ -26,6 +26,11 @@ DEVICE void philox(u32 (&words)[4], u64 key) {
 }
 
 // A verdict word has a bit for each half that says whether its score is kept: the top one.
+// Adding the number of kept draws carries into it for just that many.
+DEVICE u32 verdicts_of(const DropoutOptions& options, u32 draws) {
+  return draws + options.kept_draws;
+}
+
 DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000000 : 0x8000); }
 
 // The draws of one head of one sequence. A first call picks its stream, so that those for scores
@@ -44,35 +49,44 @@ class DropoutStream {
 
   DEVICE bool keeps(const DropoutOptions& options, int query, int key) const {
     u32 words[4];
-    decide(options, words, query & ~8, key & ~9);
-    return is_kept(key & 8 ? (query & 8 ? words[3] : words[2]) : (query & 8 ? words[1] : words[0]),
-                   key & 1);
+    draw(words, query & ~8, key & ~9);
+    const u32 draws =
+        key & 8 ? (query & 8 ? words[3] : words[2]) : (query & 8 ? words[1] : words[0]);
+    return is_kept(verdicts_of(options, draws), key & 1);
   }
 
   // The verdicts for one step of a warp's columns, laid out as an operand.
   template <bool kKeyRows>
-  DEVICE void draw(const DropoutOptions& options, u32 (&verdicts)[4], const Place& warp,
-                   int step) const {
-    const int column = warp.column + step * kStepDepth;
+  DEVICE void judge(const DropoutOptions& options, u32 (&verdicts)[4], const Place& warp,
+                    int step) const {
     u32 words[4];
-    decide(options, words, (kKeyRows ? column : warp.row) + row_in_warp(0),
-           (kKeyRows ? warp.row : column) + column_in_warp(0));
+    draw_step<kKeyRows>(words, warp, step);
     UNROLL for (int i = 0; i < 4; ++i) {
-      verdicts[i] = kKeyRows ? ptx::transpose_pairs(words[i % 2 * 2 + i / 2]) : words[i];
+      const u32 own = verdicts_of(options, words[kKeyRows ? i % 2 * 2 + i / 2 : i]);
+      verdicts[i] = kKeyRows ? ptx::transpose_pairs(own) : own;
     }
   }
 
-  // Zeroes the dropped weights of one step, when queries are rows.
+  // Zeroes the dropped weights of one step, when queries are rows. Draws are ordered as their bits
+  // are when read as bf16, so one instruction compares a pair. That needs a threshold that is not
+  // NaN, which is why the highest rate below one is 255 / 256.
   DEVICE void drop(const DropoutOptions& options, u32 (&pairs)[4], const Place& warp,
                    int step) const {
-    u32 verdicts[4];
-    draw<false>(options, verdicts, warp, step);
-    UNROLL for (int i = 0; i < 4; ++i) pairs[i] &= ptx::spread_signs(verdicts[i]);
+    u32 words[4];
+    draw_step<false>(words, warp, step);
+    UNROLL for (int i = 0; i < 4; ++i) pairs[i] &=
+        ptx::pairs_not_below(words[i], 0x80008000 - options.kept_draws);
   }
 
  private:
-  // Adding the number of kept draws carries into the top bit for just that many.
-  DEVICE void decide(const DropoutOptions& options, u32 (&words)[4], int query, int key) const {
+  template <bool kKeyRows>
+  DEVICE void draw_step(u32 (&words)[4], const Place& warp, int step) const {
+    const int column = warp.column + step * kStepDepth;
+    draw(words, (kKeyRows ? column : warp.row) + row_in_warp(0),
+         (kKeyRows ? warp.row : column) + column_in_warp(0));
+  }
+
+  DEVICE void draw(u32 (&words)[4], int query, int key) const {
     // This key is zero in the last round, which leaves that instruction room for the mask.
     constexpr u64 kKey = u64(0u - 6 * kHighKeyStep) << 32 | (0u - 6 * kLowKeyStep);
     words[0] = query;
@@ -80,7 +94,7 @@ class DropoutStream {
     words[2] = stream_[0];
     words[3] = stream_[1];
     philox(words, kKey);
-    UNROLL for (int i = 0; i < 4; ++i) words[i] = (words[i] & 0x7fff7fff) + options.kept_draws;
+    UNROLL for (int i = 0; i < 4; ++i) words[i] &= 0x7fff7fff;
   }
 
   u32 stream_[2];

@@ -110,7 +110,7 @@ DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp
     float mean[kThreadRows];
     terms.read(j, base, mean);
     if (Config::kDropout && j % 4 == 0)
-      dropout.draw<Config::kKeyRows>(call.dropout, verdicts, warp, j / 4);
+      dropout.judge<Config::kKeyRows>(call.dropout, verdicts, warp, j / 4);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const bool kept = !Config::kDropout || is_kept(verdicts[j / 2 % 2 * 2 + r], j % 2);
       const float weight = ptx::exp2(fmaf(scores.at(r, j), to_log2, -base[r]));

@@ -126,13 +126,12 @@ class Forward {
   }
 
   DEVICE auto dropper(const Walk<Config>& walk) const {
-    return [this, place = walk.place.for_warp(warp_)](u32(&pairs)[4], int step) {
+    return [this, place = walk.place.for_warp(warp_)](u32(&pairs)[4], int step) mutable {
       if (!Config::kDropout) return;
       // The pins keep the draws among the exponentials, which use other units. The compiler would
       // move them out of the softmax's loop.
-      Place here = place;
-      ptx::pin(here.column);
-      dropout_.drop(call_.dropout, pairs, here, step);
+      if (step == 0) ptx::pin(place.column);
+      dropout_.drop(call_.dropout, pairs, place, step);
       ptx::pin(pairs);
     };
   }

@@ -72,9 +72,9 @@ DEVICE u64 wide_product(u32 a, u32 b) {
   return product;
 }
 
-// Fills each half with its own top bit.
-DEVICE u32 spread_signs(u32 pair) {
-  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(pair));
+// Fills each half with ones, unless as bf16 it is below that half of `least`.
+DEVICE u32 pairs_not_below(u32 pair, u32 least) {
+  asm("set.geu.u32.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(least));
   return pair;
 }
 

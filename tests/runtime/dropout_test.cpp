@@ -44,6 +44,11 @@ TEST_CASE("both passes drop the same weights, whatever the schedule", "[dropout]
   check_closely(inputs, run(inputs, GENERATE("", "block_n=48,dq.block_n=32,dkv.block_n=16")));
 }
 
+TEST_CASE("the lowest and highest rates", "[dropout]") {
+  const auto inputs = with_dropout(kCall, {GENERATE(0.002F, 0.99F, 0.9999F), 5, 6});
+  check(inputs, run(inputs));
+}
+
 TEST_CASE("a rate of one drops everything, and leaves the LSE", "[dropout]") {
   const auto inputs = with_dropout(kCall, {1});
   const Tensors outputs = run(inputs);

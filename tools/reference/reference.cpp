@@ -132,7 +132,7 @@ class Checker {
 
   [[nodiscard]] double dropout_factor(const Row& row, Index key) const {
     const float asked = inputs_.options.dropout.rate;
-    const double rate = asked == 1 ? 1 : std::min(std::round(asked * 0x1p15), 0x1p15 - 1) / 0x1p15;
+    const double rate = asked == 1 ? 1 : std::min(std::round(asked * 0x1p15) / 0x1p15, 255. / 256);
     if (rate == 0) return 1;
     const HostTensor& keep = outputs_.at("keep");
     return keep.integer(scorer_.index_in(keep, row, key)) != 0 ? 1 / (1 - rate) : 0;

@@ -34,20 +34,22 @@ def _seconds(call: Callable[[], object], calls: int = 1) -> float:
 
 
 def _first_calls(cache: str) -> dict[str, float]:
-    """Needs a process of its own. Another kernel's call loads NVRTC and starts the context."""
+    """Needs a process of its own. Another kernel's call loads NVRTC and starts PyTorch up."""
     os.environ["ATTNJIT_CACHE_DIR"] = cache
-    attnjit.attention(*[_noise(1, 64).half()] * 3)
+    other = _noise(1, 64).half().requires_grad_()
+    torch.autograd.grad(attnjit.attention(other, other, other), other, other.detach())
 
-    def first_call(head_size: int, causal: Causal) -> float:
-        x = _noise(4096, head_size)
-        torch.empty_like(x)  # leaves the output's memory in PyTorch's pool
-        return _seconds(lambda: attnjit.attention(x, x, x, causal=causal))
+    def first_calls(head_size: int, causal: Causal) -> dict[str, float]:
+        x = _noise(4096, head_size).requires_grad_()
+        torch.empty(8 * x.nbytes, dtype=torch.uint8, device="cuda")  # fills PyTorch's pool
+        outs: list[torch.Tensor] = []
+        forward = _seconds(lambda: outs.append(attnjit.attention(x, x, x, causal=causal)))
+        backward = _seconds(lambda: torch.autograd.grad(outs, x, x.detach()))
+        name = f"d{head_size}{'-causal' if causal else ''}"
+        return {name: forward, f"{name} with backward": forward + backward}
 
-    return {
-        f"d{size}{'-causal' if causal else ''}": first_call(size, causal)
-        for size in (64, 128, 256)
-        for causal in (None, "top-left")
-    }
+    calls = (first_calls(size, causal) for size in (64, 128, 256) for causal in (None, "top-left"))
+    return {name: seconds for times in calls for name, seconds in times.items()}
 
 
 def _print_medians(title: str, rounds: Sequence[dict[str, float]], unit: float) -> None:
@@ -79,13 +81,15 @@ def _report_later_calls() -> None:
 
 
 def _report_memory() -> None:
-    x = _noise(32768, 128)
-    attnjit.prepare(x, x, x)
+    q, k, v = (_noise(32768, 128).requires_grad_() for _ in range(3))
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
-    outputs = attnjit.attention(x, x, x, return_lse=True)
+    out = attnjit.attention(q, k, v)
+    outputs = out, *torch.autograd.grad(out, (q, k, v), q.detach())
     extra = torch.cuda.max_memory_allocated() - before - sum(y.nbytes for y in outputs)
-    print(f"device memory beyond the outputs, at {x.shape[1]} tokens: {extra} bytes")
+    print(
+        f"device memory of a step beyond its outputs: {extra / q[..., 0].numel():.1f} bytes a row"
+    )
 
 
 if __name__ == "__main__":

@@ -64,6 +64,17 @@ Action compare(Decoder& decoder) {
   return comparison<float>(decoder, relation, as_float, if_unordered);
 }
 
+Action compare_pairs(Decoder& decoder) {
+  decoder.require({"geu", "u32", "bf16x2"});
+  return decoder.lanewise<2>([](u64 a, u64 b) {
+    const auto half = [&](int shift) -> u64 {
+      return widen(Half::bf16, a >> shift) < widen(Half::bf16, b >> shift) ? 0
+                                                                           : u64{0xffff} << shift;
+    };
+    return half(0) | half(16);
+  });
+}
+
 Action convert(Decoder& decoder) {
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
@@ -101,6 +112,7 @@ const InstructionSet& float_instructions() {
       {"rcp", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return 1 / a; }); }},
       {"ex2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::exp2(a); }); }},
       {"lg2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::log2(a); }); }},
+      {"set", compare_pairs},
       {"setp", compare},
       {"cvt", convert},
   };

@@ -87,20 +87,6 @@ Action insert_field(Decoder& decoder) {
   });
 }
 
-// Each of the selector's digits picks one of eight bytes, or with its top bit that byte's sign.
-Action permute_bytes(Decoder& decoder) {
-  decoder.require({"b32"});
-  return decoder.lanewise<3>([](u64 low, u64 high, u64 selector) {
-    const u64 bytes = high << 32 | static_cast<std::uint32_t>(low);
-    u64 result = 0;
-    for (int i = 0; i < 4; ++i, selector >>= 4) {
-      const u64 byte = bytes >> selector % 8 * 8 & 0xff;
-      result |= ((selector & 8) != 0 ? byte / 128 * 0xff : byte) << 8 * i;
-    }
-    return result;
-  });
-}
-
 Action compare(Decoder& decoder) {
   const std::string_view relation = decoder.take_next();
   const auto read = [type = decoder.take_type()](u64 bits) { return value_of(type, bits); };
@@ -147,7 +133,6 @@ const InstructionSet& integer_instructions() {
       {"shf", funnel_shift},
       {"bfe", extract_field},
       {"bfi", insert_field},
-      {"prmt", permute_bytes},
       {"setp", compare},
       {"cvt", convert},
   };
