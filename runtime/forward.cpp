@@ -26,6 +26,24 @@ namespace attnjit {
 
 using namespace runtime;
 
+namespace {
+
+// Statistics mean that a backward will follow, so its kernels compile beside the forward's.
+void load_first_kernels(const Plan& plan, const Problem& problem) {
+  if (problem.statistics) {
+    Passes passes = backward_passes(plan.variant, every_gradient(problem.shape));
+    passes.add_if(true, generator::Pass::forward);
+    try {
+      return load_kernels({&plan, 1}, passes);
+    } catch (const std::exception&) {
+      // Each pass fails again, and says why, if the call really needs it.
+    }
+  }
+  load_kernels({&plan, 1}, forward_passes(plan.variant));
+}
+
+}  // namespace
+
 void forward(const Attention& call, Stream stream) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data);
@@ -38,7 +56,7 @@ void forward(const Attention& call, Stream stream) {
   const MemoryCheck memory(views, context.ordinal(), stream);
   if (!shape.has_rows()) return;
 
-  if (shape.is_ragged()) load_kernels({&plan, 1}, forward_passes(plan.variant));
+  if (!plan.has_loaded(generator::Pass::forward)) load_first_kernels(plan, problem);
   ForwardLaunch(plan.kernel(generator::Pass::forward), problem, plan.device, call.workspace.data,
                 stream)
       .enqueue(stream);

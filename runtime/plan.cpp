@@ -95,14 +95,15 @@ const LoadedKernel& Plan::kernel(Pass pass) const {
   return *ready_kernels().get(key, [&] { return load_on(device, key.generate()); });
 }
 
+bool Plan::has_loaded(Pass pass) const { return ready_kernels().has({*this, pass}); }
+
 void load_kernels(std::span<const Plan> plans, std::span<const Pass> passes) {
   std::vector<std::future<void>> compiles;
   for (const Plan& plan : plans) {
     for (const Pass pass : passes) {
-      if (const KernelKey key(plan, pass); !ready_kernels().has(key)) {
-        compiles.push_back(
-            std::async(std::launch::async, [kernel = key.generate()] { image_for(kernel); }));
-      }
+      if (plan.has_loaded(pass)) continue;
+      compiles.push_back(std::async(
+          std::launch::async, [kernel = KernelKey(plan, pass).generate()] { image_for(kernel); }));
     }
   }
   if (compiles.empty()) return;

@@ -32,6 +32,7 @@ struct Plan {
 
   // Found by one lookup by value. The first call needs a current context on the device.
   [[nodiscard]] const LoadedKernel& kernel(generator::Pass pass) const;
+  [[nodiscard]] bool has_loaded(generator::Pass pass) const;
 };
 
 // Loads these passes of each plan, compiling side by side those that need it.

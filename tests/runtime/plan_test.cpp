@@ -96,6 +96,20 @@ TEST_CASE_METHOD(EmptyCache, "preparing covers the backward, and any layout of t
   CHECK(compile_count() == compiles);
 }
 
+TEST_CASE_METHOD(EmptyCache, "a forward with statistics compiles its backward too", "[plan]") {
+  reference::StagedCall staged(Case{.queries = 9, .keys = 9}.training());
+  staged.call.schedule =
+      "block_n=16,stages=7,dq.block_n=16,dq.stages=7,dkv.block_n=16,dkv.stages=7";
+  forward(staged.call);
+  const int compiles = compile_count();
+  staged.run();
+  CHECK(compile_count() == compiles);
+
+  staged.call.schedule = "block_n=16,stages=7,dq.stages=1";
+  CHECK_NOTHROW(forward(staged.call));
+  CHECK_THROWS_WITH(staged.run(), contains("two stages"));
+}
+
 TEST_CASE_METHOD(EmptyCache, "a failed compile is tried again by the next call", "[plan]") {
   const auto inputs = Case{}.inputs();
   reference::StagedCall staged(inputs);

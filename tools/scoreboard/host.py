@@ -1,5 +1,6 @@
 """Measures what calls from Python cost on the host. `attnjit bench --host` covers C++."""
 
+import argparse
 import multiprocessing
 import os
 import statistics
@@ -18,7 +19,6 @@ Causal = Literal["top-left"] | None
 
 _CALLS = 200  # few enough that the launch queue never fills
 _ROUNDS = 51
-_PROCESSES = 3
 
 
 def _noise(length: int, head_size: int) -> torch.Tensor:
@@ -57,12 +57,12 @@ def _print_medians(title: str, rounds: Sequence[dict[str, float]], unit: float) 
     print(f"{title}:", ", ".join(f"{name} {medians[name] / unit:.1f}" for name in medians))
 
 
-def _report_first_calls() -> None:
+def _report_first_calls(processes: int) -> None:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         for state in "empty", "warm":
             rounds = []
-            for cache in range(_PROCESSES):
+            for cache in range(processes):
                 with ProcessPoolExecutor(1, spawn) as pool:
                     rounds.append(pool.submit(_first_calls, f"{folder}/{cache}").result())
             _print_medians(f"first call, {state} cache, ms", rounds, 1e-3)
@@ -92,10 +92,17 @@ def _report_memory() -> None:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tools.scoreboard.host", description=__doc__)
+    parser.add_argument("--processes", type=int, default=3, help="to take first calls' medians of")
+    options = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("host costs are measured with a GPU, and PyTorch finds none")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    _report_first_calls()
     _report_later_calls()
     _report_memory()
+    _report_first_calls(options.processes)
+
+
+if __name__ == "__main__":
+    main()
