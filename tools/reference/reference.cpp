@@ -176,7 +176,8 @@ class Checker {
     softmax.lse = {peak + std::log(sum), 2e-4 + score_error};
     softmax.sink_weight = std::exp(sink - peak) / sum;
     softmax.relative = epsilon_of(dtype_) + 2e-4 + std::min(2 * score_error, 0.01);
-    softmax.floor = underflow_of(dtype_) / sum;
+    // bf16 weights are held 2^-40 low, so they underflow sooner than the type does.
+    softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-86) / sum;
     return softmax;
   }
 
@@ -220,6 +221,15 @@ class Checker {
               key.kept, grad_out);
       if (sums_.contains("grad_bias")) {
         sum_at("grad_bias", scorer_.index_in(inputs_["bias"], row, key.key))->add(gradient, 1);
+      }
+    }
+    // A bias that all keys share gets the LSE's gradient less the sink's, and so the sink's error.
+    if (sums_.contains("grad_bias") && softmax.sink_weight > 0) {
+      const HostTensor& bias = inputs_["bias"];
+      const double rounding = 0x1p-21 * (1 + std::abs(softmax.lse.value)) * std::abs(mean.value);
+      if (bias.sizes.size() == 0 || *(bias.sizes.end() - 1) == 1) {
+        sum_at("grad_bias", scorer_.index_in(bias, row, 0))
+            ->add({0, mean.allowance + rounding}, softmax.sink_weight);
       }
     }
     if (Expected* const sink = sum_at("grad_sinks", row.head)) {
