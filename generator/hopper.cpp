@@ -29,7 +29,7 @@ std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
                                                                         ? LeftOperand::registers
                                                                         : LeftOperand::descriptor}};
   if (writes_dq_or_dk(variant.pass)) products.emplace(variant.head_size, LeftOperand::registers);
-  if (variant.pass == Pass::forward || writes_dv(variant.pass)) {
+  if (sums_values(variant.pass)) {
     products.emplace(variant.value_size, LeftOperand::registers);
   }
   std::string text;

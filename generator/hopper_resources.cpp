@@ -42,12 +42,11 @@ int ring_bytes(const Variant& variant, const Schedule& schedule) {
 int matrix_registers(const Variant& variant, const Schedule& schedule) {
   const Pass pass = variant.pass;
   const int block = schedule.block_n;
-  const bool sums_values = pass == Pass::forward || writes_dv(pass);
   const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
-                            (sums_values ? variant.value_size : 0) +
+                            (sums_values(pass) ? variant.value_size : 0) +
                             (pass == Pass::dbias ? block : 0);
   const int products = needs_score_gradient(pass) ? 2 * block : block;
-  const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values ? block : 0);
+  const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
   const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
   return static_cast<int>(sums + products) / 2 + (factors + held) / 4;
 }
@@ -74,9 +73,9 @@ int registers_at_launch(int threads) { return 65536 / threads / 8 * 8; }
 
 int registers_for_one_product(const Variant& variant, const Schedule& schedule) {
   constexpr int kBesideAccumulator = 30;
-  const auto widest = std::max<std::int64_t>(
-      {schedule.block_n, writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
-       variant.pass == Pass::forward || writes_dv(variant.pass) ? variant.value_size : 0});
+  const auto widest = std::max<std::int64_t>({schedule.block_n,
+                                              writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
+                                              sums_values(variant.pass) ? variant.value_size : 0});
   return static_cast<int>(widest) / 2 + kBesideAccumulator;
 }
 

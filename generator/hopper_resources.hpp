@@ -13,6 +13,9 @@ namespace attnjit::generator::hopper {
 inline constexpr int kBoxColumns = 64;
 inline constexpr int kGroupRows = 64;
 
+// Whether the pass sums a matrix as wide as the values: the output, or dV.
+constexpr bool sums_values(Pass pass) { return pass == Pass::forward || writes_dv(pass); }
+
 struct Resources {
   int threads;
   int producer_registers;  // per thread, once the warpgroups have traded

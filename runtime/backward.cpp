@@ -91,7 +91,7 @@ class Backward {
   void row_terms() const {
     if (!shape_.has_rows()) return;
     const kernel::Call call = call_of(shape_, problem_.stored_key_heads(), nullptr);
-    const std::int64_t tiles = (shape_.queries + kernel::kRowTermsRows - 1) / kernel::kRowTermsRows;
+    const std::int64_t tiles = divide_up(shape_.queries, kernel::kRowTermsRows);
     const kernel::RowTermsArguments arguments{.out = row_view(problem_.out),
                                               .grad_out = strided_view(gradients_.out),
                                               .grad_out_copy = row_view(scratch_.grad_out),

@@ -16,8 +16,6 @@ using generator::hopper::kGroupRows;
 
 constexpr std::size_t kTileCountBytes = 16;
 
-std::int64_t divide_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
-
 template <class... Numbers>
 std::array<cuuint64_t, sizeof...(Numbers)> counts(Numbers... numbers) {
   return {static_cast<cuuint64_t>(numbers)...};

@@ -140,8 +140,7 @@ void Shape::check_limits() const {
            kLongestSequence, std::max(queries, keys));
   }
   // Floats cannot overflow here, and are exact near the limit.
-  const std::int64_t tiles_per_entry =
-      (std::max(queries, keys) + kFewestTileRows - 1) / kFewestTileRows;
+  const std::int64_t tiles_per_entry = divide_up(std::max(queries, keys), kFewestTileRows);
   const double tiles = static_cast<double>(batch) * static_cast<double>(tiles_per_entry) +
                        (q_starts ? static_cast<double>(segments()) : 0);
   if (const double count =

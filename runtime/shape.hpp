@@ -16,6 +16,10 @@ inline constexpr std::int64_t kLongestSequence = std::int64_t{1} << 29;
 // Dropout compares 15-bit draws, so its rate is rounded to a multiple of one over this.
 inline constexpr int kDropoutDraws = 1 << 15;
 
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
+  return (count + size - 1) / size;
+}
+
 struct Shape {
   explicit Shape(const Attention& call);
 
