@@ -1,5 +1,5 @@
-// The calls that stand for the schedule table: every head size with each band, and each feature
-// on its own with the two most common sizes.
+// The calls that stand for the schedule table: every head size with each band, and six features,
+// each on its own, with the two most common sizes.
 #pragma once
 
 #include <vector>
