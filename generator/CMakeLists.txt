@@ -9,7 +9,9 @@ add_custom_command(
   COMMENT "Embedding the kernel templates"
   VERBATIM)
 
-add_library(attnjit_generator STATIC ${embedded} helpers.cpp hopper.cpp hopper_resources.cpp
-            kernel.cpp pass.cpp schedule.cpp schedule_table.cpp source_text.cpp variant.cpp wgmma.cpp)
+add_library(attnjit_generator STATIC ${embedded} config.cpp family.cpp helpers.cpp hopper.cpp
+            hopper_resources.cpp hopper_schedules.cpp kernel.cpp pass.cpp portable.cpp
+            portable_resources.cpp portable_schedules.cpp schedule.cpp source_text.cpp variant.cpp
+            wgmma.cpp)
 target_include_directories(attnjit_generator PUBLIC include)
 target_link_libraries(attnjit_generator PUBLIC attnjit_options attnjit_fmt attnjit_json)

@@ -12,6 +12,11 @@ namespace attnjit::generator {
 
 class Config {
  public:
+  Config() = default;
+
+  // With the constants that the templates which all families share need.
+  Config(const Variant& variant, const Schedule& schedule, bool stages_bias);
+
   template <class Value>
   void define(std::string_view name, Value value) {
     constants_ += fmt::format("  static constexpr auto {} = {};\n", name, value);
@@ -23,18 +28,7 @@ class Config {
 
   // `function` and `arguments` are named from within attnjit::kernel.
   [[nodiscard]] std::string instantiate(const Kernel& kernel, std::string_view function,
-                                        std::string_view arguments) const {
-    return fmt::format(R"cuda(struct Config {{
-{}}};
-
-extern "C" __global__ void __launch_bounds__({}{})
-{}(const __grid_constant__ attnjit::kernel::{} args) {{
-  attnjit::kernel::{}<Config>(args);
-}}
-)cuda",
-                       constants_, kernel.threads, is_helper(kernel.variant.pass) ? "" : ", 1",
-                       kernel.entry_point, arguments, function);
-  }
+                                        std::string_view arguments) const;
 
  private:
   std::string constants_;

@@ -41,6 +41,7 @@ Kernel helper_kernel(const Variant& variant) {
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);
     config.define("kValueSize", variant.value_size);
+    config.define("kAligned", variant.aligned);
   }
   SourceText source;
   source.include(helper.file);

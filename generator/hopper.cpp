@@ -37,40 +37,11 @@ std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
   return text;
 }
 
-void define_variant(Config& config, const Variant& variant) {
-  config.define("kType", variant.dtype);
-  config.define("kHeadSize", variant.head_size);
-  config.define("kValueSize", variant.value_size);
-  config.define("kKeyRows", has_key_rows(variant.pass));
-  config.define("kScoreGradient", needs_score_gradient(variant.pass));
-  config.define("kQkGradient", writes_dq_or_dk(variant.pass));
-  config.define("kVoGradient", writes_dv(variant.pass));
-  config.define("kRagged", variant.ragged);
-  config.define("kBoundedLeft", variant.mask == MaskKind::window);
-  config.define("kBoundedRight", variant.mask != MaskKind::none);
-  config.define("kChangesScores", variant.changes_scores());
-  config.define("kSoftcap", variant.softcap);
-  config.define("kAlibi", variant.alibi);
-  config.define("kBias", variant.bias != BiasKind::none);
-  config.define("kStagedBias", variant.bias == BiasKind::staged);
-  config.define("kBiasType", variant.bias == BiasKind::direct_f32 ? DType::f32 : variant.dtype);
-  config.define("kBooleanMask", variant.boolean_mask);
-  config.define("kKeyMask", variant.key_mask);
-  config.define("kSinks", variant.sinks);
-  config.define("kDropout", variant.dropout);
-}
-
 void define_schedule(Config& config, const Schedule& schedule, const Resources& resources) {
-  config.define("kBlockM", schedule.block_m);
-  config.define("kBlockN", schedule.block_n);
-  config.define("kStages", schedule.stages);
   config.define("kTileStages", schedule.tile_stages);
   config.define("kBiasStages", schedule.bias_stages);
-  config.define("kTileInRegisters", schedule.tile_in_registers != 0);
   config.define("kPingPong", schedule.ping_pong);
   config.define("kChained", schedule.chained != 0);
-  config.define("kConditionalRescale", schedule.conditional_rescale != 0);
-  config.define("kPolynomialExp2", schedule.polynomial_exp2);
   config.define("kProducerRegisters", resources.producer_registers);
   config.define("kConsumerRegisters", resources.consumer_registers);
   config.define("kOutputPatches", resources.output_patches);
@@ -79,24 +50,23 @@ void define_schedule(Config& config, const Schedule& schedule, const Resources& 
 
 }  // namespace
 
-std::vector<std::string> reasons_to_decline(const Variant& variant) {
-  std::vector<std::string> reasons;
-  if (variant.architecture != kHopper) {
-    reasons.push_back(fmt::format("needs {} (H100, H200), found {}", name_of(kHopper),
-                                  name_of(variant.architecture)));
-  }
-  if (variant.dtype != DType::f16 && variant.dtype != DType::bf16) {
-    reasons.push_back(
-        fmt::format("needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype)));
-  }
+void judge_variant(const Variant& variant, Reasons& reasons) {
+  reasons.add_if(variant.architecture != kHopper, "needs {} (H100, H200), found {}", kHopper,
+                 variant.architecture);
+  reasons.add_if(variant.dtype != DType::f16 && variant.dtype != DType::bf16,
+                 "needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype));
+  const int largest = variant.pass == Pass::forward || variant.pass == Pass::dv ? 512 : 256;
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
-    if (size < 64 || size > 256 || size % 64 != 0) {
-      reasons.push_back(
-          fmt::format("needs a {} size of 64, 128, 192 or 256, found {}", kind, size));
-    }
+    reasons.add_if(size < 8 || size > largest || size % 8 != 0,
+                   "needs a {} size that is a multiple of 8 up to {}, found {}", kind, largest,
+                   size);
   }
-  return reasons;
+  reasons.add_if(
+      !variant.aligned,
+      "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
+      "their heads evenly spaced");
+  reasons.add_if(variant.pass == Pass::dqkv, "has no fused backward");
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
@@ -106,15 +76,18 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
-                .shared_bytes = resources.shared_bytes};
-  Config config;
-  define_variant(config, variant);
+                .shared_bytes = resources.shared_bytes,
+                .uses_tensor_maps = true,
+                .value_slice = value_slice(variant)};
+  Variant launched = variant;
+  launched.value_size = kernel.value_slice;
+  Config config(launched, schedule, variant.bias == BiasKind::staged);
   define_schedule(config, schedule, resources);
 
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
   source.include("base.cuh");
-  source.write("generated/wgmma.cuh", wgmma_wrappers(variant, schedule));
+  source.write("generated/wgmma.cuh", wgmma_wrappers(launched, schedule));
   source.include(fmt::format("hopper/{}.cuh", loop.name));
   source.write("generated/kernel.cu",
                config.instantiate(kernel, fmt::format("hopper::{}", loop.name), loop.arguments));

@@ -1,9 +1,7 @@
 // The Hopper family: TMA and wgmma, from templates/hopper/.
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "generator/hopper_resources.hpp"
 #include "generator/kernel.hpp"
@@ -12,13 +10,9 @@ namespace attnjit::generator::hopper {
 
 inline constexpr std::string_view kFamily = "hopper";
 
-// Each reason continues a sentence whose subject is the family.
-std::vector<std::string> reasons_to_decline(const Variant& variant);
+void judge_variant(const Variant& variant, Reasons& reasons);
 
-// Whether one kernel can hold both dK and dV.
-constexpr bool fuses_dk_and_dv(const Variant& variant) {
-  return variant.head_size + variant.value_size <= 256;
-}
+Schedule shipped_schedule(const Variant& variant, int bucket);
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule);
 

@@ -1,7 +1,5 @@
 #include "generator/hopper_resources.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 
@@ -16,9 +14,11 @@ constexpr int kElementBytes = 2;
 
 int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
 
-int resident_columns(const Variant& variant) {
-  return static_cast<int>(variant.head_size +
-                          (needs_score_gradient(variant.pass) ? variant.value_size : 0));
+// Of the resident matrices, each rounded up.
+int resident_columns(const Variant& variant, int step) {
+  return static_cast<int>(
+      round_up(variant.head_size, step) +
+      (needs_score_gradient(variant.pass) ? round_up(variant.value_size, step) : 0));
 }
 
 // The sum of what templates/hopper/storage.cuh lays out, without the output patches.
@@ -28,14 +28,17 @@ int ring_bytes(const Variant& variant, const Schedule& schedule) {
     return stages * static_cast<int>(bytes + kBarrierBytes);
   };
   const bool key_rows = has_key_rows(variant.pass);
-  const int whole_panels = (schedule.block_n + kBoxColumns - 1) / kBoxColumns * kBoxColumns;
-  return ring(schedule.stages, schedule.block_n * variant.head_size * kElementBytes) +
-         ring(schedule.stages, schedule.block_n * variant.value_size * kElementBytes) +
+  const auto tile = [](int rows, std::int64_t columns) {
+    return rows * round_up(columns, kBoxColumns) * kElementBytes;
+  };
+  return ring(schedule.stages, tile(schedule.block_n, variant.head_size)) +
+         ring(schedule.stages, tile(schedule.block_n, value_slice(variant))) +
          ring(variant.bias == BiasKind::staged ? schedule.bias_stages : 0,
-              schedule.block_m * (key_rows ? schedule.block_n : whole_panels) * kElementBytes) +
+              key_rows ? tile(schedule.block_n, schedule.block_m)
+                       : tile(schedule.block_m, schedule.block_n)) +
          ring(key_rows ? schedule.stages : 0, schedule.block_n * sizeof(kernel::RowTerms)) +
          ring(schedule.tile_stages * consumer_groups(schedule),
-              kGroupRows * resident_columns(variant) * kElementBytes);
+              tile(kGroupRows, resident_columns(variant, kBoxColumns)));
 }
 
 // Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
@@ -43,11 +46,11 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
   const Pass pass = variant.pass;
   const int block = schedule.block_n;
   const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
-                            (sums_values(pass) ? variant.value_size : 0) +
+                            (sums_values(pass) ? value_slice(variant) : 0) +
                             (pass == Pass::dbias ? block : 0);
   const int products = needs_score_gradient(pass) ? 2 * block : block;
   const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
-  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
+  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant, 16) : 0;
   return static_cast<int>(sums + products) / 2 + (factors + held) / 4;
 }
 
@@ -73,17 +76,10 @@ int registers_at_launch(int threads) { return 65536 / threads / 8 * 8; }
 
 int registers_for_one_product(const Variant& variant, const Schedule& schedule) {
   constexpr int kBesideAccumulator = 30;
-  const auto widest = std::max<std::int64_t>({schedule.block_n,
-                                              writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
-                                              sums_values(variant.pass) ? variant.value_size : 0});
+  const auto widest = std::max<std::int64_t>(
+      {schedule.block_n, writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
+       sums_values(variant.pass) ? value_slice(variant) : 0});
   return static_cast<int>(widest) / 2 + kBesideAccumulator;
-}
-
-// Lowers a field by a step, unless it is at its least.
-bool lower(int& field, int least, int step = 1) {
-  if (field <= least) return false;
-  field -= step;
-  return true;
 }
 
 }  // namespace
@@ -106,34 +102,30 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
           rings + (has_patches ? patches : 0), has_patches};
 }
 
-std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule) {
+void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
   const Resources resources = resources_of(variant, schedule);
-  std::vector<std::string> reasons;
-  if (resources.shared_bytes > kMostSharedBytes) {
-    reasons.push_back(fmt::format("needs {} bytes of shared memory, and a block has {}",
-                                  resources.shared_bytes, kMostSharedBytes));
-  }
-  if (const int registers = matrix_registers(variant, schedule) + kOtherRegisters;
-      registers > resources.consumer_registers) {
-    reasons.push_back(fmt::format("needs at least {} registers, and a thread has {}", registers,
-                                  resources.consumer_registers));
-  }
-  if (const int registers = registers_for_one_product(variant, schedule);
-      registers > registers_at_launch(resources.threads)) {
-    reasons.push_back(fmt::format("needs {} registers for one product, and a thread starts with {}",
-                                  registers, registers_at_launch(resources.threads)));
-  }
+  reasons.add_if(resources.shared_bytes > kMostSharedBytes,
+                 "needs {} bytes of shared memory, and a block has {}", resources.shared_bytes,
+                 kMostSharedBytes);
+  const int registers = matrix_registers(variant, schedule) + kOtherRegisters;
+  reasons.add_if(registers > resources.consumer_registers,
+                 "needs at least {} registers, and a thread has {}", registers,
+                 resources.consumer_registers);
+  const int for_one = registers_for_one_product(variant, schedule);
+  reasons.add_if(for_one > registers_at_launch(resources.threads),
+                 "needs {} registers for one product, and a thread starts with {}", for_one,
+                 registers_at_launch(resources.threads));
   // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
   const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
-  if (has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2) {
-    reasons.emplace_back("needs two stages to chain products or take turns at them");
-  }
-  return reasons;
+  reasons.add_if(has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2,
+                 "needs two stages to chain products or take turns at them");
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
   const auto lacks_registers = [&] {
-    return wanted_registers(variant, s) > resources_of(variant, s).consumer_registers;
+    const Resources resources = resources_of(variant, s);
+    return wanted_registers(variant, s) > resources.consumer_registers ||
+           registers_for_one_product(variant, s) > registers_at_launch(resources.threads);
   };
   while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
                                lower(s.block_n, 16, 16))) {

@@ -1,9 +1,7 @@
 // What a kernel of the Hopper family needs of a multiprocessor, and what it has.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "generator/reasons.hpp"
 #include "generator/schedule.hpp"
 #include "generator/variant.hpp"
 
@@ -13,8 +11,10 @@ namespace attnjit::generator::hopper {
 inline constexpr int kBoxColumns = 64;
 inline constexpr int kGroupRows = 64;
 
-// Whether the pass sums a matrix as wide as the values: the output, or dV.
-constexpr bool sums_values(Pass pass) { return pass == Pass::forward || writes_dv(pass); }
+// Values that are too wide for one accumulator take two launches, each with a slice of them.
+constexpr std::int64_t value_slice(const Variant& variant) {
+  return variant.value_size > 256 ? round_up(variant.value_size, 16) / 2 : variant.value_size;
+}
 
 struct Resources {
   int threads;
@@ -26,8 +26,7 @@ struct Resources {
 
 Resources resources_of(const Variant& variant, const Schedule& schedule);
 
-// Each reason continues a sentence whose subject is the schedule.
-std::vector<std::string> reasons_to_decline(const Variant& variant, const Schedule& schedule);
+void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 
 // Cuts a schedule down until it leaves room for the variant's features.
 Schedule fitted(const Variant& variant, Schedule schedule);

@@ -5,34 +5,32 @@
 
 #include <stdexcept>
 
+#include "generator/family.hpp"
 #include "generator/helpers.hpp"
-#include "generator/hopper.hpp"
-#include "generator/schedule_table.hpp"
 
 namespace attnjit::generator {
 
-void require_family(const Variant& variant) {
-  if (const auto reasons = hopper::reasons_to_decline(variant); !reasons.empty()) {
-    throw std::invalid_argument(fmt::format("no kernel serves this call: the {} family {}",
-                                            hopper::kFamily, fmt::join(reasons, "; it ")));
+Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) {
+  if (is_helper(variant.pass)) return helper_kernel(variant);
+  const Family* const family = family_for(variant, overrides.family);
+  if (family == nullptr) {
+    throw std::invalid_argument(fmt::format("no kernel family serves {}.{}",
+                                            entry_point_of(variant),
+                                            text_of_reasons(variant, overrides.family)));
   }
+  const Schedule schedule = with_overrides(family->shipped_schedule(variant, bucket), family->name,
+                                           variant.pass, overrides.schedule);
+  std::vector<std::string> texts;
+  Reasons reasons(texts);
+  family->judge_schedule(variant, schedule, reasons);
+  if (reasons.any()) {
+    throw std::invalid_argument(fmt::format("schedule {} does not fit head size {}: it {}",
+                                            to_text(schedule, family->name, variant.pass),
+                                            variant.head_size, fmt::join(texts, "; it ")));
+  }
+  return family->kernel_of(variant, schedule);
 }
 
-Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) {
-  if (!overrides.family.empty() && overrides.family != hopper::kFamily) {
-    throw std::invalid_argument(fmt::format("unknown kernel family '{}'; the only one is {}",
-                                            overrides.family, hopper::kFamily));
-  }
-  if (is_helper(variant.pass)) return helper_kernel(variant);
-  require_family(variant);
-  const Schedule schedule =
-      with_overrides(shipped_schedule(variant, bucket), variant.pass, overrides.schedule);
-  if (const auto reasons = hopper::reasons_to_decline(variant, schedule); !reasons.empty()) {
-    throw std::invalid_argument(fmt::format("schedule {} does not fit head size {}: it {}",
-                                            to_text(schedule, variant.pass), variant.head_size,
-                                            fmt::join(reasons, "; it ")));
-  }
-  return hopper::kernel_of(variant, schedule);
-}
+std::string Kernel::schedule_text() const { return to_text(schedule, family, variant.pass); }
 
 }  // namespace attnjit::generator

@@ -16,7 +16,13 @@ struct Kernel {
   std::string entry_point;
   int threads = 0;
   int shared_bytes = 0;
+  int blocks_per_multiprocessor = 1;
+  std::int64_t partial_sum_bytes = 0;  // of workspace, for each block
+  bool uses_tensor_maps = false;
+  std::int64_t value_slice = 0;  // if not zero, a launch computes only so many of the columns
   std::string source{};
+
+  [[nodiscard]] std::string schedule_text() const;
 };
 
 // A caller's overrides. Empty text leaves the choice to the generator.
@@ -25,11 +31,8 @@ struct Overrides {
   std::string_view schedule;
 };
 
-// Throws std::invalid_argument, with every reason, when no family can serve the variant. It is
-// cheap enough for every call.
-void require_family(const Variant& variant);
-
-// Throws likewise, and also when the overrides do not fit.
+// Throws std::invalid_argument, with every reason, when no family can serve the variant or the
+// overrides do not fit.
 Kernel generate(const Variant& variant, int bucket, const Overrides& overrides);
 
 }  // namespace attnjit::generator

@@ -12,6 +12,7 @@ enum class Pass {
   dkv,
   dk,  // dk and dv take the place of dkv where the two gradients do not fit the registers together
   dv,
+  dqkv,  // in place of all those, where the keys fit one tile
   dbias,
   dkeybias,  // for a bias that all queries share
   // All families share these helpers.
@@ -32,14 +33,20 @@ constexpr bool is_helper(Pass pass) { return pass >= Pass::row_terms; }
 
 // Whether its resident tiles are of keys, and its streamed blocks of queries.
 constexpr bool has_key_rows(Pass pass) {
-  return pass == Pass::dkv || pass == Pass::dk || pass == Pass::dv || pass == Pass::dkeybias;
+  return pass == Pass::dkv || pass == Pass::dk || pass == Pass::dv || pass == Pass::dqkv ||
+         pass == Pass::dkeybias;
 }
 
 constexpr bool needs_score_gradient(Pass pass) { return pass != Pass::forward && pass != Pass::dv; }
 constexpr bool writes_dq_or_dk(Pass pass) {
-  return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk;
+  return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk || pass == Pass::dqkv;
 }
-constexpr bool writes_dv(Pass pass) { return pass == Pass::dkv || pass == Pass::dv; }
+constexpr bool writes_dv(Pass pass) {
+  return pass == Pass::dkv || pass == Pass::dv || pass == Pass::dqkv;
+}
 constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
+
+// Whether the pass sums a matrix as wide as the values: the output, or dV.
+constexpr bool sums_values(Pass pass) { return pass == Pass::forward || writes_dv(pass); }
 
 }  // namespace attnjit::generator

@@ -9,34 +9,57 @@
 #include <stdexcept>
 #include <vector>
 
+#include "generator/hopper.hpp"
+#include "generator/portable.hpp"
+
 namespace attnjit::generator {
 namespace {
 
 bool has_schedule(Pass pass) { return !is_helper(pass); }
 bool has_resident_tile(Pass pass) { return has_schedule(pass) && pass != Pass::dbias; }
 bool has_softmax(Pass pass) { return pass == Pass::forward; }
+bool sums_one_side(Pass pass) {
+  return has_softmax(pass) || (has_gradient_products(pass) && pass != Pass::dqkv);
+}
+bool may_be_paired(Pass pass) { return sums_one_side(pass) && !has_softmax(pass); }
+bool may_be_wide(Pass pass) { return sums_one_side(pass) && pass != Pass::dkv; }
 
 struct Field {
+  std::string_view family;  // empty for all
   std::string_view name;
   int Schedule::*member;
   bool (*belongs_to)(Pass);
   int least;
   int most;
   int step = 1;
+
+  // An empty family stands for any.
+  [[nodiscard]] bool is_of(std::string_view wanted, Pass pass) const {
+    return belongs_to(pass) && (family.empty() || wanted.empty() || family == wanted);
+  }
 };
 
+// Of two with the same name, the first has the wider range.
 constexpr std::array kFields{
-    Field{"block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
-    Field{"block_n", &Schedule::block_n, has_schedule, 16, 256, 16},
-    Field{"stages", &Schedule::stages, has_schedule, 1, 8},
-    Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
-    Field{"bias_stages", &Schedule::bias_stages, has_schedule, 1, 8},
-    Field{"tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0, 1},
-    Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
-    Field{"ping_pong", &Schedule::ping_pong, has_gradient_products, 0, 2},
-    Field{"chained", &Schedule::chained, has_gradient_products, 0, 1},
-    Field{"conditional_rescale", &Schedule::conditional_rescale, has_softmax, 0, 1},
-    Field{"polynomial_exp2", &Schedule::polynomial_exp2, has_softmax, 0, 16},
+    Field{portable::kFamily, "block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
+    Field{hopper::kFamily, "block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
+    Field{"", "block_n", &Schedule::block_n, has_schedule, 16, 256, 16},
+    Field{"", "stages", &Schedule::stages, has_schedule, 1, 8},
+    Field{portable::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{portable::kFamily, "span", &Schedule::span, may_be_wide, 1, 16},
+    Field{portable::kFamily, "paired", &Schedule::paired, may_be_paired, 0, 1},
+    Field{portable::kFamily, "late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
+    Field{hopper::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
+    Field{hopper::kFamily, "bias_stages", &Schedule::bias_stages, has_schedule, 1, 8},
+    Field{hopper::kFamily, "tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0,
+          1},
+    Field{portable::kFamily, "tile_in_registers", &Schedule::tile_in_registers, sums_one_side, 0,
+          1},
+    Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
+    Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_gradient_products, 0, 2},
+    Field{hopper::kFamily, "chained", &Schedule::chained, has_gradient_products, 0, 1},
+    Field{"", "conditional_rescale", &Schedule::conditional_rescale, has_softmax, 0, 1},
+    Field{"", "polynomial_exp2", &Schedule::polynomial_exp2, has_softmax, 0, 16},
 };
 
 std::string_view trimmed(std::string_view text) {
@@ -45,30 +68,39 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-const Field& field_named(std::string_view name, Pass pass) {
+const Field& field_named(std::string_view name, std::string_view family, Pass pass) {
   std::vector<std::string_view> names;
   for (const Field& field : kFields) {
-    if (!field.belongs_to(pass)) continue;
+    if (!field.is_of(family, pass)) continue;
     if (field.name == name) return field;
-    names.push_back(field.name);
+    if (names.empty() || names.back() != field.name) names.push_back(field.name);
   }
   throw std::invalid_argument(
-      fmt::format("schedule: unknown field '{}'; the {} pass has {}", name, name_of(pass),
+      fmt::format("schedule: unknown field '{}'; the {} pass{} has {}", name, name_of(pass),
+                  family.empty() ? "" : fmt::format(" of the {} family", family),
                   names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
 }
 
-void assign(Schedule& schedule, Pass pass, std::string_view assignment) {
-  const auto equals = assignment.find('=');
-  if (equals == std::string_view::npos) {
-    throw std::invalid_argument(
-        fmt::format("schedule: expected field=number, found '{}'", assignment));
+// Calls action(pass, field's name, value's text).
+template <class Action>
+void for_each_assignment(std::string_view text, Action action) {
+  while (!text.empty()) {
+    const std::string_view assignment = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(assignment.size() + 1, text.size()));
+    if (trimmed(assignment).empty()) continue;
+    const auto equals = assignment.find('=');
+    if (equals == std::string_view::npos) {
+      throw std::invalid_argument(
+          fmt::format("schedule: expected field=number, found '{}'", assignment));
+    }
+    const std::string_view name = trimmed(assignment.substr(0, equals));
+    const auto dot = name.find('.');
+    action(dot == std::string_view::npos ? Pass::forward : parse_pass(name.substr(0, dot)),
+           name.substr(dot + 1), trimmed(assignment.substr(equals + 1)));
   }
-  const std::string_view name = trimmed(assignment.substr(0, equals));
-  const auto dot = name.find('.');
-  const Pass named =
-      dot == std::string_view::npos ? Pass::forward : parse_pass(name.substr(0, dot));
-  const Field& field = field_named(name.substr(dot + 1), named);
-  const std::string_view digits = trimmed(assignment.substr(equals + 1));
+}
+
+int value_of(const Field& field, std::string_view digits) {
   const char* const end = digits.data() + digits.size();
   int value = -1;
   if (std::from_chars(digits.data(), end, value).ptr != end || value < field.least ||
@@ -78,29 +110,39 @@ void assign(Schedule& schedule, Pass pass, std::string_view assignment) {
         field.step == 1 ? "a whole number" : fmt::format("a multiple of {}", field.step),
         field.least, field.most, digits));
   }
-  if (named == pass) schedule.*field.member = value;
+  return value;
 }
 
 }  // namespace
 
-std::string to_text(const Schedule& schedule, Pass pass) {
+std::string to_text(const Schedule& schedule, std::string_view family, Pass pass) {
   const std::string prefix = pass == Pass::forward ? "" : fmt::format("{}.", name_of(pass));
   std::string text;
   for (const Field& field : kFields) {
-    if (!field.belongs_to(pass)) continue;
+    if (!field.is_of(family, pass)) continue;
     text += fmt::format("{}{}{}={}", text.empty() ? "" : ",", prefix, field.name,
                         schedule.*field.member);
   }
   return text;
 }
 
-Schedule with_overrides(Schedule schedule, Pass pass, std::string_view text) {
-  while (!text.empty()) {
-    const std::string_view assignment = text.substr(0, text.find(','));
-    if (!trimmed(assignment).empty()) assign(schedule, pass, assignment);
-    text.remove_prefix(std::min(assignment.size() + 1, text.size()));
-  }
+Schedule with_overrides(Schedule schedule, std::string_view family, Pass pass,
+                        std::string_view text) {
+  for_each_assignment(text, [&](Pass named, std::string_view name, std::string_view digits) {
+    // Another pass may go to another family.
+    const Field& field = field_named(name, named == pass ? family : "", named);
+    const int value = value_of(field, digits);
+    if (named == pass) schedule.*field.member = value;
+  });
   return schedule;
+}
+
+bool names_pass(std::string_view text, Pass pass) {
+  bool found = false;
+  for_each_assignment(text, [&](Pass named, std::string_view, std::string_view) {
+    found = found || named == pass;
+  });
+  return found;
 }
 
 }  // namespace attnjit::generator

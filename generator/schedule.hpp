@@ -19,16 +19,31 @@ struct Schedule {
   int polynomial_exp2 = 0;
   int bias_stages = 2;
   int chained = 0;
+  int strips = 1;
+  int span = 1;
+  int paired = 0;
+  int late_loads = 0;
 
   bool operator==(const Schedule&) const = default;
 };
 
-// "block_m=128,block_n=128,...", with every field that the pass has. For passes but the forward,
-// each is preceded by the pass's name, as in "dq.block_m=128".
-std::string to_text(const Schedule& schedule, Pass pass);
+// "block_m=128,block_n=128,...", with every field that the family has for the pass. For passes but
+// the forward, each is preceded by the pass's name, as in "dq.block_m=128".
+std::string to_text(const Schedule& schedule, std::string_view family, Pass pass);
 
 // Sets the fields that `text` names for this pass. Throws std::invalid_argument for an unknown
 // field or a value out of its range, whichever pass it is for.
-Schedule with_overrides(Schedule schedule, Pass pass, std::string_view text);
+Schedule with_overrides(Schedule schedule, std::string_view family, Pass pass,
+                        std::string_view text);
+
+// Whether `text` sets a field of this pass.
+bool names_pass(std::string_view text, Pass pass);
+
+// Lowers a field by a step, unless it is at its least.
+constexpr bool lower(int& field, int least, int step = 1) {
+  if (field <= least) return false;
+  field -= step;
+  return true;
+}
 
 }  // namespace attnjit::generator

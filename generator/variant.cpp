@@ -23,7 +23,9 @@ std::vector<std::string_view> features_of(const Variant& variant) {
                                       {"softcap", variant.softcap},
                                       {"alibi", variant.alibi},
                                       {"sinks", variant.sinks},
-                                      {"dropout", variant.dropout}}) {
+                                      {"dropout", variant.dropout},
+                                      {"unaligned", !variant.aligned},
+                                      {"tf32", variant.tf32}}) {
     if (present) names.emplace_back(name);
   }
   return names;
@@ -66,12 +68,17 @@ std::string_view name_of(MaskKind mask) {
 
 Variant Variant::for_pass(Pass wanted) const {
   if (wanted == Pass::row_terms) {
-    return {.architecture = architecture, .dtype = dtype, .value_size = value_size, .pass = wanted};
+    return {.architecture = architecture,
+            .dtype = dtype,
+            .value_size = value_size,
+            .pass = wanted,
+            .aligned = aligned};
   }
   if (is_helper(wanted)) return {.architecture = architecture, .pass = wanted};
   Variant variant = *this;
   variant.pass = wanted;
   variant.sinks = sinks && wanted == Pass::forward;
+  if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   return variant;
 }
 
@@ -80,6 +87,7 @@ std::string entry_point_of(const Variant& variant) {
   if (is_helper(variant.pass)) return name;
   name += fmt::format("_{}_d{}", name_of(variant.dtype), variant.head_size);
   if (variant.value_size != variant.head_size) name += fmt::format("v{}", variant.value_size);
+  if (variant.short_keys > 0) name += fmt::format("_keys{}", variant.short_keys);
   if (variant.mask != MaskKind::none) name += fmt::format("_{}", name_of(variant.mask));
   for (const std::string_view feature : features_of(variant)) name += fmt::format("_{}", feature);
   return name;
@@ -113,6 +121,7 @@ void to_json(nlohmann::json& json, const Variant& variant) {
           {"dtype", name_of(variant.dtype)},
           {"head_size", variant.head_size},
           {"value_size", variant.value_size},
+          {"short_keys", variant.short_keys},
           {"mask", name_of(variant.mask)},
           {"pass", name_of(variant.pass)},
           {"features", features_of(variant)}};

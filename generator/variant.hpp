@@ -1,6 +1,9 @@
 // The part of an attention call that is baked into a kernel's text.
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -27,6 +30,15 @@ enum class MaskKind { none, causal, window };
 // and takes any layout.
 enum class BiasKind { none, staged, direct, direct_f32 };
 
+constexpr int bytes_of(DType dtype) {
+  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
+  return dtype == DType::boolean ? 1 : dtype == DType::i64 ? 8 : 4;
+}
+
+constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) {
+  return (count + step - 1) / step * step;
+}
+
 struct Variant {
   Architecture architecture;
   DType dtype = DType::bf16;
@@ -42,12 +54,24 @@ struct Variant {
   bool alibi = false;
   bool sinks = false;
   bool dropout = false;
+  bool aligned = true;  // whether the rows of every matrix move as whole 16-byte vectors
+  bool tf32 = false;
+  int short_keys = 0;  // as short_key_bucket gives
 
   bool operator==(const Variant&) const = default;
 
   [[nodiscard]] bool changes_scores() const {
     return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask;
   }
+
+  // Whether rows are too long for a tile of them to stay on a multiprocessor of every architecture.
+  [[nodiscard]] bool is_wide() const {
+    return std::max(head_size, value_size) > 256 ||
+           (head_size + value_size) * bytes_of(dtype) > 1024;
+  }
+
+  // Whether one kernel has the registers for both.
+  [[nodiscard]] bool fits_dk_and_dv() const { return !is_wide() && head_size + value_size <= 256; }
 
   // Without what that pass has no use for, so that more calls share its kernel.
   [[nodiscard]] Variant for_pass(Pass wanted) const;
@@ -61,11 +85,6 @@ std::string name_of(Architecture architecture);
 std::string_view name_of(DType dtype);
 std::string_view name_of(MaskKind mask);
 
-constexpr int bytes_of(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
-  return dtype == DType::boolean ? 1 : dtype == DType::i64 ? 8 : 4;
-}
-
 std::string lower_case(std::string_view text);
 
 // These take the usual spellings in either case, and throw std::invalid_argument for others.
@@ -75,3 +94,10 @@ DType parse_dtype(std::string_view text);
 void to_json(nlohmann::json& json, const Variant& variant);
 
 }  // namespace attnjit::generator
+
+template <>
+struct fmt::formatter<attnjit::generator::Architecture> : fmt::formatter<std::string> {
+  auto format(attnjit::generator::Architecture architecture, format_context& context) const {
+    return formatter<std::string>::format(name_of(architecture), context);
+  }
+};

@@ -40,6 +40,10 @@ bool set_option(Attention& call, std::string_view name, nb::handle value) {
     call.dropout.rate = converted<float>(name, value, "a number");
   } else if (name == "schedule") {
     call.schedule = converted<std::string_view>(name, value, "text such as 'stages=2'");
+  } else if (name == "family") {
+    call.family = converted<std::string_view>(name, value, "a name such as 'portable'");
+  } else if (name == "tf32") {
+    call.tf32 = converted<bool>(name, value, "True or False");
   } else if (name == "window") {
     std::tie(call.window.left, call.window.right) =
         converted<std::pair<std::int64_t, std::int64_t>>(name, value,

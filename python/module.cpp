@@ -95,6 +95,10 @@ nb::list run_explain(const nb::dict& entries, bool of_backward, Address address)
     fields["shared_bytes"] = explanation.shared_bytes;
     fields["spilled_bytes"] = explanation.spilled_bytes;
     fields["warnings"] = explanation.warnings;
+    fields["inputs"] = explanation.inputs;
+    nb::dict families;
+    for (const auto& [family, reasons] : explanation.families) families[family.c_str()] = reasons;
+    fields["families"] = families;
     kernels.append(fields);
   }
   return kernels;

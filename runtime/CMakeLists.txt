@@ -1,8 +1,9 @@
 # With its internals, for the command, the Python module and the tests.
 add_library(attnjit_runtime STATIC arguments.cpp backward.cpp check_sequences.cpp compile_log.cpp
-            device.cpp device_buffer.cpp driver.cpp dropout.cpp forward.cpp host.cpp
-            kernel_store.cpp launch.cpp memory_check.cpp merge.cpp nvrtc.cpp nvrtc_search.cpp
-            passes.cpp pipeline.cpp plan.cpp prepare.cpp problem.cpp shape.cpp view.cpp)
+            device.cpp device_buffer.cpp dispatch.cpp driver.cpp dropout.cpp forward.cpp grid.cpp
+            host.cpp kernel_store.cpp launch.cpp memory_check.cpp merge.cpp nvrtc.cpp
+            nvrtc_search.cpp passes.cpp pipeline.cpp plan.cpp prepare.cpp problem.cpp shape.cpp
+            view.cpp)
 target_include_directories(attnjit_runtime PUBLIC include)
 target_link_libraries(attnjit_runtime PUBLIC attnjit_generator attnjit_cache attnjit_cuda_headers
                       Threads::Threads ${CMAKE_DL_LIBS})

@@ -30,6 +30,13 @@ kernel::RowView row_view(const View& view) {
   return {address_of(view.data), view.strides[kBatch], view.head_stride(), view.strides[kRow]};
 }
 
+kernel::MatrixView matrix_view(const View& view) {
+  const std::int64_t excess =
+      view.heads_are_even() ? 0 : view.strides[kGroup] - view.sizes[kHead] * view.strides[kHead];
+  return {row_view(view), view.strides[kColumn], excess,
+          divisor_of(excess != 0 ? view.sizes[kHead] : 1), view.has_word_pairs() ? 1 : 0};
+}
+
 kernel::StridedView strided_view(const View& view) {
   const auto [batch, group, head, row, column] = view.strides;
   return {address_of(view.data), batch, group, head, row, column};

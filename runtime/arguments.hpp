@@ -11,6 +11,7 @@ using kernel::divisor_of;
 kernel::Element element_of(DType dtype);
 
 kernel::RowView row_view(const View& view);
+kernel::MatrixView matrix_view(const View& view);
 kernel::StridedView strided_view(const View& view);
 
 // The batch entries, groups and heads that a tensor has, and those that it broadcasts over.

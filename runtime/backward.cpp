@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "runtime/arguments.hpp"
+#include "runtime/dispatch.hpp"
+#include "runtime/grid.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
 #include "runtime/passes.hpp"
@@ -15,28 +17,30 @@ namespace {
 
 using generator::Pass;
 
-// The workspace: the list of tiles, and then these tensors.
+// The workspace: the grid's, and then these tensors.
 class Scratch {
  public:
-  Scratch(const Shape& shape, const GradientViews& gradients, const void* workspace)
-      : bytes(tile_list_bytes(shape, std::max(shape.queries, shape.keys))),
+  Scratch(const Shape& shape, const GradientViews& gradients, void* workspace)
+      : grid(shape, true, workspace),
+        bytes(grid.bytes()),
         shape_(shape),
         base_(device_address(workspace)) {
     const BiasGradient bias = gradient_kind_of(gradients.bias);
     terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
-    if (!gradients.out.has_vector_rows())
+    if (!gradients.out.has_vector_rows() && shape.variant({}).aligned)
       grad_out = add(shape.dtype, shape.queries, shape.value_size);
     if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
   }
 
+  GridWorkspace grid;
   std::size_t bytes;
   View terms, grad_out, sink_gradients, row_gradients, key_gradients;
 
  private:
   View add(DType dtype, std::int64_t rows, std::int64_t columns) {
-    bytes = (bytes + 15) / 16 * 16;
+    bytes = generator::round_up(static_cast<std::int64_t>(bytes), kVectorBytes);
     const Form form{
         dtype, "bghrc", {shape_.batch, shape_.groups, shape_.group_heads, rows, columns}};
     View view("workspace",
@@ -51,17 +55,21 @@ class Scratch {
   CUdeviceptr base_;
 };
 
+// Kernels for unaligned tensors read it as it is.
+bool copies_grad_out(const Plan& plan, const Scratch& scratch) {
+  return scratch.grad_out && plan.variant.aligned;
+}
+
 class Backward {
  public:
   Backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
-           const Scratch& scratch, void* workspace, CUstream stream)
+           const Scratch& scratch, CUstream stream)
       : plan_(plan),
         problem_(problem),
         shape_(problem.shape),
         gradients_(gradients),
         scratch_(scratch),
-        sources_{scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
-        workspace_(workspace),
+        sources_{copies_grad_out(plan, scratch) ? scratch.grad_out : gradients.out, scratch.terms},
         stream_(stream) {}
 
   void enqueue(Pass pass) const {
@@ -74,6 +82,8 @@ class Backward {
       case Pass::dk:
       case Pass::dv:
         return one_side(pass, shape_.key_heads(), gradients_.k, gradients_.v);
+      case Pass::dqkv:
+        return both_sides();
       case Pass::dkeybias:
         return one_side(pass, shape_.heads(), {}, {});
       case Pass::dbias:
@@ -88,40 +98,72 @@ class Backward {
   }
 
  private:
+  [[nodiscard]] kernel::RowTermsArguments row_arguments() const {
+    const kernel::Call call = call_of(shape_, problem_.stored_key_heads(), nullptr);
+    return {.out = matrix_view(problem_.out),
+            .grad_out = matrix_view(gradients_.out),
+            .grad_out_copy = row_view(scratch_.grad_out),
+            .statistics = row_view(problem_.statistics),
+            .lse = row_view(problem_.lse),
+            .grad_lse = strided_view(gradients_.lse),
+            .sinks = call.sinks,
+            .terms = row_view(scratch_.terms),
+            .sink_gradients = row_view(scratch_.sink_gradients),
+            .row_gradients = row_view(scratch_.row_gradients),
+            .heads = call.heads,
+            .head_count = divisor_of(shape_.heads()),
+            .tiles_per_head = divisor_of(divide_up(shape_.queries, kernel::kRowTermsRows)),
+            .queries = call.sequences.queries,
+            .scale = call.scale};
+  }
+
   void row_terms() const {
     if (!shape_.has_rows()) return;
-    const kernel::Call call = call_of(shape_, problem_.stored_key_heads(), nullptr);
-    const std::int64_t tiles = divide_up(shape_.queries, kernel::kRowTermsRows);
-    const kernel::RowTermsArguments arguments{.out = row_view(problem_.out),
-                                              .grad_out = strided_view(gradients_.out),
-                                              .grad_out_copy = row_view(scratch_.grad_out),
-                                              .statistics = row_view(problem_.statistics),
-                                              .lse = row_view(problem_.lse),
-                                              .grad_lse = strided_view(gradients_.lse),
-                                              .sinks = call.sinks,
-                                              .terms = row_view(scratch_.terms),
-                                              .sink_gradients = row_view(scratch_.sink_gradients),
-                                              .row_gradients = row_view(scratch_.row_gradients),
-                                              .heads = call.heads,
-                                              .head_count = divisor_of(shape_.heads()),
-                                              .tiles_per_head = divisor_of(tiles),
-                                              .queries = call.sequences.queries,
-                                              .scale = call.scale};
-    launch(plan_.kernel(Pass::row_terms), shape_.batch * tiles * shape_.heads(), &arguments,
-           stream_);
+    const kernel::RowTermsArguments arguments = row_arguments();
+    launch(plan_.kernel(Pass::row_terms),
+           shape_.batch * arguments.tiles_per_head.value * shape_.heads(), &arguments, stream_);
   }
 
   // `heads` are those of the gradients.
+  void describe_side(kernel::GradientArguments& arguments, const generator::Kernel& kernel,
+                     std::int64_t heads, const View& qk, const View& vo,
+                     const View& grad_out) const {
+    describe_inputs(arguments.pipeline, kernel, problem_, {grad_out, sources_.terms});
+    arguments.pipeline.heads_per_tile = static_cast<int>(shape_.heads() / heads);
+    arguments.qk = matrix_view(qk);
+    arguments.vo = matrix_view(vo);
+    arguments.sums = row_view(scratch_.key_gradients);
+  }
+
   void one_side(Pass pass, std::int64_t heads, const View& qk, const View& vo) const {
     if (!(has_key_rows(pass) ? shape_.has_keys() : shape_.has_rows())) return;
     const LoadedKernel& loaded = plan_.kernel(pass);
-    kernel::GradientArguments arguments{
-        {}, row_view(qk), row_view(vo), row_view(scratch_.key_gradients)};
-    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
-    arguments.pipeline.heads_per_tile = static_cast<int>(shape_.heads() / heads);
-    const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
-                                           plan_.device, workspace_, stream_);
-    launch(loaded, blocks, &arguments, stream_);
+    for_each_value_slice(loaded.kernel, [&](auto slice_of) {
+      kernel::GradientArguments arguments{};
+      describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(sources_.grad_out));
+      const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
+                                             plan_.device, scratch_.grid, stream_);
+      launch(loaded, blocks, &arguments, stream_);
+    });
+  }
+
+  void both_sides() const {
+    if (!shape_.has_keys()) return;
+    const LoadedKernel& loaded = plan_.kernel(Pass::dqkv);
+    kernel::FusedGradientArguments arguments{
+        .keys = {},
+        .grad_q = matrix_view(gradients_.q),
+        .rows = row_arguments(),
+        .key_heads = static_cast<int>(shape_.key_heads()),
+        .parts = fused_parts(loaded.kernel, shape_, plan_.device),
+        .adds_parts = 0};
+    describe_side(arguments.keys, loaded.kernel, shape_.key_heads(), gradients_.k, gradients_.v,
+                  sources_.grad_out);
+    arguments.keys.pipeline.partial_sums = scratch_.grid.sums();
+    const std::int64_t tiles = shape_.batch * shape_.key_heads();
+    launch(loaded, tiles * arguments.parts, &arguments, stream_);
+    arguments.adds_parts = 1;
+    if (arguments.parts > 1) launch(loaded, tiles, &arguments, stream_);
   }
 
   void bias_gradient() const {
@@ -140,7 +182,7 @@ class Backward {
                                             pairs ? 1 : 0};
     if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
     describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
-    launch(loaded, plan_.device.multiprocessors, &arguments, stream_);
+    launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
   }
 
   // The source's rows lie along this axis of the result, unless they are summed too.
@@ -166,7 +208,6 @@ class Backward {
   const GradientViews& gradients_;
   const Scratch& scratch_;
   GradientSources sources_;
-  void* workspace_;
   CUstream stream_;
 };
 
@@ -180,23 +221,26 @@ using namespace runtime;
 void backward(const Attention& call, const Gradients& gradients, Stream stream) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data != nullptr ? call.q.data : call.k.data);
-  const Plan plan = plan_of(shape, context, call.schedule);
   const Problem problem(call, shape);
   if (!problem.statistics && !problem.lse)
     refuse("statistics: expected those that the forward wrote, or else its lse");
   const GradientViews grad(gradients, shape);
-  const View workspace = workspace_view(call.workspace, Scratch(shape, grad, nullptr).bytes);
+  const Plan plan =
+      plan_of(call, shape, problem.are_aligned() && grad.are_aligned(), context, Pass::dq);
+  const Scratch scratch(shape, grad, call.workspace.data);
+  const View workspace = workspace_view(call.workspace, scratch.bytes);
   const auto views = joined(problem.views(), grad.out, grad.lse, grad.q, grad.k, grad.v, grad.bias,
                             grad.sinks, workspace);
   require_separate(joined(grad.outputs(), workspace), views);
   const MemoryCheck memory(views, context.ordinal(), stream);
 
-  const Passes passes = backward_passes(
-      plan.variant,
-      {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias), bool(grad.sinks)});
-  load_kernels({&plan, 1}, passes);
-  const Scratch scratch(shape, grad, workspace.data);
-  const Backward work(plan, problem, grad, scratch, call.workspace.data, stream);
+  const Passes passes =
+      backward_passes(plan.variant,
+                      {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias),
+                       bool(grad.sinks), copies_grad_out(plan, scratch)},
+                      plan.overrides);
+  load_kernels(plan, passes);
+  const Backward work(plan, problem, grad, scratch, stream);
   for (const Pass pass : passes) work.enqueue(pass);
 }
 

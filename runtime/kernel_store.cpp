@@ -60,7 +60,7 @@ cache::Entry compile(const generator::Kernel& kernel, Format format,
   ++compiles;
   return {{{"variant", kernel.variant},
            {"family", kernel.family},
-           {"schedule", to_text(kernel.schedule, kernel.variant.pass)},
+           {"schedule", kernel.schedule_text()},
            {"format", format == Format::cubin ? "cubin" : "ptx"},
            {"nvrtc", nvrtc.version()},
            {"nvrtc_fingerprint", nvrtc_fingerprint(library)},
@@ -78,6 +78,8 @@ cache::Key key_of(const generator::Kernel& kernel, Format format) {
 Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvrtc) {
   const auto start = std::chrono::steady_clock::now();
   const cache::Key key = key_of(kernel, format);
+  // NVRTC 13 dropped the architectures before sm_75.
+  if (kernel.variant.architecture.capability < 75) newest_nvrtc = kOldestNvrtc;
   const NvrtcPath nvrtc = find_nvrtc(newest_nvrtc);
 
   std::optional<cache::Entry> entry = load(key);

@@ -1,8 +1,10 @@
 #include "runtime/nvrtc.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -13,6 +15,8 @@
 #define ATTNJIT_NVRTC_CALLS(X) \
   X(nvrtcVersion)              \
   X(nvrtcGetErrorString)       \
+  X(nvrtcGetNumSupportedArchs) \
+  X(nvrtcGetSupportedArchs)    \
   X(nvrtcCreateProgram)        \
   X(nvrtcDestroyProgram)       \
   X(nvrtcCompileProgram)       \
@@ -97,8 +101,24 @@ Nvrtc::Nvrtc(const std::filesystem::path& library) {
   }
 }
 
+std::vector<generator::Architecture> Nvrtc::architectures() const {
+  int count = 0;
+  calls_->check(calls_->nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> capabilities(count);
+  calls_->check(calls_->nvrtcGetSupportedArchs(capabilities.data()));
+  std::vector<generator::Architecture> known;
+  known.reserve(capabilities.size());
+  for (const int capability : capabilities) known.push_back({capability});
+  return known;
+}
+
 Compilation Nvrtc::compile(const std::string& source, generator::Architecture architecture,
                            Format format) const {
+  if (const std::vector<generator::Architecture> known = architectures();
+      std::find(known.begin(), known.end(), architecture) == known.end()) {
+    throw std::runtime_error(fmt::format("NVRTC {} cannot compile for {}; it knows {}", version_,
+                                         architecture, fmt::join(known, ", ")));
+  }
   return run(source, compile_options(architecture, format), format);
 }
 

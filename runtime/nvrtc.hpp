@@ -29,6 +29,8 @@ class Nvrtc {
   [[nodiscard]] Compilation compile(const std::string& source, generator::Architecture architecture,
                                     Format format) const;
 
+  [[nodiscard]] std::vector<generator::Architecture> architectures() const;
+
   // Such as "13.0.88".
   [[nodiscard]] const std::string& version() const { return version_; }
 

@@ -1,6 +1,6 @@
 #include "runtime/passes.hpp"
 
-#include "generator/hopper.hpp"
+#include "generator/family.hpp"
 
 namespace attnjit::runtime {
 
@@ -23,28 +23,30 @@ Passes forward_passes(const generator::Variant& variant) {
   return passes;
 }
 
-Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted) {
+Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted,
+                       const generator::Overrides& overrides) {
   const auto bias_is = [&](BiasGradient kind) {
     return wanted.bias == kind || wanted.bias == BiasGradient::any;
   };
-  const bool fused = generator::hopper::fuses_dk_and_dv(variant);
   Passes passes;
-  passes.add_if(true, Pass::row_terms);
-  passes.add_if(variant.ragged, Pass::list_tiles);
-  passes.add_if(wanted.q, Pass::dq);
-  passes.add_if(fused && (wanted.k || wanted.v), Pass::dkv);
-  passes.add_if(!fused && wanted.k, Pass::dk);
-  passes.add_if(!fused && wanted.v, Pass::dv);
+  if (generator::fuses_backward(variant, overrides)) {
+    passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out,
+                  Pass::row_terms);
+    passes.add_if(wanted.q || wanted.k || wanted.v, Pass::dqkv);
+  } else {
+    const bool together = variant.fits_dk_and_dv();
+    passes.add_if(true, Pass::row_terms);
+    passes.add_if(variant.ragged, Pass::list_tiles);
+    passes.add_if(wanted.q, Pass::dq);
+    passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);
+    passes.add_if(!together && wanted.k, Pass::dk);
+    passes.add_if(!together && wanted.v, Pass::dv);
+  }
   passes.add_if(bias_is(BiasGradient::per_score), Pass::dbias);
   passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);
   passes.add_if(bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || wanted.sinks,
                 Pass::sum);
   return passes;
-}
-
-Plan plan_of(const Shape& shape, const ContextScope& context, std::string_view schedule) {
-  const Device& on = device(context.ordinal());
-  return {on, shape.variant(on.architecture), shape.bucket(), schedule};
 }
 
 }  // namespace attnjit::runtime

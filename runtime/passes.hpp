@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "runtime/plan.hpp"
+#include "generator/kernel.hpp"
 #include "runtime/shape.hpp"
 
 namespace attnjit::runtime {
@@ -36,14 +36,14 @@ struct WantedGradients {
   bool v = true;
   BiasGradient bias = BiasGradient::none;
   bool sinks = false;
+  bool copy_of_grad_out = false;  // an aligned one
 };
 
 // All that the call has.
 WantedGradients every_gradient(const Shape& shape);
 
 Passes forward_passes(const generator::Variant& variant);
-Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted);
-
-Plan plan_of(const Shape& shape, const ContextScope& context, std::string_view schedule);
+Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted,
+                       const generator::Overrides& overrides = {});
 
 }  // namespace attnjit::runtime

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/host.hpp"
 #include "runtime/once_map.hpp"
 
 namespace attnjit::runtime {
@@ -18,17 +17,19 @@ struct KernelKey {
       : variant(plan.variant.for_pass(pass)),
         bucket(is_helper(pass) ? 0 : plan.bucket),
         device(plan.device.ordinal),
-        schedule(is_helper(pass) ? "" : plan.schedule) {}
+        family(is_helper(pass) ? "" : plan.overrides.family),
+        schedule(is_helper(pass) ? "" : plan.overrides.schedule) {}
 
   generator::Variant variant;
   int bucket;
   CUdevice device;
+  std::string family;
   std::string schedule;  // empty, and so not allocated, unless the caller overrides it
 
   bool operator==(const KernelKey&) const = default;
 
   [[nodiscard]] generator::Kernel generate() const {
-    return choose_kernel(variant, bucket, schedule);
+    return generator::generate(variant, bucket, {family, schedule});
   }
 };
 
@@ -69,11 +70,6 @@ const LoadedKernel* load_on(const Device& device, const generator::Kernel& kerne
 
 }  // namespace
 
-generator::Kernel choose_kernel(const generator::Variant& variant, int bucket,
-                                std::string_view schedule) {
-  return generator::generate(variant, bucket, {environment("ATTNJIT_FAMILY"), schedule});
-}
-
 int newest_usable_nvrtc() { return std::min(driver().version / 1000, kNewestNvrtc); }
 
 Format driver_format() { return driver().emulated ? Format::ptx : Format::cubin; }
@@ -84,12 +80,6 @@ const Image& image_for(const generator::Kernel& kernel, Format format) {
                     [&] { return fetch_image(kernel, format, newest_usable_nvrtc()); });
 }
 
-Plan::Plan(const Device& on, const generator::Variant& of, int length_bucket,
-           std::string_view overrides)
-    : device(on), variant(of), bucket(length_bucket), schedule(overrides) {
-  generator::require_family(variant);
-}
-
 const LoadedKernel& Plan::kernel(Pass pass) const {
   const KernelKey key(*this, pass);
   return *ready_kernels().get(key, [&] { return load_on(device, key.generate()); });
@@ -97,21 +87,24 @@ const LoadedKernel& Plan::kernel(Pass pass) const {
 
 bool Plan::has_loaded(Pass pass) const { return ready_kernels().has({*this, pass}); }
 
-void load_kernels(std::span<const Plan> plans, std::span<const Pass> passes) {
+void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
   std::vector<std::future<void>> compiles;
-  for (const Plan& plan : plans) {
-    for (const Pass pass : passes) {
-      if (plan.has_loaded(pass)) continue;
-      compiles.push_back(std::async(
-          std::launch::async, [kernel = KernelKey(plan, pass).generate()] { image_for(kernel); }));
-    }
+  for (const auto& [plan, pass] : kernels) {
+    if (plan.has_loaded(pass)) continue;
+    compiles.push_back(std::async(
+        std::launch::async, [kernel = KernelKey(plan, pass).generate()] { image_for(kernel); }));
   }
-  if (compiles.empty()) return;
   for (std::future<void>& compile : compiles) compile.get();
   // Loading needs the context, so it stays on this thread.
-  for (const Plan& plan : plans) {
-    for (const Pass pass : passes) static_cast<void>(plan.kernel(pass));
+  for (const auto& [plan, pass] : kernels) static_cast<void>(plan.kernel(pass));
+}
+
+void load_kernels(const Plan& plan, std::span<const Pass> passes) {
+  std::vector<std::pair<Plan, Pass>> missing;
+  for (const Pass pass : passes) {
+    if (!plan.has_loaded(pass)) missing.emplace_back(plan, pass);
   }
+  load_kernels(missing);
 }
 
 }  // namespace attnjit::runtime

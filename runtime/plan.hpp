@@ -3,7 +3,7 @@
 #pragma once
 
 #include <span>
-#include <string_view>
+#include <utility>
 
 #include "generator/kernel.hpp"
 #include "runtime/device.hpp"
@@ -21,26 +21,23 @@ struct Plan {
   // Enough for the helpers that serve every variant.
   explicit Plan(const Device& on) : device(on), variant{on.architecture} {}
 
-  // Throws std::invalid_argument if no family serves the variant.
   Plan(const Device& on, const generator::Variant& of, int length_bucket,
-       std::string_view overrides);
+       const generator::Overrides& forced)
+      : device(on), variant(of), bucket(length_bucket), overrides(forced) {}
 
   const Device& device;
   generator::Variant variant;
   int bucket = 0;
-  std::string_view schedule;
+  generator::Overrides overrides;
 
   // Found by one lookup by value. The first call needs a current context on the device.
   [[nodiscard]] const LoadedKernel& kernel(generator::Pass pass) const;
   [[nodiscard]] bool has_loaded(generator::Pass pass) const;
 };
 
-// Loads these passes of each plan, compiling side by side those that need it.
-void load_kernels(std::span<const Plan> plans, std::span<const generator::Pass> passes);
-
-// The generator's kernel, with the family that ATTNJIT_FAMILY forces, if any.
-generator::Kernel choose_kernel(const generator::Variant& variant, int bucket,
-                                std::string_view schedule);
+// Compiles side by side those that need it.
+void load_kernels(std::span<const std::pair<Plan, generator::Pass>> kernels);
+void load_kernels(const Plan& plan, std::span<const generator::Pass> passes);
 
 // The newest major version of NVRTC whose cubins the driver can load.
 int newest_usable_nvrtc();

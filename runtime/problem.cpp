@@ -7,22 +7,27 @@ namespace attnjit::runtime {
 namespace {
 
 View matrices_output(const char* name, const Output& tensor, const Form& form) {
-  return View(name, tensor, form).require_writable().require_vector_rows();
+  return View(name, tensor, form).require_writable();
 }
+
+Form out_form(const Shape& shape) { return shape.query_form(shape.value_size, "to match q and v"); }
 
 }  // namespace
 
-Problem::Problem(const Attention& call, const Shape& call_shape)
-    : shape(call_shape),
-      q("q", call.q, shape.query_form(shape.head_size, "")),
+Matrices::Matrices(const Attention& call, const Shape& shape)
+    : q("q", call.q, shape.query_form(shape.head_size, "")),
       k("k", call.k, shape.key_form(shape.head_size, "")),
       v("v", call.v, shape.key_form(shape.value_size, "")),
-      out(required_view("out", call.out, shape.query_form(shape.value_size, "to match q and v"))),
+      out(matrices_output("out", call.out, out_form(shape))) {
+  if (k.strides[kHead] == 0 && v.strides[kHead] == 0) k.sizes[kHead] = v.sizes[kHead] = 1;
+}
+
+Problem::Problem(const Attention& call, const Shape& call_shape)
+    : Matrices(call, call_shape),
+      shape(call_shape),
       lse("lse", call.lse, shape.lse_form()),
       statistics("statistics", call.statistics, shape.statistics_form()) {
-  if (k.strides[kHead] == 0 && v.strides[kHead] == 0) k.sizes[kHead] = v.sizes[kHead] = 1;
-  for (const View* const matrices : {&q, &k, &v}) matrices->require_vector_rows();
-  out.require_writable().require_vector_rows();
+  if (!out) required_view("out", call.out, out_form(shape));
   lse.require_writable().require_even_heads();
   statistics.require_contiguous().require_alignment(alignof(kernel::RowStatistics));
 }

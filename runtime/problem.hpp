@@ -9,11 +9,23 @@
 
 namespace attnjit::runtime {
 
-struct Problem {
+// What decides between kernels beside the shape. `out` may be absent, and pointers null.
+struct Matrices {
+  Matrices(const Attention& call, const Shape& shape);
+
+  View q, k, v, out;
+
+  [[nodiscard]] bool are_aligned() const {
+    return q.has_vector_rows() && k.has_vector_rows() && v.has_vector_rows() &&
+           out.has_vector_rows();
+  }
+};
+
+struct Problem : Matrices {
   Problem(const Attention& call, const Shape& call_shape);
 
   const Shape& shape;
-  View q, k, v, out, lse, statistics;
+  View lse, statistics;
 
   // Fewer than the shape's, if k and v only repeat one head through each group.
   [[nodiscard]] std::int64_t stored_key_heads() const { return k.sizes[kGroup] * k.sizes[kHead]; }
@@ -41,6 +53,11 @@ struct GradientViews {
   GradientViews(const Gradients& gradients, const Shape& shape);
 
   View out, lse, q, k, v, bias, sinks;
+
+  // grad_out does not count: it is copied if need be.
+  [[nodiscard]] bool are_aligned() const {
+    return q.has_vector_rows() && k.has_vector_rows() && v.has_vector_rows();
+  }
 
   [[nodiscard]] std::array<const View*, 5> outputs() const { return {&q, &k, &v, &bias, &sinks}; }
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "generator/schedule_table.hpp"
+#include "generator/buckets.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -33,6 +33,7 @@ Shape::Shape(const Attention& call)
     : orders(axis_orders("q", call.q.sizes)),
       dtype(call.q.dtype),
       causal(call.causal),
+      tf32(call.tf32),
       softcap(call.softcap),
       seed(call.dropout.seed),
       offset(call.dropout.offset) {
@@ -151,8 +152,8 @@ void Shape::check_limits() const {
   }
 }
 
-std::int64_t Shape::most_tiles(std::int64_t rows) const {
-  return batch * (rows / (2 * kFewestTileRows)) + segments();
+std::int64_t Shape::most_tiles(std::int64_t rows, std::int64_t tile_rows) const {
+  return batch * (rows / tile_rows) + segments();
 }
 
 Form Shape::query_form(std::int64_t columns, const char* reason) const {
@@ -187,11 +188,14 @@ Form Shape::sinks_form() const {
   return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
 }
 
-generator::Variant Shape::variant(generator::Architecture architecture) const {
+generator::Variant Shape::variant(generator::Architecture architecture, bool aligned) const {
   // TMA cannot start a box at just any key, as packed sequences would need.
   const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
                                bias.sizes[kGroup] * bias.sizes[kHead] == heads();
   const bool stageable = bias.has_vector_rows() && one_head_stride && !q_starts;
+  const auto is_whole = [&](std::int64_t size) {
+    return size % (kVectorBytes / generator::bytes_of(dtype)) == 0;
+  };
   return {.architecture = architecture,
           .dtype = dtype,
           .head_size = head_size,
@@ -207,7 +211,10 @@ generator::Variant Shape::variant(generator::Architecture architecture) const {
           .softcap = softcap.has_value(),
           .alibi = bool(alibi_slopes),
           .sinks = bool(sinks),
-          .dropout = dropped_draws > 0};
+          .dropout = dropped_draws > 0,
+          .aligned = aligned && is_whole(head_size) && is_whole(value_size),
+          .tf32 = tf32 && dtype == DType::f32 && architecture.capability >= 80,
+          .short_keys = is_ragged() ? 0 : generator::short_key_bucket(queries, keys)};
 }
 
 int Shape::bucket() const {

@@ -38,6 +38,7 @@ struct Shape {
   Window window;  // with the causal mask in it, and kLongestSequence for no bound
   generator::MaskKind band = generator::MaskKind::none;
   float scale = 1;
+  bool tf32;
   std::optional<float> softcap;
   int dropped_draws = 0;  // of kDropoutDraws
   std::uint64_t seed;
@@ -55,8 +56,8 @@ struct Shape {
   // The parts that a batch is cut into, as kernel::SequenceLayout describes them.
   [[nodiscard]] std::int64_t segments() const { return q_starts ? sequences + 2 : batch; }
 
-  // The most tiles that one head of so many rows can have, under any schedule.
-  [[nodiscard]] std::int64_t most_tiles(std::int64_t rows) const;
+  // The most tiles that one head of so many rows can have.
+  [[nodiscard]] std::int64_t most_tiles(std::int64_t rows, std::int64_t tile_rows) const;
 
   [[nodiscard]] Form query_form(std::int64_t columns, const char* reason) const;
   [[nodiscard]] Form key_form(std::int64_t columns, const char* reason) const;
@@ -65,8 +66,9 @@ struct Shape {
   [[nodiscard]] Form statistics_form() const;
   [[nodiscard]] Form sinks_form() const;
 
-  // Of the forward pass.
-  [[nodiscard]] generator::Variant variant(generator::Architecture architecture) const;
+  // Of the forward pass. `aligned` says whether the matrices' addresses and strides are.
+  [[nodiscard]] generator::Variant variant(generator::Architecture architecture,
+                                           bool aligned = true) const;
   [[nodiscard]] int bucket() const;
 
  private:

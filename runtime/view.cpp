@@ -13,7 +13,6 @@ namespace {
 using generator::bytes_of;
 using generator::name_of;
 
-constexpr std::int64_t kVectorBytes = 16;
 constexpr std::int64_t kStrideLimit = std::int64_t{1} << 40;  // TMA's, in bytes
 constexpr std::string_view kLetters = "bghrc";
 
@@ -125,6 +124,19 @@ bool View::has_vector_rows() const {
           std::all_of(strides.begin(), strides.begin() + kColumn, is_whole) && heads_are_even());
 }
 
+bool View::has_word_pairs() const {
+  const auto is_whole = [](std::int64_t stride) { return stride % 4 == 0; };
+  return sizes[kColumn] % 2 == 0 && strides[kColumn] == 2 && is_aligned(data, 4) &&
+         std::all_of(strides.begin(), strides.begin() + kColumn, is_whole);
+}
+
+View View::columns(std::int64_t first, std::int64_t count) const {
+  View part = *this;
+  part.sizes[kColumn] = count;
+  if (data != nullptr) part.data = static_cast<const char*>(data) + first * strides[kColumn];
+  return part;
+}
+
 const View& View::require_even_heads() const {
   if (!heads_are_even()) {
     refuse(
@@ -134,24 +146,6 @@ const View& View::require_even_heads() const {
         name, sizes[kHead], strides[kGroup], strides[kHead]);
   }
   return *this;
-}
-
-const View& View::require_vector_rows() const {
-  if (has_vector_rows()) return *this;
-  if (strides[kColumn] != bytes_of(dtype)) {
-    refuse("{}: expected a stride of 1 along the last axis, found {}", name,
-           strides[kColumn] / bytes_of(dtype));
-  }
-  require_alignment(kVectorBytes);
-  for (std::size_t i = 0; i + 1 < axes.size(); ++i) {
-    if (const std::int64_t stride = strides[axis_of(axes[i])]; stride % kVectorBytes != 0) {
-      refuse(
-          "{}: expected strides that are multiples of {} bytes, found {} bytes along axis {}; "
-          "pass a contiguous copy",
-          name, kVectorBytes, stride, i);
-    }
-  }
-  return require_even_heads();
 }
 
 // Each axis must step over all the finer ones, or threads would write to the same place.

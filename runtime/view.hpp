@@ -12,6 +12,8 @@
 
 namespace attnjit::runtime {
 
+inline constexpr std::int64_t kVectorBytes = 16;
+
 enum Axis { kBatch, kGroup, kHead, kRow, kColumn };
 using Extents = std::array<std::int64_t, 5>;
 
@@ -79,10 +81,14 @@ struct View {
   // Whether rows can move as 16-byte vectors.
   [[nodiscard]] bool has_vector_rows() const;
 
+  // Whether 16-bit elements can move two at a time.
+  [[nodiscard]] bool has_word_pairs() const;
+
+  [[nodiscard]] View columns(std::int64_t first, std::int64_t count) const;
+
   // Each returns the view, so that they can be chained, or throws.
   // NOLINTBEGIN(modernize-use-nodiscard)
   const View& require_even_heads() const;
-  const View& require_vector_rows() const;
   const View& require_writable() const;
   const View& require_contiguous() const;
   // NOLINTEND(modernize-use-nodiscard)

@@ -34,6 +34,14 @@ struct RowView {
   long long row_stride;
 };
 
+// Q, K, V, the output or one of their gradients. Kernels for aligned tensors use only the base.
+struct MatrixView : RowView {
+  long long column_stride;
+  long long group_excess;  // of the stride between groups over that of their heads
+  Divisor per_group;
+  int has_word_pairs;  // whether each even column starts an aligned word of two elements
+};
+
 // A tensor with any strides. It keeps the two head axes of a five-axis call apart, so that it can
 // broadcast along either.
 struct StridedView {
@@ -161,12 +169,11 @@ struct TileList {
   Divisor section_heads;  // that are worked on together; they divide the heads
 };
 
-// A tensor that TMA reads. The strides serve a ragged batch, whose map has none of its own.
+// A tensor that is copied to shared memory. Only TMA needs the map. A ragged batch's has no strides
+// of its own.
 struct MappedTensor {
   TensorMap map;
-  long long batch_stride;
-  long long head_stride;
-  long long row_stride;
+  MatrixView view;
 };
 
 // Such a map's last two axes count bytes in these units, and have this many steps each.
@@ -188,20 +195,21 @@ struct Pipeline {
   TileList list;
   RowView terms;
   int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
+  char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
 };
 
 struct ForwardArguments {
   Pipeline pipeline;
-  RowView out;
+  MatrixView out;
   RowView lse;
   RowView statistics;
 };
 
 struct GradientArguments {
   Pipeline pipeline;
-  RowView qk;    // dQ or dK
-  RowView vo;    // dV
-  RowView sums;  // of each key's score gradients
+  MatrixView qk;  // dQ or dK
+  MatrixView vo;  // dV
+  RowView sums;   // of each key's score gradients
 };
 
 // Counts along the axes that a tensor may broadcast over.

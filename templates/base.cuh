@@ -12,11 +12,36 @@ namespace attnjit::kernel {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr int kElementBytes = 2;
+constexpr int kChunkBytes = 16;  // the most that one lane moves at a time
 constexpr int kWarpSize = 32;
 constexpr u32 kAllLanes = ~0u;
 constexpr float kLn2 = 0.6931471805599453f;
 constexpr float kLog2E = 1.4426950408889634f;
+
+constexpr int bytes_of(Element type) { return type == Element::f32 ? 4 : 2; }
+
+constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
+
+struct alignas(kChunkBytes) Chunk {
+  u32 words[4];
+};
+
+// Two neighbouring elements in registers.
+template <Element kType>
+struct PairOf {
+  using Type = u32;
+};
+
+template <>
+struct PairOf<Element::f32> {
+  struct alignas(8) Type {
+    float low;
+    float high;
+  };
+};
+
+template <Element kType>
+using Pair = typename PairOf<kType>::Type;
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
 

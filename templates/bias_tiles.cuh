@@ -41,8 +41,7 @@ DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& ti
     place.sequence = Config::kRagged ? sequence_at(call.sequences, tile.segment + batch)
                                      : whole_entry(call.sequences, tile.segment + batch);
     const Mask<Config> mask(call.band, place.sequence, false);
-    const Columns seen = mask.seen_by(place.row, Config::kBlockM);
-    if (seen.end <= place.column || place.column + Config::kBlockN <= seen.begin) continue;
+    if (!mask.meets(place, Config::kBlockM, Config::kBlockN)) continue;
     NO_UNROLL for (int group = 0; group < args.summed.groups; ++group) {
       NO_UNROLL for (int head = 0; head < args.summed.heads; ++head) {
         place.head = tile.place.head + group * call.heads.per_group.value + head;
@@ -56,7 +55,7 @@ template <class Config>
 DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& warp,
                                 Accumulator<Config::kBlockN>& sums) {
   constexpr Element kType = Config::kBiasType;
-  constexpr int kBytes = kType == Element::f32 ? 4 : 2;
+  constexpr int kBytes = bytes_of(kType);
   const Sequence& sequence = warp.sequence;
   const int columns = own_columns_before(sequence.keys.slots - warp.column);
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
@@ -67,8 +66,8 @@ DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& 
                         (sequence.keys.start + warp.column) * static_cast<long long>(kBytes);
     if (kType != Element::f32 && args.stores_pairs) {
       UNROLL for (int j = 0; j < sums.kOwnColumns; j += 2) {
-        const u32 pair = ptx::pack<Config::kType>(sums.at(r, j), sums.at(r, j + 1));
-        if (j < columns) *reinterpret_cast<u32*>(first + column_in_warp(j) * kBytes) = pair;
+        const Pair<kType> pair = ptx::pack<kType>(sums.at(r, j), sums.at(r, j + 1));
+        if (j < columns) *reinterpret_cast<Pair<kType>*>(first + column_in_warp(j) * kBytes) = pair;
       }
     } else {
       UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {

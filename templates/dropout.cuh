@@ -33,6 +33,19 @@ DEVICE u32 verdicts_of(const DropoutOptions& options, u32 draws) {
 
 DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000000 : 0x8000); }
 
+// Draws are ordered as their bits are when read as bf16, so from sm_90 on one instruction compares
+// a pair. That needs a threshold that is not NaN, which is why the highest rate below one is
+// 255 / 256.
+DEVICE void drop_pair(const DropoutOptions& options, u32& pair, u32 draws) {
+  pair &= __CUDA_ARCH__ >= 900 ? ptx::pairs_not_below(draws, 0x80008000 - options.kept_draws)
+                               : ptx::spread_signs(verdicts_of(options, draws));
+}
+
+DEVICE void drop_pair(const DropoutOptions& options, Pair<Element::f32>& pair, u32 draws) {
+  const u32 verdicts = verdicts_of(options, draws);
+  pair = {is_kept(verdicts, false) ? pair.low : 0, is_kept(verdicts, true) ? pair.high : 0};
+}
+
 // The draws of one head of one sequence. A first call picks its stream, so that those for scores
 // can use a constant key, which costs no registers.
 class DropoutStream {
@@ -67,15 +80,13 @@ class DropoutStream {
     }
   }
 
-  // Zeroes the dropped weights of one step, when queries are rows. Draws are ordered as their bits
-  // are when read as bf16, so one instruction compares a pair. That needs a threshold that is not
-  // NaN, which is why the highest rate below one is 255 / 256.
-  DEVICE void drop(const DropoutOptions& options, u32 (&pairs)[4], const Place& warp,
+  // Zeroes the dropped weights of one step, when queries are rows.
+  template <class Weights>
+  DEVICE void drop(const DropoutOptions& options, Weights (&pairs)[4], const Place& warp,
                    int step) const {
     u32 words[4];
     draw_step<false>(words, warp, step);
-    UNROLL for (int i = 0; i < 4; ++i) pairs[i] &=
-        ptx::pairs_not_below(words[i], 0x80008000 - options.kept_draws);
+    UNROLL for (int i = 0; i < 4; ++i) drop_pair(options, pairs[i], words[i]);
   }
 
  private:
@@ -99,5 +110,24 @@ class DropoutStream {
 
   u32 stream_[2];
 };
+
+template <class Config>
+DEVICE DropoutStream dropout_stream(const Call& call, const Place& place) {
+  return Config::kDropout ? DropoutStream(call.dropout, place.sequence.index, place.head)
+                          : DropoutStream();
+}
+
+// What the softmax calls to finish each step's weights.
+template <class Config>
+DEVICE auto dropper(const Call& call, const DropoutStream& stream, const Place& warp) {
+  return [&call, &stream, place = warp](Pair<Config::kType>(&pairs)[4], int step) mutable {
+    if (!Config::kDropout) return;
+    // The pins keep the draws among the exponentials, which use other units. The compiler would
+    // move them out of the softmax's loop.
+    if (step == 0) ptx::pin(place.column);
+    stream.drop(call.dropout, pairs, place, step);
+    ptx::pin(pairs);
+  };
+}
 
 }  // namespace attnjit::kernel

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base.cuh"
+#include "ptx/math.cuh"
 
 namespace attnjit::kernel {
 
@@ -32,26 +33,42 @@ DEVICE int own_columns_before(int end) {
 
 template <int kColumns>
 struct Accumulator {
-  static constexpr int kOwnColumns = kColumns / 4;
-  float values[kColumns / 2];
+  static constexpr int kOwnColumns = round_up(kColumns, 8) / 4;
+  static constexpr int kValues = kThreadRows * kOwnColumns;
+  float values[kValues];
 
   // Row r at the j-th of this thread's columns.
   DEVICE float& at(int r, int j) { return values[j / 2 * 4 + 2 * r + j % 2]; }
 
   DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
-    UNROLL for (int i = 0; i < kColumns / 2; ++i) values[i] *= factors[i / 2 % 2];
+    UNROLL for (int i = 0; i < kValues; ++i) values[i] *= factors[i / 2 % 2];
+  }
+
+  DEVICE void add(const Accumulator& other) {
+    UNROLL for (int i = 0; i < kValues; ++i) values[i] += other.values[i];
+  }
+
+  // Only this thread's columns.
+  DEVICE void add_rows_to(float (&sums)[kThreadRows]) const {
+    UNROLL for (int i = 0; i < kValues; ++i) sums[i / 2 % 2] += values[i];
   }
 };
 
-// The left operand of a product: 16-bit pairs in the accumulator's order, so one becomes the other
-// with no shuffle.
-template <int kColumns>
+// The left operand of a product: pairs in the accumulator's order, so one becomes the other with
+// no shuffle.
+template <Element kType, int kColumns>
 struct Operand {
-  static constexpr int kSteps = kColumns / kStepDepth;
-  u32 steps[kSteps][4];
+  static constexpr int kSteps = round_up(kColumns, kStepDepth) / kStepDepth;
+  Pair<kType> steps[kSteps][4];
 
   // Row r at this thread's columns j and j + 1, for an even j.
-  DEVICE u32& pair(int r, int j) { return steps[j / 4][j % 4 + r]; }
+  DEVICE Pair<kType>& pair(int r, int j) { return steps[j / 4][j % 4 + r]; }
+
+  DEVICE void take(const Accumulator<kColumns>& from) {
+    UNROLL for (int i = 0; i < 4 * kSteps; ++i) {
+      steps[i / 4][i % 4] = ptx::pack<kType>(from.values[2 * i], from.values[2 * i + 1]);
+    }
+  }
 };
 
 DEVICE float quad_max(float x) {

@@ -1,4 +1,5 @@
-// The arguments of the small kernels that every family shares.
+// The arguments of the small kernels that every family shares, and of those that take in their
+// work.
 #pragma once
 
 #include "arguments.h"
@@ -22,9 +23,9 @@ constexpr int kRowTermsRows = 64;  // for each block
 constexpr int kRowTermsThreads = 8 * kRowTermsRows;
 
 struct RowTermsArguments {
-  RowView out;
-  StridedView grad_out;
-  RowView grad_out_copy;  // wanted when the copy engine cannot read grad_out
+  MatrixView out;
+  MatrixView grad_out;
+  RowView grad_out_copy;  // wanted when grad_out alone is not aligned
   RowView statistics;
   RowView lse;  // read when there are no statistics
   StridedView grad_lse;
@@ -37,6 +38,17 @@ struct RowTermsArguments {
   Divisor tiles_per_head;
   int queries;
   ScoreScale scale;
+};
+
+// The fused backward works out the rows' terms itself. Several blocks may share a head's queries;
+// a second launch then adds up their parts of dK and dV.
+struct FusedGradientArguments {
+  GradientArguments keys;
+  MatrixView grad_q;
+  RowTermsArguments rows;
+  int key_heads;
+  int parts;
+  int adds_parts;
 };
 
 // Floats with the axes batch, group, head and row, summed over the axes that the result lacks.

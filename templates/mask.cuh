@@ -36,6 +36,12 @@ class BandMask {
     return {begin(first_row) & -16, first_row < rows_ ? end(min(first_row + rows, rows_) - 1) : 0};
   }
 
+  // Whether the band reaches into so many rows and columns from this place on.
+  DEVICE bool meets(const Place& place, int rows, int columns) const {
+    const Columns seen = seen_by(place.row, rows);
+    return place.column < seen.end && seen.begin < place.column + columns;
+  }
+
   DEVICE bool sees_any(int row) const { return u32(row) < u32(rows_) && begin(row) < end(row); }
 
   // Sets the scores that the band hides to `hidden`.
@@ -72,8 +78,8 @@ class BandMask {
   int high_;
 };
 
-template <class Config>
-using Mask = BandMask<Config::kKeyRows ? Config::kBoundedRight : Config::kBoundedLeft,
-                      Config::kKeyRows ? Config::kBoundedLeft : Config::kBoundedRight>;
+template <class Config, bool kKeyRows = Config::kKeyRows>
+using Mask = BandMask<kKeyRows ? Config::kBoundedRight : Config::kBoundedLeft,
+                      kKeyRows ? Config::kBoundedLeft : Config::kBoundedRight>;
 
 }  // namespace attnjit::kernel

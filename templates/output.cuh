@@ -12,7 +12,9 @@ namespace attnjit::kernel {
 // come out a little above them; the factor is then lowered by as much, to keep the result finite.
 template <Element kType, int kColumns>
 DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
-  constexpr float kLargest = kType == Element::f16 ? 0x1.ffcp15f : 0x1.fep127f;
+  constexpr float kLargest = kType == Element::f16    ? 0x1.ffcp15f
+                             : kType == Element::bf16 ? 0x1.fep127f
+                                                      : 0x1.fffff8p127f;
   float peak = 0;
   UNROLL for (int j = 0; j < output.kOwnColumns; ++j) peak = fmaxf(peak, fabsf(output.at(r, j)));
   const float inverse = ptx::reciprocal(sum);
@@ -20,10 +22,11 @@ DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
                                                         : inverse;
 }
 
-template <class Config>
+// `output` holds the columns from `column` on.
+template <class Config, int kColumns>
 DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int warp_row,
-                         Accumulator<Config::kValueSize>& output, const RowTotals& totals,
-                         OutputPatch patch) {
+                         Accumulator<kColumns>& output, const RowTotals& totals, OutputPatch patch,
+                         int column = 0) {
   const Call& call = args.pipeline.call;
   const Span& queries = tile.sequence.queries;
   const int batch = tile.sequence.batch;
@@ -50,7 +53,9 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
       *address<RowStatistics>(args.statistics, batch, tile.head, queries.start + row) = statistics;
     }
   }
-  store_rows<Config>(output, rows, {args.out, batch, tile.head, queries, warp_row}, patch);
+  store_rows<Config>(output, rows,
+                     {args.out, batch, tile.head, queries, warp_row, column, Config::kValueSize},
+                     patch);
 }
 
 }  // namespace attnjit::kernel

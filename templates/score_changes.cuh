@@ -48,6 +48,11 @@ class ScoreElements {
   long long column_stride_;
 };
 
+// For kernels that stage no bias.
+struct NoStagedBias {
+  DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
+};
+
 // `slopes` gets softcap's derivative. `staged.read(pairs, step)` gives 16 columns of a bias that
 // the family has brought to shared memory.
 template <class Config, int kColumns, class StagedBias>
@@ -71,7 +76,7 @@ DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias&
     if (Config::kStagedBias && j % 4 == 0) staged.read(pairs, j / 4);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       float addend = Config::kStagedBias
-                         ? ptx::unpack<Config::kType>(pairs[j / 2 % 2 * 2 + r], j % 2)
+                         ? ptx::element_of<Config::kType>(pairs + j / 2 % 2 * 2 + r, j % 2)
                      : Config::kBias ? load_element(Config::kBiasType, bias.at(r, j))
                                      : 0;
       if (Config::kAlibi) {

@@ -73,6 +73,16 @@ class TermsOfColumns {
   u32 address_;
 };
 
+// Whichever of the two the kernel's layout calls for.
+template <class Config, int kColumns>
+DEVICE auto terms_for(const TermsOfRows& rows, const TermsOfColumns<kColumns>& columns) {
+  if constexpr (Config::kKeyRows) {
+    return columns;
+  } else {
+    return rows;
+  }
+}
+
 template <int kColumns>
 struct ScoreProducts {
   Accumulator<kColumns> scores;
@@ -86,13 +96,12 @@ struct BlockGradient {
   Accumulator<kColumns> gradients;  // of the products; for a bias, of the scores
 };
 
+// The half of the work that has branches, and needs only Q K^T. Returns softcap's slopes.
 template <class Config, int kColumns, class Terms, class StagedBias>
-DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp,
-                                             const Mask<Config>& mask, const Terms& terms,
-                                             bool has_offsets, const StagedBias& staged,
-                                             const DropoutStream& dropout,
-                                             ScoreProducts<kColumns> products) {
-  Accumulator<kColumns>& scores = products.scores;
+DEVICE Accumulator<kColumns> restore_scores(const Call& call, const Place& warp,
+                                            const Mask<Config>& mask, const Terms& terms,
+                                            bool has_offsets, const StagedBias& staged,
+                                            Accumulator<kColumns>& scores) {
   Accumulator<kColumns> slopes;
   change_scores<Config>(call, warp, staged, scores, slopes);
   if (has_offsets) {
@@ -100,9 +109,19 @@ DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp
       UNROLL for (int r = 0; r < kThreadRows; ++r) scores.at(r, j) -= terms.offset(r, j);
     }
   }
-  const float to_log2 = call.scale.signed_to_log2;
-  mask.apply(scores, warp, -infinity() * to_log2);
+  mask.apply(scores, warp, -infinity() * call.scale.signed_to_log2);
+  return slopes;
+}
 
+// The other half.
+template <class Config, int kColumns, class Terms>
+DEVICE BlockGradient<kColumns> differentiate_restored(const Call& call, const Place& warp,
+                                                      const Terms& terms,
+                                                      const DropoutStream& dropout,
+                                                      ScoreProducts<kColumns> products,
+                                                      Accumulator<kColumns> slopes) {
+  Accumulator<kColumns>& scores = products.scores;
+  const float to_log2 = call.scale.signed_to_log2;
   BlockGradient<kColumns> result;
   u32 verdicts[4];
   UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
@@ -125,6 +144,17 @@ DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp
     }
   }
   return result;
+}
+
+template <class Config, int kColumns, class Terms, class StagedBias>
+DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp,
+                                             const Mask<Config>& mask, const Terms& terms,
+                                             bool has_offsets, const StagedBias& staged,
+                                             const DropoutStream& dropout,
+                                             ScoreProducts<kColumns> products) {
+  const auto slopes =
+      restore_scores<Config>(call, warp, mask, terms, has_offsets, staged, products.scores);
+  return differentiate_restored<Config>(call, warp, terms, dropout, products, slopes);
 }
 
 }  // namespace attnjit::kernel

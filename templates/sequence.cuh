@@ -56,4 +56,18 @@ struct Place {
   DEVICE Place for_warp(int warp) const { return {sequence, head, row + warp * kWarpRows, column}; }
 };
 
+// The rows of a tensor that are to be copied: those of the span from `row` on.
+struct Source {
+  Span span;
+  int row;
+  int head;
+  int batch;
+};
+
+// The keys or the queries of a place.
+DEVICE Source source_of(const Call& call, const Place& place, bool keys, int row) {
+  const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
+  return {keys ? place.sequence.keys : place.sequence.queries, row, head, place.sequence.batch};
+}
+
 }  // namespace attnjit::kernel

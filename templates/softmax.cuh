@@ -8,6 +8,7 @@
 
 #include "arguments.h"
 #include "fragment.cuh"
+#include "ptx/float_pairs.cuh"
 #include "ptx/math.cuh"
 
 namespace attnjit::kernel {
@@ -36,9 +37,12 @@ template <class Config>
 class Softmax {
  public:
   using Scores = Accumulator<Config::kBlockN>;
-  using Weights = Operand<Config::kBlockN>;
+  using Weights = Operand<Config::kType, Config::kBlockN>;
 
   DEVICE explicit Softmax(const ScoreScale& scale) : scale_(scale) {}
+
+  // After this, `take_next` also serves a tile's first block.
+  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {0, 0}}; }
 
   // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
@@ -78,6 +82,8 @@ class Softmax {
   // so that values near bf16's largest cannot overflow the accumulator.
   static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
   static constexpr int kHeadroom = kIsHalf ? 0 : 40;
+  // In the exponent, the headroom would cost an f32 weight its last five bits.
+  static constexpr bool kHeadroomIsFactor = Config::kType == Element::f32;
 
   // False for a NaN.
   DEVICE bool in_range(const float (&block_sums)[kThreadRows], int r) const {
@@ -87,10 +93,13 @@ class Softmax {
   // Two chains, so that each maximum need not wait for the one before.
   DEVICE static float row_max(Scores& scores, int r) {
     float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
-    UNROLL for (int j = 2; j < Scores::kOwnColumns; ++j) {
-      chains[j % 2] = fmaxf(chains[j % 2], scores.at(r, j));
+    constexpr int kLast = Scores::kOwnColumns - 1;
+    UNROLL for (int j = 2; j < kLast - 1; j += 2) {
+      float& chain = chains[j / 2 % 2];
+      chain = ptx::max_of_three(chain, scores.at(r, j), scores.at(r, j + 1));
     }
-    return quad_max(fmaxf(chains[0], chains[1]));
+    return quad_max(fmaxf(
+        ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)), chains[1]));
   }
 
   template <class Output>
@@ -122,7 +131,7 @@ class Softmax {
       const float base = totals_.reference[r] * scale_.to_log2;
       const bool fused = fabsf(base) <= kLargestFusedBase;
       unfused[r] = fused ? 0 : finite_reference(r);
-      base_[r] = (fused ? base : 0) + kHeadroom;
+      base_[r] = (fused ? base : 0) + (kHeadroomIsFactor ? 0 : kHeadroom);
       all_fused = all_fused && fused;
     }
     settled_ = Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
@@ -134,18 +143,21 @@ class Softmax {
   template <class Finish>
   DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&sums)[kThreadRows],
                            Finish finish) {
+    ptx::SumOfPairs row_sums[kThreadRows];
     UNROLL for (int pair = 0; pair < Config::kBlockN / 4; ++pair) {
       const int r = pair % 2;
       float weight[2];
+      ptx::multiply_add_two(weight, scores.values + 2 * pair, scale_.to_log2, -base_[r]);
       UNROLL for (int side = 0; side < 2; ++side) {
-        const int i = 2 * pair + side;
-        const float x = fmaf(scores.values[i], scale_.to_log2, -base_[r]);
-        weight[side] = i % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
-        sums[r] = i == 2 * r ? weight[side] : sums[r] + weight[side];
+        const bool polynomial = (2 * pair + side) % 16 < Config::kPolynomialExp2;
+        weight[side] = polynomial ? polynomial_exp2(weight[side]) : ptx::exp2(weight[side]);
+        if (kHeadroomIsFactor) weight[side] *= 1 / float(1ull << kHeadroom);
       }
+      pair == r ? row_sums[r].start(weight) : row_sums[r].add(weight);
       weights.steps[pair / 4][pair % 4] = ptx::pack<Config::kType>(weight[0], weight[1]);
       if (pair % 4 == 3) finish(weights.steps[pair / 4], pair / 4);
     }
+    UNROLL for (int r = 0; r < kThreadRows; ++r) sums[r] = row_sums[r].total();
   }
 
   const ScoreScale& scale_;

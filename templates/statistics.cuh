@@ -1,7 +1,9 @@
 // A row's statistics: how a sink enters them, and what the backward makes of them.
 #pragma once
 
+#include "helper_arguments.h"
 #include "softmax.cuh"
+#include "view.cuh"
 
 namespace attnjit::kernel {
 
@@ -38,6 +40,14 @@ DEVICE float add_sink(RowStatistics& row, float& lse, const ScoreScale& scale, f
 // The share of a row's weight that its sink has. fminf turns inf - inf into the whole.
 DEVICE float sink_share(const RowStatistics& row, const ScoreScale& scale, float sink) {
   return ptx::exp2(fminf(log2_sink_weight(row, scale, sink) - row.log2_sum, 0));
+}
+
+// An empty row's LSE has no gradient.
+DEVICE float read_grad_lse(const RowTermsArguments& args, const RowStatistics& statistics,
+                           int batch, int head, int row) {
+  return args.grad_lse.data && statistics.log2_sum != -infinity()
+             ? *address<float>(args.grad_lse, args.heads, batch, head, row)
+             : 0;
 }
 
 DEVICE RowTerms terms_of(const RowStatistics& row, const ScoreScale& scale, float mean) {

@@ -12,6 +12,18 @@ DEVICE T* address(const RowView& view, int batch, int head, int row) {
                               row * view.row_stride);
 }
 
+// The first element of a row.
+template <bool kAligned>
+DEVICE char* row_address(const MatrixView& view, int batch, int head, int row) {
+  return address(view, batch, head, row) +
+         (kAligned ? 0 : divide(head, view.per_group) * view.group_excess);
+}
+
+template <class Config>
+DEVICE long long column_stride(const MatrixView& view) {
+  return Config::kAligned ? bytes_of(Config::kType) : view.column_stride;
+}
+
 template <class T = char>
 DEVICE T* address(const StridedView& view, int batch, int group, int head, int row) {
   return reinterpret_cast<T*>(view.data + batch * view.batch_stride + group * view.group_stride +
@@ -39,11 +51,29 @@ struct OuterIndex {
 
 DEVICE u32 count_of(const OuterAxes& axes) { return axes.batches * axes.groups * axes.heads; }
 
+// sum + the dot product of two chunks
+template <Element kType>
+DEVICE float add_chunk_product(float sum, const u32 (&first)[4], const u32 (&second)[4]) {
+  UNROLL for (int i = 0; i < kChunkBytes / bytes_of(kType); ++i) {
+    sum = fmaf(ptx::element_of<kType>(first, i), ptx::element_of<kType>(second, i), sum);
+  }
+  return sum;
+}
+
 DEVICE float load_element(Element type, const char* element) {
   if (type == Element::f32) return *reinterpret_cast<const float*>(element);
   const u32 bits = *reinterpret_cast<const unsigned short*>(element);
   return type == Element::f16 ? ptx::unpack<Element::f16>(bits, false)
                               : ptx::unpack<Element::bf16>(bits, false);
+}
+
+template <Element kType>
+DEVICE void store_half(char* element, Pair<kType> pair, bool high) {
+  if constexpr (kType == Element::f32) {
+    *reinterpret_cast<float*>(element) = high ? pair.high : pair.low;
+  } else {
+    *reinterpret_cast<unsigned short*>(element) = high ? pair >> 16 : pair;
+  }
 }
 
 DEVICE void store_element(Element type, char* element, float value) {

@@ -11,7 +11,8 @@ add_executable(attnjit_tests
   cache/cache_test.cpp
   emulator/emulator_test.cpp
   runtime/backward_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
-  runtime/forward_test.cpp runtime/mask_test.cpp runtime/numerics_test.cpp runtime/plan_test.cpp
+  runtime/forward_test.cpp runtime/general_test.cpp
+  runtime/mask_test.cpp runtime/numerics_test.cpp runtime/plan_test.cpp
   runtime/random_test.cpp runtime/score_test.cpp runtime/validation_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_reference Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
@@ -22,7 +23,7 @@ if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
 endif()
 
 # The slowest start first.
-foreach(tag compile random scores masks backward forward numerics dropout emulator plan validation
+foreach(tag compile random general scores masks backward forward numerics dropout emulator plan validation
             generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

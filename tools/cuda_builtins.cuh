@@ -22,6 +22,8 @@ float fmaxf(float, float);
 float fminf(float, float);
 float __fadd_rd(float, float);
 float __fmul_rn(float, float);
+float __fmul_rz(float, float);
+void* memcpy(void*, const void*, unsigned long);
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);
 unsigned __umulhi(unsigned, unsigned);

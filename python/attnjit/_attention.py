@@ -100,7 +100,7 @@ def attention(
     always give the same gradients. q, k and v may also have no head axis, or two.
 
     Args:
-        q: [batch, queries, heads, head size], in float16 or bfloat16.
+        q: [batch, queries, heads, head size], in float16, bfloat16 or float32.
         k: [batch, keys, key heads, head size]. The key heads divide the heads.
         v: [batch, keys, key heads, value size].
         return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
@@ -122,6 +122,8 @@ def attention(
         dropout: The rate, from 0 to 1.
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.
+        tf32: Lets products of float32 tensors round their factors to 11 bits, for speed.
+        family: Forces a kernel family: "hopper" or "portable".
         schedule: Changes to the shipped schedules, such as "stages=2,dq.stages=2".
 
     Returns:

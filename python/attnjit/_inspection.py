@@ -30,8 +30,9 @@ def prepare(
 ) -> None:
     """Loads every kernel that calls with these features need, so that they never compile later.
 
-    That holds for any batch size, head count, strides and scale, and for lengths within the given
-    ones; by default, for all lengths. `backward` includes the gradients' kernels.
+    That holds for any batch size, head count and scale, for strides that are aligned to 16 bytes
+    just when these are, and for lengths within the given ones; by default, for all lengths.
+    `backward` includes the gradients' kernels.
     """
     queries = min_queries, sys.maxsize if max_queries is None else max_queries
     keys = min_keys, sys.maxsize if max_keys is None else max_keys
@@ -39,7 +40,7 @@ def prepare(
 
 
 def explain(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> dict[str, Any]:
-    """Describes the main kernel that `attention` would launch, compiling it if need be."""
+    """Describes the main kernel that `attention` would launch and why, compiling it if need be."""
     return _core.explain(capsules(entries_of(q, k, v, options)), False, stream_of(q))[0]
 
 

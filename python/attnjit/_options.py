@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     check: bool
     dropout: float | None
     dropout_state: Tensor | tuple[int, int] | None
+    tf32: bool | None
+    family: str | None
     schedule: str | None
 
 

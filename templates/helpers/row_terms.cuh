@@ -1,51 +1,84 @@
-// The backward's first pass: each query's terms, from its statistics and the sum of dO * O.
-// Eight lanes share a row, 16 bytes at a time.
+// The backward's first pass, which writes each query's terms. Eight lanes share a row.
 #pragma once
 
-#include "helper_arguments.h"
 #include "statistics.cuh"
-#include "view.cuh"
 
 namespace attnjit::kernel {
 
-struct alignas(16) Chunk {
-  u32 pairs[4];
-};
-
+template <Element kType>
 DEVICE Chunk gather_chunk(const char* first, long long stride) {
-  const auto element = [&](int i) -> u32 {
+  const auto half = [&](int i) -> u32 {
     return *reinterpret_cast<const unsigned short*>(first + i * stride);
   };
   Chunk chunk;
-  UNROLL for (int i = 0; i < 4; ++i) chunk.pairs[i] = element(2 * i) | element(2 * i + 1) << 16;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    chunk.words[i] = kType == Element::f32 ? *reinterpret_cast<const u32*>(first + i * stride)
+                                           : half(2 * i) | half(2 * i + 1) << 16;
+  }
   return chunk;
+}
+
+// This lane's part of the sum of dO * O.
+template <class Config>
+DEVICE float product_of_chunks(const RowTermsArguments& args, int batch, int head, int row,
+                               bool writes) {
+  constexpr int kElements = kChunkBytes / bytes_of(Config::kType);
+  constexpr int kChunks = Config::kValueSize / kElements;
+  constexpr int kInFlight = kChunks > 24 ? 4 : (kChunks + 7) / 8;
+  const Chunk* const output_row = address<Chunk>(args.out, batch, head, row);
+  const char* const gradient_row = row_address<false>(args.grad_out, batch, head, row);
+  float sum = 0;
+  NO_UNROLL for (int first = 0; first < kChunks; first += 8 * kInFlight) {
+    Chunk outputs[kInFlight] = {};
+    Chunk gradients[kInFlight] = {};
+    const auto for_own_chunks = [&](auto action) {
+      UNROLL for (int i = 0; i < kInFlight; ++i) {
+        if (const int chunk = first + 8 * i + threadIdx.x % 8; chunk < kChunks) action(i, chunk);
+      }
+    };
+    for_own_chunks([&](int i, int chunk) { outputs[i] = output_row[chunk]; });
+    if (args.grad_out_copy.data) {
+      const long long stride = args.grad_out.column_stride;
+      for_own_chunks([&](int i, int chunk) {
+        gradients[i] =
+            gather_chunk<Config::kType>(gradient_row + chunk * kElements * stride, stride);
+        if (writes) address<Chunk>(args.grad_out_copy, batch, head, row)[chunk] = gradients[i];
+      });
+    } else {
+      for_own_chunks([&](int i, int chunk) {
+        gradients[i] = reinterpret_cast<const Chunk*>(gradient_row)[chunk];
+      });
+    }
+    float part = 0;
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      part = add_chunk_product<Config::kType>(part, outputs[i].words, gradients[i].words);
+    }
+    sum += part;
+  }
+  return sum;
+}
+
+template <class Config>
+DEVICE float product_of_elements(const RowTermsArguments& args, int batch, int head, int row) {
+  const auto element = [&](const MatrixView& view, int column) {
+    return load_element(Config::kType,
+                        row_address<false>(view, batch, head, row) + column * view.column_stride);
+  };
+  float sum = 0;
+  for (int column = threadIdx.x % 8; column < Config::kValueSize; column += 8) {
+    sum = fmaf(element(args.out, column), element(args.grad_out, column), sum);
+  }
+  return sum;
 }
 
 template <class Config>
 DEVICE float output_product(const RowTermsArguments& args, int batch, int head, int row,
                             bool writes) {
-  constexpr int kChunks = Config::kValueSize / 64;
-  const int part = threadIdx.x % 8;
-  const char* const gradient_row = address(args.grad_out, args.heads, batch, head, row);
-  Chunk outputs[kChunks];
-  Chunk gradients[kChunks];
-  UNROLL for (int i = 0; i < kChunks; ++i) outputs[i] =
-      address<Chunk>(args.out, batch, head, row)[8 * i + part];
-  if (args.grad_out_copy.data) {
-    const long long stride = args.grad_out.column_stride;
-    UNROLL for (int i = 0; i < kChunks; ++i) {
-      gradients[i] = gather_chunk(gradient_row + 8 * (8 * i + part) * stride, stride);
-      if (writes) address<Chunk>(args.grad_out_copy, batch, head, row)[8 * i + part] = gradients[i];
-    }
+  float sum;
+  if constexpr (Config::kAligned) {
+    sum = product_of_chunks<Config>(args, batch, head, row, writes);
   } else {
-    UNROLL for (int i = 0; i < kChunks; ++i) gradients[i] =
-        reinterpret_cast<const Chunk*>(gradient_row)[8 * i + part];
-  }
-
-  float sum = 0;
-  UNROLL for (int i = 0; i < 8 * kChunks; ++i) {
-    sum = fmaf(ptx::unpack<Config::kType>(outputs[i / 8].pairs[i / 2 % 4], i % 2),
-               ptx::unpack<Config::kType>(gradients[i / 8].pairs[i / 2 % 4], i % 2), sum);
+    sum = product_of_elements<Config>(args, batch, head, row);
   }
   sum = quad_sum(sum);
   return sum + __shfl_xor_sync(kAllLanes, sum, 4);
@@ -67,9 +100,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   if (row != wanted_row || threadIdx.x % 8 != 0) return;
 
   const bool empty = statistics.log2_sum == -infinity();
-  const float grad_lse = args.grad_lse.data && !empty
-                             ? *address<float>(args.grad_lse, args.heads, batch, head, row)
-                             : 0;
+  const float grad_lse = read_grad_lse(args, statistics, batch, head, row);
   const RowTerms terms = terms_of(statistics, args.scale, product - grad_lse);
   *address<RowTerms>(args.terms, batch, head, row) = terms;
 

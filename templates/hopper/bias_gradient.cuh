@@ -43,14 +43,12 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
       queries.wait();
       keys.wait();
       values.wait();
-      ResidentOperand<Config::kHeadSize, false>().multiply(products.scores, queries.tile().qk(),
-                                                           keys.tile());
-      ResidentOperand<Config::kValueSize, false>().multiply(products.weight_gradients,
-                                                            queries.tile().vo(), values.tile());
+      ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(
+          products.scores, queries.tile().qk(), keys.tile());
+      ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
+          products.weight_gradients, queries.tile().vo(), values.tile());
       ptx::wgmma_commit();
-      const auto dropout = Config::kDropout
-                               ? DropoutStream(call.dropout, place.sequence.index, place.head)
-                               : DropoutStream();
+      const DropoutStream dropout = dropout_stream<Config>(call, place);
       ptx::wgmma_wait<0>();
       ptx::pin(products.scores.values);
       ptx::pin(products.weight_gradients.values);
@@ -61,7 +59,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
       const BlockGradient<kBlockN> block =
           differentiate<Config>(call, place, mask, terms, terms.has_offsets(),
                                 StagedBias<Config>{bias.tile(), warp}, dropout, products);
-      UNROLL for (int i = 0; i < kBlockN / 2; ++i) sums.values[i] += block.gradients.values[i];
+      sums.add(block.gradients);
     });
     finish_reads();
     bias.release();

@@ -76,7 +76,7 @@ class Forward {
     softmax_.restart(scores_);
     wait_for_output();
     if (has_previous) values_.release();
-    softmax_.take_first(scores_, weights_, dropper(walk));
+    softmax_.take_first(scores_, weights_, drop(walk));
   }
 
   DEVICE void step(const Walk<Config>& walk) {
@@ -87,7 +87,7 @@ class Forward {
     take_scores(walk, !Config::kTileInRegisters && walk.is_last());
     wait_for_output();
     values_.release();
-    softmax_.take_next(scores_, weights_, output_, dropper(walk));
+    softmax_.take_next(scores_, weights_, output_, drop(walk));
   }
 
   DEVICE void take_queries() {
@@ -125,15 +125,8 @@ class Forward {
     if (Config::kDropout) dropout_ = {call_.dropout, place.sequence.index, place.head};
   }
 
-  DEVICE auto dropper(const Walk<Config>& walk) const {
-    return [this, place = walk.place.for_warp(warp_)](u32(&pairs)[4], int step) mutable {
-      if (!Config::kDropout) return;
-      // The pins keep the draws among the exponentials, which use other units. The compiler would
-      // move them out of the softmax's loop.
-      if (step == 0) ptx::pin(place.column);
-      dropout_.drop(call_.dropout, pairs, place, step);
-      ptx::pin(pairs);
-    };
+  DEVICE auto drop(const Walk<Config>& walk) const {
+    return dropper<Config>(call_, dropout_, walk.place.for_warp(warp_));
   }
 
   // output += weights V
@@ -164,9 +157,9 @@ class Forward {
   OutputPatch patch_;
   Softmax<Config> softmax_;
   DropoutStream dropout_;
-  ResidentOperand<Config::kHeadSize, Config::kTileInRegisters> query_;
+  ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
   Accumulator<Config::kBlockN> scores_;
-  Operand<Config::kBlockN> weights_;
+  Operand<Config::kType, Config::kBlockN> weights_;
   Accumulator<Config::kValueSize> output_;
   bool output_is_empty_ = true;
 };

@@ -5,12 +5,12 @@
 // With keys resident the scores come out transposed, which makes them left operands as they are.
 #pragma once
 
+#include "gradient_output.cuh"
 #include "hopper/producer.cuh"
 #include "hopper/products.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/turns.cuh"
 #include "score_gradient.cuh"
-#include "store.cuh"
 #include "walk.cuh"
 
 namespace attnjit::kernel::hopper {
@@ -118,25 +118,17 @@ class Gradient {
     if (Config::kQkGradient) pack(block.gradients, gradients_);
     arithmetic_turns_.pass();
     if (kSumsRows) {
-      UNROLL for (int r = 0; r < kThreadRows; ++r) {
-        if (first) row_sums_[r] = 0;
-        UNROLL for (int j = 0; j < kBlockN / 4; ++j) row_sums_[r] += block.gradients.at(r, j);
-      }
+      if (first) row_sums_[0] = row_sums_[1] = 0;
+      block.gradients.add_rows_to(row_sums_);
     }
   }
 
   DEVICE auto terms() const {
-    if constexpr (Config::kKeyRows) {
-      return TermsOfColumns<kBlockN>(column_terms_.tile().address);
-    } else {
-      return row_terms_;
-    }
+    return terms_for<Config>(row_terms_, TermsOfColumns<kBlockN>(column_terms_.tile().address));
   }
 
-  DEVICE static void pack(const Accumulator<kBlockN>& from, Operand<kBlockN>& to) {
-    UNROLL for (int i = 0; i < kBlockN / 4; ++i) {
-      to.steps[i / 4][i % 4] = ptx::pack<Config::kType>(from.values[2 * i], from.values[2 * i + 1]);
-    }
+  DEVICE static void pack(const Accumulator<kBlockN>& from, Operand<Config::kType, kBlockN>& to) {
+    to.take(from);
     ptx::pin(to.steps);
   }
 
@@ -165,30 +157,10 @@ class Gradient {
   }
 
   DEVICE void store(const Tile& tile) {
-    const Mask<Config> mask(call_.band, tile.sequence, Config::kKeyRows);
-    const Span span = rows_of(tile.sequence, Config::kKeyRows);
-    const int row = tile.row + warp_ * kWarpRows;
-    const auto to = [&](const RowView& view) {
-      return Destination(view, tile.sequence.batch, tile.head, span, row);
-    };
-    const auto scaled = [&](float factor) {
-      return RowFactors{
-          {factor, factor},
-          {!mask.sees_any(row + row_in_warp(0)), !mask.sees_any(row + row_in_warp(1))}};
-    };
-    if (Config::kQkGradient && args_.qk.data) {
-      store_rows<Config>(qk_gradient_, scaled(call_.changes.scale), to(args_.qk), patch_);
-    }
-    if (Config::kVoGradient && args_.vo.data) {
-      store_rows<Config>(vo_gradient_, scaled(call_.dropout.kept_scale), to(args_.vo), patch_);
-    }
-    UNROLL for (int r = 0; r < kThreadRows && kSumsRows; ++r) {
-      const int own = row + row_in_warp(r);
-      const float sum = quad_sum(row_sums_[r]);
-      if (!owns(span, own) || lane_in_quad() != 0) continue;
-      *address<float>(args_.sums, tile.sequence.batch, tile.head, span.start + own) =
-          mask.sees_any(own) ? sum : 0;
-    }
+    const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kWarpRows, patch_);
+    if (Config::kQkGradient) output.store_qk(qk_gradient_);
+    if (Config::kVoGradient) output.store_vo(vo_gradient_);
+    if (kSumsRows) output.store_sums(row_sums_);
   }
 
   const GradientArguments& args_;
@@ -205,11 +177,11 @@ class Gradient {
   TermsOfRows row_terms_;
   bool has_offsets_;
   DropoutStream dropout_;
-  ResidentOperand<Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
-  ResidentOperand<Config::kValueSize, Config::kTileInRegisters> resident_vo_;
+  ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
+  ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;
   ScoreProducts<kBlockN> products_;
-  Operand<kBlockN> weights_;
-  Operand<kBlockN> gradients_;
+  Operand<Config::kType, kBlockN> weights_;
+  Operand<Config::kType, kBlockN> gradients_;
   Accumulator<Config::kHeadSize> qk_gradient_;
   Accumulator<Config::kValueSize> vo_gradient_;
   float row_sums_[kThreadRows];  // the gradient of a bias that all queries share

@@ -7,20 +7,13 @@
 
 namespace attnjit::kernel::hopper {
 
-// The keys or the queries of a place, from `row` on.
-template <class Config>
-DEVICE Source<Config::kRagged> source_of(const Call& call, const Place& place, bool keys, int row) {
-  const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
-  return {keys ? place.sequence.keys : place.sequence.queries, row, head, place.sequence.batch};
-}
-
 // Each `for_each_...(action)` calls the action with the places at which its rings load.
 template <class Config, class Tiles, class Blocks, class Biases>
 DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int warp,
                        Tiles for_each_tile, Blocks for_each_block, Biases for_each_bias) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const auto streamed = [&](const Place& place) {
-    return source_of<Config>(pipeline.call, place, !kKeyRows, place.column);
+    return BoxSource<Config::kRagged>{source_of(pipeline.call, place, !kKeyRows, place.column)};
   };
   if (warp == 0 && lane() == 0) {
     auto qk = storage.qk();
@@ -33,8 +26,8 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
   if (warp == 2 && lane() < storage.kGroups) {
     auto resident = storage.resident(lane());
     for_each_tile([&](const Place& place) {
-      const auto from =
-          source_of<Config>(pipeline.call, place, kKeyRows, place.row + lane() * kGroupRows);
+      const BoxSource<Config::kRagged> from{
+          source_of(pipeline.call, place, kKeyRows, place.row + lane() * kGroupRows)};
       // A single stage is free only just before the next tile needs it: too late to go to DRAM.
       // With a ragged batch to follow, the producer has no registers for this.
       if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
@@ -48,8 +41,8 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
     auto terms = storage.terms();
     auto bias = storage.bias();
     for_each_bias([&](const Place& place) {
-      const Source<false> from{
-          {}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch};
+      const BoxSource<false> from{
+          {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
       terms.load(pipeline.streamed_terms, streamed(place));
       bias.load(pipeline.staged_bias, from, kKeyRows ? place.row : place.column);
     });

@@ -6,7 +6,7 @@
 namespace attnjit::kernel::hopper {
 
 // A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
-template <int kColumns, bool kInRegisters>
+template <Element kType, int kColumns, bool kInRegisters>
 class ResidentOperand {
  public:
   using Rows = SharedTile<kGroupRows, kColumns>;
@@ -35,12 +35,13 @@ class ResidentOperand {
   }
 
  private:
-  Operand<kColumns> held_;
+  Operand<kType, kColumns> held_;
 };
 
 // sum += factors * block. Overwriting an empty sum saves clearing it.
-template <int kBlockRows, int kColumns>
-DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty, Operand<kBlockRows>& factors,
+template <Element kType, int kBlockRows, int kColumns>
+DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
+                       Operand<kType, kBlockRows>& factors,
                        const SharedTile<kBlockRows, kColumns>& block) {
   ptx::pin(sum.values);
   ptx::pin(factors.steps);

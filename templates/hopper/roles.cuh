@@ -9,8 +9,7 @@ namespace attnjit::kernel::hopper {
 // Each role is called with the storage and the index of its warp within the role.
 template <class Config, class Producer, class Consumer>
 DEVICE void run_roles(Producer produce, Consumer consume) {
-  extern __shared__ __align__(1024) char shared_memory[];
-  const Storage<Config> storage{u32(__cvta_generic_to_shared(shared_memory))};
+  const Storage<Config> storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
   __syncthreads();  // nobody may use a barrier before it is initialised
 

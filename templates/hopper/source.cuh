@@ -19,17 +19,12 @@ struct Corner {
 };
 
 template <bool kRagged>
-struct Source {
-  Span span;
-  int row;
-  int head;
-  int batch;
-
+struct BoxSource : Source {
   DEVICE Corner corner_in(const MappedTensor& tensor, int box_rows) const {
     if (!kRagged) return {row, head, batch};
     const int skipped = box_rows - min(max(span.count - row, 0), box_rows);
-    const u64 offset = batch * tensor.batch_stride + head * tensor.head_stride +
-                       (span.start + row - skipped) * tensor.row_stride;
+    const u64 offset = batch * tensor.view.batch_stride + head * tensor.view.head_stride +
+                       (span.start + row - skipped) * tensor.view.row_stride;
     return {skipped, int(offset / kFineOffsetBytes % kOffsetSteps),
             int(offset / kCoarseOffsetBytes)};
   }

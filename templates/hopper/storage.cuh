@@ -22,7 +22,7 @@ struct ResidentRows {
   DEVICE Vo vo() const { return {address + Qk::kBytes}; }
 
   DEVICE void load(u32 barrier, const Pipeline& pipeline,
-                   const Source<Config::kRagged>& from) const {
+                   const BoxSource<Config::kRagged>& from) const {
     qk().load(barrier, pipeline.resident_qk, from);
     vo().load(barrier, pipeline.resident_vo, from);
   }
@@ -44,7 +44,7 @@ struct TermsTile {
 // The bias of a tile and a block. Its rows are queries, whichever side is resident.
 template <class Config>
 using BiasBlock = SharedTile<Config::kKeyRows ? Config::kBlockN : Config::kBlockM,
-                             Config::kKeyRows ? Config::kBlockM : (Config::kBlockN + 63) / 64 * 64>;
+                             Config::kKeyRows ? Config::kBlockM : Config::kBlockN>;
 
 // A warp's part of it, in the order of its scores.
 template <class Config>

@@ -1,5 +1,6 @@
 // A matrix in shared memory, as TMA writes it and wgmma reads it.
-// It is stored as swizzled panels of 64 columns, one TMA box each.
+// It is stored as swizzled panels of 64 columns, one TMA box each. TMA fills the rest of the last
+// with zeros, and products skip its empty steps.
 #pragma once
 
 #include "fragment.cuh"
@@ -12,6 +13,7 @@
 
 namespace attnjit::kernel::hopper {
 
+constexpr int kElementBytes = 2;
 constexpr int kGroupWarps = 4;
 constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 constexpr int kGroupRows = kGroupWarps * kWarpRows;
@@ -20,10 +22,9 @@ template <int kRows, int kColumns>
 struct SharedTile {
   static constexpr int kPanelColumns = kSwizzleBytes / kElementBytes;
   static constexpr int kPanelSteps = kPanelColumns / kStepDepth;
-  static constexpr int kPanels = kColumns / kPanelColumns;
+  static constexpr int kPanels = round_up(kColumns, kPanelColumns) / kPanelColumns;
   static constexpr int kPanelBytes = kRows * kSwizzleBytes;
   static constexpr int kBytes = kPanels * kPanelBytes;
-  static_assert(kColumns % kPanelColumns == 0);
   static_assert(kPanelBytes % 1024 == 0, "the swizzle pattern starts at multiples of 1024");
 
   u32 address;
@@ -38,7 +39,7 @@ struct SharedTile {
     }
   }
 
-  DEVICE static void prefetch(const MappedTensor& tensor, const Source<false>& from) {
+  DEVICE static void prefetch(const MappedTensor& tensor, const BoxSource<false>& from) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
       ptx::tma_prefetch_to_l2(tensor.map, p * kPanelColumns, from.row, from.head, from.batch);
     }

@@ -23,9 +23,24 @@ DEVICE float reciprocal(float x) {
 
 // Unlike fmaxf and fminf, keeps a NaN.
 DEVICE float clamp(float x, float least, float most) {
+#if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(most));
   return x;
+#else
+  return x < least ? least : x > most ? most : x;
+#endif
+}
+
+// Keeps the compiler from moving a use of a register across a fence or a wait.
+DEVICE void pin(float& value) { asm volatile("" : "+f"(value)); }
+DEVICE void pin(int& value) { asm volatile("" : "+r"(value)); }
+DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)); }
+DEVICE void pin(Pair<Element::f32>& pair) { asm volatile("" : "+f"(pair.low), "+f"(pair.high)); }
+
+template <class T, int kCount>
+DEVICE void pin(T (&values)[kCount]) {
+  UNROLL for (int i = 0; i < kCount; ++i) pin(values[i]);
 }
 
 // The compiler neither moves nor reuses this.
@@ -42,10 +57,26 @@ DEVICE u32 low_bits(u32 count) {
   return ~high;
 }
 
+// Rounds to the nearest, as later architectures do in one instruction for two.
 template <Element kType>
-DEVICE u32 pack(float low, float high) {
-  u32 pair;
-  if constexpr (kType == Element::f16) {
+DEVICE u32 narrow(float value) {
+  if constexpr (kType == Element::bf16) {
+    const u32 bits = __float_as_uint(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  unsigned short half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+}
+
+template <Element kType>
+DEVICE Pair<kType> pack(float low, float high) {
+  Pair<kType> pair;
+  if constexpr (kType == Element::f32) {
+    pair = {low, high};
+  } else if constexpr (__CUDA_ARCH__ < 800) {
+    pair = narrow<kType>(low) | narrow<kType>(high) << 16;
+  } else if constexpr (kType == Element::f16) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -55,14 +86,28 @@ DEVICE u32 pack(float low, float high) {
 
 // The low half of a pair, or the high one.
 template <Element kType>
-DEVICE float unpack(u32 pair, bool high) {
-  if constexpr (kType == Element::bf16)
-    return __uint_as_float(high ? pair & 0xffff0000 : pair << 16);
+DEVICE float unpack(Pair<kType> pair, bool high) {
   float value;
-  asm("cvt.f32.f16 %0, %1;"
-      : "=f"(value)
-      : "h"(static_cast<unsigned short>(high ? pair >> 16 : pair)));
+  if constexpr (kType == Element::f32) {
+    value = high ? pair.high : pair.low;
+  } else if constexpr (kType == Element::bf16) {
+    value = __uint_as_float(high ? pair & 0xffff0000 : pair << 16);
+  } else {
+    asm("cvt.f32.f16 %0, %1;"
+        : "=f"(value)
+        : "h"(static_cast<unsigned short>(high ? pair >> 16 : pair)));
+  }
   return value;
+}
+
+// Element i of some words.
+template <Element kType>
+DEVICE float element_of(const u32* words, int i) {
+  if constexpr (kType == Element::f32) {
+    return __uint_as_float(words[i]);
+  } else {
+    return unpack<kType>(words[i / 2], i % 2);
+  }
 }
 
 // Written in C++, a product with a large constant costs two more instructions.
@@ -78,10 +123,24 @@ DEVICE u32 pairs_not_below(u32 pair, u32 least) {
   return pair;
 }
 
+// Fills each half with its top bit.
+DEVICE u32 spread_signs(u32 pair) {
+  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(pair));
+  return pair;
+}
+
 // Transposes the 8x8 matrix of which each lane holds a pair.
 DEVICE u32 transpose_pairs(u32 pair) {
+#if __CUDA_ARCH__ >= 750
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
+#else
+  const int own = threadIdx.x % kWarpSize;
+  const auto from_row = [&](int row) {
+    return __shfl_sync(kAllLanes, pair, 4 * row + own / 8) >> own / 4 % 2 * 16 & 0xffff;
+  };
+  return from_row(own % 4 * 2) | from_row(own % 4 * 2 + 1) << 16;
+#endif
 }
 
 template <Element kType>

@@ -5,6 +5,11 @@
 
 namespace attnjit::kernel::ptx {
 
+DEVICE u32 dynamic_shared_memory() {
+  extern __shared__ __align__(1024) char shared_memory[];
+  return __cvta_generic_to_shared(shared_memory);
+}
+
 DEVICE u32 load_shared(u32 address) {
   u32 word;
   asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
@@ -22,6 +27,12 @@ DEVICE void load_shared(u32 (&words)[4], u32 address) {
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(address)
+               : "memory");
+}
+
+DEVICE void store_shared(u32 address, const u32 (&words)[4]) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
                : "memory");
 }
 

@@ -17,16 +17,6 @@ DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Keeps the compiler from moving a use of a register across a fence or a wait.
-DEVICE void pin(float& value) { asm volatile("" : "+f"(value)); }
-DEVICE void pin(int& value) { asm volatile("" : "+r"(value)); }
-DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)); }
-
-template <class T, int kCount>
-DEVICE void pin(T (&values)[kCount]) {
-  UNROLL for (int i = 0; i < kCount; ++i) pin(values[i]);
-}
-
 template <int kRegisters>
 DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));

@@ -1,9 +1,10 @@
 #include <nlohmann/json.hpp>
+#include <random>
 #include <set>
 #include <stdexcept>
 
-#include "generator/hopper.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/buckets.hpp"
+#include "generator/family.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/shipped.hpp"
 
@@ -23,7 +24,7 @@ TEST_CASE("a variant has one JSON form", "[generator]") {
   variant.ragged = variant.dropout = true;
   CHECK(nlohmann::json(variant).dump() ==
         R"({"architecture":"sm_90a","dtype":"bf16","features":["ragged","dropout"],)"
-        R"("head_size":128,"mask":"causal","pass":"dq","value_size":128})");
+        R"("head_size":128,"mask":"causal","pass":"dq","short_keys":0,"value_size":128})");
 }
 
 TEST_CASE("types and architectures are read in their usual spellings", "[generator]") {
@@ -41,10 +42,11 @@ TEST_CASE("types and architectures are read in their usual spellings", "[generat
 
 TEST_CASE("a schedule survives its text, and overrides change only what they name", "[generator]") {
   const Schedule unusual{256, 48, 5, 2, 1, 0, 0, 3};
-  CHECK(with_overrides({}, Pass::forward, to_text(unusual, Pass::forward)) == unusual);
+  CHECK(with_overrides({}, "hopper", Pass::forward, to_text(unusual, "hopper", Pass::forward)) ==
+        unusual);
   const char* const text = " block_n = 64 , stages=3, dq.chained=1,";
-  CHECK(with_overrides({}, Pass::forward, text) == Schedule{.block_n = 64, .stages = 3});
-  CHECK(with_overrides({}, Pass::dq, text) == Schedule{.chained = 1});
+  CHECK(with_overrides({}, "hopper", Pass::forward, text) == Schedule{.block_n = 64, .stages = 3});
+  CHECK(with_overrides({}, "hopper", Pass::dq, text) == Schedule{.chained = 1});
 }
 
 TEST_CASE("a bad schedule is refused with its cause", "[generator]") {
@@ -52,6 +54,8 @@ TEST_CASE("a bad schedule is refused with its cause", "[generator]") {
   CHECK_THAT(with("blockn=64"), contains("unknown field 'blockn'") && contains("block_n"));
   CHECK_THAT(with("dx.stages=2"), contains("unknown pass 'dx'") && contains("dkv"));
   CHECK_THAT(with("dq.polynomial_exp2=2"), contains("the dq pass has block_m"));
+  CHECK_THAT(with("strips=2"), contains("the forward pass of the hopper family has"));
+  CHECK_THAT(refusal(kVariant, {"portable", "block_m=48,strips=2"}), contains("16 * strips"));
   CHECK_THAT(refusal(kVariant.for_pass(Pass::dq), {"", "dq.stages=1,dq.chained=1"}),
              contains("two stages"));
   CHECK_THAT(with("stages"), contains("field=number"));
@@ -64,11 +68,46 @@ TEST_CASE("a bad schedule is refused with its cause", "[generator]") {
              contains("registers for one product"));
 }
 
-TEST_CASE("a variant that no family serves gets every reason", "[generator]") {
-  CHECK_THAT(refusal({{80}, DType::f32, 72, 40, MaskKind::none}),
-             contains("found sm_80") && contains("found f32") && contains("found 72") &&
-                 contains("found 40"));
-  CHECK_THAT(refusal(kVariant, {"portable", ""}), contains("'portable'"));
+TEST_CASE("a variant that no family serves gets every reason of each", "[generator]") {
+  CHECK_THAT(refusal({{50}, DType::i32, 70000, 12, MaskKind::none}),
+             contains("The hopper family:\n  needs sm_90a (H100, H200), found sm_50") &&
+                 contains("f16 or bf16, found i32") &&
+                 contains("multiple of 8 up to 512, found 12") &&
+                 contains("The portable family:\n  needs sm_60 or later") &&
+                 contains("f16, bf16 or f32, found i32") && contains("1 to 65536, found 70000"));
+  CHECK_THAT(refusal({kHopper, DType::f32, 64, 64}, {"hopper", ""}),
+             contains("found f32") && contains("passed over, since hopper is forced"));
+  CHECK_THAT(refusal(kVariant, {"ampere", ""}),
+             contains("'ampere'; the families are hopper, portable"));
+}
+
+TEST_CASE("the first family with no reason to decline wins", "[generator]") {
+  const auto winner = [](const Variant& variant, std::string_view forced = "") {
+    return family_for(variant, forced)->name;
+  };
+  CHECK(winner(kVariant) == "hopper");
+  CHECK(winner(kVariant, "portable") == "portable");
+  CHECK(winner({kHopper, DType::f16, 72, 40}) == "hopper");
+  CHECK(winner({kHopper, DType::f16, 512, 512}) == "hopper");
+  CHECK(winner(Variant{kHopper, DType::f16, 512, 512}.for_pass(Pass::dq)) == "portable");
+  CHECK(winner({.architecture = kHopper, .head_size = 64, .value_size = 64, .aligned = false}) ==
+        "portable");
+  CHECK(winner({kHopper, DType::f32, 64, 64}) == "portable");
+  CHECK(winner({{120}, DType::f16, 64, 64}) == "portable");
+}
+
+TEST_CASE("short keys fuse the backward, unless the caller asks for its parts", "[generator]") {
+  Variant variant{.architecture = kHopper,
+                  .head_size = 64,
+                  .value_size = 64,
+                  .short_keys = short_key_bucket(4096, 77)};
+  CHECK(fuses_backward(variant, {}));
+  CHECK(fuses_backward(variant, {"portable", "stages=2,dqkv.stages=2"}));
+  CHECK_FALSE(fuses_backward(variant, {"hopper", ""}));
+  CHECK_FALSE(fuses_backward(variant, {"", "dkv.stages=2"}));
+  variant.short_keys = short_key_bucket(4096, 257);
+  CHECK_FALSE(fuses_backward(variant, {}));
+  CHECK(short_key_bucket(1, 77) == 0);
 }
 
 TEST_CASE("each variant and schedule has its own self-contained source", "[generator]") {
@@ -86,27 +125,45 @@ TEST_CASE("each variant and schedule has its own self-contained source", "[gener
   CHECK(sources.size() == kernels);
 }
 
-TEST_CASE("every combination of features has a schedule that fits", "[generator]") {
-  for (int bits = 0; bits < 1 << 11; ++bits) {
-    const auto field = [bits](int first, int count) { return bits >> first & ((1 << count) - 1); };
-    const Variant variant{.architecture = kHopper,
-                          .head_size = 64 + 64 * field(0, 2),
-                          .value_size = 64 + 64 * field(2, 2),
-                          .mask = static_cast<MaskKind>(field(4, 1)),
-                          .bias = static_cast<BiasKind>(field(5, 2)),
-                          .boolean_mask = field(7, 1) != 0,
-                          .key_mask = field(8, 1) != 0,
-                          .softcap = field(9, 1) != 0,
-                          .dropout = field(10, 1) != 0};
-    for (const Pass pass :
-         {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dbias, Pass::dkeybias}) {
-      if (pass == Pass::dkv && !hopper::fuses_dk_and_dv(variant)) continue;
-      const Variant own = variant.for_pass(pass);
-      for (int bucket = 0; bucket < bucket_count(); ++bucket) {
-        if (!hopper::reasons_to_decline(own, shipped_schedule(own, bucket)).empty())
-          FAIL(entry_point_of(own));
+void require_fitting_schedules(const Variant& variant) {
+  for (const Pass pass : {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv,
+                          Pass::dbias, Pass::dkeybias}) {
+    if (pass == Pass::dkv && !variant.fits_dk_and_dv()) continue;
+    const Variant own = variant.for_pass(pass);
+    if (pass != Pass::dqkv && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
+    for (const Family& family : families()) {
+      for (int bucket = 0; bucket < bucket_count() && family_for(own, family.name); ++bucket) {
+        std::vector<std::string> texts;
+        Reasons reasons(texts);
+        family.judge_schedule(own, family.shipped_schedule(own, bucket), reasons);
+        if (reasons.any())
+          FAIL(entry_point_of(own) << " on " << name_of(own.architecture) << ": " << texts[0]);
       }
     }
+  }
+}
+
+TEST_CASE("every call has schedules that fit, on every architecture", "[generator]") {
+  std::mt19937 engine(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const auto below = [&](int count) { return static_cast<int>(engine() % count); };
+  const auto size = [&] {
+    return std::array{1 + below(300), 8 + 8 * below(70), 64 + 64 * below(4), 1 + below(65536)}.at(
+        below(4));
+  };
+  for (int i = 0; i < 30000; ++i) {
+    const int head_size = size();
+    require_fitting_schedules(
+        {.architecture = {std::array{60, 70, 75, 80, 86, 90, 90, 100, 120}.at(below(9))},
+         .dtype = static_cast<DType>(below(3)),
+         .head_size = head_size,
+         .value_size = below(2) == 0 ? head_size : size(),
+         .mask = static_cast<MaskKind>(below(3)),
+         .bias = static_cast<BiasKind>(below(4)),
+         .boolean_mask = below(3) == 0,
+         .key_mask = below(3) == 0,
+         .softcap = below(3) == 0,
+         .dropout = below(3) == 0,
+         .short_keys = short_key_bucket(99, below(512))});
   }
   SUCCEED();
 }

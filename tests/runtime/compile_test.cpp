@@ -1,10 +1,11 @@
 // Real cubins, their logs, and their entries in the cache. None of this needs a driver.
 
+#include <future>
 #include <set>
 
 #include "cache/disk_cache.hpp"
 #include "cache/files.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/buckets.hpp"
 #include "runtime/compile_log.hpp"
 #include "runtime/kernel_store.hpp"
 #include "runtime/passes.hpp"
@@ -50,6 +51,50 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]")
   }
   for (const generator::Variant& variant : testing::featured_variants())
     check_resources(variant, generator::bucket_count() - 1);
+}
+
+// Too slow for every run: tools/test-architectures has it.
+TEST_CASE("every kind of kernel assembles for every architecture that NVRTC knows", "[.cubins]") {
+  using generator::Variant;
+  for (const generator::Architecture on : Nvrtc::at(*find_nvrtc(kNewestNvrtc)).architectures()) {
+    if (on.capability < 60) continue;
+    const Variant plain{.architecture = on, .dtype = DType::f16, .head_size = 40, .value_size = 40};
+    Variant featured = plain;
+    featured.dtype = DType::bf16;
+    featured.bias = generator::BiasKind::staged;
+    featured.dropout = featured.ragged = featured.softcap = true;
+    Variant short_keys = plain;
+    short_keys.short_keys = 96;
+    const Variant wide{.architecture = on,
+                       .dtype = DType::f32,
+                       .head_size = 259,
+                       .value_size = 70,
+                       .aligned = false};
+    std::vector<std::future<Resources>> compiles;
+    for (const Variant& variant : {featured, short_keys, wide}) {
+      Passes passes = backward_passes(
+          variant, {.bias = variant == featured ? BiasGradient::any : BiasGradient::none});
+      passes.add_if(true, generator::Pass::forward);
+      for (const generator::Pass pass : passes) {
+        compiles.push_back(std::async(std::launch::async, resources_of,
+                                      generate(variant.for_pass(pass), 1, {"portable", ""})));
+      }
+    }
+    CAPTURE(on.capability);
+    for (auto& compile : compiles) {
+      const Resources resources = compile.get();
+      CAPTURE(resources.warnings);
+      CHECK(resources.registers > 0);
+      CHECK(resources.warnings.empty());
+    }
+  }
+}
+
+TEST_CASE("an architecture that NVRTC lacks is named", "[compile]") {
+  generator::Kernel kernel = small_kernel();
+  kernel.variant.architecture = {999};
+  CHECK_THROWS_WITH(fetch_image(kernel, Format::cubin),
+                    contains("cannot compile for sm_999; it knows"));
 }
 
 TEST_CASE("the log shows both, for a kernel that is short of registers", "[compile]") {

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "generator/schedule_table.hpp"
+#include "generator/buckets.hpp"
+#include "runtime/dispatch.hpp"
 #include "templates/arguments.h"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
@@ -15,11 +16,12 @@ namespace attnjit::testing {
 namespace {
 
 TEST_CASE("every shipped kernel matches the reference", "[forward]") {
-  for (const generator::Variant& variant : testing::plain_variants()) {
+  for (generator::Variant variant : testing::plain_variants()) {
     std::string previous;
     for (int bucket = 0; bucket < generator::bucket_count(); ++bucket) {
+      variant.architecture = architecture();
       const std::string schedule =
-          to_text(generator::shipped_schedule(variant, bucket), variant.pass);
+          generate(variant, bucket, runtime::overrides_of({})).schedule_text();
       if (std::exchange(previous, schedule) == schedule) continue;
       CAPTURE(name_of(variant.mask), generator::name_of(variant.dtype), variant.head_size,
               schedule);

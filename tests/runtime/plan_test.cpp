@@ -53,14 +53,15 @@ TEST_CASE_METHOD(EmptyCache, "after prepare, calls need neither NVRTC nor the di
   Attention call = reference::describe(Case{.causal = Causal::top_left}.inputs());
   call.schedule = kSchedule;
   const int compiles = compile_count();
-  prepare(call, {.max_queries = 100});
+  prepare(call, {.max_queries = 31});
   CHECK(compile_count() == compiles + 1);
-  prepare(call);
+  prepare(call, {.min_keys = 257});
   CHECK(compile_count() == compiles + 2);
+  prepare(call, {.min_keys = 100, .max_keys = 130});
 
   std::filesystem::remove_all(directory.path());
   const ScopedVariable no_compiler("ATTNJIT_NVRTC", "/nonexistent");
-  for (const std::int64_t length : {1, 129, 1030}) {
+  for (const std::int64_t length : {1, 100, 129, 1030}) {
     const auto inputs =
         Case{.queries = length, .keys = length, .causal = Causal::bottom_right, .scale = -0.1F}
             .inputs();
@@ -133,6 +134,15 @@ TEST_CASE("explain reports the schedule that a call gets", "[plan]") {
   CHECK(explanation.threads == 384);
   CHECK(explanation.registers == 168);
   CHECK(explanation.shared_bytes > 128 * 1024);
+}
+
+TEST_CASE("explain shows the inputs, and why a family was passed over", "[plan]") {
+  const Explanation explanation = explain(reference::describe(Case{.head_size = 13}.inputs()));
+  CHECK(explanation.family == "portable");
+  CHECK(explanation.inputs.at(0) == "q: bf16 [1, 70, 1, 13]");
+  REQUIRE(explanation.families.size() == 2);
+  CHECK_THAT(explanation.families[0].reasons.at(0), contains("multiple of 8 up to 512, found 13"));
+  CHECK(explanation.families[1].reasons.empty());
 }
 
 }  // namespace

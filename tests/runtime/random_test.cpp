@@ -4,7 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "generator/kernel.hpp"
+#include "generator/family.hpp"
+#include "runtime/dispatch.hpp"
 #include "runtime/host.hpp"
 #include "runtime/passes.hpp"
 #include "tests/support/attention.hpp"
@@ -30,8 +31,11 @@ class RandomCall {
     if (one_in(3))
       inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
     fill_unused_slots(inputs, NAN);
+    inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
+    if (one_in(3)) inputs.options.family = "portable";
 
     placement = {.gap = 8 * between(0, 2), .shift = one_in(4) ? 1 : 0};
+    if (!is_aligned_) placement = {.gap = between(1, 3), .column_step = one_in(4) ? 2 : 1};
     for (int i = 2; i > 0; --i) std::swap(placement.order[i], placement.order[between(0, i)]);
     draw_schedules();
   }
@@ -50,6 +54,11 @@ class RandomCall {
     return HostTensor::random(dtype, sizes, engine_());
   }
 
+  Index size() {
+    const Index step = one_in(2) && !is_aligned_ ? 1 : one_in(2) ? 8 : 64;
+    return step * between(1, (one_in(8) ? 600 : one_in(2) ? 128 : 256) / step);
+  }
+
   void draw_sizes() {
     packed_ = one_in(3);
     call_.batch = packed_ ? 1 : between(1, 3);
@@ -57,9 +66,10 @@ class RandomCall {
     call_.keys = between(1, one_in(4) ? 5 : 40) * 8 - (one_in(3) ? between(1, 7) : 0);
     call_.key_heads = between(1, 2);
     call_.heads = call_.key_heads * between(1, 2);
-    call_.head_size = 64 * between(1, one_in(2) ? 2 : 4);
-    if (one_in(3)) call_.value_size = 64 * between(1, 4);
-    call_.dtype = one_in(2) ? DType::f16 : DType::bf16;
+    is_aligned_ = !one_in(5);
+    call_.head_size = size();
+    if (one_in(3)) call_.value_size = size();
+    call_.dtype = one_in(5) ? DType::f32 : one_in(2) ? DType::f16 : DType::bf16;
     call_.causal = static_cast<Causal>(between(0, 2));
     if (one_in(3)) call_.window = {between(-1, 150), between(-1, 150)};
     call_.scale = static_cast<float>(between(-20, 60)) / (one_in(3) ? 30.F : 400.F);
@@ -110,35 +120,46 @@ class RandomCall {
     }
   }
 
-  // A staged bias takes the most room, so what fits with one fits without.
   void draw_schedules() {
-    const runtime::Shape shape(reference::describe(inputs));
-    generator::Variant variant = shape.variant(generator::kHopper);
-    if (shape.bias) variant.bias = generator::BiasKind::staged;
-    runtime::Passes passes = runtime::backward_passes(variant, runtime::every_gradient(shape));
+    const Attention call = reference::describe(inputs);
+    const runtime::Shape shape(call);
+    // An odd gap may still leave the rows aligned.
+    if (!is_aligned_) inputs.options.family = "portable";
+    const std::string_view family = runtime::overrides_of(inputs.options).family;
+    generator::Variant variant = shape.variant(architecture(), is_aligned_);
+    // A staged bias takes the most room, so what fits with one fits without.
+    if (shape.bias && variant.dtype != DType::f32) variant.bias = generator::BiasKind::staged;
+    runtime::Passes passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
+                                                      {family, one_in(3) ? "dq.stages=2" : ""});
     passes.add_if(true, Pass::forward);
     for (const Pass pass : passes) {
       if (!is_helper(pass) && !one_in(3))
-        schedule += fitting_schedule(variant.for_pass(pass)) + ",";
+        schedule += fitting_schedule(variant.for_pass(pass), family) + ",";
     }
   }
 
-  std::string fitting_schedule(const generator::Variant& variant) {
+  std::string fitting_schedule(const generator::Variant& variant, std::string_view forced) {
     const auto field = [&](int least, int most) { return static_cast<int>(between(least, most)); };
+    const generator::Family& family = *generator::family_for(variant, forced);
+    const bool is_hopper = family.name == "hopper";
     for (;;) {
-      const generator::Schedule drawn{64 * field(2, 4),
-                                      16 * field(1, 16),
-                                      field(1, 4),
-                                      field(1, 2),
-                                      field(0, 1),
-                                      field(0, variant.pass == Pass::forward ? 1 : 2),
-                                      std::min(field(0, 3), 1),
-                                      3 * field(0, 2),
-                                      field(1, 3),
-                                      field(0, 1)};
-      std::string text = to_text(drawn, variant.pass);
+      const generator::Schedule drawn{.block_m = is_hopper ? 64 * field(2, 4) : 16 * field(1, 16),
+                                      .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 4),
+                                      .stages = field(1, 4),
+                                      .tile_stages = field(1, 2),
+                                      .tile_in_registers = field(0, 1),
+                                      .ping_pong = field(0, variant.pass == Pass::forward ? 1 : 2),
+                                      .conditional_rescale = std::min(field(0, 3), 1),
+                                      .polynomial_exp2 = 3 * field(0, 2),
+                                      .bias_stages = field(1, 3),
+                                      .chained = field(0, 1),
+                                      .strips = field(1, 2),
+                                      .span = field(1, 3),
+                                      .paired = field(0, 1),
+                                      .late_loads = field(0, 1)};
+      std::string text = to_text(drawn, family.name, variant.pass);
       try {
-        generate(variant, 0, {"", text});
+        generate(variant, 0, {forced, text});
         return text;
       } catch (const std::invalid_argument&) {
         continue;
@@ -148,6 +169,7 @@ class RandomCall {
 
   std::mt19937_64 engine_;
   Case call_;
+  bool is_aligned_ = true;
   bool packed_ = false;
   Index sequences_ = 0;
 };
@@ -159,7 +181,7 @@ TEST_CASE("random features, shapes, layouts and schedules", "[random]") {
   const int count = setting.empty() ? 8 : std::stoi(setting.substr(setting.find(',') + 1));
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall call(seed);
-    CAPTURE(seed, call.schedule);
+    CAPTURE(seed, call.schedule, call.inputs.options.family);
     CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));
   }
 }

@@ -49,8 +49,10 @@ TEST_CASE("wrong shapes", "[validation]") {
   expect_refusal("lse: expected the shape [2, 4, 3]", [](Attention& call) {
     call.lse.sizes = {2, 3, 4};
   });
-  expect_refusal("head size of 64, 128, 192 or 256, found 13",
-                 [](Attention& call) { call.q.sizes[3] = call.k.sizes[3] = call.v.sizes[3] = 13; });
+  for (const std::int64_t size : {0, 65537}) {
+    expect_refusal("head size from 1 to 65536, found " + std::to_string(size),
+                   [&](Attention& call) { call.q.sizes[3] = call.k.sizes[3] = size; });
+  }
   CHECK_THROWS_AS(Dims({1, 1, 1, 1, 1, 1, 1, 1, 1}), std::invalid_argument);
 }
 
@@ -59,8 +61,10 @@ TEST_CASE("wrong types and options", "[validation]") {
                  [](Attention& call) { call.v.dtype = DType::f16; });
   expect_refusal("lse: expected the type f32",
                  [](Attention& call) { call.lse.dtype = DType::bf16; });
-  expect_refusal("f16 or bf16, found f32",
-                 [](Attention& call) { call.q.dtype = call.k.dtype = call.v.dtype = DType::f32; });
+  expect_refusal("f16, bf16 or f32, found i32", [](Attention& call) {
+    call.q.dtype = call.k.dtype = call.v.dtype = call.out.dtype = DType::i32;
+  });
+  expect_refusal("unknown kernel family 'flash'", [](Attention& call) { call.family = "flash"; });
   expect_refusal("scale: expected a finite number", [](Attention& call) { call.scale = NAN; });
   expect_refusal("causal: expected", [](Attention& call) { call.causal = static_cast<Causal>(7); });
   expect_refusal("unknown field 'warps'", [](Attention& call) { call.schedule = "warps=4"; });
@@ -122,15 +126,8 @@ TEST_CASE("a wrong backward", "[validation]") {
 TEST_CASE("memory that the kernel cannot take", "[validation]") {
   expect_refusal("v: expected device memory, found a null pointer",
                  [](Attention& call) { call.v.data = nullptr; });
-  expect_refusal("k: expected an address that is a multiple of 16 bytes",
-                 [](Attention& call) { call.k.data = static_cast<const char*>(call.k.data) + 2; });
-  expect_refusal("q: expected strides that are multiples of 16 bytes, found 130 bytes along axis 2",
-                 [](Attention& call) {
-                   call.q.strides = {1024, 264, 65, 1};
-                 });
-  expect_refusal("q: expected a stride of 1", [](Attention& call) {
-    call.q.strides = {8, 8, 8, 2};
-  });
+  expect_refusal("k: expected an address that is a multiple of 2 bytes",
+                 [](Attention& call) { call.k.data = static_cast<const char*>(call.k.data) + 1; });
   expect_refusal("found -8 elements", [](Attention& call) { call.q.strides = {8, -8, 8, 1}; });
   expect_refusal("q: expected 4 strides", [](Attention& call) { call.q.strides = {64, 1}; });
   expect_refusal("out: expected elements that do not overlap", [](Attention& call) {
@@ -141,6 +138,22 @@ TEST_CASE("memory that the kernel cannot take", "[validation]") {
   });
   expect_refusal("out: expected memory of its own, found that of q",
                  [](Attention& call) { call.q.data = call.out.data; });
+}
+
+TEST_CASE("a refused call shows its inputs and every family's reasons", "[validation]") {
+  for (const char* const part :
+       {"serves the forward of this call on sm_",
+        "\n  q: bf16 [2, 3, 4, 64], strides [8, 8, 8, 2]\n",
+        "k: bf16 [2, 5, 2, 64], 2 bytes past a multiple of 16", "causal: top-left",
+        "needs matrices whose rows are contiguous",
+        "The portable family:\n  is passed over, since hopper is forced"}) {
+    expect_refusal(part, [](Attention& call) {
+      call.q.strides = {8, 8, 8, 2};
+      call.k.data = static_cast<const char*>(call.k.data) + 2;
+      call.causal = Causal::top_left;
+      call.family = "hopper";
+    });
+  }
 }
 
 TEST_CASE("sizes past the limits", "[validation]") {

@@ -4,7 +4,8 @@
 #include <cstring>
 
 #include "attnjit/device_buffer.hpp"
-#include "generator/variant.hpp"
+#include "generator/family.hpp"
+#include "runtime/dispatch.hpp"
 #include "runtime/tensor_names.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/reference/scores.hpp"
@@ -41,8 +42,8 @@ class PlacedTensor {
  private:
   std::string scatter(const Placement& placement) {
     const bool has_columns = tensor_.sizes.size() == 4;
-    std::int64_t span = has_columns ? tensor_.sizes[3] + placement.gap : 1;
-    if (has_columns) strides_[3] = 1;
+    std::int64_t span = has_columns ? tensor_.sizes[3] * placement.column_step + placement.gap : 1;
+    if (has_columns) strides_[3] = placement.column_step;
     std::for_each(placement.order.rbegin(), placement.order.rend(), [&](int axis) {
       strides_[axis] = span;
       span = span * tensor_.sizes[axis] + placement.gap;
@@ -54,17 +55,20 @@ class PlacedTensor {
     return bytes;
   }
 
-  // Visits what lies at each index of the three outer axes.
+  // Visits each stretch of elements that lie side by side.
   template <class Visit>
   void for_each_run(Visit visit) {
     const Dims& sizes = tensor_.sizes;
     const std::int64_t element = generator::bytes_of(tensor_.dtype);
-    const std::int64_t length = element * (sizes.size() == 4 ? sizes[3] : 1);
-    for (std::int64_t i = 0; i < sizes[0] * sizes[1] * sizes[2]; ++i) {
+    const std::int64_t columns = sizes.size() == 4 ? sizes[3] : 1;
+    const std::int64_t step = sizes.size() == 4 ? strides_[3] : 1;
+    const std::int64_t length = step == 1 ? columns : 1;
+    for (std::int64_t first = 0; first < tensor_.count(); first += length) {
+      const std::int64_t i = first / columns;
       const std::int64_t offset = i / sizes[2] / sizes[1] * strides_[0] +
                                   i / sizes[2] % sizes[1] * strides_[1] +
-                                  i % sizes[2] * strides_[2];
-      visit(&tensor_.bytes[i * length], shift_ + offset * element, length);
+                                  i % sizes[2] * strides_[2] + first % columns * step;
+      visit(&tensor_.bytes[first * element], shift_ + offset * element, length * element);
     }
   }
 
@@ -140,6 +144,16 @@ void fill_unused_slots(reference::Inputs& inputs, float value) {
   }
 }
 
+generator::Architecture architecture() {
+  return runtime::device(runtime::ContextScope().ordinal()).architecture;
+}
+
+bool runs_hopper() {
+  return generator::family_for({architecture(), DType::bf16, 64, 64},
+                               runtime::overrides_of({}).family)
+             ->name == "hopper";
+}
+
 Tensors run(const reference::Inputs& inputs, const std::string& schedule,
             const Placement& placement) {
   reference::StagedCall staged(inputs);
@@ -151,9 +165,11 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
         const HostTensor* const host =
             unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
         if (host == nullptr || name == "grad_bias" ||
+            (!placement.only.empty() && name != placement.only) ||
             host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
           return;
-        const std::int64_t shift = name == "bias" || name == "grad_out" ? placement.shift : 0;
+        const std::int64_t shift =
+            name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
         placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
       });
 
@@ -176,7 +192,11 @@ reference::Comparison check(const reference::Inputs& inputs, const Tensors& outp
 }
 
 void check_closely(const reference::Inputs& inputs, const Tensors& outputs) {
-  const double rounding = inputs["q"].dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
+  const DType dtype = inputs["q"].dtype;
+  const double rounding = dtype == DType::bf16  ? 0x1p-8
+                          : dtype == DType::f16 ? 0x1p-11
+                          : inputs.options.tf32 ? 0x1p-10
+                                                : 0x1p-18;
   const reference::Comparison comparison = check(inputs, outputs);
   CHECK(comparison.relative_error < rounding);
   CHECK(comparison.gradient_error < 2 * rounding);

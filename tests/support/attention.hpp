@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "generator/variant.hpp"
 #include "tools/reference/reference.hpp"
 
 namespace attnjit::testing {
@@ -53,9 +54,17 @@ void fill_unused_slots(reference::Inputs& inputs, float value);
 // it afterwards.
 struct Placement {
   std::array<int, 3> order{0, 1, 2};  // the outer axes, slowest first
-  std::int64_t gap = 0;               // elements after each axis; a multiple of 8
+  std::int64_t gap = 0;               // elements after each axis
   std::int64_t shift = 0;             // elements before the bias and grad_out
+  std::int64_t column_step = 1;       // elements from one column to the next
+  std::string only{};                 // if not empty, the one tensor that is placed so
 };
+
+// That of the GPU or the emulator.
+generator::Architecture architecture();
+
+// Whether plain calls go to the Hopper family, as they do unless the environment says otherwise.
+bool runs_hopper();
 
 Tensors run(const reference::Inputs& inputs, const std::string& schedule = "",
             const Placement& placement = {});

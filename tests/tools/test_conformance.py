@@ -9,7 +9,9 @@ from tools.conformance.reference import expected_outputs
 from tools.conformance.tensors import Tensor
 
 
-@pytest.mark.parametrize("case", GROUPS["forward"] + GROUPS["training"], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", GROUPS["forward"] + GROUPS["training"] + GROUPS["general"], ids=lambda case: case.name
+)
 def test_the_command_conforms(build, case):
     assert fault(build / "attnjit", case) == ""
 

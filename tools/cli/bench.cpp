@@ -6,6 +6,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "runtime/dispatch.hpp"
 #include "runtime/forward.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/tensor_names.hpp"
@@ -45,6 +46,7 @@ double operations(const runtime::Shape& shape, bool backward) {
 reference::Inputs random_inputs(const CallOptions& options, bool backward) {
   Attention call = options.call();
   reference::Inputs inputs{{}, options.options};
+  inputs.options.family = call.family;
   runtime::for_each_input(call, [&](const char* name, const Input& input) {
     if (!runtime::is_present(input)) return;
     if (input.dtype == DType::boolean || input.dtype == DType::i32) {
@@ -159,7 +161,7 @@ void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   if (options.schedules.size() > 1)
     throw std::invalid_argument("--host takes one schedule at most");
   reference::StagedCall staged(random_inputs(options.call, false), false);
-  staged.call.schedule = plan.schedule;
+  staged.call.schedule = plan.overrides.schedule;
   const double first_call = host_microseconds(1, [&] { staged.run(); });
   const auto call = [&] { forward(staged.call); };
 
@@ -192,8 +194,9 @@ void bench(const BenchOptions& options) {
     throw std::runtime_error(fmt::format("bench needs a GPU, and none is available ({})", reason));
   }
   const runtime::ContextScope context;
-  const runtime::Plan plan = runtime::plan_of(
-      shape, context, options.schedules.empty() ? "" : options.schedules[0].c_str());
+  Attention call = options.call.call();
+  if (!options.schedules.empty()) call.schedule = options.schedules[0];
+  const runtime::Plan plan = runtime::plan_of(call, context);
   options.host ? time_host(options, plan) : time_kernels(options, shape, plan);
 }
 

@@ -11,6 +11,7 @@ Attention CallOptions::call() const {
   call.q = {nullptr, type, {batch, queries, heads, head_size}};
   call.k = {nullptr, type, {batch, length, shared_heads, head_size}};
   call.v = {nullptr, type, {batch, length, shared_heads, value_size.value_or(head_size)}};
+  call.family = family;
   for (const std::string& name : tensors) {
     if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};
     if (name == "mask") call.mask = {nullptr, DType::boolean, {queries, length}};

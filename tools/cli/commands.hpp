@@ -21,7 +21,8 @@ struct CallOptions {
   std::optional<std::int64_t> keys;
   std::optional<std::int64_t> value_size;
   std::vector<std::string> tensors;  // optional ones, by name
-  Attention options;                 // without tensors
+  std::string family;
+  Attention options;  // without tensors
 
   // With no memory behind it.
   [[nodiscard]] Attention call() const;
@@ -31,6 +32,7 @@ struct RunOptions {
   std::string input;
   std::string output;
   Attention call;  // without tensors
+  std::string family;
   std::string schedule;
   bool has_attention_flags = false;
   bool keep = false;

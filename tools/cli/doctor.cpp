@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "cache/disk_cache.hpp"
-#include "generator/hopper.hpp"
+#include "generator/family.hpp"
 #include "runtime/plan.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -25,7 +25,7 @@ struct Finding {
 constexpr const char* kEmulateInstead = "set ATTNJIT_EMULATE=sm_90a to run kernels on the CPU";
 
 bool is_served(generator::Architecture architecture) {
-  return generator::hopper::reasons_to_decline({architecture, DType::f16, 64, 64}).empty();
+  return generator::family_for({architecture, DType::f16, 64, 64}, "") != nullptr;
 }
 
 Finding examine_devices() {
@@ -41,7 +41,7 @@ Finding examine_devices() {
   }
   finding.detail +=
       fmt::format("driver for CUDA {}.{}", cuda.version / 1000, cuda.version % 1000 / 10);
-  if (!finding.ok) finding.fix = fmt::format("use an H100 or H200, or {}", kEmulateInstead);
+  if (!finding.ok) finding.fix = fmt::format("use a GPU of sm_60 or later, or {}", kEmulateInstead);
   return finding;
 }
 

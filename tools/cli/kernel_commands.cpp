@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "runtime/explain.hpp"
+#include "runtime/dispatch.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/refuse.hpp"
 #include "tools/cli/commands.hpp"
@@ -27,10 +27,10 @@ Target target_of(const KernelOptions& options) {
 }
 
 void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
-                         const generator::Variant& variant) {
+                         const generator::Variant& variant, const generator::Overrides& overrides) {
   const auto bias = shape.bias ? runtime::BiasGradient::any : runtime::BiasGradient::none;
   std::vector<std::string_view> names;
-  for (const generator::Pass run : runtime::backward_passes(variant, {.bias = bias})) {
+  for (const generator::Pass run : runtime::backward_passes(variant, {.bias = bias}, overrides)) {
     if (run == pass) return;
     names.push_back(name_of(run));
   }
@@ -38,14 +38,40 @@ void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
                   fmt::join(names, ", "));
 }
 
+Attention call_of(const KernelOptions& options) {
+  Attention call = options.call.call();
+  call.schedule = options.schedule;
+  return call;
+}
+
 generator::Kernel kernel_of(const KernelOptions& options, const Target& target) {
-  const runtime::Shape shape(options.call.call());
-  const generator::Variant variant = shape.variant(target.architecture);
-  const generator::Pass pass = generator::parse_pass(options.pass);
-  generator::require_family(variant);
-  if (pass != generator::Pass::forward && !is_helper(pass))
-    require_pass_is_run(pass, shape, variant);
-  return runtime::choose_kernel(variant.for_pass(pass), shape.bucket(), options.schedule);
+  using generator::Pass;
+  const Attention call = call_of(options);
+  const runtime::Shape shape(call);
+  const generator::Variant variant =
+      shape.variant(target.architecture, runtime::Matrices(call, shape).are_aligned());
+  const generator::Overrides overrides = runtime::overrides_of(call);
+  const Pass pass = generator::parse_pass(options.pass);
+  const bool is_backward = pass != Pass::forward && !is_helper(pass);
+  runtime::require_family(call, variant, is_backward ? Pass::dq : Pass::forward);
+  if (is_backward) require_pass_is_run(pass, shape, variant, overrides);
+  return generator::generate(variant.for_pass(pass), shape.bucket(), overrides);
+}
+
+// For people, a line for each reason.
+Report report_of(const std::vector<FamilyReasons>& families, bool json) {
+  Report report = json ? Report::object() : Report::array();
+  for (const auto& [family, reasons] : families) {
+    if (json) {
+      report[family] = reasons;
+    } else if (reasons.empty()) {
+      report.push_back(family + " can serve");
+    } else {
+      for (const std::string& reason : reasons)
+        report.push_back(fmt::format("{} {}", family, reason));
+    }
+  }
+  return report;
 }
 
 std::string what_to_emit(const GenerateOptions& options) {
@@ -83,8 +109,10 @@ void explain(const KernelOptions& options) {
   const Target target = target_of(options);
   const generator::Kernel kernel = kernel_of(options, target);
   const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
-  const Explanation explanation = runtime::explanation_of(kernel, image);
-  print_report({{"kernel", kernel.entry_point},
+  const Explanation explanation = runtime::explanation_of(call_of(options), kernel, image);
+  print_report({{"inputs", explanation.inputs},
+                {"families", report_of(explanation.families, options.json)},
+                {"kernel", kernel.entry_point},
                 {"family", explanation.family},
                 {"architecture", explanation.architecture},
                 {"schedule", explanation.schedule},

@@ -79,11 +79,16 @@ void add_score_flags(CLI::App& command, Attention& call) {
   add_real(command, "--dropout", call.dropout.rate, "The rate, from 0 (default) to 1");
   add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
   add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
+  command.add_flag("--tf32", call.tf32, "Round the factors of f32 products to 11 bits, for speed");
+}
+
+void add_family_flag(CLI::App& command, std::string& family) {
+  command.add_option("--family", family, "Force a kernel family: hopper or portable");
 }
 
 void add_call_flags(CLI::App& command, CallOptions& call) {
-  command.add_option("--dtype", call.dtype, "f16 or bf16 (default)");
-  add_count(command, "--head-size", call.head_size, "64, 128 (default), 192 or 256");
+  command.add_option("--dtype", call.dtype, "f16, bf16 (default) or f32");
+  add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128");
   add_count(command, "--value-size", call.value_size, "Default: as --head-size");
   add_count(command, "--batch", call.batch, "Default: 4");
   add_count(command, "--heads", call.heads, "Default: 16");
@@ -94,6 +99,7 @@ void add_call_flags(CLI::App& command, CallOptions& call) {
       ->delimiter(',')
       ->check(CLI::IsMember({"bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths"}));
   add_score_flags(command, call.options);
+  add_family_flag(command, call.family);
 }
 
 template <class Schedules>
@@ -123,6 +129,7 @@ void add_run(CLI::App& app, RunOptions& options) {
       ->required();
   add_score_flags(command, options.call);
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
+  add_family_flag(command, options.family);
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");
   add_json_flag(command, options.json);
@@ -145,7 +152,8 @@ void add_generate(CLI::App& app, GenerateOptions& options) {
 }
 
 void add_explain(CLI::App& app, KernelOptions& options) {
-  CLI::App& command = *app.add_subcommand("explain", "Show the kernel that a call would get");
+  CLI::App& command =
+      *app.add_subcommand("explain", "Show the kernel that a call would get, and why");
   add_kernel_flags(command, options);
   command.callback([&options] { explain(options); });
 }

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "cache/files.hpp"
+#include "runtime/dispatch.hpp"
 #include "runtime/host.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/refuse.hpp"
@@ -88,20 +89,21 @@ Tensors attend(const reference::Inputs& inputs, const RunOptions& options, Repor
   check_sequences(call);
   const runtime::Shape shape(call);
   const runtime::ContextScope context;
-  const runtime::Plan plan = runtime::plan_of(shape, context, options.schedule);
+  const runtime::Plan plan = runtime::plan_of(call, shape, true, context);
   reference::StagedCall staged(inputs, options.keep || options.check);
-  staged.call.schedule = options.schedule;
   staged.run();
   Tensors outputs = staged.outputs();
 
   const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
   announce(loaded);
   if (outputs.contains("grad_q")) {
-    for (const auto pass : runtime::backward_passes(plan.variant, runtime::every_gradient(shape)))
+    for (const auto pass :
+         runtime::backward_passes(plan.variant, runtime::every_gradient(shape), plan.overrides))
       announce(plan.kernel(pass));
   }
   report.update({{"kernel", loaded.kernel.entry_point},
-                 {"schedule", to_text(loaded.kernel.schedule, generator::Pass::forward)},
+                 {"family", loaded.kernel.family},
+                 {"schedule", loaded.kernel.schedule_text()},
                  {"from_cache", loaded.image.from_cache},
                  {"kernel_seconds", loaded.image.seconds}});
   if (options.check) check_against_reference(inputs, outputs, report);
@@ -118,7 +120,9 @@ void run(const RunOptions& options) {
   }
   if (options.keep && options.call.dropout.rate == 0)
     refuse("--keep-mask: expected --dropout above zero");
-  const reference::Inputs inputs{read_tensors(options.input), options.call};
+  reference::Inputs inputs{read_tensors(options.input), options.call};
+  inputs.options.family = options.family;
+  inputs.options.schedule = options.schedule;
   const bool merges = holds_parts(inputs.tensors);
   if (merges && options.has_attention_flags)
     refuse("a file of parts takes no flags but -o and --json");

@@ -34,9 +34,11 @@ struct Device {
   std::list<Library> libraries;
 
   [[nodiscard]] std::size_t most_shared_bytes() const {
-    if (capability == 90 || capability / 10 == 10) return std::size_t{227} << 10;
+    if (capability == 90 || capability / 10 == 10 || capability == 110)
+      return std::size_t{227} << 10;
     if (capability == 80 || capability == 87) return std::size_t{163} << 10;
-    return std::size_t{capability > 80 ? 99U : 64U} << 10;
+    if (capability > 80) return std::size_t{99} << 10;
+    return std::size_t{capability == 75 ? 64U : capability >= 70 ? 96U : 48U} << 10;
   }
 };
 

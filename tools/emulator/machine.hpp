@@ -52,6 +52,12 @@ constexpr std::uint64_t window_of(Space space) {
   return space <= Space::global ? 0 : static_cast<std::uint64_t>(space) << 60;
 }
 
+struct PendingCopy {
+  std::byte* destination;
+  std::size_t bytes;
+  std::array<std::byte, 16> data{};
+};
+
 struct Warp {
   Warp(Block& owner, int warp_index) : block(owner), index(warp_index) {}
 
@@ -65,6 +71,7 @@ struct Warp {
 
   // Products run when they are waited for. The last group is the one not yet committed.
   std::deque<std::vector<std::function<void()>>> product_groups{1};
+  std::deque<std::vector<PendingCopy>> copy_groups{1};  // likewise
 
   // Throws Fault for an access that is out of bounds or not aligned to its size.
   std::byte* access(Space space, int lane, std::uint64_t address, std::size_t bytes, bool store);

@@ -12,6 +12,8 @@ inline float as_float(std::uint64_t bits) {
 
 inline std::uint32_t as_bits(float value) { return std::bit_cast<std::uint32_t>(value); }
 
+inline constexpr std::uint32_t kTf32Bits = 0xffffe000;
+
 enum class Half { f16, bf16 };
 
 inline float widen(Half format, std::uint16_t bits) {

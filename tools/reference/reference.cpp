@@ -173,9 +173,12 @@ class Checker {
         score_error = std::max(score_error, key.score.error);
     }
     for (VisibleKey& key : softmax.keys) key.weight = std::exp(key.score.value - peak) / sum;
-    softmax.lse = {peak + std::log(sum), 2e-4 + score_error};
+    // A 16-bit schedule may take its exponentials from a polynomial.
+    const double exponential = dtype_ == DType::f32 ? 2e-5 : 2e-4;
+    softmax.lse = {peak + std::log(sum), exponential + score_error};
     softmax.sink_weight = std::exp(sink - peak) / sum;
-    softmax.relative = epsilon_of(dtype_) + 2e-4 + std::min(2 * score_error, 0.01);
+    softmax.relative = epsilon_of(dtype_) + scorer_.product_error() + exponential +
+                       std::min(2 * score_error, inputs_.options.tf32 ? 1 : 0.01);
     // bf16 weights are held 2^-40 low, so they underflow sooner than the type does.
     softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-86) / sum;
     return softmax;
@@ -196,7 +199,7 @@ class Checker {
     for (const VisibleKey& key : softmax.keys) {
       const Expected product = dot(grad_out, v_.row(key.v_start));
       weight_gradients.push_back(
-          {key.kept * product.value, key.kept * 0x1p-20 * product.allowance});
+          {key.kept * product.value, key.kept * 2 * scorer_.product_error() * product.allowance});
       mean.allowance +=
           (softmax.relative * key.weight + softmax.floor) * std::abs(weight_gradients.back().value);
     }

@@ -48,6 +48,9 @@ Scorer::Scorer(const Inputs& inputs)
       q_(inputs["q"].sizes),
       scale_(options_.scale ? *options_.scale
                             : 1 / std::sqrt(static_cast<double>(q_[q_.size() - 1]))),
+      product_error_(inputs["q"].dtype != DType::f32 ? 0x1p-21
+                     : options_.tf32                 ? 0x1p-10
+                                                     : 0x1p-17),
       mask_(inputs.find("mask")),
       key_mask_(inputs.find("key_mask")),
       bias_(inputs.find("bias")),
@@ -76,7 +79,7 @@ bool Scorer::is_visible(const Row& row, std::int64_t key) const {
 }
 
 Score Scorer::score(const Row& row, std::int64_t key, double product, double magnitude) const {
-  Score score{scale_ * product, scale_, 0x1p-21 * std::abs(scale_) * magnitude};
+  Score score{scale_ * product, scale_, product_error() * std::abs(scale_) * magnitude};
   if (options_.softcap) {
     const double capped = std::tanh(score.value / *options_.softcap);
     score.value = *options_.softcap * capped;

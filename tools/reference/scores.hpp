@@ -43,6 +43,9 @@ class Scorer {
 
   [[nodiscard]] double scale_magnitude() const { return std::abs(scale_); }
 
+  // Of a product, relative to the sum of its terms' magnitudes.
+  [[nodiscard]] double product_error() const { return product_error_; }
+
   [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
 
   // `magnitude` sums the absolute values of the product's terms.
@@ -59,6 +62,7 @@ class Scorer {
   const Attention& options_;
   const Dims& q_;
   double scale_;
+  double product_error_;
   const HostTensor *mask_, *key_mask_, *bias_, *slopes_;
 };
 

@@ -79,6 +79,9 @@ struct Attention {
 
   Output statistics{};    ///< Optional, for `backward`: [batch, heads, queries, 2] in f32.
   Workspace workspace{};  ///< Of `workspace_bytes`.
+
+  bool tf32 = false;  ///< Lets products of f32 tensors round their factors to 11 bits, for speed.
+  std::string_view family{};  ///< Forces a kernel family: "hopper" or "portable".
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -104,8 +107,8 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
-/// What `forward` needs: nothing, unless the call has offsets or lengths. Data pointers may be
-/// null.
+/// What `forward` needs: nothing, unless the call has offsets, lengths or wide heads. Data pointers
+/// may be null.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// What `backward` needs. A null `gradients.out` counts as aligned to 16 bytes.
@@ -142,14 +145,21 @@ struct LengthRange {
 };
 
 /// Loads every kernel that `forward` needs for calls with these features, at these lengths and with
-/// any batch size, head count, strides and scale. Such calls then never compile or touch the disk.
-/// Data pointers may be null, and outputs may be left out.
+/// any batch size, head count and scale. Such calls then never compile or touch the disk, if their
+/// matrices are aligned to 16 bytes just when this call's are. Data pointers may be null, and
+/// outputs may be left out.
 ATTNJIT_EXPORT void prepare(const Attention& call, const LengthRange& lengths = {},
                             Stream stream = nullptr);
 
 /// Likewise for `backward`, whichever gradients it is asked for.
 ATTNJIT_EXPORT void prepare_backward(const Attention& call, const LengthRange& lengths = {},
                                      Stream stream = nullptr);
+
+/// The first family that has no reason to decline a kernel writes it.
+struct FamilyReasons {
+  std::string family;
+  std::vector<std::string> reasons;
+};
 
 struct Explanation {
   std::string family;
@@ -159,8 +169,10 @@ struct Explanation {
   int registers = 0;     ///< Per thread at launch; warpgroups then trade them.
   int shared_bytes = 0;  ///< Per block.
   int spilled_bytes = 0;
-  std::vector<std::string> warnings;  ///< The assembler's, about lost speed.
-  std::string kernel;                 ///< Its name, as a profiler shows it.
+  std::vector<std::string> warnings;    ///< The assembler's, about lost speed.
+  std::string kernel;                   ///< Its name, as a profiler shows it.
+  std::vector<std::string> inputs;      ///< What dispatch was given, a line for each.
+  std::vector<FamilyReasons> families;  ///< In order of priority.
 };
 
 /// Describes the main kernel that `forward` would launch, compiling it if need be. Data pointers

@@ -11,6 +11,7 @@ namespace {
 std::optional<Type> type_named(std::string_view name) {
   if (name == "pred") return Type{Type::unsigned_integer, 1};
   if (name == "f32") return Type{Type::f32, 32};
+  if (name == "f32x2") return Type{Type::f32_pair, 64};
   if (name == "f16" || name == "bf16" || name == "f16x2" || name == "bf16x2") {
     const Half format = name.starts_with('b') ? Half::bf16 : Half::f16;
     return name.ends_with("x2") ? Type{Type::half_pair, 32, format} : Type{Type::half, 16, format};
@@ -33,6 +34,10 @@ Decoder::Decoder(const Statement& statement, const Module& module)
     modifiers_.push_back(rest.substr(1, rest.find('.', 1) - 1));
     rest.remove_prefix(modifiers_.back().size() + 1);
   }
+}
+
+bool Decoder::has(std::string_view modifier) const {
+  return std::find(modifiers_.begin(), modifiers_.end(), modifier) != modifiers_.end();
 }
 
 bool Decoder::take(std::string_view modifier) {
@@ -107,7 +112,8 @@ Action decode(const Statement& statement, const Module& module) {
   Action action;
   for (const InstructionSet* const set :
        {decoder.is_on_floats() ? &float_instructions() : &integer_instructions(),
-        &move_instructions(), &warp_instructions(), &barrier_instructions(), &tma_instructions(),
+        &move_instructions(), &warp_instructions(), &barrier_instructions(),
+        decoder.has("bulk") ? &tma_instructions() : &copy_instructions(), &mma_instructions(),
         &wgmma_instructions()}) {
     if (const auto found = set->find(decoder.name()); found != set->end()) {
       action = found->second(decoder);

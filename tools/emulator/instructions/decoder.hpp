@@ -14,7 +14,7 @@
 namespace attnjit::emulator {
 
 struct Type {
-  enum Kind { unsigned_integer, signed_integer, f32, half, half_pair };
+  enum Kind { unsigned_integer, signed_integer, f32, f32_pair, half, half_pair };
   Kind kind = unsigned_integer;
   int bits = 0;  // 1 for a predicate
   Half format = Half::f16;
@@ -36,6 +36,7 @@ class Decoder {
 
   [[nodiscard]] std::string_view name() const { return name_; }
 
+  [[nodiscard]] bool has(std::string_view modifier) const;
   // Whether the modifier was there.
   bool take(std::string_view modifier);
   // The first of these that was there, or empty.
@@ -89,6 +90,8 @@ const InstructionSet& float_instructions();
 const InstructionSet& move_instructions();
 const InstructionSet& warp_instructions();
 const InstructionSet& barrier_instructions();
+const InstructionSet& copy_instructions();
+const InstructionSet& mma_instructions();
 const InstructionSet& tma_instructions();
 const InstructionSet& wgmma_instructions();
 

@@ -1,5 +1,6 @@
 // Floating-point arithmetic. Instructions that hardware approximates are computed in full.
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -26,6 +27,13 @@ Action arithmetic(Decoder& decoder, Operation operation) {
                   operation(widen(format, pairs >> 16)...));
     });
   }
+  if (type.kind == Type::f32_pair) {
+    decoder.demand_target(100, false);
+    return decoder.lanewise<kInputs>([operation](auto... pairs) {
+      return as_bits(operation(as_float(pairs)...)) |
+             u64{as_bits(operation(as_float(pairs >> 32)...))} << 32;
+    });
+  }
   decoder.demand(type.kind == Type::f32);
   const auto flushed = [flush = decoder.take("ftz")](float x) {
     return flush && std::abs(x) < FLT_MIN ? std::copysign(0.F, x) : x;
@@ -43,6 +51,17 @@ float add_rounding_down(float a, float b) {
   return error < 0 ? std::nextafter(sum, -INFINITY) : sum;
 }
 
+float multiply_towards_zero(float a, float b) {
+  const double exact = double{a} * b;
+  const auto nearest = static_cast<float>(exact);
+  return std::abs(nearest) > std::abs(exact) ? std::nextafter(nearest, 0.F) : nearest;
+}
+
+Action multiply(Decoder& decoder) {
+  if (decoder.take("rz")) return arithmetic<2>(decoder, multiply_towards_zero);
+  return arithmetic<2>(decoder, std::multiplies<>());
+}
+
 Action add(Decoder& decoder) {
   if (decoder.take("rm")) return arithmetic<2>(decoder, add_rounding_down);
   return arithmetic<2>(decoder, std::plus<>());
@@ -50,10 +69,14 @@ Action add(Decoder& decoder) {
 
 Action extremum(Decoder& decoder) {
   const bool keep_nan = decoder.take("NaN");
-  return arithmetic<2>(decoder, [keep_nan, larger = decoder.name() == "max"](float a, float b) {
+  if (keep_nan) decoder.demand_target(80, false);
+  const auto pick = [keep_nan, larger = decoder.name() == "max"](float a, float b) {
     if (std::isnan(a) || std::isnan(b)) return keep_nan ? NAN : std::isnan(a) ? b : a;
     return (a > b) == larger ? a : b;
-  });
+  };
+  if (decoder.operand_count() == 3) return arithmetic<2>(decoder, pick);
+  decoder.demand_target(100, false);
+  return arithmetic<3>(decoder, [pick](float a, float b, float c) { return pick(pick(a, b), c); });
 }
 
 Action compare(Decoder& decoder) {
@@ -66,6 +89,7 @@ Action compare(Decoder& decoder) {
 
 Action compare_pairs(Decoder& decoder) {
   decoder.require({"geu", "u32", "bf16x2"});
+  decoder.demand_target(90, false);
   return decoder.lanewise<2>([](u64 a, u64 b) {
     const auto half = [&](int shift) -> u64 {
       return widen(Half::bf16, a >> shift) < widen(Half::bf16, b >> shift) ? 0
@@ -75,7 +99,18 @@ Action compare_pairs(Decoder& decoder) {
   });
 }
 
+Action round_to_tf32(Decoder& decoder) {
+  const bool to_even = decoder.take_any({"rn", "rna"}) == "rn";
+  decoder.demand_target(to_even ? 90 : 80, false);
+  decoder.require({"f32"});
+  return decoder.lanewise<1>([to_even](u64 a) {
+    const u64 half = to_even ? 0xfff + (a >> 13 & 1) : 0x1000;
+    return (std::isnan(as_float(a)) ? 0x7fffffff : a + half) & kTf32Bits;
+  });
+}
+
 Action convert(Decoder& decoder) {
+  if (decoder.take("tf32")) return round_to_tf32(decoder);
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
   if (to.kind == Type::f32 && from.kind == Type::half) {
@@ -88,9 +123,19 @@ Action convert(Decoder& decoder) {
                                       : float(from.extend(a)));
     });
   }
-  decoder.demand(to.kind == Type::half_pair && from.kind == Type::f32);
-  return decoder.lanewise<2>(
-      [to](u64 high, u64 low) { return pack(to.format, as_float(low), as_float(high)); });
+  decoder.demand(from.kind == Type::f32);
+  if (to.kind == Type::half && to.format == Half::f16) {
+    return decoder.lanewise<1>([](u64 a) { return narrow(Half::f16, as_float(a)); });
+  }
+  decoder.demand(to.kind == Type::half_pair);
+  decoder.demand_target(80, false);
+  const float largest = !decoder.take("satfinite") ? INFINITY
+                        : to.format == Half::f16   ? 65504.F
+                                                   : 0x1.fep127F;
+  return decoder.lanewise<2>([to, largest](u64 high, u64 low) {
+    return pack(to.format, std::clamp(as_float(low), -largest, largest),
+                std::clamp(as_float(high), -largest, largest));
+  });
 }
 
 Action fused_multiply_add(Decoder& decoder) {
@@ -103,7 +148,7 @@ const InstructionSet& float_instructions() {
   static const InstructionSet set{
       {"add", add},
       {"sub", [](Decoder& d) { return arithmetic<2>(d, std::minus<>()); }},
-      {"mul", [](Decoder& d) { return arithmetic<2>(d, std::multiplies<>()); }},
+      {"mul", multiply},
       {"fma", fused_multiply_add},
       {"min", extremum},
       {"max", extremum},

@@ -87,6 +87,21 @@ Action insert_field(Decoder& decoder) {
   });
 }
 
+// Each nibble of the selector picks one of the eight bytes, or with its top bit that byte's sign.
+Action permute(Decoder& decoder) {
+  decoder.require({"b32"});
+  return decoder.lanewise<3>([](u64 low, u64 high, u64 selector) {
+    const u64 both = high << 32 | static_cast<std::uint32_t>(low);
+    u64 result = 0;
+    for (int i = 0; i < 4; ++i) {
+      const u64 nibble = selector >> 4 * i & 15;
+      const u64 byte = both >> nibble % 8 * 8 & 0xff;
+      result |= (nibble < 8 ? byte : (byte >> 7) * 0xff) << 8 * i;
+    }
+    return result;
+  });
+}
+
 Action compare(Decoder& decoder) {
   const std::string_view relation = decoder.take_next();
   const auto read = [type = decoder.take_type()](u64 bits) { return value_of(type, bits); };
@@ -133,6 +148,7 @@ const InstructionSet& integer_instructions() {
       {"shf", funnel_shift},
       {"bfe", extract_field},
       {"bfi", insert_field},
+      {"prmt", permute},
       {"setp", compare},
       {"cvt", convert},
   };

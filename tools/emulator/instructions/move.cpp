@@ -84,6 +84,7 @@ void transpose(Lanes& pairs) {
 
 Action transpose_matrix(Decoder& decoder) {
   decoder.require({"sync", "aligned", "m8n8", "trans", "b16"});
+  decoder.demand_target(75, false);
   return whole_warp(
       [to = decoder.scalar(0), from = decoder.scalar(1)](Warp& warp, LaneMask /*lanes*/) {
         transpose(warp.registers[to] = warp.registers[from]);
@@ -96,6 +97,7 @@ Action move_matrices(Decoder& decoder) {
   const bool store = decoder.name() == "stmatrix";
   const bool transposed = !store && decoder.take("trans");
   decoder.require({"sync", "aligned", "m8n8", "b16"});
+  decoder.demand_target(store ? 90 : 75, false);
   decoder.take_any({"x1", "x2", "x4"});
   return whole_warp(
       [=, space = decoder.take_space(), &place = decoder.operand(store ? 0 : 1),

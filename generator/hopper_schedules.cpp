@@ -1,4 +1,4 @@
-#include "generator/schedule_table.hpp"
+// The Hopper family's shipped schedules.
 
 #include <algorithm>
 #include <array>
@@ -6,11 +6,8 @@
 
 #include "generator/hopper.hpp"
 
-namespace attnjit::generator {
+namespace attnjit::generator::hopper {
 namespace {
-
-// The greatest length of each bucket but the last.
-constexpr std::array<std::int64_t, 2> kBucketEnds{128, 1024};
 
 struct Entry {
   Pass pass;
@@ -52,26 +49,32 @@ constexpr Schedule without_turns(Schedule schedule) {
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
     Entry{Pass::forward, 64, without_turns(kFourGroups), 1, is_unmasked_dropout},
-    Entry{Pass::forward, 64, kFourGroups, 2},
-    Entry{Pass::forward, 64, kFourGroups, 1, is_unmasked},
+    Entry{Pass::forward, 80, kFourGroups, 2},
+    Entry{Pass::forward, 80, kFourGroups, 1, is_unmasked},
     Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
     Entry{Pass::forward, 128, kThreeGroups, 2, is_unmasked},
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
-    Entry{Pass::forward, 256, {.block_n = 64}},
+    Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
     Entry{Pass::dq, 128, chained({}), 0, has_softcap},
+    Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 2,
+          is_plain},
     Entry{Pass::dq, 64, kHeldTile},
+    Entry{Pass::dq, 80,
+          chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
     Entry{Pass::dq, 256, chained({.block_n = 64})},
     Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
+    Entry{Pass::dkv, 48, chained({.block_n = 96, .stages = 4, .tile_in_registers = 1}), 2},
     Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 2},
-    Entry{Pass::dkv, 64, kHeldTileSmallBlocks},
+    Entry{Pass::dkv, 80, kHeldTileSmallBlocks},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
     Entry{Pass::dk, 256, chained({.block_n = 80})},
     Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
+    Entry{Pass::dv, 512, chained({.block_n = 64, .ping_pong = 2})},
     Entry{Pass::dbias, 64, {.tile_stages = 2}},
     Entry{Pass::dbias, 256, {.block_n = 96}},
     Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},
@@ -79,23 +82,21 @@ constexpr std::array kTable{
 
 }  // namespace
 
-int length_bucket(std::int64_t queries, std::int64_t keys) {
-  const std::int64_t length = std::min(queries, keys);
-  return static_cast<int>(std::lower_bound(kBucketEnds.begin(), kBucketEnds.end(), length) -
-                          kBucketEnds.begin());
-}
-
-int bucket_count() { return kBucketEnds.size() + 1; }
-
 Schedule shipped_schedule(const Variant& variant, int bucket) {
+  // A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
+  if (variant.short_keys > 0 && variant.short_keys <= 128) {
+    const Schedule single =
+        fitted(variant, {.block_m = 256, .block_n = variant.short_keys, .tile_stages = 3});
+    if (single.block_n == variant.short_keys) return single;
+  }
   for (const Entry& entry : kTable) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
         bucket >= entry.first_bucket && entry.applies(variant)) {
-      return hopper::fitted(variant, entry.schedule);
+      return fitted(variant, entry.schedule);
     }
   }
   throw std::logic_error("the schedule table lacks a variant that its family accepts");
 }
 
-}  // namespace attnjit::generator
+}  // namespace attnjit::generator::hopper

@@ -1,0 +1,55 @@
+#include "generator/config.hpp"
+
+namespace attnjit::generator {
+
+Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
+  define("kType", variant.dtype);
+  define("kHeadSize", variant.head_size);
+  define("kValueSize", variant.value_size);
+  define("kAligned", variant.aligned);
+  define("kKeyRows", has_key_rows(variant.pass));
+  define("kScoreGradient", needs_score_gradient(variant.pass));
+  define("kQkGradient", writes_dq_or_dk(variant.pass));
+  define("kVoGradient", writes_dv(variant.pass));
+  define("kRagged", variant.ragged);
+  define("kBoundedLeft", variant.mask == MaskKind::window);
+  define("kBoundedRight", variant.mask != MaskKind::none);
+  define("kChangesScores", variant.changes_scores());
+  define("kSoftcap", variant.softcap);
+  define("kAlibi", variant.alibi);
+  define("kBias", variant.bias != BiasKind::none);
+  define("kStagedBias", stages_bias);
+  define("kBiasType", variant.bias == BiasKind::direct_f32 ? DType::f32 : variant.dtype);
+  define("kBooleanMask", variant.boolean_mask);
+  define("kKeyMask", variant.key_mask);
+  define("kSinks", variant.sinks);
+  define("kDropout", variant.dropout);
+
+  define("kBlockM", schedule.block_m);
+  define("kBlockN", schedule.block_n);
+  define("kSingleBlock", variant.pass == Pass::forward && variant.short_keys > 0 &&
+                             variant.short_keys <= schedule.block_n);
+  define("kStages", schedule.stages);
+  define("kTileInRegisters", schedule.tile_in_registers != 0);
+  define("kConditionalRescale", schedule.conditional_rescale != 0);
+  define("kPolynomialExp2", schedule.polynomial_exp2);
+}
+
+std::string Config::instantiate(const Kernel& kernel, std::string_view function,
+                                std::string_view arguments) const {
+  const std::string blocks =
+      is_helper(kernel.variant.pass) ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
+  return fmt::format(R"cuda(struct Config {{
+{}}};
+
+extern "C" __global__ void __launch_bounds__({}{})
+{}(const {}attnjit::kernel::{} args) {{
+  attnjit::kernel::{}<Config>(args);
+}}
+)cuda",
+                     constants_, kernel.threads, blocks, kernel.entry_point,
+                     kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "",
+                     arguments, function);
+}
+
+}  // namespace attnjit::generator

@@ -1,0 +1,246 @@
+#include "generator/portable_resources.hpp"
+
+#include <algorithm>
+
+#include "templates/arguments.h"
+
+namespace attnjit::generator::portable {
+namespace {
+
+constexpr int kWarpSize = 32;
+constexpr int kPatchBytes = 2048;
+constexpr int kMostRegisters = 255;
+constexpr int kFusedPieceColumns = 32;
+
+struct SharedMemory {
+  int block;
+  int multiprocessor;
+  int reserved;  // for each block
+};
+
+SharedMemory shared_memory_of(Architecture architecture) {
+  const int capability = architecture.capability;
+  const auto less_reserve = [](int kib) { return SharedMemory{(kib - 1) << 10, kib << 10, 1024}; };
+  if (capability >= 90 && capability < 120) return less_reserve(228);
+  if (capability == 80 || capability == 87) return less_reserve(164);
+  if (capability > 80) return less_reserve(100);
+  if (capability == 75) return {64 << 10, 64 << 10, 0};
+  return capability >= 70 ? SharedMemory{96 << 10, 96 << 10, 0}
+                          : SharedMemory{48 << 10, 64 << 10, 0};
+}
+
+bool is_bias_pass(Pass pass) { return pass == Pass::dbias || pass == Pass::dkeybias; }
+bool sums_slices(const Variant& variant) {
+  return variant.is_wide() && !is_bias_pass(variant.pass);
+}
+int warps_of(const Schedule& schedule) {
+  return schedule.block_m / kStripRows / schedule.strips * (1 + schedule.paired);
+}
+
+// As templates/portable/tile.cuh lays it out.
+int tile_bytes(const Variant& variant, int rows, std::int64_t columns) {
+  const auto row = static_cast<int>(round_up(columns * bytes_of(variant.dtype), 32));
+  const bool is_swizzled = variant.dtype != DType::f32 && row % 128 == 0;
+  return rows * (row + (is_swizzled ? 0 : 16));
+}
+
+int stage_bytes(const Variant& variant, const Schedule& s) {
+  const bool key_rows = has_key_rows(variant.pass);
+  const int terms = key_rows ? s.block_n * static_cast<int>(sizeof(kernel::RowTerms)) : 0;
+  if (streams_chunks(variant)) {
+    return std::max(
+        tile_bytes(variant, s.block_m + s.block_n, chunk_columns(variant)) + terms,
+        sums_slices(variant) ? tile_bytes(variant, s.block_n, slice_columns(variant)) : 0);
+  }
+  const int bias = key_rows ? tile_bytes(variant, s.block_n, s.block_m)
+                            : tile_bytes(variant, s.block_m, s.block_n);
+  return tile_bytes(variant, s.block_n, variant.head_size) +
+         tile_bytes(variant, s.block_n, variant.value_size) * (variant.pass == Pass::dqkv ? 2 : 1) +
+         (stages_bias(variant) ? bias : 0) + terms;
+}
+
+// Without the output patches.
+int needed_bytes(const Variant& variant, const Schedule& s) {
+  const int stages = s.stages * stage_bytes(variant, s);
+  if (is_bias_pass(variant.pass)) return stages;
+  if (variant.is_wide()) {
+    constexpr int kShrinkBytesPerRow = 32;
+    return stages + s.span * s.block_m *
+                        (s.block_n * bytes_of(variant.dtype) +
+                         (variant.pass == Pass::forward ? kShrinkBytesPerRow : 0));
+  }
+  return stages + tile_bytes(variant, s.block_m, variant.head_size) +
+         (needs_score_gradient(variant.pass) ? tile_bytes(variant, s.block_m, variant.value_size)
+                                             : 0) +
+         (variant.pass == Pass::dqkv ? tile_bytes(variant, s.block_m, s.block_n) : 0) +
+         s.paired * 2 * s.block_m * s.block_n;
+}
+
+std::int64_t summed_columns(const Variant& variant) {
+  return (writes_dq_or_dk(variant.pass) ? round_up(variant.head_size, 8) : 0) +
+         (sums_values(variant.pass) ? round_up(variant.value_size, 8) : 0);
+}
+
+// Those that hold matrices. An accumulator takes one for two columns.
+int matrix_registers(const Variant& variant, const Schedule& s) {
+  const int bytes = bytes_of(variant.dtype);
+  const int block = variant.pass == Pass::dqkv ? kFusedPieceColumns : s.block_n / (1 + s.paired);
+  const int in_parts = streams_chunks(variant) && variant.dtype == DType::f32 ? 1 : 0;
+  const int products =
+      s.strips * (1 + int{needs_score_gradient(variant.pass)} + in_parts) * block / 2;
+  // The softmax may need a strip's scores again after it has made their weights.
+  const int weights = variant.pass == Pass::forward ? block * bytes / 8 : 0;
+  if (is_bias_pass(variant.pass)) return products + s.strips * block / 2;
+  if (variant.is_wide()) {
+    return std::max(products + weights,
+                    s.strips * (slice_columns(variant) / 2 / (1 + s.paired) + block * bytes / 8));
+  }
+  const std::int64_t held =
+      s.tile_in_registers * bytes *
+      (variant.head_size + (needs_score_gradient(variant.pass) ? variant.value_size : 0)) / 8;
+  return s.strips * static_cast<int>(summed_columns(variant) / 2 / (1 + s.paired) + held) +
+         products + weights;
+}
+
+// Estimates, from what ptxas spills without them.
+int wanted_registers(const Variant& variant, const Schedule& s) {
+  const bool direct_bias = variant.bias != BiasKind::none && !stages_bias(variant);
+  const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
+  return matrix_registers(variant, s) + 40 + (variant.dtype == DType::f32 ? 56 : 0) +
+         (variant.dropout ? 16 : 0) + direct_reads * (8 + s.block_n / 4);
+}
+
+// Each quarter of a multiprocessor has 512 registers for each lane, and takes whole warps.
+int registers_for(int warps) { return std::min(512 / ((warps + 3) / 4) / 8 * 8, kMostRegisters); }
+
+int blocks_that_fit(const Variant& variant, const Schedule& schedule, int shared_bytes) {
+  constexpr int kMostWarps = 16;  // more would leave too few registers to schedule loads early
+  const SharedMemory shared = shared_memory_of(variant.architecture);
+  const auto fit = [&](int blocks) {
+    const int warps = blocks * warps_of(schedule);
+    return warps <= kMostWarps &&
+           blocks * (shared_bytes + shared.reserved) <= shared.multiprocessor &&
+           registers_for(warps) >= std::min(wanted_registers(variant, schedule), kMostRegisters);
+  };
+  int blocks = 1;
+  while (fit(blocks + 1)) ++blocks;
+  return blocks;
+}
+
+// Halves a field, to a multiple of its least value, unless it is there already.
+bool halve(int& field, int least) {
+  if (field <= least) return false;
+  field = static_cast<int>(round_up(field / 2, least));
+  return true;
+}
+
+}  // namespace
+
+bool uses_tensor_cores(const Variant& variant) {
+  return variant.architecture.capability >= (variant.dtype == DType::f16 ? 75 : 80);
+}
+
+bool stages_bias(const Variant& variant) {
+  return variant.bias == BiasKind::staged && variant.architecture.capability >= 80 &&
+         !streams_chunks(variant);
+}
+
+bool can_pair(const Variant& variant) {
+  if (variant.is_wide()) return has_gradient_products(variant.pass);
+  return variant.pass == Pass::dkv && variant.dtype != DType::f32 &&
+         variant.head_size == variant.value_size;
+}
+
+bool streams_chunks(const Variant& variant) {
+  return variant.is_wide() || is_bias_pass(variant.pass);
+}
+
+int chunk_columns(const Variant& variant) {
+  const int bytes = bytes_of(variant.dtype);
+  const std::int64_t widest = std::max(variant.head_size, variant.value_size);
+  return static_cast<int>(std::min<std::int64_t>(round_up(widest * bytes, 32), 128)) / bytes;
+}
+
+int slice_columns(const Variant& variant) {
+  return kMostSliceColumns * 2 / bytes_of(variant.dtype);
+}
+
+Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  const int needed = needed_bytes(variant, schedule);
+  const int patched = needed + warps_of(schedule) * kPatchBytes;
+  const int blocks = blocks_that_fit(variant, schedule, needed);
+  const bool patches = variant.aligned && variant.dtype != DType::f32 && !streams_chunks(variant) &&
+                       patched <= shared_memory_of(variant.architecture).block &&
+                       blocks_that_fit(variant, schedule, patched) == blocks;
+  const std::int64_t partial_columns =
+      sums_slices(variant)         ? round_up(summed_columns(variant), slice_columns(variant))
+      : variant.pass == Pass::dqkv ? summed_columns(variant)
+                                   : 0;
+  return {warps_of(schedule) * kWarpSize,
+          stage_bytes(variant, schedule),
+          patches ? patched : needed,
+          patches,
+          blocks,
+          partial_columns * schedule.block_m * static_cast<std::int64_t>(sizeof(float))};
+}
+
+void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
+  reasons.add_if(s.block_m % (s.strips * kStripRows) != 0,
+                 "needs a block_m that is a multiple of 16 * strips");
+  if (reasons.any()) return;
+  const int bytes = needed_bytes(variant, s);
+  const int most_bytes = shared_memory_of(variant.architecture).block;
+  reasons.add_if(bytes > most_bytes, "needs {} bytes of shared memory, and a block has {}", bytes,
+                 most_bytes);
+  const int registers = matrix_registers(variant, s) + 16;
+  reasons.add_if(registers > registers_for(warps_of(s)),
+                 "needs at least {} registers, and a thread has {}", registers,
+                 registers_for(warps_of(s)));
+  reasons.add_if(s.tile_in_registers != 0 && (variant.is_wide() || !uses_tensor_cores(variant)),
+                 "holds a tile in registers only for tensor cores, and if heads are not wide");
+  reasons.add_if(sums_slices(variant) && s.block_m > kMostWideRows,
+                 "needs a block_m of at most {} for wide heads", kMostWideRows);
+  reasons.add_if(s.polynomial_exp2 != 0 && variant.dtype == DType::f32,
+                 "cannot have polynomial exponentials at the accuracy of f32");
+  reasons.add_if(
+      s.paired != 0 && !can_pair(variant),
+      "pairs warps only for wide heads, or in a 16-bit dkv with equal head and value sizes");
+  reasons.add_if(s.paired != 0 && (s.block_n % 32 != 0 || warps_of(s) > 16),
+                 "needs a block_n that is a multiple of 32, and 16 warps at most, to pair them");
+  if (variant.pass != Pass::dqkv) return;
+  reasons.add_if(s.block_m != variant.short_keys, "needs a block_m of {} to hold these keys",
+                 variant.short_keys);
+  reasons.add_if(s.block_n % kFusedPieceColumns != 0 || s.block_n > warps_of(s) * kWarpSize,
+                 "needs a block_n that is a multiple of {}, and no more than its {} threads",
+                 kFusedPieceColumns, warps_of(s) * kWarpSize);
+}
+
+Schedule fitted(const Variant& variant, Schedule s) {
+  const bool fused = variant.pass == Pass::dqkv;
+  const auto drop_strip = [&] {
+    if (!lower(s.strips, 1)) return false;
+    if (!fused && s.paired == 0) halve(s.block_m, 64);
+    s.paired = 0;
+    return true;
+  };
+  // Paired warps need 16 columns each.
+  const auto halve_block = [&](int least) {
+    return halve(s.block_n, std::max(least, 16 << s.paired));
+  };
+  if (!uses_tensor_cores(variant)) s.tile_in_registers = 0;
+  // Copies that pass through registers gain nothing from an early start.
+  if (variant.architecture.capability < 80) s.stages = 1;
+  while (wanted_registers(variant, s) > kMostRegisters &&
+         (lower(s.tile_in_registers, 0) || (!fused && halve_block(32)) || drop_strip() ||
+          (!fused && halve_block(16)))) {
+  }
+  while (needed_bytes(variant, s) > shared_memory_of(variant.architecture).block &&
+         (lower(s.span, 2) || lower(s.stages, 2) || halve_block(64) ||
+          (!fused && halve(s.block_m, 64)) || halve_block(32) || lower(s.stages, 1) ||
+          lower(s.span, 1) ||
+          (!fused && (drop_strip() || halve_block(16) || halve(s.block_m, 16))))) {
+  }
+  return s;
+}
+
+}  // namespace attnjit::generator::portable

@@ -1,0 +1,92 @@
+#include "runtime/dispatch.hpp"
+
+#include <fmt/ranges.h>
+
+#include <cstdlib>
+
+#include "generator/family.hpp"
+#include "runtime/compile_log.hpp"
+#include "runtime/refuse.hpp"
+#include "runtime/tensor_names.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+std::vector<std::string> inputs_of(Attention call) {
+  std::vector<std::string> lines;
+  for_each_input(call, [&](const char* name, const Input& tensor) {
+    if (!is_present(tensor)) return;
+    std::string& line = lines.emplace_back(
+        fmt::format("{}: {} {}", name, generator::name_of(tensor.dtype), text_of(tensor.sizes)));
+    if (tensor.strides.size() != 0) line += ", strides " + text_of(tensor.strides);
+    if (const auto past = device_address(tensor.data) % kVectorBytes; past != 0)
+      line += fmt::format(", {} bytes past a multiple of {}", past, kVectorBytes);
+  });
+  const auto add_if = [&](bool given, std::string_view name, const auto& value) {
+    if (given) lines.push_back(fmt::format("{}: {}", name, value));
+  };
+  add_if(call.causal != Causal::none, "causal",
+         call.causal == Causal::top_left ? "top-left" : "bottom-right");
+  add_if(call.window.left >= 0 || call.window.right >= 0, "window",
+         std::pair(call.window.left, call.window.right));
+  add_if(call.scale.has_value(), "scale", call.scale.value_or(0));
+  add_if(call.softcap.has_value(), "softcap", call.softcap.value_or(0));
+  add_if(call.dropout.rate > 0, "dropout", call.dropout.rate);
+  add_if(call.tf32, "tf32", true);
+  return lines;
+}
+
+}  // namespace
+
+generator::Overrides overrides_of(const Attention& call) {
+  const char* const from_environment =
+      call.family.empty() ? std::getenv("ATTNJIT_FAMILY") : nullptr;
+  return {from_environment != nullptr ? from_environment : call.family, call.schedule};
+}
+
+void require_family(const Attention& call, const generator::Variant& variant,
+                    generator::Pass pass) {
+  const std::string_view forced = overrides_of(call).family;
+  if (generator::family_for(variant.for_pass(pass), forced) != nullptr) return;
+  refuse("no kernel family serves the {} of this call on {}:\n  {}{}",
+         pass == generator::Pass::forward ? "forward" : "backward", variant.architecture,
+         fmt::join(inputs_of(call), "\n  "),
+         generator::text_of_reasons(variant.for_pass(pass), forced));
+}
+
+Plan plan_of(const Attention& call, const Shape& shape, bool aligned, const ContextScope& context,
+             generator::Pass pass) {
+  const Device& on = device(context.ordinal());
+  const Plan plan(on, shape.variant(on.architecture, aligned), shape.bucket(), overrides_of(call));
+  require_family(call, plan.variant, pass);
+  return plan;
+}
+
+Plan plan_of(const Attention& call, const ContextScope& context, generator::Pass pass) {
+  const Shape shape(call);
+  return plan_of(call, shape, Matrices(call, shape).are_aligned(), context, pass);
+}
+
+Explanation explanation_of(const Attention& call, const generator::Kernel& kernel,
+                           const Image& cubin) {
+  const Resources resources = read_compile_log(cubin.compilation.log);
+  std::vector<FamilyReasons> families;
+  for (const generator::Family& family : generator::families()) {
+    if (is_helper(kernel.variant.pass)) break;
+    families.push_back({std::string(family.name),
+                        reasons_to_decline(family, kernel.variant, overrides_of(call).family)});
+  }
+  return {.family = std::string(kernel.family),
+          .architecture = generator::name_of(kernel.variant.architecture),
+          .schedule = kernel.schedule_text(),
+          .threads = kernel.threads,
+          .registers = resources.registers,
+          .shared_bytes = kernel.shared_bytes,
+          .spilled_bytes = resources.spilled_bytes,
+          .warnings = resources.warnings,
+          .kernel = kernel.entry_point,
+          .inputs = inputs_of(call),
+          .families = std::move(families)};
+}
+
+}  // namespace attnjit::runtime

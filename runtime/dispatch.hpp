@@ -1,0 +1,27 @@
+// From a call to its plan, with the reasons if it gets none.
+#pragma once
+
+#include "runtime/plan.hpp"
+#include "runtime/problem.hpp"
+
+namespace attnjit::runtime {
+
+// The call's own, or else the family that ATTNJIT_FAMILY names.
+generator::Overrides overrides_of(const Attention& call);
+
+// Throws std::invalid_argument, with the inputs and every family's reasons, if none serves the
+// pass.
+void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass);
+
+// Likewise. If a family serves dq, one serves each pass of the backward.
+Plan plan_of(const Attention& call, const Shape& shape, bool aligned, const ContextScope& context,
+             generator::Pass pass = generator::Pass::forward);
+
+// For a call whose outputs and pointers may be left out.
+Plan plan_of(const Attention& call, const ContextScope& context,
+             generator::Pass pass = generator::Pass::forward);
+
+Explanation explanation_of(const Attention& call, const generator::Kernel& kernel,
+                           const Image& cubin);
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,143 @@
+#include "runtime/grid.hpp"
+
+#include <algorithm>
+
+#include "generator/hopper.hpp"
+#include "generator/portable.hpp"
+#include "runtime/arguments.hpp"
+#include "runtime/launch.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::Pass;
+using generator::round_up;
+using generator::hopper::kGroupRows;
+
+constexpr std::int64_t kTileCountBytes = 16;
+constexpr std::int64_t kFloatBytes = sizeof(float);
+
+// Room for as many of a wide kernel's blocks as can run, up to a cap that always holds one.
+std::int64_t wide_sum_bytes(const Shape& shape, std::int64_t rows, std::int64_t columns) {
+  using namespace generator::portable;
+  constexpr std::int64_t kMostBlocks = 256;
+  constexpr std::int64_t kMostBytes = std::int64_t{256} << 20;
+  const std::int64_t tiles = shape.most_tiles(rows, kMostWideRows) * shape.heads();
+  return std::min(std::min(tiles, kMostBlocks) * kMostWideRows * kFloatBytes *
+                      round_up(std::min(columns, kLargestSize), kMostSliceColumns),
+                  kMostBytes);
+}
+
+std::int64_t most_fused_parts(const Shape& shape) {
+  constexpr std::int64_t kMostBlocks = 768;
+  constexpr std::int64_t kFewestQueries = 256;  // that make up for writing and reading a part
+  if (!shape.has_keys()) return 1;
+  return std::max<std::int64_t>(
+      std::min(kMostBlocks / (shape.batch * shape.key_heads()),
+               shape.heads() / shape.key_heads() * shape.queries / kFewestQueries),
+      1);
+}
+
+kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
+                                   const generator::Kernel& kernel, std::int64_t blocks) {
+  const bool key_rows = has_key_rows(kernel.variant.pass);
+  const std::int64_t rows = key_rows ? shape.keys : shape.queries;
+  const std::int64_t tiles_per_head = divide_up(rows, kernel.schedule.block_m);
+  const auto tiles = static_cast<unsigned>(shape.batch * heads * tiles_per_head);
+  // Batch entries that share a bias run together, and so find it in L2.
+  const bool batch_is_inner =
+      shape.bias && shape.bias.strides[kBatch] == 0 && shape.bias.strides[kRow] != 0;
+  kernel::RegularTiles grid{.tiles_per_head = divisor_of(tiles_per_head),
+                            .inner = divisor_of(batch_is_inner ? shape.batch : heads),
+                            .batch_is_inner = batch_is_inner ? 1 : 0,
+                            .tiles = tiles,
+                            .paired_tiles = 0,
+                            .first_row = 0};
+  if (shape.band == generator::MaskKind::none) return grid;
+
+  // A last round that can give each block a single tile ends sooner that way.
+  const unsigned last_round = tiles % (2 * blocks);
+  grid.paired_tiles = last_round <= blocks ? tiles - last_round : tiles;
+  // Warpgroups with no rows go to the tile that sees the least: of queries, the first.
+  if (!key_rows && kernel.family == generator::hopper::kFamily) {
+    grid.first_row =
+        static_cast<int>(rows - tiles_per_head * kernel.schedule.block_m) / kGroupRows * kGroupRows;
+  }
+  return grid;
+}
+
+}  // namespace
+
+GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspace)
+    : data(static_cast<char*>(workspace)) {
+  const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
+  if (shape.is_ragged()) {
+    const std::int64_t tiles = shape.most_tiles(rows, generator::portable::kStripRows);
+    list_bytes =
+        round_up(kTileCountBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)}, kVectorBytes);
+  }
+  const generator::Variant variant = shape.variant({});
+  if (variant.is_wide()) {
+    sum_bytes =
+        wide_sum_bytes(shape, rows, std::max(is_backward ? shape.head_size : 0, shape.value_size));
+  } else if (is_backward && variant.fits_dk_and_dv() && shape.dtype != DType::f32) {
+    const std::int64_t parts = most_fused_parts(shape);
+    sum_bytes = (parts > 1 ? parts : 0) * shape.batch * shape.key_heads() * variant.short_keys *
+                (round_up(shape.head_size, 8) + round_up(shape.value_size, 8)) * kFloatBytes;
+  }
+}
+
+std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device) {
+  return std::int64_t{device.multiprocessors} * kernel.blocks_per_multiprocessor;
+}
+
+std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+                        const Shape& shape, std::int64_t heads, const Device& device,
+                        const GridWorkspace& workspace, CUstream stream) {
+  std::int64_t blocks = resident_blocks(kernel, device);
+  if (kernel.partial_sum_bytes > 0) {
+    pipeline.partial_sums = workspace.sums();
+    blocks =
+        std::min(blocks, static_cast<std::int64_t>(workspace.sum_bytes) / kernel.partial_sum_bytes);
+  }
+  if (!shape.is_ragged()) {
+    pipeline.regular = regular_tiles(shape, heads, kernel, blocks);
+    return std::min<std::int64_t>(blocks,
+                                  pipeline.regular.tiles - pipeline.regular.paired_tiles / 2);
+  }
+
+  // A section of heads is as small as can still be dealt evenly, so that its keys stay in L2.
+  constexpr int kRoundsInSection = 4;
+  const bool key_rows = has_key_rows(kernel.variant.pass);
+  const std::int64_t capacity =
+      shape.most_tiles(key_rows ? shape.keys : shape.queries, kernel.schedule.block_m);
+  std::int64_t section_heads = std::min(divide_up(kRoundsInSection * blocks, capacity), heads);
+  while (heads % section_heads != 0) ++section_heads;
+  pipeline.list = {reinterpret_cast<kernel::ListedTile*>(workspace.data + kTileCountBytes),
+                   reinterpret_cast<kernel::Divisor*>(workspace.data),
+                   static_cast<unsigned>(capacity), static_cast<unsigned>(heads),
+                   divisor_of(section_heads)};
+  const kernel::ListTilesArguments arguments{pipeline.call.sequences, pipeline.call.band,
+                                             pipeline.list, key_rows ? 1 : 0,
+                                             kernel.schedule.block_m};
+  launch(Plan(device).kernel(Pass::list_tiles), 1, &arguments, stream);
+  return std::min<std::int64_t>(blocks, capacity * heads);
+}
+
+int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Device& device) {
+  constexpr double kCostOfPart = 128;  // in queries: loading the keys, and handing on the sums
+  const std::int64_t tiles = shape.batch * shape.key_heads();
+  const double queries =
+      static_cast<double>(shape.heads() * shape.queries) / static_cast<double>(shape.key_heads());
+  const auto cost = [&](int parts) {
+    return static_cast<double>(divide_up(tiles * parts, resident_blocks(kernel, device))) *
+           (queries / parts + kCostOfPart);
+  };
+  int best = 1;
+  for (int parts = 2, most = static_cast<int>(most_fused_parts(shape)); parts <= most; ++parts) {
+    if (cost(parts) < cost(best)) best = parts;
+  }
+  return best;
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,65 @@
+// Writes a warp's finished rows of a gradient. A row that sees nothing gets zeros.
+#pragma once
+
+#include "mask.cuh"
+#include "store.cuh"
+#include "tile_order.cuh"
+
+namespace attnjit::kernel {
+
+template <class Config, bool kKeyRows = Config::kKeyRows>
+class GradientOutput {
+ public:
+  DEVICE GradientOutput(const GradientArguments& args, const Tile& tile, int warp_row,
+                        OutputPatch patch)
+      : args_(args),
+        tile_(tile),
+        mask_(args.pipeline.call.band, tile.sequence, kKeyRows),
+        row_(warp_row),
+        patch_(patch) {}
+
+  template <int kColumns>
+  DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
+    store(args_.qk, sums, args_.pipeline.call.changes.scale, column, Config::kHeadSize);
+  }
+
+  template <int kColumns>
+  DEVICE void store_vo(const Accumulator<kColumns>& sums, int column = 0) const {
+    store(args_.vo, sums, args_.pipeline.call.dropout.kept_scale, column, Config::kValueSize);
+  }
+
+  // The sums are still spread over the quad.
+  DEVICE void store_sums(const float (&sums)[kThreadRows]) const {
+    const Span span = rows_of(tile_.sequence, kKeyRows);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const int own = row_ + row_in_warp(r);
+      const float sum = quad_sum(sums[r]);
+      if (!owns(span, own) || lane_in_quad() != 0) continue;
+      *address<float>(args_.sums, tile_.sequence.batch, tile_.head, span.start + own) =
+          mask_.sees_any(own) ? sum : 0;
+    }
+  }
+
+  // The sums are those from `column` on, of `size` columns in all.
+  template <int kColumns>
+  DEVICE void store(const MatrixView& view, const Accumulator<kColumns>& sums, float factor,
+                    int column, int size) const {
+    if (!view.data) return;
+    const RowFactors rows{
+        {factor, factor},
+        {!mask_.sees_any(row_ + row_in_warp(0)), !mask_.sees_any(row_ + row_in_warp(1))}};
+    store_rows<Config>(sums, rows,
+                       Destination<Config>(view, tile_.sequence.batch, tile_.head,
+                                           rows_of(tile_.sequence, kKeyRows), row_, column, size),
+                       patch_);
+  }
+
+ private:
+  const GradientArguments& args_;
+  const Tile& tile_;
+  Mask<Config, kKeyRows> mask_;
+  int row_;
+  OutputPatch patch_;
+};
+
+}  // namespace attnjit::kernel

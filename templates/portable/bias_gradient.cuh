@@ -1,0 +1,54 @@
+// The gradients of a bias, at any head size.
+#pragma once
+
+#include "bias_tiles.cuh"
+#include "gradient_output.cuh"
+#include "portable/chunks.cuh"
+#include "walk.cuh"
+
+namespace attnjit::kernel::portable {
+
+// A tile of the gradient stays in registers while every batch entry and head that share it pass.
+template <class Config>
+DEVICE void bias_gradient(const BiasGradientArguments& args) {
+  constexpr int kStrips = Config::kStrips;
+  const WarpShare<Config> share;
+  for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
+    Accumulator<Config::kBlockN> sums[kStrips] = {};
+    for_each_visit<Config>(args, tile, [&](const Place& visit, const Mask<Config>& mask) {
+      auto chunks = ChunkedProducts<Config>::start(args.pipeline, visit, 1);
+      const ChunkedProducts<Config> products(chunks, share);
+      UNROLL for (int s = 0; s < kStrips; ++s) {
+        sums[s].add(products.gradient(args.pipeline, visit, mask, s).gradients);
+      }
+    });
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      store_bias_gradient<Config>(args, share.place_of(tile.place, s), sums[s]);
+    }
+  });
+}
+
+// For a bias that all queries share: each key's score gradients, summed.
+template <class Config>
+DEVICE void key_bias_gradient(const GradientArguments& args) {
+  constexpr int kStrips = Config::kStrips;
+  const WarpShare<Config> share;
+  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+    const Tile tile = cursor.tile();
+    Walk<Config> walk(args.pipeline, tile);
+    auto chunks =
+        ChunkedProducts<Config>::start(args.pipeline, walk.place, walk.blocks_left_in_head());
+    float sums[kStrips][kThreadRows] = {};
+    NO_UNROLL for (bool more = true; more; more = walk.advance()) {
+      const ChunkedProducts<Config> products(chunks, share);
+      UNROLL for (int s = 0; s < kStrips; ++s) {
+        products.gradient(args.pipeline, walk.place, walk.mask, s).gradients.add_rows_to(sums[s]);
+      }
+    }
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      GradientOutput<Config>(args, tile, share.row_of(tile, s), OutputPatch(0)).store_sums(sums[s]);
+    }
+  }
+}
+
+}  // namespace attnjit::kernel::portable

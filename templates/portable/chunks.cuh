@@ -1,0 +1,108 @@
+// The products Q K^T and dO V^T at any head size: both sides stream past, a few columns at a time.
+#pragma once
+
+#include "portable/stream.cuh"
+#include "portable/tile.cuh"
+#include "portable/warp_share.cuh"
+#include "score_gradient.cuh"
+
+namespace attnjit::kernel::portable {
+
+template <class Config>
+struct ChunkStage {
+  using Rows = SharedTile<Config, Config::kBlockM, Config::kChunkColumns>;
+  using Block = SharedTile<Config, Config::kBlockN, Config::kChunkColumns>;
+  static constexpr int kBytes = Rows::kBytes + Block::kBytes + TermsTile<Config>::kBytes;
+  static_assert(kBytes <= Config::kStageBytes);
+
+  u32 address;
+
+  DEVICE Rows rows() const { return {address}; }
+  DEVICE Block block() const { return {address + Rows::kBytes}; }
+  DEVICE TermsTile<Config> terms() const { return {block().address + Block::kBytes}; }
+};
+
+template <class Config>
+class ChunkedProducts {
+  static constexpr int kStrips = Config::kStrips;
+  static constexpr int kColumns = WarpShare<Config>::kColumns;
+  static constexpr int kWidth = Config::kChunkColumns;
+  static constexpr int kQkChunks = round_up(Config::kHeadSize, kWidth) / kWidth;
+  static constexpr int kVoChunks =
+      Config::kScoreGradient ? round_up(Config::kValueSize, kWidth) / kWidth : 0;
+
+ public:
+  // The stream for so many blocks, from this place's towards the first.
+  DEVICE static auto start(const Pipeline& pipeline, const Place& first, int blocks) {
+    __syncthreads();  // everybody has finished with the stream before
+    return stream_of<Config::kStages, Config::kStageBytes>(
+        ptx::dynamic_shared_memory(),
+        [&pipeline, place = first, blocks, chunk = 0](u32 address) mutable {
+          if (blocks == 0) return;
+          const ChunkStage<Config> stage{address};
+          const auto load = [&](const MappedTensor& rows, const MappedTensor& block, int index,
+                                int size) {
+            const Call& call = pipeline.call;
+            stage.rows().load(rows.view, source_of(call, place, Config::kKeyRows, place.row),
+                              index * kWidth, size);
+            stage.block().load(block.view, source_of(call, place, !Config::kKeyRows, place.column),
+                               index * kWidth, size);
+          };
+          if (kVoChunks == 0 || chunk < kQkChunks) {
+            load(pipeline.resident_qk, pipeline.streamed_qk, chunk, Config::kHeadSize);
+          } else {
+            load(pipeline.resident_vo, pipeline.streamed_vo, chunk - kQkChunks, Config::kValueSize);
+          }
+          if (++chunk < kQkChunks + kVoChunks) return;
+          stage.terms().load(pipeline.terms, place);
+          chunk = 0;
+          place.column -= Config::kBlockN;
+          --blocks;
+        });
+  }
+
+  // Those of the stream's next block.
+  template <class Chunks>
+  DEVICE ChunkedProducts(Chunks& chunks, WarpShare<Config> share) : share_(share) {
+    const auto sum = [&](auto& sums, int count) {
+      NO_UNROLL for (int chunk = 0; chunk < count; ++chunk) {
+        last_ = {chunks.take()};
+        if (!Config::kLateLoads) chunks.refill();
+        const auto rows = last_.rows().from_row(share.first_strip() * kWarpRows);
+        const auto block = last_.block().from_row(share.first_column());
+        if constexpr (Config::kType == Element::f32) {
+          // Tensor cores round towards zero, which would bias a long sum.
+          Accumulator<kColumns> part[kStrips] = {};
+          multiply<Config>(part, rows, block);
+          UNROLL for (int s = 0; s < kStrips; ++s) sums[s].add(part[s]);
+        } else {
+          multiply<Config>(sums, rows, block);
+        }
+        if (Config::kLateLoads) chunks.refill();
+      }
+    };
+    sum(scores, kQkChunks);
+    sum(weight_gradients_, kVoChunks);
+  }
+
+  // For this warp's strip s of the block at this place.
+  DEVICE BlockGradient<kColumns> gradient(const Pipeline& pipeline, const Place& block,
+                                          const Mask<Config>& mask, int s) const {
+    const Place place = share_.place_of(block, s);
+    const auto terms = terms_for<Config>(
+        Config::kKeyRows ? TermsOfRows() : TermsOfRows(pipeline.terms, place),
+        TermsOfColumns<kColumns>(last_.terms().address + share_.first_column() * sizeof(RowTerms)));
+    return differentiate<Config>(pipeline.call, place, mask, terms, terms.has_offsets(),
+                                 NoStagedBias(), dropout_stream<Config>(pipeline.call, place),
+                                 ScoreProducts<kColumns>{scores[s], weight_gradients_[s]});
+  }
+
+  Accumulator<kColumns> scores[kStrips] = {};
+
+ private:
+  Accumulator<kColumns> weight_gradients_[kStrips] = {};
+  WarpShare<Config> share_;
+  ChunkStage<Config> last_;
+};
+
+}  // namespace attnjit::kernel::portable

@@ -1,0 +1,54 @@
+// The gradients of the resident side: dQ of a tile of queries, or dK and dV of a tile of keys.
+#pragma once
+
+#include "portable/gradient_step.cuh"
+#include "portable/paired_sums.cuh"
+#include "portable/warp_share.cuh"
+
+namespace attnjit::kernel::portable {
+
+template <class Config>
+DEVICE auto empty_sums(const Storage<Config>& storage, int warp) {
+  if constexpr (Config::kPaired) {
+    return PairedSums<Config>(storage.swap_space(), warp);
+  } else {
+    return GradientSums<Config>();
+  }
+}
+
+template <class Config>
+DEVICE void gradient(const GradientArguments& args) {
+  constexpr int kStrips = Config::kStrips;
+  const Call& call = args.pipeline.call;
+  const Storage<Config> storage;
+  const WarpShare<Config> share;
+
+  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+    Walk<Config> walk(args.pipeline, cursor.tile());
+    auto blocks = storage.start(args.pipeline, walk);
+    const auto qk = own_rows<Config>(storage.qk(), share.group());
+    const auto vo = own_rows<Config>(storage.vo(), share.group());
+    auto sums = empty_sums(storage, share.warp);
+    DropoutStream dropout;
+    TermsOfRows row_terms[kStrips];
+    UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
+      row_terms[s] = {args.pipeline.terms, walk.place.for_warp(share.first_strip() + s)};
+    }
+
+    NO_UNROLL for (bool more = true; more; more = walk.advance()) {
+      const Stage<Config> stage{blocks.take()};
+      if (!Config::kLateLoads) blocks.refill();
+      if (walk.starts_head()) dropout = dropout_stream<Config>(call, walk.place);
+      const bool meets = walk.meets_rows(share.group(), kStrips * kWarpRows);
+      GradientStep<Config, share.kColumns> step(stage, share.first_column());
+      if (meets) step.multiply_scores(qk);
+      if (Config::kLateLoads) blocks.refill();
+      if (!meets) continue;
+      step.differentiate(call, walk.place, walk.mask, share.first_strip(), vo, dropout, row_terms);
+      sums.add(step);
+    }
+    sums.store(args, cursor.tile(), share.first_strip(), storage.patch(share.warp));
+  }
+}
+
+}  // namespace attnjit::kernel::portable

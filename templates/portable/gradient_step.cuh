@@ -1,0 +1,94 @@
+// A step of the backward, for a warp's resident rows and some columns of a stage's block.
+#pragma once
+
+#include "gradient_output.cuh"
+#include "portable/storage.cuh"
+#include "score_gradient.cuh"
+
+namespace attnjit::kernel::portable {
+
+template <class Config, int kColumns>
+class GradientStep {
+  static constexpr int kStrips = Config::kStrips;
+
+ public:
+  using Factors = Operand<Config::kType, kColumns>[kStrips];
+
+  // The columns are those from `column` on.
+  DEVICE GradientStep(const Stage<Config>& stage, int column) : stage_(stage), column_(column) {}
+
+  template <class Qk>
+  DEVICE void multiply_scores(const Qk& own_qk) {
+    multiply<Config>(scores_, own_qk, qk());
+  }
+
+  // Makes the factors. `place` is that of the whole tile and block. `row_terms` is read only if
+  // queries are rows.
+  template <class Vo>
+  DEVICE void differentiate(const Call& call, const Place& place, const Mask<Config>& mask,
+                            int first_strip, const Vo& own_vo, const DropoutStream& dropout,
+                            const TermsOfRows (&row_terms)[kStrips] = {}) {
+    const TermsOfColumns<kColumns> column_terms(stage_.terms().address +
+                                                column_ * sizeof(RowTerms));
+    const bool column_offsets = Config::kKeyRows && column_terms.has_offsets();
+    const auto place_of = [&](int s) {
+      Place own = place.for_warp(first_strip + s);
+      own.column += column_;
+      return own;
+    };
+    Accumulator<kColumns> slopes[kStrips];
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      slopes[s] = restore_scores<Config>(
+          call, place_of(s), mask, terms_for<Config>(row_terms[s], column_terms),
+          Config::kKeyRows ? column_offsets : row_terms[s].has_offsets(),
+          StagedBias<Config>{stage_.bias(), first_strip + s, column_}, scores_[s]);
+    }
+    // With no branch from here on, the compiler spreads the exponentials among the products.
+    Accumulator<kColumns> weight_gradients[kStrips] = {};
+    if constexpr (Config::kScoreGradient) multiply<Config>(weight_gradients, own_vo, vo());
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      const BlockGradient<kColumns> block = differentiate_restored<Config>(
+          call, place_of(s), terms_for<Config>(row_terms[s], column_terms), dropout,
+          ScoreProducts<kColumns>{scores_[s], weight_gradients[s]}, slopes[s]);
+      if (Config::kVoGradient) weights[s].take(block.weights);
+      if (Config::kQkGradient) gradients[s].take(block.gradients);
+    }
+  }
+
+  DEVICE auto qk() const { return stage_.qk().from_row(column_); }
+  DEVICE auto vo() const { return stage_.vo().from_row(column_); }
+
+  Factors weights;
+  Factors gradients;
+
+ private:
+  Stage<Config> stage_;
+  int column_;
+  Accumulator<kColumns> scores_[kStrips] = {};
+};
+
+template <class Config>
+struct GradientSums {
+  static constexpr int kStrips = Config::kStrips;
+
+  Accumulator<Config::kHeadSize> qk[kStrips] = {};
+  Accumulator<Config::kValueSize> vo[kStrips] = {};
+
+  template <int kColumns>
+  DEVICE void add(const GradientStep<Config, kColumns>& step) {
+    if constexpr (Config::kVoGradient) accumulate<Config>(vo, step.weights, step.vo());
+    if constexpr (Config::kQkGradient) accumulate<Config>(qk, step.gradients, step.qk());
+  }
+
+  DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
+                    OutputPatch patch) const {
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
+                                          patch);
+      if (Config::kQkGradient) output.store_qk(qk[s]);
+      if (Config::kVoGradient) output.store_vo(vo[s]);
+    }
+  }
+};
+
+}  // namespace attnjit::kernel::portable

@@ -1,0 +1,41 @@
+// Unfinished sums in the workspace. They keep the order of the threads' registers, and only a
+// thread of the same index reads them again.
+#pragma once
+
+#include "fragment.cuh"
+
+namespace attnjit::kernel::portable {
+
+// Goes through a block's part of the workspace, one accumulator after the other.
+template <class Config>
+class PartialSums {
+ public:
+  // Each part has room for `kBlockM` rows of `columns`.
+  DEVICE PartialSums(char* workspace, u32 part, int columns)
+      : next_(reinterpret_cast<Four*>(workspace) + u64(part) * (Config::kBlockM / 4 * columns) +
+              threadIdx.x) {}
+
+  template <int kColumns>
+  DEVICE void write(const Accumulator<kColumns>& sums) {
+    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += Config::kThreads) {
+      *next_ = {sums.values[i], sums.values[i + 1], sums.values[i + 2], sums.values[i + 3]};
+    }
+  }
+
+  template <int kColumns>
+  DEVICE void read(Accumulator<kColumns>& sums) {
+    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += Config::kThreads) {
+      const Four four = *next_;
+      UNROLL for (int j = 0; j < 4; ++j) sums.values[i + j] = four.values[j];
+    }
+  }
+
+ private:
+  struct alignas(16) Four {
+    float values[4];
+  };
+
+  Four* next_;
+};
+
+}  // namespace attnjit::kernel::portable

@@ -1,0 +1,49 @@
+// The forward's arithmetic between its two products, for a strip of 16 queries.
+#pragma once
+
+#include "dropout.cuh"
+#include "score_changes.cuh"
+#include "softmax.cuh"
+#include "walk.cuh"
+
+namespace attnjit::kernel::portable {
+
+// A softmax for each of a warp's strips, none of which has seen a key.
+template <class Config>
+class StripSoftmaxes {
+  static_assert(Config::kStrips <= 2);
+
+ public:
+  DEVICE explicit StripSoftmaxes(const ScoreScale& scale)
+      : strips_{Softmax<Config>(scale), Softmax<Config>(scale)} {
+    UNROLL for (int s = 0; s < Config::kStrips; ++s) strips_[s].clear();
+  }
+
+  DEVICE Softmax<Config>& operator[](int s) { return strips_[s]; }
+
+ private:
+  Softmax<Config> strips_[2];
+};
+
+// `earlier` is the output so far, which shrinks if the softmax's reference rises.
+template <class Config, class StagedBias, class Output>
+DEVICE void weigh(const Call& call, const Walk<Config>& walk, int strip, const StagedBias& bias,
+                  const DropoutStream& dropout, Softmax<Config>& softmax,
+                  Accumulator<Config::kBlockN>& scores,
+                  Operand<Config::kType, Config::kBlockN>& weights, Output& earlier) {
+  const Place place = walk.place.for_warp(strip);
+  if (!Config::kChangesScores && call.scale.sign != 1) {
+    scores.scale_rows({call.scale.sign, call.scale.sign});
+  }
+  Accumulator<Config::kBlockN> unused_slopes;
+  change_scores<Config>(call, place, bias, scores, unused_slopes);
+  walk.mask.apply(scores, place, -infinity());
+  if constexpr (Config::kSingleBlock) {
+    softmax.restart(scores);
+    softmax.take_first(scores, weights, dropper<Config>(call, dropout, place));
+  } else {
+    softmax.take_next(scores, weights, earlier, dropper<Config>(call, dropout, place));
+  }
+}
+
+}  // namespace attnjit::kernel::portable

@@ -1,0 +1,176 @@
+// Heads too wide for the registers, at a cost that is linear in their size.
+//
+// A tile takes a span of blocks at a time. It first works out their weights, or their scores'
+// gradients, and keeps them in shared memory. It then multiplies them by one slice of columns after
+// the other; paired warps take half a slice each. Between spans, the sums wait in the workspace.
+#pragma once
+
+#include "gradient_output.cuh"
+#include "output.cuh"
+#include "portable/chunks.cuh"
+#include "portable/partial_sums.cuh"
+#include "portable/strip.cuh"
+
+namespace attnjit::kernel::portable {
+
+// What a thread keeps of a block for one strip.
+template <class Config>
+struct KeptBlock {
+  Operand<Config::kType, WarpShare<Config>::kColumns> factors;
+  float shrink[4] = {1, 1};  // of each row's sums before this block; filled up to a chunk
+
+  DEVICE void scale_rows(const float (&by)[kThreadRows]) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) shrink[r] = by[r];
+  }
+};
+
+template <class Config>
+class Wide {
+  static constexpr int kStrips = Config::kStrips;
+  using Share = WarpShare<Config>;
+  static constexpr int kSlice = Config::kSliceColumns;
+  static constexpr int kOwnSlice = kSlice / Share::kSharers;
+  static constexpr bool kIsForward = !Config::kQkGradient && !Config::kVoGradient;
+  static constexpr int kSize = Config::kQkGradient ? Config::kHeadSize : Config::kValueSize;
+  static constexpr int kKeptChunks = sizeof(KeptBlock<Config>) / kChunkBytes - !kIsForward;
+  static constexpr int kKept = Config::kStages * Config::kStageBytes;
+  using Slice = SharedTile<Config, Config::kBlockN, kSlice>;
+  static_assert(Slice::kBytes <= Config::kStageBytes);
+  static_assert(kKept + Config::kSpan * kStrips * kKeptChunks * Config::kThreads * kChunkBytes ==
+                Config::kSharedBytes);
+
+ public:
+  // `weigh(walk, products, s, kept)` fills in what is kept of strip s, and `store(sums, s, column)`
+  // writes a finished slice of it.
+  template <class Weigh, class Store>
+  DEVICE static void take_tile(const Pipeline& pipeline, const Tile& tile, Weigh weigh,
+                               Store store) {
+    Walk<Config> walk(pipeline, tile);
+    NO_UNROLL for (bool first = true, more = true; more; first = false) {
+      const Place start = walk.place;
+      const int blocks = min(Config::kSpan, walk.blocks_left_in_head());
+      auto chunks = ChunkedProducts<Config>::start(pipeline, start, blocks);
+      NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
+        ChunkedProducts<Config> products(chunks, Share());
+        UNROLL for (int s = 0; s < kStrips; ++s) {
+          KeptBlock<Config> kept;
+          weigh(walk, products, s, kept);
+          for_chunks(kept, block, s, threadIdx.x,
+                     [](auto& words, u32 at) { ptx::store_shared(at, words); });
+        }
+      }
+      add_span(pipeline, start, blocks, first, !more, store);
+    }
+  }
+
+ private:
+  template <class Action>
+  DEVICE static void for_chunks(KeptBlock<Config>& kept, int block, int s, u32 thread,
+                                Action action) {
+    const u32 first = ptx::dynamic_shared_memory() + kKept + thread * kChunkBytes;
+    UNROLL for (int i = 0; i < kKeptChunks; ++i) {
+      char* const held = reinterpret_cast<char*>(&kept) + i * kChunkBytes;
+      u32 words[4];
+      memcpy(words, held, kChunkBytes);
+      action(words,
+             first + ((block * kStrips + s) * kKeptChunks + i) * Config::kThreads * kChunkBytes);
+      memcpy(held, words, kChunkBytes);
+    }
+  }
+
+  DEVICE static auto start_slices(const Pipeline& pipeline, const Place& start, int blocks) {
+    __syncthreads();  // everybody has finished with the chunks, and kept its factors
+    return stream_of<Config::kStages, Config::kStageBytes>(
+        ptx::dynamic_shared_memory(), [&, blocks, block = 0, column = 0](u32 address) mutable {
+          if (column >= kSize) return;
+          const int row = start.column - block * Config::kBlockN;
+          Slice{address}.load(
+              (Config::kQkGradient ? pipeline.streamed_qk : pipeline.streamed_vo).view,
+              source_of(pipeline.call, start, !Config::kKeyRows, row), column, kSize);
+          if (++block < blocks) return;
+          block = 0;
+          column += kSlice;
+        });
+  }
+
+  template <class Store>
+  DEVICE static void add_span(const Pipeline& pipeline, const Place& start, int blocks, bool first,
+                              bool last, Store store) {
+    auto slices = start_slices(pipeline, start, blocks);
+    PartialSums<Config> reader(pipeline.partial_sums, blockIdx.x, round_up(kSize, kSlice));
+    PartialSums<Config> writer = reader;
+    const int own_column = Share().half() * kOwnSlice;
+    NO_UNROLL for (int column = 0; column < kSize; column += kSlice) {
+      Accumulator<kOwnSlice> sums[kStrips] = {};
+      UNROLL for (int s = 0; s < kStrips && !first; ++s) reader.read(sums[s]);
+      NO_UNROLL for (int block = 0; block < blocks; ++block) {
+        const Slice slice{slices.take() + own_column * Slice::kElementBytes};
+        if (!Config::kLateLoads) slices.refill();
+        UNROLL for (int half = 0; half < Share::kSharers; ++half) {
+          add_kept(sums, block, half, slice.from_row(half * Share::kColumns));
+        }
+        if (Config::kLateLoads) slices.refill();
+      }
+      UNROLL for (int s = 0; s < kStrips; ++s) {
+        last ? store(sums[s], s, column + own_column) : writer.write(sums[s]);
+      }
+    }
+  }
+
+  // Adds the part of the block that this warp kept, or else its partner.
+  DEVICE static void add_kept(Accumulator<kOwnSlice> (&sums)[kStrips], int block, int half,
+                              const Slice& rows) {
+    const u32 keeper =
+        Config::kPaired ? (threadIdx.x & ~kWarpSize) + half * kWarpSize : threadIdx.x;
+    Operand<Config::kType, Share::kColumns> factors[kStrips];
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      KeptBlock<Config> kept{};
+      for_chunks(kept, block, s, keeper, [](auto& words, u32 at) { ptx::load_shared(words, at); });
+      if (kIsForward) sums[s].scale_rows({kept.shrink[0], kept.shrink[1]});
+      factors[s] = kept.factors;
+    }
+    accumulate<Config>(sums, factors, rows);
+  }
+};
+
+template <class Config>
+DEVICE void wide_forward(const ForwardArguments& args) {
+  const Call& call = args.pipeline.call;
+  const WarpShare<Config> share;
+  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+    const Tile tile = cursor.tile();
+    StripSoftmaxes<Config> softmax(call.scale);
+    Wide<Config>::take_tile(
+        args.pipeline, tile,
+        [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
+          weigh(call, walk, share.first_strip() + s, NoStagedBias(),
+                dropout_stream<Config>(call, walk.place), softmax[s], products.scores[s],
+                kept.factors, kept);
+        },
+        [&](auto& sums, int s, int column) {
+          store_output<Config>(args, tile, share.row_of(tile, s), sums, softmax[s].totals(),
+                               OutputPatch(0), column);
+        });
+  }
+}
+
+// One of dQ, dK and dV.
+template <class Config>
+DEVICE void wide_gradient(const GradientArguments& args) {
+  const WarpShare<Config> share;
+  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+    const Tile tile = cursor.tile();
+    Wide<Config>::take_tile(
+        args.pipeline, tile,
+        [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
+          const auto block = products.gradient(args.pipeline, walk.place, walk.mask, s);
+          kept.factors.take(Config::kQkGradient ? block.gradients : block.weights);
+        },
+        [&](auto& sums, int s, int column) {
+          const GradientOutput<Config> output(args, tile, share.row_of(tile, s), OutputPatch(0));
+          Config::kQkGradient ? output.store_qk(sums, column) : output.store_vo(sums, column);
+        });
+  }
+}
+
+}  // namespace attnjit::kernel::portable

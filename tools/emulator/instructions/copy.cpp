@@ -1,0 +1,73 @@
+// cp.async, a thread's own copies to shared memory. The destination turns to NaN at once, and the
+// bytes land only when they are waited for.
+
+#include <cstring>
+
+#include "tools/emulator/fault.hpp"
+#include "tools/emulator/instructions/decoder.hpp"
+
+namespace attnjit::emulator {
+namespace {
+
+// Operands: destination, source, bytes, and how many of those are read and not zeros.
+Action start(Decoder& decoder) {
+  const bool caches_in_l1 = decoder.take_any({"ca", "cg"}) == "ca";
+  decoder.require({"shared", "global"});
+  decoder.take("L2::128B");
+  const auto bytes = static_cast<std::size_t>(decoder.operand(2).number);
+  decoder.demand(bytes == 16 || (caches_in_l1 && (bytes == 4 || bytes == 8)));
+  return [bytes, &to = decoder.operand(0), &from = decoder.operand(1), count = decoder.scalar(3)](
+             Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      const auto read = static_cast<std::uint32_t>(warp.registers[count][lane]);
+      const std::uint64_t source = warp.address(from, lane);
+      if (read > bytes || (read > 0 && source % bytes != 0)) {
+        throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy of {} of {} bytes at {:#x}",
+                    read, bytes, source);
+      }
+      PendingCopy copy{warp.access(Space::shared, lane, warp.address(to, lane), bytes, true),
+                       bytes};
+      if (read > 0) std::memcpy(copy.data.data(), warp.block.global.at(source, read), read);
+      std::memset(copy.destination, 0xff, bytes);
+      warp.copy_groups.back().push_back(copy);
+    });
+    return Outcome::next;
+  };
+}
+
+Action commit() {
+  return [](Warp& warp, LaneMask /*lanes*/) {
+    warp.copy_groups.emplace_back();
+    return Outcome::next;
+  };
+}
+
+Action wait(std::size_t pending) {
+  return [pending](Warp& warp, LaneMask /*lanes*/) {
+    for (; warp.copy_groups.size() > pending + 1; warp.copy_groups.pop_front()) {
+      for (const PendingCopy& copy : warp.copy_groups.front()) {
+        std::memcpy(copy.destination, copy.data.data(), copy.bytes);
+      }
+    }
+    return Outcome::next;
+  };
+}
+
+// Hardware counts groups for each thread. The emulator counts them for the warp, so all its lanes
+// must commit and wait together.
+Action copy(Decoder& decoder) {
+  decoder.require({"async"});
+  decoder.demand_target(80, false);
+  if (decoder.take("commit_group")) return whole_warp(commit());
+  if (decoder.take("wait_group")) return whole_warp(wait(decoder.operand(0).number));
+  return start(decoder);
+}
+
+}  // namespace
+
+const InstructionSet& copy_instructions() {
+  static const InstructionSet set{{"cp", copy}};
+  return set;
+}
+
+}  // namespace attnjit::emulator
