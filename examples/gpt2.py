@@ -1,6 +1,6 @@
 """Runs GPT-2 with its attention replaced by attnjit, and compares it with the stock model.
 
-Without a Hopper GPU, set ATTNJIT_EMULATE=sm_90a.
+Without a GPU, set ATTNJIT_EMULATE=sm_90a.
 """
 
 import argparse

@@ -21,6 +21,7 @@ struct MainLoop {
 MainLoop main_loop_of(Pass pass) {
   if (pass == Pass::forward) return {"forward", "ForwardArguments"};
   if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
+  if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
   return {"gradient", "GradientArguments"};
 }
 
@@ -32,6 +33,7 @@ std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
   if (sums_values(variant.pass)) {
     products.emplace(variant.value_size, LeftOperand::registers);
   }
+  if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
   std::string text;
   for (const auto& [columns, left] : products) text += wgmma_wrapper(variant.dtype, columns, left);
   return text;
@@ -66,7 +68,11 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
       !variant.aligned,
       "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
       "their heads evenly spaced");
-  reasons.add_if(variant.pass == Pass::dqkv, "has no fused backward");
+  if (variant.pass != Pass::dqkv) return;
+  reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
+  reasons.add_if(variant.bias != BiasKind::none || variant.boolean_mask,
+                 "fuses the backward only without a bias or a mask for each score");
+  if (!reasons.any()) judge_schedule(variant, shipped_schedule(variant, 0), reasons);
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
@@ -83,6 +89,10 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   launched.value_size = kernel.value_slice;
   Config config(launched, schedule, variant.bias == BiasKind::staged);
   define_schedule(config, schedule, resources);
+  if (variant.pass == Pass::dqkv) {
+    config.define("kShortKeys", variant.short_keys);
+    config.define("kStrips", fused_strips(variant));
+  }
 
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;

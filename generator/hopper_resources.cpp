@@ -21,7 +21,8 @@ int resident_columns(const Variant& variant, int step) {
       (needs_score_gradient(variant.pass) ? round_up(variant.value_size, step) : 0));
 }
 
-// The sum of what templates/hopper/storage.cuh lays out, without the output patches.
+// The sum of what templates/hopper/storage.cuh or fused_storage.cuh lays out, without the output
+// patches.
 int ring_bytes(const Variant& variant, const Schedule& schedule) {
   constexpr int kBarrierBytes = 16;
   const auto ring = [](int stages, std::int64_t bytes) {
@@ -31,6 +32,14 @@ int ring_bytes(const Variant& variant, const Schedule& schedule) {
   const auto tile = [](int rows, std::int64_t columns) {
     return rows * round_up(columns, kBoxColumns) * kElementBytes;
   };
+  if (variant.pass == Pass::dqkv) {
+    const auto keys = static_cast<int>(round_up(variant.short_keys, kGroupRows));
+    return ring(schedule.tile_stages, tile(keys, resident_columns(variant, kBoxColumns))) +
+           ring(schedule.stages, tile(schedule.block_n, variant.head_size) +
+                                     2 * tile(schedule.block_n, variant.value_size)) +
+           ring(1, tile(keys, schedule.block_n)) +
+           ring(schedule.stages, schedule.block_n * sizeof(kernel::RowTerms));
+  }
   return ring(schedule.stages, tile(schedule.block_n, variant.head_size)) +
          ring(schedule.stages, tile(schedule.block_n, value_slice(variant))) +
          ring(variant.bias == BiasKind::staged ? schedule.bias_stages : 0,
@@ -51,7 +60,8 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
   const int products = needs_score_gradient(pass) ? 2 * block : block;
   const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
   const int held = schedule.tile_in_registers != 0 ? resident_columns(variant, 16) : 0;
-  return static_cast<int>(sums + products) / 2 + (factors + held) / 4;
+  return static_cast<int>(sums * (pass == Pass::dqkv ? fused_strips(variant) : 1) + products) / 2 +
+         (factors + held) / 4;
 }
 
 // For addresses, loop counters and a row's state.
@@ -89,8 +99,8 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
   constexpr std::array<std::array<int, 2>, 3> kShares{{{24, 240}, {32, 160}, {32, 112}}};
   auto [producer, consumer] = kShares.at(consumer_groups(schedule) - 2);
   // Where consumers can spare some, a producer with more to keep track of gets them.
-  const bool busy_producer =
-      variant.ragged || variant.pass == Pass::dbias || variant.head_size > 128;
+  const bool busy_producer = variant.ragged || variant.pass == Pass::dbias ||
+                             variant.pass == Pass::dqkv || variant.head_size > 128;
   if (busy_producer && consumer == 240 && wanted_registers(variant, schedule) <= 232) {
     producer = 40;
     consumer = 232;
@@ -115,6 +125,9 @@ void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
   reasons.add_if(for_one > registers_at_launch(resources.threads),
                  "needs {} registers for one product, and a thread starts with {}", for_one,
                  registers_at_launch(resources.threads));
+  reasons.add_if(variant.pass == Pass::dqkv &&
+                     (schedule.block_m != 2 * kGroupRows || schedule.block_n != kGroupRows),
+                 "needs a block_m of 128 and a block_n of 64 to fuse the backward");
   // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
   const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
   reasons.add_if(has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2,
@@ -122,18 +135,19 @@ void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
+  const int least_block = variant.pass == Pass::dqkv ? s.block_n : 16;
   const auto lacks_registers = [&] {
     const Resources resources = resources_of(variant, s);
     return wanted_registers(variant, s) > resources.consumer_registers ||
            registers_for_one_product(variant, s) > registers_at_launch(resources.threads);
   };
   while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
-                               lower(s.block_n, 16, 16))) {
+                               lower(s.block_n, least_block, 16))) {
   }
   while (ring_bytes(variant, s) > kMostSharedBytes &&
          (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
           (variant.bias == BiasKind::staged && lower(s.bias_stages, 1)) ||
-          lower(s.block_n, 16, 16))) {
+          lower(s.block_n, least_block, 16))) {
   }
   return s;
 }

@@ -16,6 +16,11 @@ constexpr std::int64_t value_slice(const Variant& variant) {
   return variant.value_size > 256 ? round_up(variant.value_size, 16) / 2 : variant.value_size;
 }
 
+// The fused backward has two consumer warpgroups, which each hold so many groups of keys.
+constexpr int fused_strips(const Variant& variant) {
+  return variant.short_keys > 2 * kGroupRows ? 2 : 1;
+}
+
 struct Resources {
   int threads;
   int producer_registers;  // per thread, once the warpgroups have traded

@@ -75,6 +75,7 @@ constexpr std::array kTable{
     Entry{Pass::dk, 256, chained({.block_n = 80})},
     Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
     Entry{Pass::dv, 512, chained({.block_n = 64, .ping_pong = 2})},
+    Entry{Pass::dqkv, 256, {.block_n = 64, .stages = 4, .tile_stages = 2, .ping_pong = 0}},
     Entry{Pass::dbias, 64, {.tile_stages = 2}},
     Entry{Pass::dbias, 256, {.block_n = 96}},
     Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},
@@ -84,7 +85,7 @@ constexpr std::array kTable{
 
 Schedule shipped_schedule(const Variant& variant, int bucket) {
   // A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
-  if (variant.short_keys > 0 && variant.short_keys <= 128) {
+  if (variant.pass == Pass::forward && variant.short_keys > 0 && variant.short_keys <= 128) {
     const Schedule single =
         fitted(variant, {.block_m = 256, .block_n = variant.short_keys, .tile_stages = 3});
     if (single.block_n == variant.short_keys) return single;

@@ -173,9 +173,7 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
                        patched <= shared_memory_of(variant.architecture).block &&
                        blocks_that_fit(variant, schedule, patched) == blocks;
   const std::int64_t partial_columns =
-      sums_slices(variant)         ? round_up(summed_columns(variant), slice_columns(variant))
-      : variant.pass == Pass::dqkv ? summed_columns(variant)
-                                   : 0;
+      sums_slices(variant) ? round_up(summed_columns(variant), slice_columns(variant)) : 0;
   return {warps_of(schedule) * kWarpSize,
           stage_bytes(variant, schedule),
           patches ? patched : needed,

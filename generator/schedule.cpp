@@ -16,12 +16,12 @@ namespace attnjit::generator {
 namespace {
 
 bool has_schedule(Pass pass) { return !is_helper(pass); }
-bool has_resident_tile(Pass pass) { return has_schedule(pass) && pass != Pass::dbias; }
-bool has_softmax(Pass pass) { return pass == Pass::forward; }
-bool sums_one_side(Pass pass) {
-  return has_softmax(pass) || (has_gradient_products(pass) && pass != Pass::dqkv);
+bool has_resident_tile(Pass pass) {
+  return has_schedule(pass) && pass != Pass::dbias && pass != Pass::dqkv;
 }
-bool may_be_paired(Pass pass) { return sums_one_side(pass) && !has_softmax(pass); }
+bool has_softmax(Pass pass) { return pass == Pass::forward; }
+bool is_one_gradient(Pass pass) { return has_gradient_products(pass) && pass != Pass::dqkv; }
+bool sums_one_side(Pass pass) { return has_softmax(pass) || is_one_gradient(pass); }
 bool may_be_wide(Pass pass) { return sums_one_side(pass) && pass != Pass::dkv; }
 
 struct Field {
@@ -47,7 +47,7 @@ constexpr std::array kFields{
     Field{"", "stages", &Schedule::stages, has_schedule, 1, 8},
     Field{portable::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
     Field{portable::kFamily, "span", &Schedule::span, may_be_wide, 1, 16},
-    Field{portable::kFamily, "paired", &Schedule::paired, may_be_paired, 0, 1},
+    Field{portable::kFamily, "paired", &Schedule::paired, is_one_gradient, 0, 1},
     Field{portable::kFamily, "late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
     Field{hopper::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
     Field{hopper::kFamily, "bias_stages", &Schedule::bias_stages, has_schedule, 1, 8},
@@ -56,8 +56,8 @@ constexpr std::array kFields{
     Field{portable::kFamily, "tile_in_registers", &Schedule::tile_in_registers, sums_one_side, 0,
           1},
     Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
-    Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_gradient_products, 0, 2},
-    Field{hopper::kFamily, "chained", &Schedule::chained, has_gradient_products, 0, 1},
+    Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
+    Field{hopper::kFamily, "chained", &Schedule::chained, is_one_gradient, 0, 1},
     Field{"", "conditional_rescale", &Schedule::conditional_rescale, has_softmax, 0, 1},
     Field{"", "polynomial_exp2", &Schedule::polynomial_exp2, has_softmax, 0, 16},
 };

@@ -26,14 +26,14 @@ std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left) {
   const int b = outputs + (in_registers ? 4 : 1);
   return fmt::format(
       R"cuda(namespace attnjit::kernel::ptx {{
-template <bool kTransposeB>
+template <bool kTransposeB, bool kTransposeA = false>
 DEVICE void wgmma(float (&d)[{outputs}], {a_parameter}, u64 b, bool accumulate) {{
   asm volatile(
       "{{\n.reg .pred accumulate;\nsetp.ne.b32 accumulate, %{accumulate}, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{type}.{type} {{{d}}},"
       " {a}, %{b}, accumulate, 1, 1, {transpose_a}%{transpose_b};\n}}"
       : {d_bindings}
-      : {a_bindings}, "l"(b), "r"(int(accumulate)), "n"(int(kTransposeB)));
+      : {a_bindings}, "l"(b), "r"(int(accumulate)), "n"(int(kTransposeB)), "n"(int(kTransposeA)));
 }}
 }}
 )cuda",
@@ -44,7 +44,7 @@ DEVICE void wgmma(float (&d)[{outputs}], {a_parameter}, u64 b, bool accumulate) 
       fmt::arg("a", in_registers ? "{" + numbered("%{}", outputs, 4) + "}"
                                  : numbered("%{}", outputs, 1)),
       fmt::arg("a_bindings", in_registers ? numbered(R"("r"(a[{}]))", 0, 4) : R"("l"(a))"),
-      fmt::arg("transpose_a", in_registers ? "" : "0, "), fmt::arg("b", b),
+      fmt::arg("transpose_a", in_registers ? "" : fmt::format("%{}, ", b + 3)), fmt::arg("b", b),
       fmt::arg("accumulate", b + 1), fmt::arg("transpose_b", b + 2));
 }
 

@@ -152,6 +152,7 @@ class Backward {
     const LoadedKernel& loaded = plan_.kernel(Pass::dqkv);
     kernel::FusedGradientArguments arguments{
         .keys = {},
+        .out = {},
         .grad_q = matrix_view(gradients_.q),
         .rows = row_arguments(),
         .key_heads = static_cast<int>(shape_.key_heads()),
@@ -159,11 +160,14 @@ class Backward {
         .adds_parts = 0};
     describe_side(arguments.keys, loaded.kernel, shape_.key_heads(), gradients_.k, gradients_.v,
                   sources_.grad_out);
+    describe_output(arguments.out, loaded.kernel, problem_);
     arguments.keys.pipeline.partial_sums = scratch_.grid.sums();
     const std::int64_t tiles = shape_.batch * shape_.key_heads();
-    launch(loaded, tiles * arguments.parts, &arguments, stream_);
+    launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.parts, plan_.device), &arguments,
+           stream_);
     arguments.adds_parts = 1;
-    if (arguments.parts > 1) launch(loaded, tiles, &arguments, stream_);
+    if (arguments.parts > 1)
+      launch(loaded, fused_blocks(loaded.kernel, tiles, plan_.device), &arguments, stream_);
   }
 
   void bias_gradient() const {

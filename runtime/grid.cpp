@@ -82,7 +82,8 @@ GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspa
         wide_sum_bytes(shape, rows, std::max(is_backward ? shape.head_size : 0, shape.value_size));
   } else if (is_backward && variant.fits_dk_and_dv() && shape.dtype != DType::f32) {
     const std::int64_t parts = most_fused_parts(shape);
-    sum_bytes = (parts > 1 ? parts : 0) * shape.batch * shape.key_heads() * variant.short_keys *
+    sum_bytes = (parts > 1 ? parts : 0) * shape.batch * shape.key_heads() *
+                round_up(variant.short_keys, 2 * kGroupRows) *
                 (round_up(shape.head_size, 8) + round_up(shape.value_size, 8)) * kFloatBytes;
   }
 }
@@ -138,6 +139,13 @@ int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Devic
     if (cost(parts) < cost(best)) best = parts;
   }
   return best;
+}
+
+std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t parts,
+                          const Device& device) {
+  return kernel.family == generator::hopper::kFamily
+             ? std::min(parts, resident_blocks(kernel, device))
+             : parts;
 }
 
 }  // namespace attnjit::runtime

@@ -46,4 +46,8 @@ void for_each_value_slice(const generator::Kernel& kernel, Action action) {
 // Among how many blocks the fused backward shares the queries of each key head.
 int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Device& device);
 
+// The Hopper family's blocks are persistent, and the portable family's take one part each.
+std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t parts,
+                          const Device& device);
+
 }  // namespace attnjit::runtime

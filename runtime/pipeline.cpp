@@ -80,13 +80,20 @@ void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel
   }
   maps.write(pipeline.streamed_qk, key_rows ? problem.q : problem.k, block_n, ragged);
   maps.write(pipeline.streamed_vo, key_rows ? gradient.grad_out : problem.v, block_n, ragged);
-  if (key_rows) maps.write(pipeline.streamed_terms, gradient.terms, block_n, ragged);
+  if (key_rows && kernel.variant.pass != generator::Pass::dqkv)
+    maps.write(pipeline.streamed_terms, gradient.terms, block_n, ragged);
   if (kernel.variant.bias == generator::BiasKind::staged) {
     View expanded = shape.bias;
     expanded.strides[kHead] = expanded.head_stride();
     expanded.sizes = {shape.batch, 1, shape.heads(), shape.queries, shape.keys};
     maps.write(pipeline.staged_bias, expanded, key_rows ? block_n : kernel.schedule.block_m, false);
   }
+}
+
+void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
+                     const Problem& problem) {
+  TensorWriter(kernel.uses_tensor_maps, nullptr)
+      .write(out, problem.out, kernel.schedule.block_n, false);
 }
 
 }  // namespace attnjit::runtime

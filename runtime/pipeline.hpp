@@ -17,4 +17,8 @@ struct GradientSources {
 void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                      const Problem& problem, const GradientSources& gradient = {});
 
+// For the fused backward, which streams the output beside its gradient.
+void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
+                     const Problem& problem);
+
 }  // namespace attnjit::runtime

@@ -44,6 +44,7 @@ struct RowTermsArguments {
 // a second launch then adds up their parts of dK and dV.
 struct FusedGradientArguments {
   GradientArguments keys;
+  MappedTensor out;
   MatrixView grad_q;
   RowTermsArguments rows;
   int key_heads;

@@ -42,6 +42,12 @@ DEVICE float sink_share(const RowStatistics& row, const ScoreScale& scale, float
   return ptx::exp2(fminf(log2_sink_weight(row, scale, sink) - row.log2_sum, 0));
 }
 
+DEVICE RowStatistics read_statistics(const RowTermsArguments& args, int batch, int head, int row) {
+  return args.statistics.data
+             ? *address<RowStatistics>(args.statistics, batch, head, row)
+             : statistics_of(*address<float>(args.lse, batch, head, row), args.scale);
+}
+
 // An empty row's LSE has no gradient.
 DEVICE float read_grad_lse(const RowTermsArguments& args, const RowStatistics& statistics,
                            int batch, int head, int row) {

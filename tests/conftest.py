@@ -28,7 +28,7 @@ def pytest_report_header():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
-        pytest.skip("needs a Hopper GPU")
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ has_usable_gpu() { ATTNJIT_EMULATE=off build/attnjit doctor >/dev/null; }
 
 emulate_unless_gpu() {
   if [[ -z ${ATTNJIT_EMULATE:-} ]] && ! has_usable_gpu; then
-    say "No Hopper GPU was found, so kernels run on the emulator"
+    say "No GPU was found, so kernels run on the emulator"
     export ATTNJIT_EMULATE=sm_90a
   fi
 }

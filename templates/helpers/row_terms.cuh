@@ -93,9 +93,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
       (tile - batch * args.tiles_per_head.value) * kRowTermsRows + threadIdx.x / 8;
   const int row = min(wanted_row, args.queries - 1);
 
-  const RowStatistics statistics =
-      args.statistics.data ? *address<RowStatistics>(args.statistics, batch, head, row)
-                           : statistics_of(*address<float>(args.lse, batch, head, row), args.scale);
+  const RowStatistics statistics = read_statistics(args, batch, head, row);
   const float product = output_product<Config>(args, batch, head, row, row == wanted_row);
   if (row != wanted_row || threadIdx.x % 8 != 0) return;
 

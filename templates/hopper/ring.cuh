@@ -26,9 +26,9 @@ class Ring {
 
   DEVICE Ring(u32 tiles, u32 barriers) : tiles_(tiles), barriers_(barriers) {}
 
-  DEVICE void initialise(int reading_warps) const {
+  DEVICE void initialise(int reading_warps, int writers = 1) const {
     UNROLL for (int stage = 0; stage < kStages; ++stage) {
-      ptx::mbarrier_init(barriers_ + 16 * stage, 1);
+      ptx::mbarrier_init(barriers_ + 16 * stage, writers);
       ptx::mbarrier_init(barriers_ + 16 * stage + 8, reading_warps);
     }
   }
@@ -39,10 +39,18 @@ class Ring {
   template <class... From>
   DEVICE void load(const From&... from) {
     if (kStages == 0) return;
-    ptx::mbarrier_wait(empty(), lap_ ^ 1);
+    wait_until_empty();
     ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
     tile().load(full(), from...);
     advance();
+  }
+
+  // For warps that write a stage themselves.
+  DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_ ^ 1); }
+
+  DEVICE void publish() const {
+    __syncwarp();  // every lane has written
+    if (lane() == 0) ptx::mbarrier_arrive(full());
   }
 
   // For the reading warps.
@@ -55,6 +63,12 @@ class Ring {
     advance();
   }
 
+  DEVICE void advance() {
+    const bool wraps = int(stage_) == kStages - 1;
+    stage_ = wraps ? 0 : stage_ + 1;
+    lap_ ^= wraps;
+  }
+
   // A view of the stage after this one.
   DEVICE Ring next() const {
     Ring ahead = *this;
@@ -65,12 +79,6 @@ class Ring {
  private:
   DEVICE u32 full() const { return barriers_ + 16 * stage_; }
   DEVICE u32 empty() const { return full() + 8; }
-
-  DEVICE void advance() {
-    const bool wraps = int(stage_) == kStages - 1;
-    stage_ = wraps ? 0 : stage_ + 1;
-    lap_ ^= wraps;
-  }
 
   u32 tiles_;
   u32 barriers_;

@@ -7,9 +7,9 @@
 namespace attnjit::kernel::hopper {
 
 // Each role is called with the storage and the index of its warp within the role.
-template <class Config, class Producer, class Consumer>
+template <class Config, class Layout = Storage<Config>, class Producer, class Consumer>
 DEVICE void run_roles(Producer produce, Consumer consume) {
-  const Storage<Config> storage{ptx::dynamic_shared_memory()};
+  const Layout storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
   __syncthreads();  // nobody may use a barrier before it is initialised
 

@@ -45,6 +45,10 @@ struct SharedTile {
     }
   }
 
+  DEVICE u32 chunk(u32 row, u32 index) const {
+    return address + index / 8 * kPanelBytes + swizzled(row, index % 8);
+  }
+
   // Descriptors of the 16 columns, or the 16 rows, that one step of a product sums over.
   DEVICE u64 column_step(int step) const {
     return descriptor(step / kPanelSteps * kPanelBytes +
@@ -54,12 +58,12 @@ struct SharedTile {
 
   // A warp copies 16 rows, and one step of their columns, to registers.
   DEVICE void read(u32 (&pairs)[4], int first_row, int step) const {
-    ptx::load_matrices(pairs, chunk(first_row + lane() % 16, step, lane() / 16));
+    ptx::load_matrices(pairs, chunk(first_row + lane() % 16, 2 * step + lane() / 16));
   }
 
   DEVICE void read_transposed(u32 (&pairs)[4], int first_row, int step) const {
     ptx::load_transposed_matrices(
-        pairs, chunk(first_row + lane() / 16 * 8 + lane() % 8, step, lane() / 8 % 2));
+        pairs, chunk(first_row + lane() / 16 * 8 + lane() % 8, 2 * step + lane() / 8 % 2));
   }
 
   // A warpgroup multiplies the tile in place, and meets at a named barrier before wgmma reads it.
@@ -75,11 +79,6 @@ struct SharedTile {
   }
 
  private:
-  DEVICE u32 chunk(int row, u32 step, int half) const {
-    return address + step / kPanelSteps * kPanelBytes +
-           swizzled(row, step % kPanelSteps * 2 + half);
-  }
-
   // Low word: start and distance between panels. High word: distance between groups of eight
   // rows, and the swizzle mode. All distances count 16 bytes.
   DEVICE u64 descriptor(int offset) const {

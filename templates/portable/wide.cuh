@@ -7,8 +7,8 @@
 
 #include "gradient_output.cuh"
 #include "output.cuh"
+#include "partial_sums.cuh"
 #include "portable/chunks.cuh"
-#include "portable/partial_sums.cuh"
 #include "portable/strip.cuh"
 
 namespace attnjit::kernel::portable {
@@ -97,8 +97,9 @@ class Wide {
   DEVICE static void add_span(const Pipeline& pipeline, const Place& start, int blocks, bool first,
                               bool last, Store store) {
     auto slices = start_slices(pipeline, start, blocks);
-    PartialSums<Config> reader(pipeline.partial_sums, blockIdx.x, round_up(kSize, kSlice));
-    PartialSums<Config> writer = reader;
+    PartialSums<Config::kThreads> reader(pipeline.partial_sums, blockIdx.x,
+                                         Config::kBlockM * round_up(kSize, kSlice));
+    auto writer = reader;
     const int own_column = Share().half() * kOwnSlice;
     NO_UNROLL for (int column = 0; column < kSize; column += kSlice) {
       Accumulator<kOwnSlice> sums[kStrips] = {};

@@ -41,7 +41,10 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
     ("flags", "phrase"),
     [
         (["--emit=cubin"], "-o FILE"),
-        (["--arch=sm_80", "-o", "kernel.cubin"], "needs sm_90a (H100, H200), found sm_80"),
+        (["--arch=sm_80", "--family=hopper"], "needs sm_90a (H100, H200), found sm_80"),
+        (["--arch=sm_50", "-o", "kernel.cubin"], "needs sm_60 or later, found sm_50"),
+        (["--head-size=65537"], "q: bf16 [4, 4096, 16, 65537]"),
+        (["--family=ampere"], "the families are hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has row_terms, dq, dkv"),
@@ -54,15 +57,49 @@ def test_generate_refuses(command, tmp_path, flags, phrase):
 
 
 def test_explain(command):
-    report = json.loads(command("explain", "--head-size=256", "--json", **NO_GPU).stdout)
+    report = json.loads(command("explain", "--head-size=256", "--arch=sm_90a", "--json").stdout)
     assert (report["family"], report["registers"], report["spilled_bytes"]) == ("hopper", 168, 0)
     assert 200_000 < report["shared_bytes"] <= 227 * 1024
-    assert report["schedule"] in command("explain", "--head-size=256").stdout
+    assert report["schedule"] in command("explain", "--head-size=256", **NO_GPU).stdout
+
+
+def test_explain_shows_the_inputs_and_every_reason(command):
+    flags = "--arch=sm_86", "--dtype=f32", "--head-size=13", "--value-size=8", "--tf32"
+    report = json.loads(command("explain", *flags, "--json").stdout)
+    assert report["kernel"] == "attnjit_forward_f32_d13v8_unaligned_tf32"
+    assert (report["family"], report["families"]["portable"]) == ("portable", [])
+    assert report["inputs"][0] == "q: f32 [4, 4096, 16, 13]"
+    assert report["shared_bytes"] <= 99 * 1024
+    reasons = report["families"]["hopper"]
+    assert len(reasons) == 4
+    text = command("explain", *flags).stdout
+    assert all(f"hopper {reason}" in text for reason in reasons)
+
+
+def test_a_flag_forces_a_family_ahead_of_the_environment(command):
+    def family(*flags):
+        source = command("generate", "--arch=sm_90a", *flags, ATTNJIT_FAMILY="portable").stdout
+        return "hopper" if "wgmma.mma_async" in source else "portable"
+
+    assert (family(), family("--family=hopper")) == ("portable", "hopper")
+
+
+@pytest.mark.parametrize(
+    ("flags", "used", "unused"),
+    [
+        (["--arch=sm_100"], ["fma.rn.f32x2", "cp.async", "ldmatrix", "mma.sync"], ["wgmma"]),
+        (["--arch=sm_75", "--dtype=f16"], ["m16n8k8", "ldmatrix"], ["cp.async"]),
+        (["--arch=sm_75", "--dtype=bf16"], ["fma.rn.f32"], ["mma.sync"]),
+    ],
+)
+def test_each_architecture_gets_its_own_instructions(command, flags, used, unused):
+    ptx = command("generate", "--emit=ptx", "--head-size=16", *flags).stdout
+    assert [name for name in used + unused if name in ptx] == used
 
 
 def test_explain_a_pass_of_the_backward(command):
     flags = "--pass=dkv", "--head-size=64", "--causal=top-left", "--with=bias,sinks", "--json"
-    report = json.loads(command("explain", *flags).stdout)
+    report = json.loads(command("explain", *flags, **NO_GPU).stdout)
     assert report["kernel"] == "attnjit_dkv_bf16_d64_causal_staged_bias"
     assert report["schedule"].startswith("dkv.block_m=128,")
 

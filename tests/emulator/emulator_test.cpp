@@ -13,9 +13,11 @@ namespace {
 
 using runtime::driver;
 
-bool skipped_on_gpu() {
-  if (!driver().emulated) WARN("skipped: these faults would hang or ruin a GPU's context");
-  return !driver().emulated;
+bool is_skipped() {
+  const bool runs = driver().emulated && architecture() == generator::kHopper;
+  if (!runs)
+    WARN("skipped: these faults need the emulator as sm_90a, and would ruin a GPU's context");
+  return !runs;
 }
 
 CUkernel load(const std::string& ptx, const std::string& name) {
@@ -29,14 +31,15 @@ CUkernel load(const std::string& ptx, const std::string& name) {
 }
 
 // What goes wrong when `original` in the kernel's source becomes `replacement`; empty if nothing.
-std::string outcome_of_change(const std::string& original, const std::string& replacement) {
+std::string outcome_of_change(const std::string& original, const std::string& replacement,
+                              std::string_view family = "hopper") {
   const auto inputs = Case{.queries = 150, .heads = 3, .scale = -0.1F}.inputs();
   reference::StagedCall staged(inputs);
   const runtime::Shape shape(staged.call);
   const runtime::ContextScope context;
 
-  generator::Kernel kernel = generator::generate(shape.variant(generator::kHopper), 0,
-                                                 {"", "block_n=32,stages=2,tile_in_registers=0"});
+  generator::Kernel kernel = generator::generate(
+      shape.variant(generator::kHopper), 0, {family, "block_n=32,stages=2,tile_in_registers=0"});
   const std::size_t at = kernel.source.rfind(original);
   REQUIRE(at != std::string::npos);
   kernel.source.replace(at, original.size(), replacement);
@@ -55,11 +58,13 @@ std::string outcome_of_change(const std::string& original, const std::string& re
 }
 
 TEST_CASE("the kernel that the faults are planted in is right", "[emulator]") {
-  CHECK(outcome_of_change("#line", "#line").empty());
+  if (is_skipped()) return;
+  for (const char* const family : {"hopper", "portable"})
+    CHECK(outcome_of_change("#line", "#line", family).empty());
 }
 
 TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[emulator]") {
-  if (skipped_on_gpu()) return;
+  if (is_skipped()) return;
   CHECK_THAT(outcome_of_change("u32(row) < u32(span.slots)", "u32(row) <= u32(span.slots)"),
              contains("out-of-bounds") && contains("global memory") && contains("output.cuh:"));
   CHECK_THAT(outcome_of_change("warp * OutputPatch::kBytes", "(warp + 1) * OutputPatch::kBytes"),
@@ -68,7 +73,7 @@ TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[
 }
 
 TEST_CASE("a missing wait is caught", "[emulator]") {
-  if (skipped_on_gpu()) return;
+  if (is_skipped()) return;
   SECTION("for a product") {
     CHECK_THAT(outcome_of_change("ptx::wgmma_wait<1>();", ""), contains("wrong result"));
   }
@@ -89,14 +94,22 @@ TEST_CASE("a missing wait is caught", "[emulator]") {
   }
 }
 
+TEST_CASE("a missing wait or barrier around cp.async is caught", "[emulator]") {
+  if (is_skipped()) return;
+  for (const char* const line : {"ptx::wait_for_copies<(kStages > 1 ? kStages - 2 : 0)>();",
+                                 "__syncthreads();  // everybody's copies have landed"}) {
+    CHECK_THAT(outcome_of_change(line, "//", "portable"), contains("wrong result"));
+  }
+}
+
 TEST_CASE("a missing proxy fence is caught", "[emulator]") {
-  if (skipped_on_gpu()) return;
+  if (is_skipped()) return;
   CHECK_THAT(outcome_of_change("ptx::fence_async_proxy();\n    ptx::named", "ptx::named"),
              contains("no fence.proxy.async"));
 }
 
 TEST_CASE("a deadlock is reported with every warp's place", "[emulator]") {
-  if (skipped_on_gpu()) return;
+  if (is_skipped()) return;
   CHECK_THAT(outcome_of_change("reading_warps);", "reading_warps + 1);"),
              contains("deadlock") && contains("mbarrier.try_wait") && contains("producer.cuh:") &&
                  contains("forward.cuh:"));
@@ -112,7 +125,7 @@ std::string ptx_kernel(const std::string& body, const std::string& target = "sm_
 }
 
 TEST_CASE("what the emulator does not model is an error", "[emulator]") {
-  if (skipped_on_gpu()) return;
+  if (is_skipped()) return;
   CHECK_THROWS_WITH(load(ptx_kernel("brev.b32 a, a;"), "test"),
                     contains("unknown instruction brev.b32 at PTX line 6"));
   CHECK_THROWS_WITH(load(ptx_kernel("add.sat.s32 a, a, a;"), "test"),

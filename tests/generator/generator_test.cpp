@@ -103,7 +103,7 @@ TEST_CASE("short keys fuse the backward, unless the caller asks for its parts", 
                   .short_keys = short_key_bucket(4096, 77)};
   CHECK(fuses_backward(variant, {}));
   CHECK(fuses_backward(variant, {"portable", "stages=2,dqkv.stages=2"}));
-  CHECK_FALSE(fuses_backward(variant, {"hopper", ""}));
+  CHECK(fuses_backward(variant, {"hopper", ""}));
   CHECK_FALSE(fuses_backward(variant, {"", "dkv.stages=2"}));
   variant.short_keys = short_key_bucket(4096, 257);
   CHECK_FALSE(fuses_backward(variant, {}));

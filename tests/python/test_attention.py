@@ -22,8 +22,8 @@ def test_random_calls(device, seed):
         keys=draw.randint(1, 300),
         heads=key_heads * draw.randint(1, 3),
         key_heads=key_heads,
-        size=draw.choice([64, 128, 256]),
-        dtype=draw.choice([torch.float16, torch.bfloat16]),
+        size=draw.choice([13, 64, 72, 128, 256]),
+        dtype=draw.choice([torch.float16, torch.bfloat16, torch.float32]),
         device=device,
     )
     # Some become views of head-major memory, as PyTorch's own attention takes them.
@@ -43,6 +43,25 @@ def test_views_of_one_projection_and_expanded_heads(device):
     assert_right(attnjit.attention(q, k, v), None, q, k, v)
     k, v = (x[:1, :, :1].expand_as(q) for x in (k, v))
     assert_right(attnjit.attention(q, k, v), None, q, k, v)
+
+
+def test_odd_strides_go_to_the_portable_family_and_explain_says_why(device):
+    q, k, _ = inputs(device=device)
+    v = noise(1, 150, 2, 65, device=device)[..., 1:]
+    assert_right(attnjit.attention(q, k, v), None, q, k, v)
+    explanation = attnjit.explain(q, k, v)
+    assert explanation["family"] == "portable"
+    assert "2 bytes past a multiple of 16" in explanation["inputs"][2]
+    assert "multiples of 16 bytes" in explanation["families"]["hopper"][-1]
+
+
+def test_tf32_is_used_only_when_asked_for(device):
+    q, k, v = inputs(device=device, size=16, dtype=torch.float32)
+    exact, rounded = (attnjit.attention(q, k, v, tf32=tf32) for tf32 in (False, True))
+    assert_right(exact, None, q, k, v)
+    torch.testing.assert_close(rounded, exact, atol=2e-3, rtol=0)
+    if "tf32" in attnjit.explain(q, k, v, tf32=True)["kernel"]:
+        assert (rounded - exact).abs().max() > 1e-5
 
 
 def test_a_lazily_negated_view_keeps_its_sign(device):
@@ -73,8 +92,8 @@ def test_bad_input_names_its_cause(device):
         ((q[0], k, v), {"return_lse": True}, "the same 3, 4 or 5 axes"),
         ((q, k.half(), v), {}, "k: expected the type bf16, found f16"),
         ((q, k, v.int()), {}, "v: expected the type"),
-        ((q.float(), k.float(), v.float()), {}, "f16 or bf16, found f32"),
-        ((q, k, noise(1, 150, 2, 65, device=device)[..., :64]), {}, "v: .* multiples of 16 bytes"),
+        ((q.float(), k.float(), v.float()), {"family": "hopper"}, "f16 or bf16, found f32"),
+        ((q, k, v), {"family": "ampere"}, "unknown kernel family 'ampere'"),
         ((q, k, v), {"causal": True}, "'top-left' or 'bottom-right', found True"),
         ((q, k, v), {"scale": float("inf")}, "scale: expected a finite number"),
         ((q, k, v), {"dropout": 1.5}, "dropout: expected a rate from 0 to 1"),

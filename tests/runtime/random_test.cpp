@@ -143,20 +143,21 @@ class RandomCall {
     const generator::Family& family = *generator::family_for(variant, forced);
     const bool is_hopper = family.name == "hopper";
     for (;;) {
-      const generator::Schedule drawn{.block_m = is_hopper ? 64 * field(2, 4) : 16 * field(1, 16),
-                                      .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 4),
-                                      .stages = field(1, 4),
-                                      .tile_stages = field(1, 2),
-                                      .tile_in_registers = field(0, 1),
-                                      .ping_pong = field(0, variant.pass == Pass::forward ? 1 : 2),
-                                      .conditional_rescale = std::min(field(0, 3), 1),
-                                      .polynomial_exp2 = 3 * field(0, 2),
-                                      .bias_stages = field(1, 3),
-                                      .chained = field(0, 1),
-                                      .strips = field(1, 2),
-                                      .span = field(1, 3),
-                                      .paired = field(0, 1),
-                                      .late_loads = field(0, 1)};
+      generator::Schedule drawn{.block_m = is_hopper ? 64 * field(2, 4) : 16 * field(1, 16),
+                                .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 4),
+                                .stages = field(1, 4),
+                                .tile_stages = field(1, 2),
+                                .tile_in_registers = field(0, 1),
+                                .ping_pong = field(0, variant.pass == Pass::forward ? 1 : 2),
+                                .conditional_rescale = std::min(field(0, 3), 1),
+                                .polynomial_exp2 = 3 * field(0, 2),
+                                .bias_stages = field(1, 3),
+                                .chained = field(0, 1),
+                                .strips = field(1, 2),
+                                .span = field(1, 3),
+                                .paired = field(0, 1),
+                                .late_loads = field(0, 1)};
+      if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
       std::string text = to_text(drawn, family.name, variant.pass);
       try {
         generate(variant, 0, {forced, text});

@@ -4,30 +4,35 @@
 
 #include "fragment.cuh"
 
-namespace attnjit::kernel::portable {
+namespace attnjit::kernel {
 
 // Goes through a block's part of the workspace, one accumulator after the other.
-template <class Config>
+template <int kThreads>
 class PartialSums {
  public:
-  // Each part has room for `kBlockM` rows of `columns`.
-  DEVICE PartialSums(char* workspace, u32 part, int columns)
-      : next_(reinterpret_cast<Four*>(workspace) + u64(part) * (Config::kBlockM / 4 * columns) +
-              threadIdx.x) {}
+  DEVICE PartialSums(char* workspace, u32 part, u64 floats_in_part, int thread = threadIdx.x)
+      : next_(reinterpret_cast<Four*>(workspace) + part * (floats_in_part / 4) + thread) {}
 
   template <int kColumns>
   DEVICE void write(const Accumulator<kColumns>& sums) {
-    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += Config::kThreads) {
+    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += kThreads) {
       *next_ = {sums.values[i], sums.values[i + 1], sums.values[i + 2], sums.values[i + 3]};
     }
   }
 
   template <int kColumns>
   DEVICE void read(Accumulator<kColumns>& sums) {
-    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += Config::kThreads) {
+    UNROLL for (int i = 0; i < sums.kValues; i += 4, next_ += kThreads) {
       const Four four = *next_;
       UNROLL for (int j = 0; j < 4; ++j) sums.values[i + j] = four.values[j];
     }
+  }
+
+  template <int kColumns>
+  DEVICE void add_to(Accumulator<kColumns>& sums) {
+    Accumulator<kColumns> saved;
+    read(saved);
+    sums.add(saved);
   }
 
  private:
@@ -38,4 +43,4 @@ class PartialSums {
   Four* next_;
 };
 
-}  // namespace attnjit::kernel::portable
+}  // namespace attnjit::kernel

@@ -1,0 +1,192 @@
+// The fused backward. Two of the producer's warps work out the queries' terms. The two consumer
+// warpgroups take turns at a block's dQ, which also keeps them out of step.
+#pragma once
+
+#include "fused.cuh"
+#include "hopper/fused_storage.cuh"
+#include "hopper/products.cuh"
+#include "hopper/roles.cuh"
+#include "score_gradient.cuh"
+
+namespace attnjit::kernel::hopper {
+
+template <class Config, class Action>
+DEVICE void for_each_part(const FusedGradientArguments& args, Action action) {
+  NO_UNROLL for (u32 index = blockIdx.x; index < FusedPart<Config>::count(args);
+                 index += gridDim.x) {
+    action(FusedPart<Config>(args, index), index);
+  }
+}
+
+template <class Config>
+DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp) {
+  const auto for_each_block = [&](auto action) {
+    for_each_part<Config>(args, [&](FusedPart<Config> part, u32 /*index*/) {
+      NO_UNROLL for (; part.blocks_left > 0; part.advance()) action(part.place);
+    });
+  };
+  auto queries = storage.queries();
+  if (warp == 0 && lane() == 0)
+    for_each_block([&](const Place& place) { queries.load(args, place); });
+  if (warp == 1 && lane() == 0) {
+    auto keys = storage.keys();
+    for_each_part<Config>(args, [&](const FusedPart<Config>& part, u32 /*index*/) {
+      if (part.blocks_left > 0) keys.load(args.keys.pipeline, part.place);
+    });
+  }
+  if (warp >= 2) {
+    auto terms = storage.terms();
+    const int row = threadIdx.x % Config::kBlockN;
+    for_each_block([&](const Place& place) {
+      const RowStatistics statistics =
+          uses(place.sequence.queries, place.column + row)
+              ? read_statistics(args.rows, place.sequence.batch, place.head, place.column + row)
+              : RowStatistics{0, -infinity()};
+      queries.wait();
+      write_terms<Config>(args, place, row, statistics, queries.tile().out(),
+                          queries.tile().grad_out(), terms.tile().address + row * sizeof(RowTerms));
+      terms.publish();
+      terms.advance();
+      queries.advance();
+    });
+  }
+}
+
+template <class Config>
+class FusedGradient {
+  static constexpr int kBlockN = Config::kBlockN;
+  static constexpr int kStrips = Config::kStrips;
+  static_assert(kBlockN == kGroupRows, "a block's dQ is one product");
+
+ public:
+  DEVICE FusedGradient(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp)
+      : args_(args),
+        call_(args.keys.pipeline.call),
+        warp_(warp),
+        keys_(storage.keys()),
+        queries_(storage.queries()),
+        gradients_(storage.gradients()),
+        terms_(storage.terms()),
+        patch_(storage.patch(warp)),
+        has_turn_(warp >= kGroupWarps) {}
+
+  DEVICE void run() {
+    for_each_part<Config>(args_, [&](FusedPart<Config> part, u32 index) {
+      UNROLL for (int s = 0; s < kStrips; ++s) {
+        qk_sums_[s] = {};
+        vo_sums_[s] = {};
+      }
+      if (part.blocks_left > 0) {
+        keys_.wait();
+        NO_UNROLL for (; part.blocks_left > 0; part.advance()) take_block(part.place);
+        keys_.release();
+      }
+      UNROLL for (int s = 0; s < kStrips; ++s) {
+        FusedPart<Config>::template finish<2 * kGroupThreads>(
+            args_, index, threadIdx.x - kGroupThreads, s, first_key(s), qk_sums_[s], vo_sums_[s],
+            patch_);
+      }
+    });
+  }
+
+ private:
+  DEVICE int group_of(int s) const { return 2 * s + warp_ / kGroupWarps; }
+  DEVICE int first_key(int s) const { return (2 * s * kGroupWarps + warp_) * kWarpRows; }
+
+  DEVICE void take_block(const Place& place) {
+    queries_.wait();
+    terms_.wait();
+    UNROLL for (int s = 0; s < kStrips; ++s) {
+      if (2 * s + 1 < AllKeys<Config>::kGroups || group_of(s) < AllKeys<Config>::kGroups) {
+        take_group(place, s);
+      } else if (s == 0) {
+        gradients_.wait_until_empty();
+      }
+    }
+    ptx::fence_async_proxy();
+    gradients_.publish();
+    queries_.release();
+    terms_.advance();
+    if (has_turn_) {
+      finish_queries(place);
+    } else {
+      gradients_.advance();
+    }
+    has_turn_ = !has_turn_;
+  }
+
+  DEVICE void take_group(const Place& block, int s) {
+    const ResidentRows<Config> keys = keys_.tile().group(group_of(s));
+    const QueryBlock<Config> queries = queries_.tile();
+    ScoreProducts<kBlockN> products;
+    ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(products.scores, keys.qk(),
+                                                                        queries.q());
+    ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
+        products.weight_gradients, keys.vo(), queries.grad_out());
+    ptx::wgmma_commit();
+    const TermsOfColumns<kBlockN> terms(terms_.tile().address);
+    const bool has_offsets = terms.has_offsets();
+    const DropoutStream dropout = dropout_stream<Config>(call_, block);
+    ptx::wgmma_wait<0>();
+    ptx::pin(products.scores.values);
+    ptx::pin(products.weight_gradients.values);
+
+    const BlockGradient<kBlockN> result =
+        differentiate<Config>(call_, {block.sequence, block.head, first_key(s), block.column},
+                              Mask<Config>(call_.band, block.sequence, true), terms, has_offsets,
+                              NoStagedBias(), dropout, products);
+    Operand<Config::kType, kBlockN> weights;
+    Operand<Config::kType, kBlockN> gradients;
+    weights.take(result.weights);
+    gradients.take(result.gradients);
+    ptx::pin(gradients.steps);
+    if (s == 0) gradients_.wait_until_empty();
+    accumulate(vo_sums_[s], false, weights, queries.grad_out());
+    accumulate(qk_sums_[s], false, gradients, queries.q());
+    ptx::wgmma_commit();
+    share_gradients<Config>(gradients, gradients_.tile(), first_key(s), block.sequence.keys.count,
+                            0);
+    ptx::wgmma_wait<0>();
+    ptx::pin(vo_sums_[s].values);
+    ptx::pin(qk_sums_[s].values);
+  }
+
+  // dQ = dS K. Both factors lie with keys as rows, and so are transposed.
+  DEVICE void finish_queries(const Place& place) {
+    constexpr int kGroupSteps = kGroupRows / kStepDepth;
+    Accumulator<Config::kHeadSize> sums;
+    gradients_.wait();
+    ptx::wgmma_fence();
+    UNROLL for (int step = 0; step < Config::kShortKeys / kStepDepth; ++step) {
+      ptx::wgmma<true, true>(
+          sums.values, gradients_.tile().row_step(step),
+          keys_.tile().group(step / kGroupSteps).qk().row_step(step % kGroupSteps), step > 0);
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<0>();
+    ptx::pin(sums.values);
+    gradients_.release();
+    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, patch_);
+  }
+
+  const FusedGradientArguments& args_;
+  const Call& call_;
+  int warp_;  // among the consumers
+  typename FusedStorage<Config>::KeyRing keys_;
+  typename FusedStorage<Config>::QueryRing queries_;
+  typename FusedStorage<Config>::GradientRing gradients_;
+  typename FusedStorage<Config>::TermsRing terms_;
+  OutputPatch patch_;
+  bool has_turn_;
+  Accumulator<Config::kHeadSize> qk_sums_[kStrips];
+  Accumulator<Config::kValueSize> vo_sums_[kStrips];
+};
+
+template <class Config>
+DEVICE void fused_gradient(const FusedGradientArguments& args) {
+  run_roles<Config, FusedStorage<Config>>(
+      [&](auto storage, int warp) { feed_fused(args, storage, warp); },
+      [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(); });
+}
+
+}  // namespace attnjit::kernel::hopper
