@@ -1,6 +1,7 @@
 #include "cache/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,14 +54,20 @@ std::filesystem::path temporary_beside(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string read_file(const std::filesystem::path& path) {
+std::string read_file(const std::filesystem::path& path, std::size_t most_bytes) {
   constexpr std::size_t kSpare = 4096;  // room to see the end, and a start for pipes
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
   if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail("cannot read ", path);
 
+  const auto require_within_limit = [&](std::size_t size) {
+    errno = EFBIG;
+    if (size > most_bytes) fail("cannot read ", path);
+  };
+  require_within_limit(status.st_size);
   std::string bytes(status.st_size + kSpare, '\0');
   for (std::size_t size = 0;;) {
+    require_within_limit(size);
     if (size == bytes.size()) bytes.resize(2 * size);
     const ssize_t count = ::read(file.number(), bytes.data() + size, bytes.size() - size);
     if (count < 0 && errno != EINTR) fail("cannot read ", path);
@@ -85,6 +92,24 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
     errno = error;
     fail("cannot write ", path);
   }
+}
+
+std::filesystem::path file_behind(std::filesystem::path path) {
+  namespace fs = std::filesystem;
+  if (fs::exists(path) && !fs::is_regular_file(path)) return {};
+  for (; fs::is_symlink(path); path = path.parent_path() / fs::read_symlink(path)) {
+    if (fs::canonical(fs::absolute(path).parent_path()).string().starts_with("/proc/")) return {};
+  }
+  return path;
+}
+
+void with_lock(const std::filesystem::path& path, const std::function<void()>& action) {
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (file.number() < 0) fail("cannot lock ", path);
+  while (::flock(file.number(), LOCK_EX) != 0) {
+    if (errno != EINTR) fail("cannot lock ", path);
+  }
+  action();
 }
 
 }  // namespace attnjit::cache

@@ -1,17 +1,20 @@
 set(template_root ${PROJECT_SOURCE_DIR}/templates)
-set(embed_script ${PROJECT_SOURCE_DIR}/cmake/EmbedTemplates.cmake)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_templates.cpp)
+set(table ${CMAKE_CURRENT_SOURCE_DIR}/schedules.json)
+set(embed_script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS ${template_root}/*.cuh ${template_root}/*.h)
 add_custom_command(
   OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${template_root} -DOUTPUT=${embedded} -P ${embed_script}
-  DEPENDS ${templates} ${embed_script}
-  COMMENT "Embedding the kernel templates"
+  COMMAND ${CMAKE_COMMAND} -DROOT=${template_root} -DTABLE=${table} -DOUTPUT=${embedded}
+          -P ${embed_script}
+  DEPENDS ${templates} ${table} ${embed_script}
+  COMMENT "Embedding the kernel templates and the schedule table"
   VERBATIM)
 
-add_library(attnjit_generator STATIC ${embedded} config.cpp family.cpp helpers.cpp hopper.cpp
-            hopper_resources.cpp hopper_schedules.cpp kernel.cpp pass.cpp portable.cpp
-            portable_resources.cpp portable_schedules.cpp schedule.cpp source_text.cpp variant.cpp
+add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp document.cpp family.cpp
+            helpers.cpp hopper.cpp hopper_resources.cpp hopper_schedules.cpp kernel.cpp
+            occupancy.cpp pair.cpp pair_resources.cpp pass.cpp portable.cpp portable_resources.cpp
+            portable_schedules.cpp schedule.cpp schedule_table.cpp source_text.cpp variant.cpp
             wgmma.cpp)
 target_include_directories(attnjit_generator PUBLIC include)
 target_link_libraries(attnjit_generator PUBLIC attnjit_options attnjit_fmt attnjit_json)

@@ -4,15 +4,25 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <limits>
 
 #include "generator/variant.hpp"
 
 namespace attnjit::generator {
 
 // The greatest length of each bucket but the last. Buckets may have different schedules.
-inline constexpr std::array<std::int64_t, 2> kBucketEnds{128, 1024};
+inline constexpr std::array<std::int64_t, 5> kBucketEnds{128, 256, 512, 1024, 4096};
+inline constexpr std::int64_t kAnyLength = std::numeric_limits<std::int64_t>::max();
 
 constexpr int bucket_count() { return kBucketEnds.size() + 1; }
+
+constexpr std::int64_t shortest_in(int bucket) {
+  return bucket == 0 ? 0 : kBucketEnds.at(bucket - 1) + 1;
+}
+
+constexpr std::int64_t longest_in(int bucket) {
+  return bucket + 1 == bucket_count() ? kAnyLength : kBucketEnds.at(bucket);
+}
 
 // A longer call never has a lower bucket.
 constexpr int length_bucket(std::int64_t queries, std::int64_t keys) {
@@ -24,11 +34,12 @@ constexpr int length_bucket(std::int64_t queries, std::int64_t keys) {
 inline constexpr int kShortKeyStep = 32;
 inline constexpr int kMostShortKeys = 256;
 
-// The size of the one tile that holds all keys, or zero. A few queries may be decoding against a
-// growing cache, which should not compile again and again.
+// Fewer queries may be decoding against a growing cache, which should not compile again and again.
+inline constexpr int kFewestSteadyQueries = 32;
+
+// The size of the one tile that holds all keys, or zero.
 constexpr int short_key_bucket(std::int64_t queries, std::int64_t keys) {
-  constexpr int kFewestQueries = 32;
-  const bool is_short = keys <= kMostShortKeys && queries >= kFewestQueries;
+  const bool is_short = keys <= kMostShortKeys && queries >= kFewestSteadyQueries;
   return is_short ? static_cast<int>(round_up(keys, kShortKeyStep)) : 0;
 }
 

@@ -2,11 +2,19 @@
 
 namespace attnjit::generator {
 
+MainLoop main_loop_of(Pass pass) {
+  if (pass == Pass::forward) return {"forward", "ForwardArguments"};
+  if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
+  if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
+  return {"gradient", "GradientArguments"};
+}
+
 Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
   define("kType", variant.dtype);
   define("kHeadSize", variant.head_size);
   define("kValueSize", variant.value_size);
-  define("kAligned", variant.aligned);
+  define("kAligned", variant.is_aligned());
+  define("kEvenHeads", variant.layout == Layout::even_heads);
   define("kKeyRows", has_key_rows(variant.pass));
   define("kScoreGradient", needs_score_gradient(variant.pass));
   define("kQkGradient", writes_dq_or_dk(variant.pass));
@@ -19,9 +27,10 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kAlibi", variant.alibi);
   define("kBias", variant.bias != BiasKind::none);
   define("kStagedBias", stages_bias);
-  define("kBiasType", variant.bias == BiasKind::direct_f32 ? DType::f32 : variant.dtype);
+  define("kBiasType", variant.bias_dtype());
   define("kBooleanMask", variant.boolean_mask);
   define("kKeyMask", variant.key_mask);
+  define("kFiniteKeyMask", variant.finite_key_mask);
   define("kSinks", variant.sinks);
   define("kDropout", variant.dropout);
 

@@ -10,6 +10,14 @@
 
 namespace attnjit::generator {
 
+// A function in a family's folder of templates, in the file of its name.
+struct MainLoop {
+  std::string_view name;
+  std::string_view arguments;
+};
+
+MainLoop main_loop_of(Pass pass);
+
 class Config {
  public:
   Config() = default;

@@ -7,15 +7,18 @@
 #include <stdexcept>
 
 #include "generator/hopper.hpp"
+#include "generator/pair.hpp"
 #include "generator/portable.hpp"
 
 namespace attnjit::generator {
 namespace {
 
 constexpr std::array kFamilies{
-    Family{hopper::kFamily, hopper::judge_variant, hopper::shipped_schedule, hopper::judge_schedule,
+    Family{pair::kFamily, pair::judge_variant, pair::default_schedule, pair::judge_schedule,
+           pair::kernel_of},
+    Family{hopper::kFamily, hopper::judge_variant, hopper::default_schedule, hopper::judge_schedule,
            hopper::kernel_of},
-    Family{portable::kFamily, portable::judge_variant, portable::shipped_schedule,
+    Family{portable::kFamily, portable::judge_variant, portable::default_schedule,
            portable::judge_schedule, portable::kernel_of},
 };
 
@@ -49,6 +52,11 @@ const Family* family_for(const Variant& variant, std::string_view forced) {
   return nullptr;
 }
 
+bool is_served_by(std::string_view name, const Variant& variant, std::string_view forced) {
+  const Family* const family = family_for(variant, forced);
+  return family != nullptr && family->name == name;
+}
+
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
                                             std::string_view forced) {
   std::vector<std::string> texts;
@@ -70,6 +78,11 @@ bool fuses_backward(const Variant& variant, const Overrides& overrides) {
   // Whoever gives a schedule for a pass means to run it.
   for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv}) {
     if (names_pass(overrides.schedule, pass)) return false;
+  }
+  // A fused kernel would read the bias once for each batch entry.
+  if (variant.pair_form && variant.bias != BiasKind::none &&
+      is_served_by(pair::kFamily, variant.for_pass(Pass::dq), overrides.family)) {
+    return false;
   }
   return family_for(variant.for_pass(Pass::dqkv), overrides.family) != nullptr;
 }

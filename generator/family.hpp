@@ -15,7 +15,7 @@ struct Family {
   std::string_view name;
   void (*judge_variant)(const Variant&, Reasons&);
   // The rest are for a variant that it accepts.
-  Schedule (*shipped_schedule)(const Variant&, int bucket);
+  Schedule (*default_schedule)(const Variant&, int bucket);
   void (*judge_schedule)(const Variant&, const Schedule&, Reasons&);
   Kernel (*kernel_of)(const Variant&, const Schedule&);
 };
@@ -26,6 +26,8 @@ std::span<const Family> families();
 // The first that has no reason to decline, or null. `forced` names the only one that may serve,
 // unless it is empty. Throws std::invalid_argument for an unknown name.
 const Family* family_for(const Variant& variant, std::string_view forced);
+
+bool is_served_by(std::string_view name, const Variant& variant, std::string_view forced);
 
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
                                             std::string_view forced);

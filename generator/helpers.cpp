@@ -22,6 +22,7 @@ constexpr std::array kHelpers{
     Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
     Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
+    Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
     Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
     Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
@@ -41,7 +42,7 @@ Kernel helper_kernel(const Variant& variant) {
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);
     config.define("kValueSize", variant.value_size);
-    config.define("kAligned", variant.aligned);
+    config.define("kAligned", variant.is_aligned());
   }
   SourceText source;
   source.include(helper.file);

@@ -12,19 +12,6 @@
 namespace attnjit::generator::hopper {
 namespace {
 
-// A function in templates/hopper/, in the file of its name.
-struct MainLoop {
-  std::string_view name;
-  std::string_view arguments;
-};
-
-MainLoop main_loop_of(Pass pass) {
-  if (pass == Pass::forward) return {"forward", "ForwardArguments"};
-  if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
-  if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
-  return {"gradient", "GradientArguments"};
-}
-
 std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
   std::set<std::pair<int, LeftOperand>> products{{schedule.block_n, schedule.tile_in_registers != 0
                                                                         ? LeftOperand::registers
@@ -65,14 +52,14 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
                    size);
   }
   reasons.add_if(
-      !variant.aligned,
+      variant.layout != Layout::even_heads,
       "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
       "their heads evenly spaced");
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.bias != BiasKind::none || variant.boolean_mask,
                  "fuses the backward only without a bias or a mask for each score");
-  if (!reasons.any()) judge_schedule(variant, shipped_schedule(variant, 0), reasons);
+  if (!reasons.any()) judge_schedule(variant, default_schedule(variant, 0), reasons);
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {

@@ -12,7 +12,7 @@ inline constexpr std::string_view kFamily = "hopper";
 
 void judge_variant(const Variant& variant, Reasons& reasons);
 
-Schedule shipped_schedule(const Variant& variant, int bucket);
+Schedule default_schedule(const Variant& variant, int bucket);
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule);
 

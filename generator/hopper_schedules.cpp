@@ -1,9 +1,10 @@
-// The Hopper family's shipped schedules.
+// The Hopper family's default schedules.
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
+#include "generator/buckets.hpp"
 #include "generator/hopper.hpp"
 
 namespace attnjit::generator::hopper {
@@ -13,7 +14,7 @@ struct Entry {
   Pass pass;
   int widest;  // of the head and the values
   Schedule schedule;
-  int first_bucket = 0;
+  int longer_than = 0;
   bool (*applies)(const Variant&) = [](const Variant&) { return true; };
 };
 
@@ -48,17 +49,17 @@ constexpr Schedule without_turns(Schedule schedule) {
 
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
-    Entry{Pass::forward, 64, without_turns(kFourGroups), 1, is_unmasked_dropout},
-    Entry{Pass::forward, 80, kFourGroups, 2},
-    Entry{Pass::forward, 80, kFourGroups, 1, is_unmasked},
+    Entry{Pass::forward, 64, without_turns(kFourGroups), 128, is_unmasked_dropout},
+    Entry{Pass::forward, 80, kFourGroups, 1024},
+    Entry{Pass::forward, 80, kFourGroups, 128, is_unmasked},
     Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
-    Entry{Pass::forward, 128, kThreeGroups, 2, is_unmasked},
+    Entry{Pass::forward, 128, kThreeGroups, 1024, is_unmasked},
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
     Entry{Pass::dq, 128, chained({}), 0, has_softcap},
-    Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 2,
+    Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 1024,
           is_plain},
     Entry{Pass::dq, 64, kHeldTile},
     Entry{Pass::dq, 80,
@@ -67,8 +68,8 @@ constexpr std::array kTable{
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
     Entry{Pass::dq, 256, chained({.block_n = 64})},
     Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
-    Entry{Pass::dkv, 48, chained({.block_n = 96, .stages = 4, .tile_in_registers = 1}), 2},
-    Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 2},
+    Entry{Pass::dkv, 48, chained({.block_n = 96, .stages = 4, .tile_in_registers = 1}), 1024},
+    Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 1024},
     Entry{Pass::dkv, 80, kHeldTileSmallBlocks},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
@@ -83,7 +84,7 @@ constexpr std::array kTable{
 
 }  // namespace
 
-Schedule shipped_schedule(const Variant& variant, int bucket) {
+Schedule default_schedule(const Variant& variant, int bucket) {
   // A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
   if (variant.pass == Pass::forward && variant.short_keys > 0 && variant.short_keys <= 128) {
     const Schedule single =
@@ -93,11 +94,11 @@ Schedule shipped_schedule(const Variant& variant, int bucket) {
   for (const Entry& entry : kTable) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
-        bucket >= entry.first_bucket && entry.applies(variant)) {
+        longest_in(bucket) > entry.longer_than && entry.applies(variant)) {
       return fitted(variant, entry.schedule);
     }
   }
-  throw std::logic_error("the schedule table lacks a variant that its family accepts");
+  throw std::logic_error("the default schedules lack a variant that its family accepts");
 }
 
 }  // namespace attnjit::generator::hopper

@@ -7,18 +7,18 @@
 
 #include "generator/family.hpp"
 #include "generator/helpers.hpp"
+#include "generator/pair.hpp"
 
 namespace attnjit::generator {
 
-Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) {
-  if (is_helper(variant.pass)) return helper_kernel(variant);
+Choice choose_schedule(const Variant& variant, int bucket, const Overrides& overrides) {
   const Family* const family = family_for(variant, overrides.family);
   if (family == nullptr) {
     throw std::invalid_argument(fmt::format("no kernel family serves {}.{}",
                                             entry_point_of(variant),
                                             text_of_reasons(variant, overrides.family)));
   }
-  const Schedule schedule = with_overrides(family->shipped_schedule(variant, bucket), family->name,
+  const Schedule schedule = with_overrides(family->default_schedule(variant, bucket), family->name,
                                            variant.pass, overrides.schedule);
   std::vector<std::string> texts;
   Reasons reasons(texts);
@@ -28,7 +28,15 @@ Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) 
                                             to_text(schedule, family->name, variant.pass),
                                             variant.head_size, fmt::join(texts, "; it ")));
   }
-  return family->kernel_of(variant, schedule);
+  return {*family, schedule};
+}
+
+Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) {
+  if (is_helper(variant.pass)) return helper_kernel(variant);
+  const auto [family, schedule] = choose_schedule(variant, bucket, overrides);
+  Variant baked = variant;
+  baked.pair_form = family.name == pair::kFamily;  // other families share kernels between the forms
+  return family.kernel_of(baked, schedule);
 }
 
 std::string Kernel::schedule_text() const { return to_text(schedule, family, variant.pass); }

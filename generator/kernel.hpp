@@ -13,6 +13,7 @@ struct Kernel {
   Variant variant;
   std::string_view family;
   Schedule schedule{};  // helpers have none
+  std::string_view schedule_source = "default";
   std::string entry_point;
   int threads = 0;
   int shared_bytes = 0;
@@ -31,8 +32,18 @@ struct Overrides {
   std::string_view schedule;
 };
 
-// Throws std::invalid_argument, with every reason, when no family can serve the variant or the
-// overrides do not fit.
+struct Family;
+
+struct Choice {
+  const Family& family;
+  Schedule schedule;
+};
+
+// The default, with the overrides. Throws std::invalid_argument, with every reason, when no family
+// can serve the variant or the overrides do not fit.
+Choice choose_schedule(const Variant& variant, int bucket, const Overrides& overrides);
+
+// Likewise.
 Kernel generate(const Variant& variant, int bucket, const Overrides& overrides);
 
 }  // namespace attnjit::generator

@@ -19,6 +19,7 @@ enum class Pass {
   row_terms,
   list_tiles,
   sum,
+  add_groups,
   merge,
   dropout_mask,
   advance_dropout,

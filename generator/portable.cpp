@@ -8,27 +8,12 @@
 namespace attnjit::generator::portable {
 namespace {
 
-// A function in a file of templates/portable/.
-struct MainLoop {
-  std::string_view file;
-  std::string_view function;
-  std::string_view arguments = "GradientArguments";
-};
-
-MainLoop main_loop_of(const Variant& variant) {
-  const bool wide = variant.is_wide();
-  switch (variant.pass) {
-    case Pass::forward:
-      return {wide ? "wide" : "forward", wide ? "wide_forward" : "forward", "ForwardArguments"};
-    case Pass::dqkv:
-      return {"fused_gradient", "fused_gradient", "FusedGradientArguments"};
-    case Pass::dbias:
-      return {"bias_gradient", "bias_gradient", "BiasGradientArguments"};
-    case Pass::dkeybias:
-      return {"bias_gradient", "key_bias_gradient"};
-    default:
-      return {wide ? "wide" : "gradient", wide ? "wide_gradient" : "gradient"};
-  }
+// The file and the function, where those are not the usual ones.
+std::pair<std::string_view, std::string> place_of(const MainLoop& loop, const Variant& variant) {
+  if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
+  if (variant.is_wide() && variant.pass != Pass::dbias)
+    return {"wide", fmt::format("wide_{}", loop.name)};
+  return {loop.name, std::string(loop.name)};
 }
 
 void judge_fusion(const Variant& variant, Reasons& reasons) {
@@ -36,7 +21,7 @@ void judge_fusion(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.dtype == DType::f32 || !uses_tensor_cores(variant),
                  "fuses the backward only for 16-bit types on tensor cores");
   reasons.add_if(!variant.fits_dk_and_dv(), "cannot hold dK and dV together at these sizes");
-  if (!reasons.any()) judge_schedule(variant, shipped_schedule(variant, 0), reasons);
+  if (!reasons.any()) judge_schedule(variant, default_schedule(variant, 0), reasons);
 }
 
 }  // namespace
@@ -68,6 +53,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   Config config(variant, schedule, stages_bias(variant));
   config.define("kTf32", variant.tf32);
   config.define("kThreads", resources.threads);
+  config.define("kBlockThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);
   config.define("kLateLoads", schedule.late_loads != 0);
@@ -80,14 +66,14 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
     config.define("kSpan", schedule.span);
   }
 
-  const MainLoop loop = main_loop_of(variant);
+  const MainLoop loop = main_loop_of(variant.pass);
+  const auto [file, function] = place_of(loop, variant);
   SourceText source;
   source.include(uses_tensor_cores(variant) ? "portable/tensor_products.cuh"
                                             : "portable/plain_products.cuh");
-  source.include(fmt::format("portable/{}.cuh", loop.file));
-  source.write(
-      "generated/kernel.cu",
-      config.instantiate(kernel, fmt::format("portable::{}", loop.function), loop.arguments));
+  source.include(fmt::format("portable/{}.cuh", file));
+  source.write("generated/kernel.cu",
+               config.instantiate(kernel, fmt::format("portable::{}", function), loop.arguments));
   kernel.source = source.text();
   return kernel;
 }

@@ -15,7 +15,7 @@ inline constexpr std::int64_t kLargestSize = 65536;
 
 void judge_variant(const Variant& variant, Reasons& reasons);
 
-Schedule shipped_schedule(const Variant& variant, int bucket);
+Schedule default_schedule(const Variant& variant, int bucket);
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule);
 

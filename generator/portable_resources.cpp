@@ -2,32 +2,13 @@
 
 #include <algorithm>
 
+#include "generator/occupancy.hpp"
 #include "templates/arguments.h"
 
 namespace attnjit::generator::portable {
 namespace {
 
-constexpr int kWarpSize = 32;
-constexpr int kPatchBytes = 2048;
-constexpr int kMostRegisters = 255;
 constexpr int kFusedPieceColumns = 32;
-
-struct SharedMemory {
-  int block;
-  int multiprocessor;
-  int reserved;  // for each block
-};
-
-SharedMemory shared_memory_of(Architecture architecture) {
-  const int capability = architecture.capability;
-  const auto less_reserve = [](int kib) { return SharedMemory{(kib - 1) << 10, kib << 10, 1024}; };
-  if (capability >= 90 && capability < 120) return less_reserve(228);
-  if (capability == 80 || capability == 87) return less_reserve(164);
-  if (capability > 80) return less_reserve(100);
-  if (capability == 75) return {64 << 10, 64 << 10, 0};
-  return capability >= 70 ? SharedMemory{96 << 10, 96 << 10, 0}
-                          : SharedMemory{48 << 10, 64 << 10, 0};
-}
 
 bool is_bias_pass(Pass pass) { return pass == Pass::dbias || pass == Pass::dkeybias; }
 bool sums_slices(const Variant& variant) {
@@ -37,25 +18,19 @@ int warps_of(const Schedule& schedule) {
   return schedule.block_m / kStripRows / schedule.strips * (1 + schedule.paired);
 }
 
-// As templates/portable/tile.cuh lays it out.
-int tile_bytes(const Variant& variant, int rows, std::int64_t columns) {
-  const auto row = static_cast<int>(round_up(columns * bytes_of(variant.dtype), 32));
-  const bool is_swizzled = variant.dtype != DType::f32 && row % 128 == 0;
-  return rows * (row + (is_swizzled ? 0 : 16));
-}
-
 int stage_bytes(const Variant& variant, const Schedule& s) {
   const bool key_rows = has_key_rows(variant.pass);
   const int terms = key_rows ? s.block_n * static_cast<int>(sizeof(kernel::RowTerms)) : 0;
   if (streams_chunks(variant)) {
     return std::max(
-        tile_bytes(variant, s.block_m + s.block_n, chunk_columns(variant)) + terms,
-        sums_slices(variant) ? tile_bytes(variant, s.block_n, slice_columns(variant)) : 0);
+        tile_bytes(variant.dtype, s.block_m + s.block_n, chunk_columns(variant)) + terms,
+        sums_slices(variant) ? tile_bytes(variant.dtype, s.block_n, slice_columns(variant)) : 0);
   }
-  const int bias = key_rows ? tile_bytes(variant, s.block_n, s.block_m)
-                            : tile_bytes(variant, s.block_m, s.block_n);
-  return tile_bytes(variant, s.block_n, variant.head_size) +
-         tile_bytes(variant, s.block_n, variant.value_size) * (variant.pass == Pass::dqkv ? 2 : 1) +
+  const int bias = key_rows ? tile_bytes(variant.dtype, s.block_n, s.block_m)
+                            : tile_bytes(variant.dtype, s.block_m, s.block_n);
+  return tile_bytes(variant.dtype, s.block_n, variant.head_size) +
+         tile_bytes(variant.dtype, s.block_n, variant.value_size) *
+             (variant.pass == Pass::dqkv ? 2 : 1) +
          (stages_bias(variant) ? bias : 0) + terms;
 }
 
@@ -69,10 +44,11 @@ int needed_bytes(const Variant& variant, const Schedule& s) {
                         (s.block_n * bytes_of(variant.dtype) +
                          (variant.pass == Pass::forward ? kShrinkBytesPerRow : 0));
   }
-  return stages + tile_bytes(variant, s.block_m, variant.head_size) +
-         (needs_score_gradient(variant.pass) ? tile_bytes(variant, s.block_m, variant.value_size)
-                                             : 0) +
-         (variant.pass == Pass::dqkv ? tile_bytes(variant, s.block_m, s.block_n) : 0) +
+  return stages + tile_bytes(variant.dtype, s.block_m, variant.head_size) +
+         (needs_score_gradient(variant.pass)
+              ? tile_bytes(variant.dtype, s.block_m, variant.value_size)
+              : 0) +
+         (variant.pass == Pass::dqkv ? tile_bytes(variant.dtype, s.block_m, s.block_n) : 0) +
          s.paired * 2 * s.block_m * s.block_n;
 }
 
@@ -110,23 +86,6 @@ int wanted_registers(const Variant& variant, const Schedule& s) {
          (variant.dropout ? 16 : 0) + direct_reads * (8 + s.block_n / 4);
 }
 
-// Each quarter of a multiprocessor has 512 registers for each lane, and takes whole warps.
-int registers_for(int warps) { return std::min(512 / ((warps + 3) / 4) / 8 * 8, kMostRegisters); }
-
-int blocks_that_fit(const Variant& variant, const Schedule& schedule, int shared_bytes) {
-  constexpr int kMostWarps = 16;  // more would leave too few registers to schedule loads early
-  const SharedMemory shared = shared_memory_of(variant.architecture);
-  const auto fit = [&](int blocks) {
-    const int warps = blocks * warps_of(schedule);
-    return warps <= kMostWarps &&
-           blocks * (shared_bytes + shared.reserved) <= shared.multiprocessor &&
-           registers_for(warps) >= std::min(wanted_registers(variant, schedule), kMostRegisters);
-  };
-  int blocks = 1;
-  while (fit(blocks + 1)) ++blocks;
-  return blocks;
-}
-
 // Halves a field, to a multiple of its least value, unless it is there already.
 bool halve(int& field, int least) {
   if (field <= least) return false;
@@ -135,6 +94,12 @@ bool halve(int& field, int least) {
 }
 
 }  // namespace
+
+int tile_bytes(DType dtype, int rows, std::int64_t columns) {
+  const auto row = static_cast<int>(round_up(columns * bytes_of(dtype), 32));
+  const bool is_swizzled = dtype != DType::f32 && row % 128 == 0;
+  return rows * (row + (is_swizzled ? 0 : 16));
+}
 
 bool uses_tensor_cores(const Variant& variant) {
   return variant.architecture.capability >= (variant.dtype == DType::f16 ? 75 : 80);
@@ -166,19 +131,18 @@ int slice_columns(const Variant& variant) {
 }
 
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  const int needed = needed_bytes(variant, schedule);
-  const int patched = needed + warps_of(schedule) * kPatchBytes;
-  const int blocks = blocks_that_fit(variant, schedule, needed);
-  const bool patches = variant.aligned && variant.dtype != DType::f32 && !streams_chunks(variant) &&
-                       patched <= shared_memory_of(variant.architecture).block &&
-                       blocks_that_fit(variant, schedule, patched) == blocks;
+  const BlockNeeds needs{warps_of(schedule), needed_bytes(variant, schedule),
+                         wanted_registers(variant, schedule)};
+  const bool patches = variant.is_aligned() && variant.dtype != DType::f32 &&
+                       !streams_chunks(variant) &&
+                       has_room_for_patches(variant.architecture, needs);
   const std::int64_t partial_columns =
       sums_slices(variant) ? round_up(summed_columns(variant), slice_columns(variant)) : 0;
   return {warps_of(schedule) * kWarpSize,
           stage_bytes(variant, schedule),
-          patches ? patched : needed,
+          needs.shared_bytes + (patches ? patch_bytes(needs.warps) : 0),
           patches,
-          blocks,
+          blocks_that_fit(variant.architecture, needs),
           partial_columns * schedule.block_m * static_cast<std::int64_t>(sizeof(float))};
 }
 
@@ -186,14 +150,8 @@ void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
   reasons.add_if(s.block_m % (s.strips * kStripRows) != 0,
                  "needs a block_m that is a multiple of 16 * strips");
   if (reasons.any()) return;
-  const int bytes = needed_bytes(variant, s);
-  const int most_bytes = shared_memory_of(variant.architecture).block;
-  reasons.add_if(bytes > most_bytes, "needs {} bytes of shared memory, and a block has {}", bytes,
-                 most_bytes);
-  const int registers = matrix_registers(variant, s) + 16;
-  reasons.add_if(registers > registers_for(warps_of(s)),
-                 "needs at least {} registers, and a thread has {}", registers,
-                 registers_for(warps_of(s)));
+  judge_needs(variant.architecture,
+              {warps_of(s), needed_bytes(variant, s), matrix_registers(variant, s) + 16}, reasons);
   reasons.add_if(s.tile_in_registers != 0 && (variant.is_wide() || !uses_tensor_cores(variant)),
                  "holds a tile in registers only for tensor cores, and if heads are not wide");
   reasons.add_if(sums_slices(variant) && s.block_m > kMostWideRows,
@@ -232,7 +190,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
          (lower(s.tile_in_registers, 0) || (!fused && halve_block(32)) || drop_strip() ||
           (!fused && halve_block(16)))) {
   }
-  while (needed_bytes(variant, s) > shared_memory_of(variant.architecture).block &&
+  while (needed_bytes(variant, s) > most_shared_bytes(variant.architecture) &&
          (lower(s.span, 2) || lower(s.stages, 2) || halve_block(64) ||
           (!fused && halve(s.block_m, 64)) || halve_block(32) || lower(s.stages, 1) ||
           lower(s.span, 1) ||

@@ -15,6 +15,9 @@ inline constexpr int kStripRows = 16;
 inline constexpr int kMostWideRows = 128;
 inline constexpr int kMostSliceColumns = 128;
 
+// As templates/portable/tile.cuh lays it out.
+int tile_bytes(DType dtype, int rows, std::int64_t columns);
+
 bool uses_tensor_cores(const Variant& variant);
 bool stages_bias(const Variant& variant);
 bool can_pair(const Variant& variant);

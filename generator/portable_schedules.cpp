@@ -1,4 +1,4 @@
-// The portable family's shipped schedules. They are the fastest on an H100, and are cut down to fit
+// The portable family's default schedules. They are the fastest on an H100, and are cut down to fit
 // other architectures.
 
 #include <algorithm>
@@ -64,7 +64,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
 
 }  // namespace
 
-Schedule shipped_schedule(const Variant& variant, int bucket) {
+Schedule default_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::forward && variant.short_keys > 0 && uses_tensor_cores(variant)) {
     const Schedule single =
         fitted(variant, {.block_m = 64, .block_n = variant.short_keys, .stages = 1});

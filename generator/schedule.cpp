@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "generator/hopper.hpp"
+#include "generator/pair.hpp"
 #include "generator/portable.hpp"
 
 namespace attnjit::generator {
@@ -33,6 +34,10 @@ struct Field {
   int most;
   int step = 1;
 
+  [[nodiscard]] bool takes(int value) const {
+    return value >= least && value <= most && value % step == 0;
+  }
+
   // An empty family stands for any.
   [[nodiscard]] bool is_of(std::string_view wanted, Pass pass) const {
     return belongs_to(pass) && (family.empty() || wanted.empty() || family == wanted);
@@ -42,10 +47,15 @@ struct Field {
 // Of two with the same name, the first has the wider range.
 constexpr std::array kFields{
     Field{portable::kFamily, "block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
+    Field{pair::kFamily, "block_m", &Schedule::block_m, has_schedule, 64, 256, 32},
     Field{hopper::kFamily, "block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
     Field{"", "block_n", &Schedule::block_n, has_schedule, 16, 256, 16},
     Field{"", "stages", &Schedule::stages, has_schedule, 1, 8},
     Field{portable::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{pair::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{pair::kFamily, "entries", &Schedule::entries, sums_one_side, 1, 8},
+    Field{pair::kFamily, "warp_entries", &Schedule::warp_entries, sums_one_side, 1, 2},
+    Field{pair::kFamily, "short_cut", &Schedule::short_cut, has_softmax, 0, 1},
     Field{portable::kFamily, "span", &Schedule::span, may_be_wide, 1, 16},
     Field{portable::kFamily, "paired", &Schedule::paired, is_one_gradient, 0, 1},
     Field{portable::kFamily, "late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
@@ -55,6 +65,7 @@ constexpr std::array kFields{
           1},
     Field{portable::kFamily, "tile_in_registers", &Schedule::tile_in_registers, sums_one_side, 0,
           1},
+    Field{pair::kFamily, "tile_in_registers", &Schedule::tile_in_registers, has_schedule, 0, 1},
     Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
     Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
     Field{hopper::kFamily, "chained", &Schedule::chained, is_one_gradient, 0, 1},
@@ -103,8 +114,7 @@ void for_each_assignment(std::string_view text, Action action) {
 int value_of(const Field& field, std::string_view digits) {
   const char* const end = digits.data() + digits.size();
   int value = -1;
-  if (std::from_chars(digits.data(), end, value).ptr != end || value < field.least ||
-      value > field.most || value % field.step != 0) {
+  if (std::from_chars(digits.data(), end, value).ptr != end || !field.takes(value)) {
     throw std::invalid_argument(fmt::format(
         "schedule: expected {} to be {} from {} to {}, found '{}'", field.name,
         field.step == 1 ? "a whole number" : fmt::format("a multiple of {}", field.step),
@@ -113,7 +123,38 @@ int value_of(const Field& field, std::string_view digits) {
   return value;
 }
 
+bool has_effect(const Field& field, const Variant& variant) {
+  if (field.member == &Schedule::bias_stages) return variant.bias == BiasKind::staged;
+  return field.member != &Schedule::span || variant.is_wide();
+}
+
+std::vector<int> values_near(const Field& field, int value) {
+  if (field.member == &Schedule::polynomial_exp2) return {value - 2, value + 2, value + 4};
+  if (field.most <= 2) return {0, 1, 2};
+  if (field.member == &Schedule::entries) return {value / 2, value * 2};
+  return {value - field.step, value + field.step, value / 2, value * 2};
+}
+
 }  // namespace
+
+bool is_in_range(const Schedule& schedule, std::string_view family, Pass pass) {
+  return std::all_of(kFields.begin(), kFields.end(), [&](const Field& field) {
+    return !field.is_of(family, pass) || field.takes(schedule.*field.member);
+  });
+}
+
+std::vector<Schedule> single_changes(const Schedule& schedule, std::string_view family,
+                                     const Variant& variant) {
+  std::vector<Schedule> changed;
+  for (const Field& field : kFields) {
+    if (!field.is_of(family, variant.pass) || !has_effect(field, variant)) continue;
+    for (const int value : values_near(field, schedule.*field.member)) {
+      if (field.takes(value) && value != schedule.*field.member)
+        changed.emplace_back(schedule).*field.member = value;
+    }
+  }
+  return changed;
+}
 
 std::string to_text(const Schedule& schedule, std::string_view family, Pass pass) {
   const std::string prefix = pass == Pass::forward ? "" : fmt::format("{}.", name_of(pass));

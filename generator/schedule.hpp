@@ -1,10 +1,11 @@
-// The choices that change a kernel's speed and not its meaning. docs/performance.md explains each.
+// The choices that change a kernel's speed and not its meaning. docs/tuning.md explains each.
 #pragma once
 
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "generator/pass.hpp"
+#include "generator/variant.hpp"
 
 namespace attnjit::generator {
 
@@ -23,6 +24,9 @@ struct Schedule {
   int span = 1;
   int paired = 0;
   int late_loads = 0;
+  int entries = 1;
+  int warp_entries = 1;
+  int short_cut = 0;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -38,6 +42,12 @@ Schedule with_overrides(Schedule schedule, std::string_view family, Pass pass,
 
 // Whether `text` sets a field of this pass.
 bool names_pass(std::string_view text, Pass pass);
+
+bool is_in_range(const Schedule& schedule, std::string_view family, Pass pass);
+
+// Each has one field moved to a value nearby. They need not fit the variant.
+std::vector<Schedule> single_changes(const Schedule& schedule, std::string_view family,
+                                     const Variant& variant);
 
 // Lowers a field by a step, unless it is at its least.
 constexpr bool lower(int& field, int least, int step = 1) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "generator/embedded_templates.hpp"
+#include "generator/embedded_files.hpp"
 
 namespace attnjit::generator {
 namespace {

@@ -12,21 +12,43 @@
 namespace attnjit::generator {
 namespace {
 
+struct Feature {
+  std::string_view name;
+  bool (*is_in)(const Variant&);
+  void (*add_to)(Variant&);
+};
+
+template <auto kMember, auto kValue = true>
+constexpr Feature feature(std::string_view name) {
+  return {name, [](const Variant& variant) { return variant.*kMember == kValue; },
+          [](Variant& variant) { variant.*kMember = kValue; }};
+}
+
+// Stored files hold these names.
+constexpr std::array kFeatures{
+    feature<&Variant::ragged>("ragged"),
+    feature<&Variant::bias, BiasKind::staged>("staged_bias"),
+    feature<&Variant::bias, BiasKind::direct>("direct_bias"),
+    feature<&Variant::bias, BiasKind::direct_f32>("f32_bias"),
+    feature<&Variant::boolean_mask>("boolean_mask"),
+    feature<&Variant::key_mask>("key_mask"),
+    feature<&Variant::finite_key_mask>("masked_score"),
+    feature<&Variant::softcap>("softcap"),
+    feature<&Variant::alibi>("alibi"),
+    feature<&Variant::sinks>("sinks"),
+    feature<&Variant::dropout>("dropout"),
+    feature<&Variant::layout, Layout::uneven_heads>("uneven_heads"),
+    feature<&Variant::layout, Layout::unaligned>("unaligned"),
+    feature<&Variant::tf32>("tf32"),
+    feature<&Variant::pair_form>("pair"),
+};
+
+constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
+
 std::vector<std::string_view> features_of(const Variant& variant) {
   std::vector<std::string_view> names;
-  for (const auto& [name, present] : {std::pair("ragged", variant.ragged),
-                                      {"staged_bias", variant.bias == BiasKind::staged},
-                                      {"direct_bias", variant.bias == BiasKind::direct},
-                                      {"f32_bias", variant.bias == BiasKind::direct_f32},
-                                      {"boolean_mask", variant.boolean_mask},
-                                      {"key_mask", variant.key_mask},
-                                      {"softcap", variant.softcap},
-                                      {"alibi", variant.alibi},
-                                      {"sinks", variant.sinks},
-                                      {"dropout", variant.dropout},
-                                      {"unaligned", !variant.aligned},
-                                      {"tf32", variant.tf32}}) {
-    if (present) names.emplace_back(name);
+  for (const Feature& each : kFeatures) {
+    if (each.is_in(variant)) names.push_back(each.name);
   }
   return names;
 }
@@ -62,9 +84,7 @@ std::string_view name_of(DType dtype) {
   return "an unknown type";
 }
 
-std::string_view name_of(MaskKind mask) {
-  return std::array{"none", "causal", "window"}.at(static_cast<std::size_t>(mask));
-}
+std::string_view name_of(MaskKind mask) { return kMaskNames.at(static_cast<std::size_t>(mask)); }
 
 Variant Variant::for_pass(Pass wanted) const {
   if (wanted == Pass::row_terms) {
@@ -72,7 +92,7 @@ Variant Variant::for_pass(Pass wanted) const {
             .dtype = dtype,
             .value_size = value_size,
             .pass = wanted,
-            .aligned = aligned};
+            .layout = is_aligned() ? Layout::even_heads : layout};
   }
   if (is_helper(wanted)) return {.architecture = architecture, .pass = wanted};
   Variant variant = *this;
@@ -125,6 +145,33 @@ void to_json(nlohmann::json& json, const Variant& variant) {
           {"mask", name_of(variant.mask)},
           {"pass", name_of(variant.pass)},
           {"features", features_of(variant)}};
+}
+
+void from_json(const nlohmann::json& json, Variant& variant) {
+  const auto text = [&](const char* name) { return json.at(name).get<std::string>(); };
+  const auto size = [&](const char* name) {
+    const nlohmann::json& value = json.at(name);
+    if (!value.is_number_integer() || value < 0 || value > 1 << 30)
+      throw std::invalid_argument(fmt::format("expected {} to be a size", name));
+    return value.get<int>();
+  };
+  const auto* const mask = std::find(kMaskNames.begin(), kMaskNames.end(), text("mask"));
+  if (mask == kMaskNames.end())
+    throw std::invalid_argument(fmt::format("unknown mask '{}'", text("mask")));
+  variant = {.architecture = parse_architecture(text("architecture")),
+             .dtype = parse_dtype(text("dtype")),
+             .head_size = size("head_size"),
+             .value_size = size("value_size"),
+             .mask = static_cast<MaskKind>(mask - kMaskNames.begin()),
+             .pass = parse_pass(text("pass")),
+             .short_keys = size("short_keys")};
+  for (const std::string& name : json.at("features").get<std::vector<std::string>>()) {
+    const auto* const found = std::find_if(kFeatures.begin(), kFeatures.end(),
+                                           [&](const Feature& each) { return each.name == name; });
+    if (found == kFeatures.end())
+      throw std::invalid_argument(fmt::format("unknown feature '{}'", name));
+    found->add_to(variant);
+  }
 }
 
 }  // namespace attnjit::generator

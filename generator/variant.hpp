@@ -30,6 +30,10 @@ enum class MaskKind { none, causal, window };
 // and takes any layout.
 enum class BiasKind { none, staged, direct, direct_f32 };
 
+// How a matrix lies in memory, from the best case to the worst. In the first two, rows move as
+// whole 16-byte vectors. With even heads, groups and heads can be counted through as one axis.
+enum class Layout { even_heads, uneven_heads, unaligned };
+
 constexpr int bytes_of(DType dtype) {
   if (dtype == DType::f16 || dtype == DType::bf16) return 2;
   return dtype == DType::boolean ? 1 : dtype == DType::i64 ? 8 : 4;
@@ -50,15 +54,22 @@ struct Variant {
   BiasKind bias = BiasKind::none;
   bool boolean_mask = false;
   bool key_mask = false;
+  bool finite_key_mask = false;  // whether it lowers scores, instead of hiding them
   bool softcap = false;
   bool alibi = false;
   bool sinks = false;
   bool dropout = false;
-  bool aligned = true;  // whether the rows of every matrix move as whole 16-byte vectors
+  Layout layout = Layout::even_heads;  // the worst of the matrices'
   bool tf32 = false;
-  int short_keys = 0;  // as short_key_bucket gives
+  int short_keys = 0;      // as short_key_bucket gives
+  bool pair_form = false;  // as Shape::has_pair_form gives
 
   bool operator==(const Variant&) const = default;
+
+  [[nodiscard]] bool is_aligned() const { return layout != Layout::unaligned; }
+  [[nodiscard]] DType bias_dtype() const {
+    return bias == BiasKind::direct_f32 ? DType::f32 : dtype;
+  }
 
   [[nodiscard]] bool changes_scores() const {
     return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask;
@@ -92,6 +103,9 @@ Architecture parse_architecture(std::string_view text);
 DType parse_dtype(std::string_view text);
 
 void to_json(nlohmann::json& json, const Variant& variant);
+
+// Throws std::invalid_argument or nlohmann::json::exception.
+void from_json(const nlohmann::json& json, Variant& variant);
 
 }  // namespace attnjit::generator
 

@@ -1,7 +1,7 @@
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE arguments.cpp module.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE arguments.cpp module.cpp tuning.cpp)
 target_link_libraries(_core PRIVATE attnjit_runtime)
 
 if(SKBUILD)

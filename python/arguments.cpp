@@ -36,6 +36,8 @@ bool set_option(Attention& call, std::string_view name, nb::handle value) {
     call.causal = causal_of(value);
   } else if (name == "scale" || name == "softcap") {
     (name == "scale" ? call.scale : call.softcap) = converted<float>(name, value, "a number");
+  } else if (name == "masked_score") {
+    call.masked_score = converted<float>(name, value, "a number");
   } else if (name == "dropout") {
     call.dropout.rate = converted<float>(name, value, "a number");
   } else if (name == "schedule") {
@@ -68,9 +70,10 @@ const nb::ndarray<>& Capsules::open(std::string_view name, nb::handle capsule) {
             .c_str());
   }
   const nb::ndarray<>& array = arrays_.emplace_back(nb::cast<nb::ndarray<>>(capsule));
+  const bool is_on_host = array.device_type() == nb::device::cpu::value;
+  if (is_on_host && takes_host_memory_) return array;
   const bool emulated = runtime::driver().emulated;
-  if (array.device_type() == nb::device::cpu::value && (emulated || takes_host_memory_))
-    return array;
+  if (is_on_host && emulated) return array;
   if (emulated) refuse("{}: expected a CPU tensor, since ATTNJIT_EMULATE is set", name);
   if (array.device_type() != nb::device::cuda::value) {
     refuse(

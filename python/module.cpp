@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/arguments.hpp"
+#include "python/tuning.hpp"
 
 namespace attnjit::python {
 namespace {
@@ -90,6 +91,7 @@ nb::list run_explain(const nb::dict& entries, bool of_backward, Address address)
     fields["family"] = explanation.family;
     fields["architecture"] = explanation.architecture;
     fields["schedule"] = explanation.schedule;
+    fields["schedule_source"] = explanation.schedule_source;
     fields["threads"] = explanation.threads;
     fields["registers"] = explanation.registers;
     fields["shared_bytes"] = explanation.shared_bytes;
@@ -118,4 +120,5 @@ NB_MODULE(_core, module) {
   module.def("merge", run_merge);
   module.def("prepare", run_prepare);
   module.def("explain", run_explain);
+  bind_tuning(module);
 }

@@ -83,16 +83,17 @@ kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const vo
     return view && view.bytes == 0 ? kernel::StridedView{address_of(stand_in), 0, 0, 0, 0, 0}
                                    : strided_view(view);
   };
-  return {.sequences = sequence_layout(shape),
-          .heads = heads_of(shape, stored_key_heads),
-          .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
-                   shape.causal == Causal::top_left ? 0 : 1},
-          .scale = score_scale(shape.variant({}).changes_scores() ? 1 : shape.scale),
-          .changes = {shape.scale, shape.softcap.value_or(1),
-                      shape.scale / shape.softcap.value_or(1), readable(shape.alibi_slopes),
-                      readable(shape.bias), readable(shape.mask), readable(shape.key_mask)},
-          .sinks = strided_view(shape.sinks),
-          .dropout = dropout_options(shape)};
+  return {
+      .sequences = sequence_layout(shape),
+      .heads = heads_of(shape, stored_key_heads),
+      .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
+               shape.causal == Causal::top_left ? 0 : 1},
+      .scale = score_scale(shape.variant({}).changes_scores() ? 1 : shape.scale),
+      .changes = {shape.scale, shape.softcap.value_or(1), shape.scale / shape.softcap.value_or(1),
+                  shape.masked_score, readable(shape.alibi_slopes), readable(shape.bias),
+                  readable(shape.mask), readable(shape.key_mask)},
+      .sinks = strided_view(shape.sinks),
+      .dropout = dropout_options(shape)};
 }
 
 }  // namespace attnjit::runtime

@@ -1,13 +1,17 @@
 // The backward: a pass over the rows, a kernel for each side's gradients, then those of the bias
 // and the sinks.
 
+#include "runtime/backward.hpp"
+
 #include <algorithm>
 
+#include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/grid.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
+#include "runtime/pair_bias.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/refuse.hpp"
@@ -18,62 +22,50 @@ namespace {
 using generator::Pass;
 
 // The workspace: the grid's, and then these tensors.
-class Scratch {
- public:
-  Scratch(const Shape& shape, const GradientViews& gradients, void* workspace)
-      : grid(shape, true, workspace),
-        bytes(grid.bytes()),
-        shape_(shape),
-        base_(device_address(workspace)) {
+struct BackwardScratch {
+  // `layout` is the worst that the kernels take.
+  BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                  void* workspace)
+      : grid(shape, true, workspace) {
+    Scratch scratch(workspace, grid.bytes());
+    const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
+      return scratch.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
+    };
     const BiasGradient bias = gradient_kind_of(gradients.bias);
     terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
-    if (!gradients.out.has_vector_rows() && shape.variant({}).aligned)
+    if (gradients.out.layout() > layout)
       grad_out = add(shape.dtype, shape.queries, shape.value_size);
     if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
+    if (bias == BiasGradient::per_score) bias_parts = add_bias_parts(shape, scratch);
+    bias_copy = add_bias_copy(shape, scratch);
+    bytes = scratch.bytes();
   }
 
   GridWorkspace grid;
+  View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, bias_copy;
   std::size_t bytes;
-  View terms, grad_out, sink_gradients, row_gradients, key_gradients;
-
- private:
-  View add(DType dtype, std::int64_t rows, std::int64_t columns) {
-    bytes = generator::round_up(static_cast<std::int64_t>(bytes), kVectorBytes);
-    const Form form{
-        dtype, "bghrc", {shape_.batch, shape_.groups, shape_.group_heads, rows, columns}};
-    View view("workspace",
-              Input{reinterpret_cast<const void*>(base_ + bytes), dtype,
-                    dims_of(form.extents, form.axes)},
-              form);
-    bytes += view.bytes;
-    return view;
-  }
-
-  const Shape& shape_;
-  CUdeviceptr base_;
 };
-
-// Kernels for unaligned tensors read it as it is.
-bool copies_grad_out(const Plan& plan, const Scratch& scratch) {
-  return scratch.grad_out && plan.variant.aligned;
-}
 
 class Backward {
  public:
   Backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
-           const Scratch& scratch, CUstream stream)
+           const BackwardScratch& scratch, CUstream stream)
       : plan_(plan),
         problem_(problem),
         shape_(problem.shape),
         gradients_(gradients),
         scratch_(scratch),
-        sources_{copies_grad_out(plan, scratch) ? scratch.grad_out : gradients.out, scratch.terms},
+        sources_{scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms,
+                 scratch.bias_copy},
         stream_(stream) {}
 
   void enqueue(Pass pass) const {
     switch (pass) {
+      case Pass::add_groups:
+        if (scratch_.bias_copy) copy_bias(shape_, scratch_.bias_copy, plan_.device, stream_);
+        return;
       case Pass::row_terms:
         return row_terms();
       case Pass::dq:
@@ -100,6 +92,7 @@ class Backward {
  private:
   [[nodiscard]] kernel::RowTermsArguments row_arguments() const {
     const kernel::Call call = call_of(shape_, problem_.stored_key_heads(), nullptr);
+    const int rows = kernel::kRowTermsThreads / kernel::row_terms_lanes(shape_.value_size);
     return {.out = matrix_view(problem_.out),
             .grad_out = matrix_view(gradients_.out),
             .grad_out_copy = row_view(scratch_.grad_out),
@@ -112,7 +105,7 @@ class Backward {
             .row_gradients = row_view(scratch_.row_gradients),
             .heads = call.heads,
             .head_count = divisor_of(shape_.heads()),
-            .tiles_per_head = divisor_of(divide_up(shape_.queries, kernel::kRowTermsRows)),
+            .tiles_per_head = divisor_of(divide_up(shape_.queries, rows)),
             .queries = call.sequences.queries,
             .scale = call.scale};
   }
@@ -128,7 +121,8 @@ class Backward {
   void describe_side(kernel::GradientArguments& arguments, const generator::Kernel& kernel,
                      std::int64_t heads, const View& qk, const View& vo,
                      const View& grad_out) const {
-    describe_inputs(arguments.pipeline, kernel, problem_, {grad_out, sources_.terms});
+    describe_inputs(arguments.pipeline, kernel, problem_,
+                    {grad_out, sources_.terms, sources_.bias_copy});
     arguments.pipeline.heads_per_tile = static_cast<int>(shape_.heads() / heads);
     arguments.qk = matrix_view(qk);
     arguments.vo = matrix_view(vo);
@@ -186,7 +180,15 @@ class Backward {
                                             pairs ? 1 : 0};
     if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
     describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
-    launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+    if (loaded.kernel.family != generator::pair::kFamily)
+      return launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+
+    const std::int64_t blocks =
+        deal_entries(arguments.pipeline, loaded.kernel, shape_, plan_.device);
+    const std::int64_t slices = arguments.pipeline.pair.slices.value;
+    if (slices > 1) arguments.gradient = parts_view(scratch_.bias_parts, shape_);
+    launch(loaded, blocks, &arguments, stream_);
+    if (slices > 1) add_parts(scratch_.bias_parts, slices, gradient, plan_.device, stream_);
   }
 
   // The source's rows lie along this axis of the result, unless they are summed too.
@@ -210,12 +212,20 @@ class Backward {
   const Problem& problem_;
   const Shape& shape_;
   const GradientViews& gradients_;
-  const Scratch& scratch_;
-  GradientSources sources_;
+  const BackwardScratch& scratch_;
+  Sources sources_;
   CUstream stream_;
 };
 
 }  // namespace
+
+void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
+                      void* workspace, std::span<const Pass> passes, CUstream stream) {
+  const BackwardScratch scratch(problem.shape, gradients, plan.variant.layout, workspace);
+  const Backward work(plan, problem, gradients, scratch, stream);
+  for (const Pass pass : passes) work.enqueue(pass);
+}
+
 }  // namespace attnjit::runtime
 
 namespace attnjit {
@@ -230,8 +240,8 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
     refuse("statistics: expected those that the forward wrote, or else its lse");
   const GradientViews grad(gradients, shape);
   const Plan plan =
-      plan_of(call, shape, problem.are_aligned() && grad.are_aligned(), context, Pass::dq);
-  const Scratch scratch(shape, grad, call.workspace.data);
+      plan_of(call, shape, std::max(problem.layout(), grad.layout()), context, Pass::dq);
+  const BackwardScratch scratch(shape, grad, plan.variant.layout, call.workspace.data);
   const View workspace = workspace_view(call.workspace, scratch.bytes);
   const auto views = joined(problem.views(), grad.out, grad.lse, grad.q, grad.k, grad.v, grad.bias,
                             grad.sinks, workspace);
@@ -241,7 +251,7 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
   const Passes passes =
       backward_passes(plan.variant,
                       {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias),
-                       bool(grad.sinks), copies_grad_out(plan, scratch)},
+                       bool(grad.sinks), bool(scratch.grad_out)},
                       plan.overrides);
   load_kernels(plan, passes);
   const Backward work(plan, problem, grad, scratch, stream);
@@ -250,7 +260,9 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
 
 std::size_t workspace_bytes(const Attention& call, const Gradients& gradients) {
   const Shape shape(call);
-  return Scratch(shape, GradientViews(gradients, shape), nullptr).bytes;
+  const GradientViews grad(gradients, shape);
+  const Layout layout = std::max(Matrices(call, shape).layout(), grad.layout());
+  return BackwardScratch(shape, grad, shape.variant({}, layout).layout, nullptr).bytes;
 }
 
 }  // namespace attnjit

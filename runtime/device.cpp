@@ -44,6 +44,11 @@ const Device& device(CUdevice ordinal) {
   return devices.get(ordinal, [&] { return query_device(ordinal); });
 }
 
+CUdevice current_device() {
+  CUdevice ordinal = 0;
+  return driver().context_get_device(&ordinal) == CUDA_SUCCESS ? ordinal : 0;
+}
+
 std::optional<CUdevice> device_holding(const void* pointer) {
   int ordinal = -1;
   const CUresult result = driver().pointer_get_attribute(

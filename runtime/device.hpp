@@ -18,6 +18,9 @@ struct Device {
 
 const Device& device(CUdevice ordinal);
 
+// That of the current context, or else the first. It creates no context.
+CUdevice current_device();
+
 // The device whose memory this is, if the driver knows the address.
 std::optional<CUdevice> device_holding(const void* pointer);
 

@@ -10,7 +10,6 @@
 #include "runtime/tensor_names.hpp"
 
 namespace attnjit::runtime {
-namespace {
 
 std::vector<std::string> inputs_of(Attention call) {
   std::vector<std::string> lines;
@@ -31,12 +30,11 @@ std::vector<std::string> inputs_of(Attention call) {
          std::pair(call.window.left, call.window.right));
   add_if(call.scale.has_value(), "scale", call.scale.value_or(0));
   add_if(call.softcap.has_value(), "softcap", call.softcap.value_or(0));
+  add_if(call.masked_score.has_value(), "masked_score", call.masked_score.value_or(0));
   add_if(call.dropout.rate > 0, "dropout", call.dropout.rate);
   add_if(call.tf32, "tf32", true);
   return lines;
 }
-
-}  // namespace
 
 generator::Overrides overrides_of(const Attention& call) {
   const char* const from_environment =
@@ -54,27 +52,27 @@ void require_family(const Attention& call, const generator::Variant& variant,
          generator::text_of_reasons(variant.for_pass(pass), forced));
 }
 
-Plan plan_of(const Attention& call, const Shape& shape, bool aligned, const ContextScope& context,
+Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const ContextScope& context,
              generator::Pass pass) {
   const Device& on = device(context.ordinal());
-  const Plan plan(on, shape.variant(on.architecture, aligned), shape.bucket(), overrides_of(call));
+  const Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
   require_family(call, plan.variant, pass);
   return plan;
 }
 
 Plan plan_of(const Attention& call, const ContextScope& context, generator::Pass pass) {
   const Shape shape(call);
-  return plan_of(call, shape, Matrices(call, shape).are_aligned(), context, pass);
+  return plan_of(call, shape, Matrices(call, shape).layout(), context, pass);
 }
 
-Explanation explanation_of(const Attention& call, const generator::Kernel& kernel,
-                           const Image& cubin) {
+Explanation explanation_of(const Attention& call, const generator::Variant& variant,
+                           const generator::Kernel& kernel, const Image& cubin) {
   const Resources resources = read_compile_log(cubin.compilation.log);
   std::vector<FamilyReasons> families;
   for (const generator::Family& family : generator::families()) {
     if (is_helper(kernel.variant.pass)) break;
-    families.push_back({std::string(family.name),
-                        reasons_to_decline(family, kernel.variant, overrides_of(call).family)});
+    families.push_back(
+        {std::string(family.name), reasons_to_decline(family, variant, overrides_of(call).family)});
   }
   return {.family = std::string(kernel.family),
           .architecture = generator::name_of(kernel.variant.architecture),
@@ -86,7 +84,8 @@ Explanation explanation_of(const Attention& call, const generator::Kernel& kerne
           .warnings = resources.warnings,
           .kernel = kernel.entry_point,
           .inputs = inputs_of(call),
-          .families = std::move(families)};
+          .families = std::move(families),
+          .schedule_source = std::string(kernel.schedule_source)};
 }
 
 }  // namespace attnjit::runtime

@@ -6,6 +6,9 @@
 
 namespace attnjit::runtime {
 
+// A line for each tensor and option.
+std::vector<std::string> inputs_of(Attention call);
+
 // The call's own, or else the family that ATTNJIT_FAMILY names.
 generator::Overrides overrides_of(const Attention& call);
 
@@ -14,14 +17,14 @@ generator::Overrides overrides_of(const Attention& call);
 void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass);
 
 // Likewise. If a family serves dq, one serves each pass of the backward.
-Plan plan_of(const Attention& call, const Shape& shape, bool aligned, const ContextScope& context,
+Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const ContextScope& context,
              generator::Pass pass = generator::Pass::forward);
 
 // For a call whose outputs and pointers may be left out.
 Plan plan_of(const Attention& call, const ContextScope& context,
              generator::Pass pass = generator::Pass::forward);
 
-Explanation explanation_of(const Attention& call, const generator::Kernel& kernel,
-                           const Image& cubin);
+Explanation explanation_of(const Attention& call, const generator::Variant& variant,
+                           const generator::Kernel& kernel, const Image& cubin);
 
 }  // namespace attnjit::runtime

@@ -1,26 +1,48 @@
 #include "runtime/forward.hpp"
 
+#include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
-#include "runtime/grid.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
+#include "runtime/pair_bias.hpp"
 #include "runtime/passes.hpp"
 
 namespace attnjit::runtime {
 
+ForwardScratch::ForwardScratch(const Shape& shape, void* workspace)
+    : grid(shape, false, workspace) {
+  Scratch scratch(workspace, grid.bytes());
+  bias_copy = add_bias_copy(shape, scratch);
+  bytes = scratch.bytes();
+}
+
 ForwardLaunch::ForwardLaunch(const LoadedKernel& kernel, const Problem& problem,
                              const Device& device, void* workspace, CUstream stream)
     : loaded(kernel) {
-  describe_inputs(arguments.pipeline, loaded.kernel, problem);
+  const Shape& shape = problem.shape;
+  const ForwardScratch scratch(shape, workspace);
+  if (scratch.bias_copy && loaded.kernel.family == generator::pair::kFamily)
+    copy_bias(shape, scratch.bias_copy, device, stream);
+  describe_inputs(arguments.pipeline, loaded.kernel, problem, {.bias_copy = scratch.bias_copy});
   arguments.out = matrix_view(problem.out);
   arguments.lse = row_view(problem.lse);
   arguments.statistics = row_view(problem.statistics);
-  blocks = deal_tiles(arguments.pipeline, loaded.kernel, problem.shape, problem.shape.heads(),
-                      device, {problem.shape, false, workspace}, stream);
+  blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape, shape.heads(), device, scratch.grid,
+                      stream);
 }
 
 void ForwardLaunch::enqueue(CUstream stream) const { launch(loaded, blocks, &arguments, stream); }
+
+void enqueue_forward(const Plan& plan, const Problem& problem, void* workspace, CUstream stream) {
+  const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  for_each_value_slice(loaded.kernel, [&](auto slice_of) {
+    Problem part = problem;
+    part.v = slice_of(problem.v);
+    part.out = slice_of(problem.out);
+    ForwardLaunch(loaded, part, plan.device, workspace, stream).enqueue(stream);
+  });
+}
 
 }  // namespace attnjit::runtime
 
@@ -41,7 +63,7 @@ void load_first_kernels(const Plan& plan, const Problem& problem) {
       // Each pass fails again, and says why, if the call really needs it.
     }
   }
-  load_kernels(plan, forward_passes(plan.variant));
+  load_kernels(plan, forward_passes(plan.variant, plan.overrides));
 }
 
 }  // namespace
@@ -50,8 +72,8 @@ void forward(const Attention& call, Stream stream) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data);
   const Problem problem(call, shape);
-  const Plan plan = plan_of(call, shape, problem.are_aligned(), context);
-  const View workspace = workspace_view(call.workspace, GridWorkspace(shape, false).bytes());
+  const Plan plan = plan_of(call, shape, problem.layout(), context);
+  const View workspace = workspace_view(call.workspace, ForwardScratch(shape, nullptr).bytes);
   const auto views = joined(problem.views(), workspace);
   require_separate(
       std::array<const View*, 4>{&problem.out, &problem.lse, &problem.statistics, &workspace},
@@ -60,17 +82,11 @@ void forward(const Attention& call, Stream stream) {
   if (!shape.has_rows()) return;
 
   if (!plan.has_loaded(generator::Pass::forward)) load_first_kernels(plan, problem);
-  const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
-  for_each_value_slice(loaded.kernel, [&](auto slice_of) {
-    Problem part = problem;
-    part.v = slice_of(problem.v);
-    part.out = slice_of(problem.out);
-    ForwardLaunch(loaded, part, plan.device, call.workspace.data, stream).enqueue(stream);
-  });
+  enqueue_forward(plan, problem, call.workspace.data, stream);
 }
 
 std::size_t workspace_bytes(const Attention& call) {
-  return GridWorkspace(Shape(call), false).bytes();
+  return ForwardScratch(Shape(call), nullptr).bytes;
 }
 
 }  // namespace attnjit

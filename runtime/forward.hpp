@@ -1,13 +1,23 @@
 #pragma once
 
+#include "runtime/grid.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/plan.hpp"
 
 namespace attnjit::runtime {
 
+// The forward's workspace.
+struct ForwardScratch {
+  ForwardScratch(const Shape& shape, void* workspace);
+
+  GridWorkspace grid;
+  View bias_copy;
+  std::size_t bytes;
+};
+
 // The forward's main kernel, ready to launch.
 struct ForwardLaunch {
-  // The problem must have rows. For a ragged batch, this enqueues the listing of its tiles.
+  // The problem must have rows. This enqueues the helpers that come first.
   ForwardLaunch(const LoadedKernel& kernel, const Problem& problem, const Device& device,
                 void* workspace = nullptr, CUstream stream = nullptr);
 
@@ -17,5 +27,8 @@ struct ForwardLaunch {
   const LoadedKernel& loaded;
   std::int64_t blocks;
 };
+
+// For a problem that has rows, and has passed every check.
+void enqueue_forward(const Plan& plan, const Problem& problem, void* workspace, CUstream stream);
 
 }  // namespace attnjit::runtime

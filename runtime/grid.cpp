@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "generator/hopper.hpp"
+#include "generator/pair.hpp"
 #include "generator/portable.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/launch.hpp"
+#include "runtime/pair_bias.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -95,6 +97,8 @@ std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& devi
 std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                         const Shape& shape, std::int64_t heads, const Device& device,
                         const GridWorkspace& workspace, CUstream stream) {
+  if (kernel.family == generator::pair::kFamily)
+    return deal_entries(pipeline, kernel, shape, device);
   std::int64_t blocks = resident_blocks(kernel, device);
   if (kernel.partial_sum_bytes > 0) {
     pipeline.partial_sums = workspace.sums();

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <link.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -12,6 +13,10 @@ namespace attnjit::runtime {
 std::string environment(const char* name) {
   const char* const value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+void warn(const std::string& message) {
+  std::fprintf(stderr, "attnjit: warning: %s\n", message.c_str());
 }
 
 std::filesystem::path own_directory() {

@@ -10,6 +10,9 @@ namespace attnjit::runtime {
 // Empty if the variable is not set.
 std::string environment(const char* name);
 
+// To standard error.
+void warn(const std::string& message);
+
 // The directory of the executable or shared library that holds this code.
 std::filesystem::path own_directory();
 

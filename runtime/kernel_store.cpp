@@ -5,10 +5,10 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdio>
 #include <stdexcept>
 
 #include "cache/disk_cache.hpp"
+#include "runtime/host.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -46,10 +46,10 @@ void store(const cache::Key& key, const cache::Entry& entry) {
     cache::DiskCache::from_environment().store(key, entry);
   } catch (const std::runtime_error& error) {
     if (warned.test_and_set()) return;
-    std::fprintf(stderr,
-                 "attnjit: warning: kernels will not be kept on disk: %s. Set ATTNJIT_CACHE_DIR to "
-                 "a directory that you can write to.\n",
-                 error.what());
+    warn(
+        fmt::format("kernels will not be kept on disk: {}. Set ATTNJIT_CACHE_DIR to a directory "
+                    "that you can write to.",
+                    error.what()));
   }
 }
 

@@ -39,8 +39,9 @@ class OnceMap {
   };
 
   Slot* find(const Key& key) {
-    for (Slot& slot : slots_) {
-      if (slot.key == key) return &slot;
+    // The newest first: a tuning run leaves many keys behind.
+    for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
+      if (slot->key == key) return &*slot;
     }
     return nullptr;
   }

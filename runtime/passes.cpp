@@ -1,10 +1,21 @@
 #include "runtime/passes.hpp"
 
 #include "generator/family.hpp"
+#include "generator/pair.hpp"
 
 namespace attnjit::runtime {
 
 using generator::Pass;
+
+namespace {
+
+// The pair family needs a helper to copy a bias, and to add up the parts of its gradient.
+bool adds_groups(const generator::Variant& variant, const generator::Overrides& overrides) {
+  return variant.pair_form && variant.bias != generator::BiasKind::none &&
+         is_served_by(generator::pair::kFamily, variant, overrides.family);
+}
+
+}  // namespace
 
 BiasGradient gradient_kind_of(const View& bias) {
   if (!bias) return BiasGradient::none;
@@ -16,8 +27,9 @@ WantedGradients every_gradient(const Shape& shape) {
   return {.bias = gradient_kind_of(shape.bias), .sinks = bool(shape.sinks)};
 }
 
-Passes forward_passes(const generator::Variant& variant) {
+Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
   Passes passes;
+  passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
   passes.add_if(variant.ragged, Pass::list_tiles);
   passes.add_if(true, Pass::forward);
   return passes;
@@ -29,6 +41,7 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
     return wanted.bias == kind || wanted.bias == BiasGradient::any;
   };
   Passes passes;
+  passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
   if (generator::fuses_backward(variant, overrides)) {
     passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out,
                   Pass::row_terms);

@@ -20,7 +20,7 @@ class Passes {
   [[nodiscard]] const generator::Pass* end() const { return passes_.data() + count_; }
 
  private:
-  std::array<generator::Pass, 8> passes_{};
+  std::array<generator::Pass, 10> passes_{};
   std::size_t count_ = 0;
 };
 
@@ -42,7 +42,8 @@ struct WantedGradients {
 // All that the call has.
 WantedGradients every_gradient(const Shape& shape);
 
-Passes forward_passes(const generator::Variant& variant);
+Passes forward_passes(const generator::Variant& variant,
+                      const generator::Overrides& overrides = {});
 Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted,
                        const generator::Overrides& overrides = {});
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "generator/hopper.hpp"
+#include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/driver.hpp"
 
@@ -64,11 +65,11 @@ class TensorWriter {
 }  // namespace
 
 void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                     const Problem& problem, const GradientSources& gradient) {
+                     const Problem& problem, const Sources& sources) {
   const Shape& shape = problem.shape;
   const void* const stand_in = shape.has_rows() ? problem.q.data : problem.k.data;
   pipeline.call = call_of(shape, problem.stored_key_heads(), stand_in);
-  pipeline.terms = row_view(gradient.terms);
+  pipeline.terms = row_view(sources.terms);
 
   const TensorWriter maps(kernel.uses_tensor_maps, stand_in);
   const bool ragged = shape.is_ragged();
@@ -76,13 +77,15 @@ void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel
   const int block_n = kernel.schedule.block_n;
   maps.write(pipeline.resident_qk, key_rows ? problem.k : problem.q, kGroupRows, ragged);
   if (needs_score_gradient(kernel.variant.pass)) {
-    maps.write(pipeline.resident_vo, key_rows ? problem.v : gradient.grad_out, kGroupRows, ragged);
+    maps.write(pipeline.resident_vo, key_rows ? problem.v : sources.grad_out, kGroupRows, ragged);
   }
   maps.write(pipeline.streamed_qk, key_rows ? problem.q : problem.k, block_n, ragged);
-  maps.write(pipeline.streamed_vo, key_rows ? gradient.grad_out : problem.v, block_n, ragged);
+  maps.write(pipeline.streamed_vo, key_rows ? sources.grad_out : problem.v, block_n, ragged);
   if (key_rows && kernel.variant.pass != generator::Pass::dqkv)
-    maps.write(pipeline.streamed_terms, gradient.terms, block_n, ragged);
-  if (kernel.variant.bias == generator::BiasKind::staged) {
+    maps.write(pipeline.streamed_terms, sources.terms, block_n, ragged);
+  if (kernel.family == generator::pair::kFamily) {
+    pipeline.staged_bias.view = matrix_view(sources.bias_copy ? sources.bias_copy : shape.bias);
+  } else if (kernel.variant.bias == generator::BiasKind::staged) {
     View expanded = shape.bias;
     expanded.strides[kHead] = expanded.head_stride();
     expanded.sizes = {shape.batch, 1, shape.heads(), shape.queries, shape.keys};

@@ -7,15 +7,16 @@
 
 namespace attnjit::runtime {
 
-// What only the backward has.
-struct GradientSources {
-  View grad_out;
-  View terms;
+// What kernels read beside the problem's own tensors.
+struct Sources {
+  View grad_out{};
+  View terms{};
+  View bias_copy{};
 };
 
 // Describes the call and its tensors to this kernel. The problem must have rows or keys.
 void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                     const Problem& problem, const GradientSources& gradient = {});
+                     const Problem& problem, const Sources& sources = {});
 
 // For the fused backward, which streams the output beside its gradient.
 void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,

@@ -1,11 +1,12 @@
 #include "runtime/plan.hpp"
 
 #include <algorithm>
-#include <future>
 #include <string>
 #include <vector>
 
 #include "runtime/once_map.hpp"
+#include "runtime/parallel.hpp"
+#include "runtime/tuning_file.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -17,20 +18,18 @@ struct KernelKey {
       : variant(plan.variant.for_pass(pass)),
         bucket(is_helper(pass) ? 0 : plan.bucket),
         device(plan.device.ordinal),
+        tuning(is_helper(pass) ? 0 : tuning_generation()),
         family(is_helper(pass) ? "" : plan.overrides.family),
         schedule(is_helper(pass) ? "" : plan.overrides.schedule) {}
 
   generator::Variant variant;
   int bucket;
   CUdevice device;
+  int tuning;
   std::string family;
   std::string schedule;  // empty, and so not allocated, unless the caller overrides it
 
   bool operator==(const KernelKey&) const = default;
-
-  [[nodiscard]] generator::Kernel generate() const {
-    return generator::generate(variant, bucket, {family, schedule});
-  }
 };
 
 OnceMap<KernelKey, const LoadedKernel*>& ready_kernels() {
@@ -81,20 +80,26 @@ const Image& image_for(const generator::Kernel& kernel, Format format) {
 }
 
 const LoadedKernel& Plan::kernel(Pass pass) const {
-  const KernelKey key(*this, pass);
-  return *ready_kernels().get(key, [&] { return load_on(device, key.generate()); });
+  return *ready_kernels().get({*this, pass}, [&] { return load_on(device, choose(pass)); });
+}
+
+generator::Kernel Plan::choose(Pass pass) const {
+  return choose_kernel(variant.for_pass(pass), bucket, overrides, device.name, *current_tuning());
 }
 
 bool Plan::has_loaded(Pass pass) const { return ready_kernels().has({*this, pass}); }
 
 void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
-  std::vector<std::future<void>> compiles;
+  std::vector<generator::Kernel> missing;
   for (const auto& [plan, pass] : kernels) {
     if (plan.has_loaded(pass)) continue;
-    compiles.push_back(std::async(
-        std::launch::async, [kernel = KernelKey(plan, pass).generate()] { image_for(kernel); }));
+    generator::Kernel kernel = plan.choose(pass);
+    const auto is_same = [&](const generator::Kernel& other) {
+      return other.source == kernel.source;
+    };
+    if (std::none_of(missing.begin(), missing.end(), is_same)) missing.push_back(std::move(kernel));
   }
-  for (std::future<void>& compile : compiles) compile.get();
+  run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
   // Loading needs the context, so it stays on this thread.
   for (const auto& [plan, pass] : kernels) static_cast<void>(plan.kernel(pass));
 }

@@ -33,6 +33,9 @@ struct Plan {
   // Found by one lookup by value. The first call needs a current context on the device.
   [[nodiscard]] const LoadedKernel& kernel(generator::Pass pass) const;
   [[nodiscard]] bool has_loaded(generator::Pass pass) const;
+
+  // What `kernel` would load, going by the overrides and the tables.
+  [[nodiscard]] generator::Kernel choose(generator::Pass pass) const;
 };
 
 // Compiles side by side those that need it.

@@ -26,7 +26,7 @@ void check_range(const char* name, std::int64_t least, std::int64_t most) {
   }
 }
 
-// Every plan that other lengths, and another layout of the bias, could lead to.
+// Every plan that other lengths and batch sizes, and another layout of the bias, could lead to.
 std::vector<Plan> plans_like(Plan plan, const Shape& shape, const LengthRange& lengths) {
   check_range("queries", lengths.min_queries, lengths.max_queries);
   check_range("keys", lengths.min_keys, lengths.max_keys);
@@ -34,11 +34,12 @@ std::vector<Plan> plans_like(Plan plan, const Shape& shape, const LengthRange& l
   if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts)
     biases = {BiasKind::staged, BiasKind::direct};
 
-  // Both kinds of bucket change only at multiples of the step.
+  // One length from each stretch in which neither kind of bucket changes.
   const auto samples = [](std::int64_t least, std::int64_t most) {
     std::set<std::int64_t> chosen{least, most};
-    for (int length = 0; length <= kBucketEnds.back(); length += kShortKeyStep)
+    for (int length = 0; length <= generator::kMostShortKeys; length += kShortKeyStep)
       chosen.insert(std::clamp<std::int64_t>(length, least, most));
+    for (const std::int64_t end : kBucketEnds) chosen.insert(std::clamp(end, least, most));
     return chosen;
   };
   std::set<std::pair<int, int>> buckets;
@@ -52,13 +53,18 @@ std::vector<Plan> plans_like(Plan plan, const Shape& shape, const LengthRange& l
     }
   }
 
+  const bool may_have_pair_form = (shape.bias || plan.variant.finite_key_mask) &&
+                                  lengths.max_queries >= generator::kFewestSteadyQueries;
   std::vector<Plan> plans;
   for (const auto& [bucket, short_keys] : buckets) {
     for (const BiasKind bias : biases) {
       plan.bucket = bucket;
       plan.variant.short_keys = short_keys;
       plan.variant.bias = bias;
+      plan.variant.pair_form = false;
       plans.push_back(plan);
+      plan.variant.pair_form = true;
+      if (may_have_pair_form) plans.push_back(plan);
     }
   }
   return plans;
@@ -77,17 +83,17 @@ void load_like(const Attention& call, const LengthRange& lengths, Stream stream,
 }
 
 Explanation explain_pass(const Attention& call, const Plan& plan, Pass pass) {
-  const generator::Kernel kernel =
-      generate(plan.variant.for_pass(pass), plan.bucket, plan.overrides);
+  const generator::Kernel kernel = plan.choose(pass);
   // The emulator runs PTX, which has no register counts.
-  return explanation_of(call, kernel, image_for(kernel, Format::cubin));
+  return explanation_of(call, plan.variant.for_pass(pass), kernel,
+                        image_for(kernel, Format::cubin));
 }
 
 }  // namespace
 
 void prepare(const Attention& call, const LengthRange& lengths, Stream stream) {
   load_like(call, lengths, stream, Pass::forward, [](const Plan& plan, const Shape& shape) {
-    Passes passes = forward_passes(plan.variant);
+    Passes passes = forward_passes(plan.variant, plan.overrides);
     passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
     return passes;
   });

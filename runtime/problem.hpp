@@ -1,6 +1,7 @@
 // A validated call, with the tensors that kernels read and write.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <tuple>
@@ -15,9 +16,8 @@ struct Matrices {
 
   View q, k, v, out;
 
-  [[nodiscard]] bool are_aligned() const {
-    return q.has_vector_rows() && k.has_vector_rows() && v.has_vector_rows() &&
-           out.has_vector_rows();
+  [[nodiscard]] Layout layout() const {
+    return std::max({q.layout(), k.layout(), v.layout(), out.layout()});
   }
 };
 
@@ -55,9 +55,7 @@ struct GradientViews {
   View out, lse, q, k, v, bias, sinks;
 
   // grad_out does not count: it is copied if need be.
-  [[nodiscard]] bool are_aligned() const {
-    return q.has_vector_rows() && k.has_vector_rows() && v.has_vector_rows();
-  }
+  [[nodiscard]] Layout layout() const { return std::max({q.layout(), k.layout(), v.layout()}); }
 
   [[nodiscard]] std::array<const View*, 5> outputs() const { return {&q, &k, &v, &bias, &sinks}; }
 };

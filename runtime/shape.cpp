@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "generator/buckets.hpp"
 #include "runtime/refuse.hpp"
@@ -121,9 +123,17 @@ void Shape::read_sequences(const Attention& call) {
 
 void Shape::read_score_tensors(const Attention& call) {
   mask = {"mask", call.mask, score_form(DType::boolean, true)};
+  const bool has_groups = call.q.sizes.size() == 5 && call.key_mask.sizes.size() > 2;
   key_mask = {"key_mask",
               call.key_mask,
-              {DType::boolean, "bc", {batch, 1, 1, 1, keys}, "(batch, keys)", true}};
+              {DType::boolean,
+               has_groups ? "bgc" : "bc",
+               {batch, groups, 1, 1, keys},
+               has_groups ? "(batch, groups, keys)" : "(batch, keys)",
+               true}};
+  if (call.masked_score && !(*call.masked_score <= 0))
+    refuse("masked_score: expected zero or less, such as -1e9, found {}", *call.masked_score);
+  if (key_mask) masked_score = call.masked_score.value_or(masked_score);
   bias = {"bias", call.bias, score_form(call.bias.dtype == DType::f32 ? DType::f32 : dtype, true)};
   alibi_slopes = {"alibi_slopes",
                   call.alibi_slopes,
@@ -188,11 +198,27 @@ Form Shape::sinks_form() const {
   return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
 }
 
-generator::Variant Shape::variant(generator::Architecture architecture, bool aligned) const {
+bool Shape::has_pair_form() const {
+  if (queries < generator::kFewestSteadyQueries || keys < 2 || !has_rows() ||
+      group_key_heads != group_heads || std::max(batch, groups) < 2) {
+    return false;
+  }
+  if (!bias) return std::isfinite(masked_score);
+  const auto is = [&](std::int64_t own_batch, std::int64_t own_groups) {
+    return bias.sizes == Extents{own_batch, own_groups, group_heads, queries, keys};
+  };
+  // A bias whose elements overlap would grow in a copy.
+  const double elements =
+      std::accumulate(bias.sizes.begin(), bias.sizes.end(), 1., std::multiplies());
+  return ((batch > 1 && is(1, groups)) || (groups > 1 && is(batch, 1))) &&
+         elements * generator::bytes_of(bias.dtype) <= static_cast<double>(bias.bytes);
+}
+
+generator::Variant Shape::variant(generator::Architecture architecture, Layout layout) const {
   // TMA cannot start a box at just any key, as packed sequences would need.
   const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
                                bias.sizes[kGroup] * bias.sizes[kHead] == heads();
-  const bool stageable = bias.has_vector_rows() && one_head_stride && !q_starts;
+  const bool stageable = bias.layout() == Layout::even_heads && one_head_stride && !q_starts;
   const auto is_whole = [&](std::int64_t size) {
     return size % (kVectorBytes / generator::bytes_of(dtype)) == 0;
   };
@@ -208,13 +234,15 @@ generator::Variant Shape::variant(generator::Architecture architecture, bool ali
                                              : BiasKind::direct,
           .boolean_mask = bool(mask),
           .key_mask = bool(key_mask),
+          .finite_key_mask = std::isfinite(masked_score),
           .softcap = softcap.has_value(),
           .alibi = bool(alibi_slopes),
           .sinks = bool(sinks),
           .dropout = dropped_draws > 0,
-          .aligned = aligned && is_whole(head_size) && is_whole(value_size),
+          .layout = is_whole(head_size) && is_whole(value_size) ? layout : Layout::unaligned,
           .tf32 = tf32 && dtype == DType::f32 && architecture.capability >= 80,
-          .short_keys = is_ragged() ? 0 : generator::short_key_bucket(queries, keys)};
+          .short_keys = is_ragged() ? 0 : generator::short_key_bucket(queries, keys),
+          .pair_form = has_pair_form()};
 }
 
 int Shape::bucket() const {

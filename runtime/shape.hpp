@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "attnjit/attnjit.hpp"
 #include "generator/variant.hpp"
@@ -40,6 +41,7 @@ struct Shape {
   float scale = 1;
   bool tf32;
   std::optional<float> softcap;
+  float masked_score = -std::numeric_limits<float>::infinity();
   int dropped_draws = 0;  // of kDropoutDraws
   std::uint64_t seed;
   std::uint64_t offset;
@@ -66,9 +68,13 @@ struct Shape {
   [[nodiscard]] Form statistics_form() const;
   [[nodiscard]] Form sinks_form() const;
 
-  // Of the forward pass. `aligned` says whether the matrices' addresses and strides are.
+  // Whether many batch entries or groups, each of some length, share a bias with a value for each
+  // score. Without a bias, a finite key mask makes the form.
+  [[nodiscard]] bool has_pair_form() const;
+
+  // Of the forward pass, given the worst layout of the matrices.
   [[nodiscard]] generator::Variant variant(generator::Architecture architecture,
-                                           bool aligned = true) const;
+                                           Layout layout = Layout::even_heads) const;
   [[nodiscard]] int bucket() const;
 
  private:

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "generator/variant.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -117,11 +116,14 @@ bool View::heads_are_even() const {
          strides[kGroup] == sizes[kHead] * strides[kHead];
 }
 
-bool View::has_vector_rows() const {
+Layout View::layout() const {
   const auto is_whole = [](std::int64_t stride) { return stride % kVectorBytes == 0; };
-  return bytes == 0 ||
-         (strides[kColumn] == bytes_of(dtype) && is_aligned(data, kVectorBytes) &&
-          std::all_of(strides.begin(), strides.begin() + kColumn, is_whole) && heads_are_even());
+  if (bytes == 0) return Layout::even_heads;
+  if (strides[kColumn] != bytes_of(dtype) || !is_aligned(data, kVectorBytes) ||
+      !std::all_of(strides.begin(), strides.begin() + kColumn, is_whole)) {
+    return Layout::unaligned;
+  }
+  return heads_are_even() ? Layout::even_heads : Layout::uneven_heads;
 }
 
 bool View::has_word_pairs() const {

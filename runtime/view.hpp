@@ -9,8 +9,11 @@
 #include <string_view>
 
 #include "attnjit/tensor.hpp"
+#include "generator/variant.hpp"
 
 namespace attnjit::runtime {
+
+using generator::Layout;
 
 inline constexpr std::int64_t kVectorBytes = 16;
 
@@ -78,8 +81,7 @@ struct View {
     return strides[sizes[kHead] > 1 ? kHead : kGroup];
   }
 
-  // Whether rows can move as 16-byte vectors.
-  [[nodiscard]] bool has_vector_rows() const;
+  [[nodiscard]] Layout layout() const;
 
   // Whether 16-bit elements can move two at a time.
   [[nodiscard]] bool has_word_pairs() const;

@@ -34,7 +34,8 @@ struct RowView {
   long long row_stride;
 };
 
-// Q, K, V, the output or one of their gradients. Kernels for aligned tensors use only the base.
+// Q, K, V, the output or one of their gradients. Kernels for aligned tensors with evenly spaced
+// heads use only the base.
 struct MatrixView : RowView {
   long long column_stride;
   long long group_excess;  // of the stride between groups over that of their heads
@@ -104,6 +105,7 @@ struct ScoreChanges {
   float scale;
   float softcap;
   float scale_over_softcap;
+  float masked_score;  // what the key mask adds
   StridedView alibi_slopes;
   StridedView bias;
   StridedView mask;
@@ -169,6 +171,20 @@ struct TileList {
   Divisor section_heads;  // that are worked on together; they divide the heads
 };
 
+// How the pair family's blocks share a call. The counts are those of a block's index, fastest
+// first.
+struct PairGrid {
+  Divisor heads;  // of one entry
+  Divisor row_tiles;
+  Divisor column_tiles;
+  Divisor slices;
+  int entries;
+  int slice_entries;
+  int entries_are_groups;  // or else batch entries
+  int allows_short_cut;
+  float masked_product;  // masked_score / scale, for the short cut
+};
+
 // A tensor that is copied to shared memory. Only TMA needs the map. A ragged batch's has no strides
 // of its own.
 struct MappedTensor {
@@ -196,6 +212,7 @@ struct Pipeline {
   RowView terms;
   int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
+  PairGrid pair;
 };
 
 struct ForwardArguments {

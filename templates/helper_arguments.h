@@ -19,8 +19,12 @@ struct ListTilesArguments {
   int tile_rows;
 };
 
-constexpr int kRowTermsRows = 64;  // for each block
-constexpr int kRowTermsThreads = 8 * kRowTermsRows;
+constexpr int kRowTermsThreads = 512;
+
+// How many lanes share a row of so many values.
+constexpr int row_terms_lanes(long long value_size) {
+  return value_size > 32 ? 8 : value_size > 16 ? 4 : value_size > 8 ? 2 : 1;
+}
 
 struct RowTermsArguments {
   MatrixView out;
@@ -61,6 +65,17 @@ struct SumArguments {
   OuterAxes summed;
   int kept_rows;
   int summed_rows;
+};
+
+struct AddGroupsArguments {
+  StridedView source;
+  StridedView result;
+  Element source_type;
+  Element result_type;
+  OuterAxes outer;  // of the result
+  int groups;
+  int rows;
+  int columns;
 };
 
 constexpr int kMostParts = 32;  // a lane for each

@@ -1,5 +1,6 @@
-// From products to scores: the scale, softcap, ALiBi, the bias and boolean masks, in that order.
-// Every rounding is spelled out, because the backward must repeat the forward's bit for bit.
+// From products to scores: the scale, softcap, a finite key mask, ALiBi, the bias and boolean
+// masks, in that order. Every rounding is spelled out, because the backward must repeat the
+// forward's bit for bit.
 #pragma once
 
 #include "fragment.cuh"
@@ -48,6 +49,15 @@ class ScoreElements {
   long long column_stride_;
 };
 
+// A finite key mask is added and rounded first, as in OpenFold: -1e9 then swallows the product and
+// the bias one after the other. `key_addend` counts only under such a mask.
+template <class Config>
+DEVICE float scaled_score(float product, float factor, float key_addend, float addend) {
+  if (!Config::kFiniteKeyMask) return fmaf(product, factor, addend);
+  const float lowered = fmaf(product, factor, key_addend);
+  return Config::kBias || Config::kAlibi ? __fadd_rn(lowered, addend) : lowered;
+}
+
 // For kernels that stage no bias.
 struct NoStagedBias {
   DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
@@ -89,9 +99,11 @@ DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias&
         score = accurate_tanh(__fmul_rn(score, changes.scale_over_softcap));
         slopes.at(r, j) = fmaf(-score, score, 1.f);
       }
-      score = fmaf(score, Config::kSoftcap ? changes.softcap : changes.scale, addend);
+      const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
+      score = scaled_score<Config>(score, Config::kSoftcap ? changes.softcap : changes.scale,
+                                   is_masked ? changes.masked_score : 0, addend);
       if (Config::kBooleanMask && !*mask.at(r, j)) score = -infinity();
-      if (Config::kKeyMask && !*key_mask.at(r, j)) score = -infinity();
+      if (!Config::kFiniteKeyMask && is_masked) score = -infinity();
     }
   }
 }

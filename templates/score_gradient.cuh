@@ -21,6 +21,16 @@ class TermsOfRows {
     }
   }
 
+  // From a strip's terms in shared memory.
+  DEVICE explicit TermsOfRows(u32 address) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      u32 words[4];
+      ptx::load_shared(words, address + row_in_warp(r) * sizeof(RowTerms));
+      rows_[r] = {__uint_as_float(words[0]), __uint_as_float(words[1]), __uint_as_float(words[2]),
+                  0};
+    }
+  }
+
   // For the whole warp.
   DEVICE bool has_offsets() const {
     return __any_sync(kAllLanes, rows_[0].offset != 0 || rows_[1].offset != 0);
@@ -96,6 +106,13 @@ struct BlockGradient {
   Accumulator<kColumns> gradients;  // of the products; for a bias, of the scores
 };
 
+template <int kColumns, class Terms>
+DEVICE void subtract_offsets(const Terms& terms, Accumulator<kColumns>& scores) {
+  UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) scores.at(r, j) -= terms.offset(r, j);
+  }
+}
+
 // The half of the work that has branches, and needs only Q K^T. Returns softcap's slopes.
 template <class Config, int kColumns, class Terms, class StagedBias>
 DEVICE Accumulator<kColumns> restore_scores(const Call& call, const Place& warp,
@@ -104,11 +121,7 @@ DEVICE Accumulator<kColumns> restore_scores(const Call& call, const Place& warp,
                                             Accumulator<kColumns>& scores) {
   Accumulator<kColumns> slopes;
   change_scores<Config>(call, warp, staged, scores, slopes);
-  if (has_offsets) {
-    UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
-      UNROLL for (int r = 0; r < kThreadRows; ++r) scores.at(r, j) -= terms.offset(r, j);
-    }
-  }
+  if (has_offsets) subtract_offsets(terms, scores);
   mask.apply(scores, warp, -infinity() * call.scale.signed_to_log2);
   return slopes;
 }

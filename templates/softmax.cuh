@@ -24,6 +24,12 @@ DEVICE float polynomial_exp2(float x) {
   return mantissa * __uint_as_float(__float_as_uint(rounded) << 23);
 }
 
+// For a thread's `index`-th score.
+template <class Config>
+DEVICE float scheduled_exp2(float x, int index) {
+  return index % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
+}
+
 // Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
 constexpr float kLargestFusedBase = 1024;
 
@@ -35,7 +41,13 @@ struct RowTotals {
 
 template <class Config>
 class Softmax {
+  static constexpr bool kIsHalf = Config::kType == Element::f16;
+  static constexpr int kHeadroom = kIsHalf ? 0 : 40;
+
  public:
+  // Against this reference, and with a scale of one, a weight is just e^score.
+  static constexpr float kPlainReference = -kHeadroom * kLn2;
+
   using Scores = Accumulator<Config::kBlockN>;
   using Weights = Operand<Config::kType, Config::kBlockN>;
 
@@ -77,11 +89,9 @@ class Softmax {
   }
 
  private:
-  static constexpr bool kIsHalf = Config::kType == Element::f16;
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
   // so that values near bf16's largest cannot overflow the accumulator.
   static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
-  static constexpr int kHeadroom = kIsHalf ? 0 : 40;
   // In the exponent, the headroom would cost an f32 weight its last five bits.
   static constexpr bool kHeadroomIsFactor = Config::kType == Element::f32;
 
@@ -149,8 +159,7 @@ class Softmax {
       float weight[2];
       ptx::multiply_add_two(weight, scores.values + 2 * pair, scale_.to_log2, -base_[r]);
       UNROLL for (int side = 0; side < 2; ++side) {
-        const bool polynomial = (2 * pair + side) % 16 < Config::kPolynomialExp2;
-        weight[side] = polynomial ? polynomial_exp2(weight[side]) : ptx::exp2(weight[side]);
+        weight[side] = scheduled_exp2<Config>(weight[side], 2 * pair + side);
         if (kHeadroomIsFactor) weight[side] *= 1 / float(1ull << kHeadroom);
       }
       pair == r ? row_sums[r].start(weight) : row_sums[r].add(weight);

@@ -21,7 +21,7 @@ struct Destination {
 
   DEVICE Destination(const MatrixView& view, int batch, int head, const Span& rows, int warp_row,
                      int column, int size)
-      : first(row_address<Config::kAligned>(view, batch, head, rows.start + warp_row) +
+      : first(row_address<Config::kEvenHeads>(view, batch, head, rows.start + warp_row) +
               column * kernel::column_stride<Config>(view)),
         row_stride(view.row_stride),
         column_stride(kernel::column_stride<Config>(view)),

@@ -13,10 +13,10 @@ DEVICE T* address(const RowView& view, int batch, int head, int row) {
 }
 
 // The first element of a row.
-template <bool kAligned>
+template <bool kEvenHeads>
 DEVICE char* row_address(const MatrixView& view, int batch, int head, int row) {
   return address(view, batch, head, row) +
-         (kAligned ? 0 : divide(head, view.per_group) * view.group_excess);
+         (kEvenHeads ? 0 : divide(head, view.per_group) * view.group_excess);
 }
 
 template <class Config>

@@ -14,7 +14,7 @@ add_executable(attnjit_tests
   runtime/forward_test.cpp runtime/general_test.cpp
   runtime/mask_test.cpp runtime/numerics_test.cpp runtime/plan_test.cpp
   runtime/random_test.cpp runtime/score_test.cpp runtime/validation_test.cpp)
-target_link_libraries(attnjit_tests PRIVATE attnjit_reference Catch2::Catch2)
+target_link_libraries(attnjit_tests PRIVATE attnjit_runtime Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 # The tests spend their time in the library, and Catch2's macros are slow to optimise.
 target_compile_options(attnjit_tests PRIVATE -O0)

@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("ATTNJIT_TEST_BUILD", ROOT / "build")).absolute()
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 os.environ.setdefault("ATTNJIT_CACHE_DIR", str(BUILD / "test-cache"))
+os.environ["ATTNJIT_TUNING"] = os.devnull
 if not os.environ.get("ATTNJIT_EMULATE"):
     doctor = subprocess.run([BUILD / "attnjit", "doctor"], capture_output=True, check=False)
     os.environ["ATTNJIT_EMULATE"] = "off" if doctor.returncode == 0 else "sm_90a"

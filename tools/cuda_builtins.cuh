@@ -23,6 +23,7 @@ float fmaf(float, float, float);
 float fmaxf(float, float);
 float fminf(float, float);
 float __fadd_rd(float, float);
+float __fadd_rn(float, float);
 float __fmul_rn(float, float);
 float __fmul_rz(float, float);
 void* memcpy(void*, const void*, unsigned long);

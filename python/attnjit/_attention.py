@@ -110,7 +110,9 @@ def attention(
         scale: By default 1 / sqrt(head size).
         bias: Broadcasts to [batch, heads, queries, keys]; in q's type or float32.
         mask: Booleans that broadcast likewise. False hides a key from a query.
-        key_mask: Booleans that broadcast to [batch, keys].
+        key_mask: Booleans that broadcast to [batch, keys], or to [batch, groups, keys].
+        masked_score: What key_mask adds to a false key's scores, instead of hiding it. OpenFold
+            uses -1e9.
         softcap: Turns a score s into softcap * tanh(s / softcap).
         alibi_slopes: [heads] or [sequences, heads] in float32.
         sinks: [heads] in float32: one more logit in each row, which has no value.
@@ -123,8 +125,8 @@ def attention(
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.
         tf32: Lets products of float32 tensors round their factors to 11 bits, for speed.
-        family: Forces a kernel family: "hopper" or "portable".
-        schedule: Changes to the shipped schedules, such as "stages=2,dq.stages=2".
+        family: Forces a kernel family: "pair", "hopper" or "portable".
+        schedule: Changes to the default schedules, such as "stages=2,dq.stages=2".
 
     Returns:
         The contiguous output, [batch, queries, heads, value size]. A query that sees no key gives

@@ -1,5 +1,6 @@
 # `entries` holds a call's options, and its tensors as DLPack capsules. `q` allocates the workspace.
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -20,3 +21,12 @@ def prepare(
     /,
 ) -> None: ...
 def explain(entries: dict[str, Any], backward: bool, stream: int, /) -> list[dict[str, Any]]: ...
+def tune(
+    call: dict[str, Any] | bytes,
+    backward: bool,
+    dry_run: bool,
+    architecture: str,
+    file: bytes,
+    progress: Callable[[str], object],
+    /,
+) -> list[dict[str, Any]]: ...

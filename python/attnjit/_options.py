@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     bias: Tensor | None
     mask: Tensor | None
     key_mask: Tensor | None
+    masked_score: float | None
     softcap: float | None
     alibi_slopes: Tensor | None
     sinks: Tensor | None

@@ -1,9 +1,12 @@
-// The backward's first pass, which writes each query's terms. Eight lanes share a row.
+// The backward's first pass, which writes each query's terms. A few lanes share a row.
 #pragma once
 
 #include "statistics.cuh"
 
 namespace attnjit::kernel {
+
+template <class Config>
+constexpr int kRowLanes = row_terms_lanes(Config::kValueSize);
 
 template <Element kType>
 DEVICE Chunk gather_chunk(const char* first, long long stride) {
@@ -24,16 +27,19 @@ DEVICE float product_of_chunks(const RowTermsArguments& args, int batch, int hea
                                bool writes) {
   constexpr int kElements = kChunkBytes / bytes_of(Config::kType);
   constexpr int kChunks = Config::kValueSize / kElements;
-  constexpr int kInFlight = kChunks > 24 ? 4 : (kChunks + 7) / 8;
-  const Chunk* const output_row = address<Chunk>(args.out, batch, head, row);
+  constexpr int kLanes = kRowLanes<Config>;
+  constexpr int kInFlight = kChunks > 3 * kLanes ? 4 : (kChunks + kLanes - 1) / kLanes;
+  const auto* const output_row =
+      reinterpret_cast<const Chunk*>(row_address<false>(args.out, batch, head, row));
   const char* const gradient_row = row_address<false>(args.grad_out, batch, head, row);
   float sum = 0;
-  NO_UNROLL for (int first = 0; first < kChunks; first += 8 * kInFlight) {
+  NO_UNROLL for (int first = 0; first < kChunks; first += kLanes * kInFlight) {
     Chunk outputs[kInFlight] = {};
     Chunk gradients[kInFlight] = {};
     const auto for_own_chunks = [&](auto action) {
       UNROLL for (int i = 0; i < kInFlight; ++i) {
-        if (const int chunk = first + 8 * i + threadIdx.x % 8; chunk < kChunks) action(i, chunk);
+        if (const int chunk = first + kLanes * i + threadIdx.x % kLanes; chunk < kChunks)
+          action(i, chunk);
       }
     };
     for_own_chunks([&](int i, int chunk) { outputs[i] = output_row[chunk]; });
@@ -65,7 +71,8 @@ DEVICE float product_of_elements(const RowTermsArguments& args, int batch, int h
                         row_address<false>(view, batch, head, row) + column * view.column_stride);
   };
   float sum = 0;
-  for (int column = threadIdx.x % 8; column < Config::kValueSize; column += 8) {
+  for (int column = threadIdx.x % kRowLanes<Config>; column < Config::kValueSize;
+       column += kRowLanes<Config>) {
     sum = fmaf(element(args.out, column), element(args.grad_out, column), sum);
   }
   return sum;
@@ -80,8 +87,9 @@ DEVICE float output_product(const RowTermsArguments& args, int batch, int head, 
   } else {
     sum = product_of_elements<Config>(args, batch, head, row);
   }
-  sum = quad_sum(sum);
-  return sum + __shfl_xor_sync(kAllLanes, sum, 4);
+  UNROLL for (int distance = 1; distance < kRowLanes<Config>; distance *= 2) sum +=
+      __shfl_xor_sync(kAllLanes, sum, distance);
+  return sum;
 }
 
 template <class Config>
@@ -89,13 +97,13 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   const u32 tile = divide(blockIdx.x, args.head_count);
   const int head = blockIdx.x - tile * args.head_count.value;
   const int batch = divide(tile, args.tiles_per_head);
-  const int wanted_row =
-      (tile - batch * args.tiles_per_head.value) * kRowTermsRows + threadIdx.x / 8;
+  const int wanted_row = (tile - batch * args.tiles_per_head.value) *
+                         (kRowTermsThreads / kRowLanes<Config>)+threadIdx.x / kRowLanes<Config>;
   const int row = min(wanted_row, args.queries - 1);
 
   const RowStatistics statistics = read_statistics(args, batch, head, row);
   const float product = output_product<Config>(args, batch, head, row, row == wanted_row);
-  if (row != wanted_row || threadIdx.x % 8 != 0) return;
+  if (row != wanted_row || threadIdx.x % kRowLanes<Config> != 0) return;
 
   const bool empty = statistics.log2_sum == -infinity();
   const float grad_lse = read_grad_lse(args, statistics, batch, head, row);

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "runtime/forward.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/emulator/numbers.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {

@@ -90,8 +90,10 @@ TEST_CASE("the first family with no reason to decline wins", "[generator]") {
   CHECK(winner({kHopper, DType::f16, 72, 40}) == "hopper");
   CHECK(winner({kHopper, DType::f16, 512, 512}) == "hopper");
   CHECK(winner(Variant{kHopper, DType::f16, 512, 512}.for_pass(Pass::dq)) == "portable");
-  CHECK(winner({.architecture = kHopper, .head_size = 64, .value_size = 64, .aligned = false}) ==
-        "portable");
+  CHECK(winner({.architecture = kHopper,
+                .head_size = 64,
+                .value_size = 64,
+                .layout = Layout::unaligned}) == "portable");
   CHECK(winner({kHopper, DType::f32, 64, 64}) == "portable");
   CHECK(winner({{120}, DType::f16, 64, 64}) == "portable");
 }
@@ -135,7 +137,7 @@ void require_fitting_schedules(const Variant& variant) {
       for (int bucket = 0; bucket < bucket_count() && family_for(own, family.name); ++bucket) {
         std::vector<std::string> texts;
         Reasons reasons(texts);
-        family.judge_schedule(own, family.shipped_schedule(own, bucket), reasons);
+        family.judge_schedule(own, family.default_schedule(own, bucket), reasons);
         if (reasons.any())
           FAIL(entry_point_of(own) << " on " << name_of(own.architecture) << ": " << texts[0]);
       }

@@ -69,7 +69,7 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
                        .dtype = DType::f32,
                        .head_size = 259,
                        .value_size = 70,
-                       .aligned = false};
+                       .layout = generator::Layout::unaligned};
     std::vector<std::future<Resources>> compiles;
     for (const Variant& variant : {featured, short_keys, wide}) {
       Passes passes = backward_passes(

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {

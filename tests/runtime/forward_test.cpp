@@ -6,11 +6,11 @@
 
 #include "generator/buckets.hpp"
 #include "runtime/dispatch.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "templates/arguments.h"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/shipped.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "runtime/driver.hpp"
 #include "runtime/kernel_store.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scoped.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {

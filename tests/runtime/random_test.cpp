@@ -8,9 +8,9 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/host.hpp"
 #include "runtime/passes.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {
@@ -126,7 +126,8 @@ class RandomCall {
     // An odd gap may still leave the rows aligned.
     if (!is_aligned_) inputs.options.family = "portable";
     const std::string_view family = runtime::overrides_of(inputs.options).family;
-    generator::Variant variant = shape.variant(architecture(), is_aligned_);
+    generator::Variant variant = shape.variant(
+        architecture(), is_aligned_ ? generator::Layout::even_heads : generator::Layout::unaligned);
     // A staged bias takes the most room, so what fits with one fits without.
     if (shape.bias && variant.dtype != DType::f32) variant.bias = generator::BiasKind::staged;
     runtime::Passes passes = runtime::backward_passes(variant, runtime::every_gradient(shape),

@@ -6,10 +6,10 @@
 #include "attnjit/device_buffer.hpp"
 #include "generator/family.hpp"
 #include "runtime/dispatch.hpp"
+#include "runtime/reference/scores.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "runtime/tensor_names.hpp"
 #include "tests/support/catch.hpp"
-#include "tools/reference/scores.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::testing {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "generator/variant.hpp"
-#include "tools/reference/reference.hpp"
+#include "runtime/reference/reference.hpp"
 
 namespace attnjit::testing {
 

@@ -12,5 +12,6 @@ int main(int argc, char** argv) {
     setenv("ATTNJIT_EMULATE", "sm_90a", 1);
   }
   setenv("ATTNJIT_CACHE_DIR", (own_directory() / "test-cache").c_str(), 0);
+  setenv("ATTNJIT_TUNING", "/dev/null", 1);
   return Catch::Session().run(argc, argv);
 }

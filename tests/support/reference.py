@@ -42,6 +42,7 @@ def reference(
     bias=None,
     mask=None,
     key_mask=None,
+    masked_score=None,
     softcap=None,
     alibi_slopes=None,
     sinks=None,
@@ -68,6 +69,9 @@ def reference(
         scores = q[b, :, rows] @ k[b, :, columns].mT * (size**-0.5 if scale is None else scale)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
+        kept = None if key_mask is None else key_mask.expand(batch, full[3])[b, columns]
+        if kept is not None and masked_score is not None:
+            scores, kept = torch.where(kept, scores, (scores + masked_score).float().double()), None
         if alibi_slopes is not None:
             scores = (
                 scores
@@ -79,8 +83,8 @@ def reference(
         visible = (-left <= ahead) & (ahead <= (0 if causal else right))
         if mask is not None:
             visible = visible & mask.expand(full)[here]
-        if key_mask is not None:
-            visible = visible & key_mask.expand(batch, full[3])[b, columns]
+        if kept is not None:
+            visible = visible & kept
         weights, lse[b, :, rows] = _softmax(scores.masked_fill(~visible, -math.inf), sinks)
         if dropout:
             weights = weights * keep[here] / (1 - dropout if dropout < 1 else 1)

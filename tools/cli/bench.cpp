@@ -9,24 +9,20 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/forward.hpp"
 #include "runtime/passes.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/reference/random_inputs.hpp"
+#include "runtime/reference/staged_call.hpp"
+#include "runtime/tuner/gpu_timer.hpp"
+#include "runtime/tuner/samples.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/gpu_timer.hpp"
 #include "tools/cli/output.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::cli {
 namespace {
 
-using reference::HostTensor;
+using reference::random_inputs;
+using runtime::median;
 
 constexpr std::int64_t kCheckedRows = 16;
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
-}
 
 // Two operations for each column of each score in the band, in two products or the backward's five.
 double operations(const runtime::Shape& shape, bool backward) {
@@ -39,32 +35,8 @@ double operations(const runtime::Shape& shape, bool backward) {
   }
   const std::int64_t columns =
       backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
-  return 2 * scores * static_cast<double>(shape.batch * shape.heads() * columns);
-}
-
-// Masks hide nothing, and every key is in use.
-reference::Inputs random_inputs(const CallOptions& options, bool backward) {
-  Attention call = options.call();
-  reference::Inputs inputs{{}, options.options};
-  inputs.options.family = call.family;
-  runtime::for_each_input(call, [&](const char* name, const Input& input) {
-    if (!runtime::is_present(input)) return;
-    if (input.dtype == DType::boolean || input.dtype == DType::i32) {
-      const std::vector values(reference::element_count(input.sizes),
-                               input.dtype == DType::i32 ? call.k.sizes[1] : 1);
-      inputs[name] = HostTensor::of_integers(input.dtype, input.sizes, values);
-    } else {
-      inputs[name] = HostTensor::random(input.dtype, input.sizes, inputs.tensors.size());
-    }
-  });
-  if (inputs.find("alibi_slopes") != nullptr) {
-    for (int head = 0; head < options.heads; ++head)
-      inputs["alibi_slopes"].set(head, std::ldexp(1.F, -1 - head % 8));
-  }
-  Dims out = call.q.sizes;
-  out[3] = call.v.sizes[3];
-  if (backward) inputs["grad_out"] = HostTensor::random(call.q.dtype, out, 0);
-  return inputs;
+  return 2 * scores * static_cast<double>(shape.batch * shape.heads() * columns) /
+         static_cast<double>(shape.q_starts ? shape.sequences : 1);
 }
 
 // A wrong kernel's time is worthless. Each gets fresh outputs, so that it cannot pass on another's.
@@ -76,15 +48,8 @@ void check(const reference::Inputs& inputs, const std::string& schedule, std::in
   if (!fault.empty()) throw std::runtime_error("wrong result: " + fault);
 }
 
-// The reference for dK and dV needs every row, so they are checked on a smaller call.
-void check_gradients(CallOptions call, const std::vector<std::string>& schedules) {
-  constexpr std::int64_t kLength = 333;
-  call.batch = std::min<std::int64_t>(call.batch, 2);
-  call.heads = call.heads == call.key_heads.value_or(call.heads) ? 1 : 2;
-  call.key_heads = 1;
-  call.keys = call.queries = kLength;
-  const reference::Inputs inputs = random_inputs(call, true);
-  for (const std::string& schedule : schedules) check(inputs, schedule, INT64_MAX);
+std::vector<std::string> schedules_of(const BenchOptions& options) {
+  return options.schedules.empty() ? std::vector<std::string>{""} : options.schedules;
 }
 
 // Compiles side by side, and returns each schedule with all its fields.
@@ -94,14 +59,13 @@ std::vector<std::string> spelled_out(const BenchOptions& options) {
     call.schedule = schedule;
     std::string text;
     for (const Explanation& kernel :
-         options.backward ? explain_backward(call) : std::vector{attnjit::explain(call)}) {
+         options.call.backward ? explain_backward(call) : std::vector{attnjit::explain(call)}) {
       text += (text.empty() ? "" : ",") + kernel.schedule;
     }
     return text;
   };
   std::vector<std::future<std::string>> compiles;
-  for (const std::string& schedule :
-       options.schedules.empty() ? std::vector<std::string>{""} : options.schedules) {
+  for (const std::string& schedule : schedules_of(options)) {
     compiles.push_back(std::async(std::launch::async, spell, schedule));
   }
   std::vector<std::string> schedules;
@@ -112,18 +76,23 @@ std::vector<std::string> spelled_out(const BenchOptions& options) {
 
 void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
                   const runtime::Plan& plan) {
-  const std::vector<std::string> schedules = spelled_out(options);
-  const reference::Inputs inputs = random_inputs(options.call, options.backward);
+  const std::vector<std::string> schedules = schedules_of(options);
+  const std::vector<std::string> spelled = spelled_out(options);
+  const reference::Inputs inputs = random_inputs(options.call.call(), options.call.backward);
   for (const std::string& schedule : schedules) check(inputs, schedule, kCheckedRows);
-  if (options.backward) check_gradients(options.call, schedules);
+  // The reference for dK and dV needs every row, so they are checked on a smaller call.
+  if (options.call.backward) {
+    const reference::Inputs small = reference::small_random_inputs(options.call.call(), true);
+    for (const std::string& schedule : schedules) check(small, schedule, reference::kEveryRow);
+  }
 
   // Schedules alternate, so that a drifting clock treats all alike.
   reference::StagedCall staged(inputs, false);
   staged.run();
   const auto enqueue = [&] {
-    options.backward ? backward(staged.call, staged.gradients) : forward(staged.call);
+    options.call.backward ? backward(staged.call, staged.gradients) : forward(staged.call);
   };
-  GpuTimer timer;
+  runtime::GpuTimer timer;
   std::vector<std::vector<double>> times(schedules.size());
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     for (std::size_t i = 0; i < schedules.size(); ++i) {
@@ -135,11 +104,11 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
   Report results = Report::array();
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const double microseconds = median(times[i]);
-    const double tflops = operations(shape, options.backward) / microseconds / 1e6;
+    const double tflops = operations(shape, options.call.backward) / microseconds / 1e6;
     results.push_back(
-        {{"schedule", schedules[i]}, {"microseconds", microseconds}, {"tflops", tflops}});
+        {{"schedule", spelled[i]}, {"microseconds", microseconds}, {"tflops", tflops}});
     if (!options.json) {
-      fmt::print("{:9.1f} us {:6.1f} TFLOP/s  {}\n", microseconds, tflops, schedules[i]);
+      fmt::print("{:9.1f} us {:6.1f} TFLOP/s  {}\n", microseconds, tflops, spelled[i]);
     }
   }
   if (options.json) print_report({{"device", plan.device.name}, {"results", results}}, true);
@@ -160,7 +129,7 @@ void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   constexpr int kCalls = 200;  // few enough that the launch queue never fills
   if (options.schedules.size() > 1)
     throw std::invalid_argument("--host takes one schedule at most");
-  reference::StagedCall staged(random_inputs(options.call, false), false);
+  reference::StagedCall staged(random_inputs(options.call.call(), false), false);
   staged.call.schedule = plan.overrides.schedule;
   const double first_call = host_microseconds(1, [&] { staged.run(); });
   const auto call = [&] { forward(staged.call); };
@@ -187,12 +156,7 @@ void time_host(const BenchOptions& options, const runtime::Plan& plan) {
 
 void bench(const BenchOptions& options) {
   const runtime::Shape shape(options.call.call());
-  if (runtime::emulated_architecture()) {
-    throw std::runtime_error("bench needs a GPU: the emulator checks results and gives no timings");
-  }
-  if (const std::string reason = runtime::why_no_gpu(); !reason.empty()) {
-    throw std::runtime_error(fmt::format("bench needs a GPU, and none is available ({})", reason));
-  }
+  runtime::require_timing_gpu("bench");
   const runtime::ContextScope context;
   Attention call = options.call.call();
   if (!options.schedules.empty()) call.schedule = options.schedules[0];

@@ -1,32 +1,15 @@
 // The commands, apart from their flags. Bad input throws std::invalid_argument.
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "attnjit/attnjit.hpp"
+#include "attnjit/tuning.hpp"
+#include "runtime/call_description.hpp"
 
 namespace attnjit::cli {
 
-// A call described by flags alone.
-struct CallOptions {
-  std::string dtype = "bf16";
-  std::int64_t head_size = 128;
-  std::int64_t batch = 4;
-  std::int64_t heads = 16;
-  std::optional<std::int64_t> key_heads;
-  std::int64_t queries = 4096;
-  std::optional<std::int64_t> keys;
-  std::optional<std::int64_t> value_size;
-  std::vector<std::string> tensors;  // optional ones, by name
-  std::string family;
-  Attention options;  // without tensors
-
-  // With no memory behind it.
-  [[nodiscard]] Attention call() const;
-};
+using runtime::CallDescription;
 
 struct RunOptions {
   std::string input;
@@ -41,7 +24,7 @@ struct RunOptions {
 };
 
 struct KernelOptions {
-  CallOptions call;
+  CallDescription call;
   std::string pass = "forward";
   std::string architecture;  // empty for this machine's
   std::string schedule;
@@ -55,11 +38,18 @@ struct GenerateOptions {
 };
 
 struct BenchOptions {
-  CallOptions call;
+  CallDescription call;
   std::vector<std::string> schedules;
   int repeats = 15;
-  bool backward = false;
   bool host = false;
+  bool json = false;
+};
+
+struct TuneOptions {
+  CallDescription call;
+  std::string manifest;             // in place of the call, unless it is empty
+  std::vector<std::string> merged;  // tuning files, in place of either
+  TuningOptions tuning;
   bool json = false;
 };
 
@@ -67,6 +57,7 @@ void run(const RunOptions& options);
 void generate(const GenerateOptions& options);
 void explain(const KernelOptions& options);
 void bench(const BenchOptions& options);
+void tune(const TuneOptions& options);
 
 // Whether kernels can run here.
 bool doctor(bool json);

@@ -8,23 +8,15 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/refuse.hpp"
+#include "runtime/target.hpp"
+#include "runtime/tuning_file.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
 namespace attnjit::cli {
 namespace {
 
-struct Target {
-  generator::Architecture architecture = generator::kHopper;
-  int newest_nvrtc = runtime::kNewestNvrtc;
-};
-
-Target target_of(const KernelOptions& options) {
-  if (!options.architecture.empty()) return {generator::parse_architecture(options.architecture)};
-  if (const auto emulated = runtime::emulated_architecture()) return {*emulated};
-  if (!runtime::why_no_gpu().empty()) return {};
-  return {runtime::device(0).architecture, runtime::newest_usable_nvrtc()};
-}
+using runtime::Target;
 
 void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
                          const generator::Variant& variant, const generator::Overrides& overrides) {
@@ -44,18 +36,24 @@ Attention call_of(const KernelOptions& options) {
   return call;
 }
 
-generator::Kernel kernel_of(const KernelOptions& options, const Target& target) {
+struct Chosen {
+  generator::Variant variant;
+  generator::Kernel kernel;
+};
+
+Chosen choose(const KernelOptions& options, const Target& target) {
   using generator::Pass;
   const Attention call = call_of(options);
   const runtime::Shape shape(call);
   const generator::Variant variant =
-      shape.variant(target.architecture, runtime::Matrices(call, shape).are_aligned());
+      shape.variant(target.architecture, runtime::Matrices(call, shape).layout());
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(options.pass);
   const bool is_backward = pass != Pass::forward && !is_helper(pass);
   runtime::require_family(call, variant, is_backward ? Pass::dq : Pass::forward);
   if (is_backward) require_pass_is_run(pass, shape, variant, overrides);
-  return generator::generate(variant.for_pass(pass), shape.bucket(), overrides);
+  return {variant.for_pass(pass), choose_kernel(variant.for_pass(pass), shape.bucket(), overrides,
+                                                target.gpu, *runtime::current_tuning())};
 }
 
 // For people, a line for each reason.
@@ -89,8 +87,8 @@ void generate(const GenerateOptions& options) {
   if (to_file) check_output_path(options.output);
   if (!to_file && emit == "cubin") throw std::invalid_argument("a cubin needs a file: add -o FILE");
 
-  const Target target = target_of(options.kernel);
-  const generator::Kernel kernel = kernel_of(options.kernel, target);
+  const Target target = runtime::target_of(options.kernel.architecture);
+  const generator::Kernel kernel = choose(options.kernel, target).kernel;
   const auto format = emit == "ptx" ? runtime::Format::ptx : runtime::Format::cubin;
   const std::string bytes =
       emit == "source" ? kernel.source
@@ -106,16 +104,17 @@ void generate(const GenerateOptions& options) {
 }
 
 void explain(const KernelOptions& options) {
-  const Target target = target_of(options);
-  const generator::Kernel kernel = kernel_of(options, target);
+  const Target target = runtime::target_of(options.architecture);
+  const auto [variant, kernel] = choose(options, target);
   const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
-  const Explanation explanation = runtime::explanation_of(call_of(options), kernel, image);
+  const Explanation explanation = runtime::explanation_of(call_of(options), variant, kernel, image);
   print_report({{"inputs", explanation.inputs},
                 {"families", report_of(explanation.families, options.json)},
                 {"kernel", kernel.entry_point},
                 {"family", explanation.family},
                 {"architecture", explanation.architecture},
                 {"schedule", explanation.schedule},
+                {"schedule_source", explanation.schedule_source},
                 {"threads", explanation.threads},
                 {"registers", explanation.registers},
                 {"shared_bytes", explanation.shared_bytes},

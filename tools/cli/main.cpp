@@ -76,6 +76,7 @@ void add_score_flags(CLI::App& command, Attention& call) {
       ->type_name("LEFT,RIGHT");
   add_real(command, "--scale", call.scale, "Default: 1/sqrt(head size)");
   add_real(command, "--softcap", call.softcap, "Bound scores by X * tanh(score / X)");
+  add_real(command, "--masked-score", call.masked_score, "What key_mask adds, instead of hiding");
   add_real(command, "--dropout", call.dropout.rate, "The rate, from 0 (default) to 1");
   add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
   add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
@@ -83,21 +84,24 @@ void add_score_flags(CLI::App& command, Attention& call) {
 }
 
 void add_family_flag(CLI::App& command, std::string& family) {
-  command.add_option("--family", family, "Force a kernel family: hopper or portable");
+  command.add_option("--family", family, "Force a kernel family: pair, hopper or portable");
 }
 
-void add_call_flags(CLI::App& command, CallOptions& call) {
+void add_call_flags(CLI::App& command, CallDescription& call) {
   command.add_option("--dtype", call.dtype, "f16, bf16 (default) or f32");
   add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128");
   add_count(command, "--value-size", call.value_size, "Default: as --head-size");
   add_count(command, "--batch", call.batch, "Default: 4");
+  add_count(command, "--sequences", call.sequences, "Pack so many, in place of --batch");
   add_count(command, "--heads", call.heads, "Default: 16");
   add_count(command, "--kv-heads", call.key_heads, "Default: as --heads");
   add_count(command, "--queries", call.queries, "Default: 4096");
   add_count(command, "--keys", call.keys, "Default: as --queries");
-  command.add_option("--with", call.tensors, "Optional tensors that the call has")
+  command.add_option("--with", call.with, "Optional tensors that the call has")
       ->delimiter(',')
-      ->check(CLI::IsMember({"bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths"}));
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(std::vector<std::string>(runtime::kOptionalTensors.begin(),
+                                                     runtime::kOptionalTensors.end())));
   add_score_flags(command, call.options);
   add_family_flag(command, call.family);
 }
@@ -105,7 +109,7 @@ void add_call_flags(CLI::App& command, CallOptions& call) {
 template <class Schedules>
 CLI::Option* add_schedule_flag(CLI::App& command, Schedules& schedules) {
   return command.add_option("--schedule", schedules,
-                            "Changes to the shipped schedule, such as block_n=64,stages=2");
+                            "Changes to the default schedule, such as block_n=64,stages=2");
 }
 
 void add_json_flag(CLI::App& command, bool& json) {
@@ -163,11 +167,36 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   add_call_flags(command, options.call);
   add_schedule_flag(command, options.schedules)->type_name("TEXT, repeatable");
   add_count(command, "--repeats", options.repeats, "Timings to take the median of; default: 15");
-  command.add_flag("--backward", options.backward, "Time the backward instead of the forward");
+  command.add_flag("--backward", options.call.backward, "Time the backward instead of the forward");
   command.add_flag("--host", options.host, "Time the host's work instead of the kernel")
       ->excludes("--backward");
   add_json_flag(command, options.json);
   command.callback([&options] { bench(options); });
+}
+
+void add_tune(CLI::App& app, TuneOptions& options) {
+  CLI::App& command = *app.add_subcommand("tune", "Find and keep the fastest schedules for a call");
+  CLI::Option* const manifest =
+      command.add_option("manifest", options.manifest, "A JSON file of calls, in place of flags");
+  CLI::Option* const merge =
+      command.add_option("--merge", options.merged, "Add these tuning files, and measure nothing")
+          ->excludes(manifest);
+  CLI::App& call_flags = *command.add_option_group("The call");
+  add_call_flags(call_flags, options.call);
+  for (CLI::Option* const flag : call_flags.get_options()) {
+    if (flag != call_flags.get_help_ptr()) flag->excludes(manifest, merge);
+  }
+  TuningOptions& tuning = options.tuning;
+  command.add_flag("--backward", tuning.backward, "Also tune the backward")->excludes(merge);
+  command.add_flag("--dry-run", tuning.dry_run, "List the schedules to try; needs no GPU")
+      ->excludes(merge);
+  command.add_option("--arch", tuning.architecture, "Default: this machine's GPU, else sm_90a")
+      ->needs("--dry-run");
+  command.add_option_function<std::string>(
+      "-o,--output", [&tuning](const std::string& path) { tuning.file = path; },
+      "The tuning file to add to; default: the one that calls read");
+  add_json_flag(command, options.json);
+  command.callback([&options] { tune(options); });
 }
 
 int dispatch(int argc, char** argv) {
@@ -178,11 +207,13 @@ int dispatch(int argc, char** argv) {
   GenerateOptions generate_options;
   KernelOptions explain_options;
   BenchOptions bench_options;
+  TuneOptions tune_options;
   bool doctor_json = false;
   add_run(app, run_options);
   add_generate(app, generate_options);
   add_explain(app, explain_options);
   add_bench(app, bench_options);
+  add_tune(app, tune_options);
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Check the GPU, NVRTC and the cache");
   add_json_flag(doctor_command, doctor_json);
 

@@ -1,7 +1,7 @@
 // What attnjit run does with a file of partial results.
 #pragma once
 
-#include "tools/reference/host_tensor.hpp"
+#include "runtime/reference/host_tensor.hpp"
 
 namespace attnjit::cli {
 

@@ -11,20 +11,6 @@ namespace attnjit::cli {
 
 namespace fs = std::filesystem;
 
-namespace {
-
-// Where a path's links lead, even if nothing is there yet. Empty for a device, a pipe or an open
-// descriptor such as /dev/stdout, none of which may be replaced.
-fs::path file_behind(fs::path path) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) return {};
-  for (; fs::is_symlink(path); path = path.parent_path() / fs::read_symlink(path)) {
-    if (fs::canonical(fs::absolute(path).parent_path()).string().starts_with("/proc/")) return {};
-  }
-  return path;
-}
-
-}  // namespace
-
 void print_report(const Report& report, bool json) {
   // Paths need not be valid UTF-8.
   const auto dump = [](const Report& value, int indent) {
@@ -56,7 +42,7 @@ void check_output_path(const std::string& path) {
 
 void write_output(const std::string& path, std::string_view bytes) {
   const fs::path name = path == "-" ? "/dev/stdout" : path;
-  if (const fs::path file = file_behind(name); !file.empty())
+  if (const fs::path file = cache::file_behind(name); !file.empty())
     return cache::replace_file(file, bytes);
   std::ofstream stream(name, std::ios::binary | std::ios::app);
   if (!stream.write(bytes.data(), static_cast<std::streamsize>(bytes.size())).flush()) {

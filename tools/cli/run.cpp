@@ -11,13 +11,13 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/host.hpp"
 #include "runtime/passes.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/tensor_names.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/merge_parts.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/safetensors.hpp"
-#include "tools/reference/staged_call.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -89,7 +89,7 @@ Tensors attend(const reference::Inputs& inputs, const RunOptions& options, Repor
   check_sequences(call);
   const runtime::Shape shape(call);
   const runtime::ContextScope context;
-  const runtime::Plan plan = runtime::plan_of(call, shape, true, context);
+  const runtime::Plan plan = runtime::plan_of(call, shape, runtime::Layout::even_heads, context);
   reference::StagedCall staged(inputs, options.keep || options.check);
   staged.run();
   Tensors outputs = staged.outputs();

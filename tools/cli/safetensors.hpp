@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/reference/host_tensor.hpp"
+#include "runtime/reference/host_tensor.hpp"
 
 namespace attnjit::cli {
 

@@ -21,7 +21,7 @@ OURS = "attnjit"
 
 def _attnjit(x: Inputs) -> Call:
     w = x.workload
-    if w.mask not in (None, "causal", "window", "documents") or w.key_mask:
+    if w.mask not in (None, "causal", "window", "documents"):
         raise NotImplementedError
     starts = None
     if w.lengths:
@@ -39,6 +39,8 @@ def _attnjit(x: Inputs) -> Call:
             q_starts=starts,
             kv_starts=starts,
             bias=x.bias,
+            key_mask=x.key_mask,
+            masked_score=MASKED_SCORE,
             softcap=w.softcap or None,
             alibi_slopes=x.slopes if w.alibi else None,
             dropout=w.dropout,

@@ -61,7 +61,7 @@ struct Attention {
   Causal causal = Causal::none;
   std::optional<float> scale{};  ///< By default 1 / sqrt(head size).
   std::string_view
-      schedule{};  ///< Changes to the shipped schedules, such as "stages=2,dq.stages=2".
+      schedule{};  ///< Changes to the default schedules, such as "stages=2,dq.stages=2".
   Window window{};
 
   Input q_starts{};    ///< [n + 1] in i32: where n packed sequences start, and the last one ends.
@@ -69,7 +69,7 @@ struct Attention {
   Input kv_lengths{};  ///< [n] or [batch] in i32: how many of its keys each sequence uses.
 
   Input mask{};      ///< Booleans that broadcast to [batch, heads, queries, keys]; false hides.
-  Input key_mask{};  ///< Booleans that broadcast to [batch, keys].
+  Input key_mask{};  ///< Booleans that broadcast to [batch, keys] or [batch, groups, keys].
   Input bias{};      ///< Broadcasts to [batch, heads, queries, keys]; in q's type or f32.
   std::optional<float> softcap{};  ///< Turns a score s into softcap * tanh(s / softcap).
   Input alibi_slopes{};  ///< Broadcasts to [sequences, heads], in f32: the score lost per key of
@@ -81,7 +81,11 @@ struct Attention {
   Workspace workspace{};  ///< Of `workspace_bytes`.
 
   bool tf32 = false;  ///< Lets products of f32 tensors round their factors to 11 bits, for speed.
-  std::string_view family{};  ///< Forces a kernel family: "hopper" or "portable".
+  std::string_view family{};  ///< Forces a kernel family: "pair", "hopper" or "portable".
+
+  /// If given, `key_mask` adds this to a false key's scores instead of hiding it, as OpenFold does
+  /// with -1e9. A row whose keys are all false then gets a mean of their values.
+  std::optional<float> masked_score{};
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -107,11 +111,11 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
-/// What `forward` needs: nothing, unless the call has offsets, lengths or wide heads. Data pointers
-/// may be null.
+/// What `forward` needs: nothing, unless the call has offsets, lengths, wide heads, or a shared
+/// bias whose rows are not aligned to 16 bytes. Data pointers may be null, which counts as aligned.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
-/// What `backward` needs. A null `gradients.out` counts as aligned to 16 bytes.
+/// Likewise for `backward`.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
 
 /// Kernels clamp offsets and lengths that decrease or overrun. This throws for them instead. They
@@ -173,6 +177,7 @@ struct Explanation {
   std::string kernel;                   ///< Its name, as a profiler shows it.
   std::vector<std::string> inputs;      ///< What dispatch was given, a line for each.
   std::vector<FamilyReasons> families;  ///< In order of priority.
+  std::string schedule_source;          ///< "caller", "tuning", "table" or "default".
 };
 
 /// Describes the main kernel that `forward` would launch, compiling it if need be. Data pointers

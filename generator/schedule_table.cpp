@@ -1,0 +1,130 @@
+#include "generator/schedule_table.hpp"
+
+#include <map>
+#include <stdexcept>
+
+#include "generator/buckets.hpp"
+#include "generator/document.hpp"
+#include "generator/embedded_files.hpp"
+
+namespace attnjit::generator {
+namespace {
+
+using nlohmann::json;
+
+TableEntry entry_of(const json& item) {
+  const json& lengths = item.at("lengths");
+  return {.gpu = item.at("gpu"),
+          .variant = item.at("variant"),
+          .shortest = lengths.at(0),
+          .longest = lengths.at(1).is_null() ? kAnyLength : lengths.at(1).get<std::int64_t>(),
+          .family = item.at("family"),
+          .schedule = item.at("schedule")};
+}
+
+void require_usable(const TableEntry& entry) {
+  if (entry.family.empty() || !names_pass(entry.schedule, entry.variant.pass))
+    throw std::invalid_argument("expected a family, and a schedule for the variant's pass");
+  for (int bucket = 0; bucket < bucket_count(); ++bucket) {
+    if (entry.serves(entry.variant, bucket))
+      choose_schedule(entry.variant, bucket, {entry.family, entry.schedule});
+  }
+}
+
+// Items that cannot be read replace only their like.
+std::string key_of(const json& item) {
+  try {
+    const TableEntry entry = entry_of(item);
+    return fmt::format("{} {} {} {:20} {:20}", entry.gpu, entry.variant.architecture,
+                       entry_point_of(entry.variant), entry.shortest, entry.longest);
+  } catch (const std::exception&) {
+    return "~" + item.dump();
+  }
+}
+
+// Of several that apply, the last.
+const TableEntry* find(const ScheduleTable& table, const Variant& variant, int bucket,
+                       std::string_view family, std::string_view gpu) {
+  const TableEntry* found = nullptr;
+  for (const TableEntry& entry : table.entries()) {
+    if (entry.serves(variant, bucket) && (family.empty() || family == entry.family) &&
+        (gpu.empty() || gpu == entry.gpu)) {
+      found = &entry;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+bool TableEntry::serves(const Variant& wanted, int bucket) const {
+  return variant == wanted && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
+}
+
+void to_json(json& item, const TableEntry& entry) {
+  item = {{"gpu", entry.gpu},
+          {"variant", entry.variant},
+          {"lengths", {entry.shortest, entry.longest == kAnyLength ? json() : json(entry.longest)}},
+          {"family", entry.family},
+          {"schedule", entry.schedule}};
+}
+
+ScheduleTable::ScheduleTable(std::string_view text)
+    : document_(text.find_first_not_of(" \t\r\n") == std::string_view::npos
+                    ? json{{"version", kDocumentVersion}, {"entries", json::array()}}
+                    : parse_document(text, "entries")) {
+  read_entries();
+}
+
+void ScheduleTable::read_entries() {
+  entries_.clear();
+  faults_.clear();
+  for (const json& item : document_["entries"]) {
+    try {
+      TableEntry entry = entry_of(item);
+      require_usable(entry);
+      entries_.push_back(std::move(entry));
+    } catch (const std::exception& error) {
+      faults_.push_back(fmt::format("entry {}: {:.300}", entries_.size() + faults_.size() + 1,
+                                    message_of(error)));
+    }
+  }
+}
+
+void ScheduleTable::add(const json& items) {
+  std::map<std::string, json> sorted;
+  json& own = document_["entries"];
+  for (const json& item : own) sorted[key_of(item)] = item;
+  for (const json& item : items) sorted[key_of(item)] = item;
+  own.clear();
+  for (auto& [key, item] : sorted) own.push_back(std::move(item));
+  read_entries();
+}
+
+std::string ScheduleTable::text() const { return document_text(document_, "entries"); }
+
+const ScheduleTable& shipped_table() {
+  static const auto& table = *new ScheduleTable(embedded_schedules());
+  return table;
+}
+
+Kernel choose_kernel(const Variant& variant, int bucket, const Overrides& overrides,
+                     std::string_view gpu, const ScheduleTable& tuning) {
+  // A caller's changes apply to the default, so that no file can make them stop fitting.
+  const bool is_given = !is_helper(variant.pass) && names_pass(overrides.schedule, variant.pass);
+  Kernel kernel = generate(variant, bucket, overrides);
+  if (is_given) kernel.schedule_source = "caller";
+  if (is_given || is_helper(variant.pass)) return kernel;
+
+  const TableEntry* const tuned = find(tuning, variant, bucket, overrides.family, gpu);
+  const TableEntry* entry = tuned;
+  for (const std::string_view on : {gpu, std::string_view()}) {
+    if (entry == nullptr) entry = find(shipped_table(), variant, bucket, overrides.family, on);
+  }
+  if (entry == nullptr) return kernel;
+  kernel = generate(variant, bucket, {entry->family, entry->schedule});
+  kernel.schedule_source = tuned != nullptr ? "tuning" : "table";
+  return kernel;
+}
+
+}  // namespace attnjit::generator

@@ -1,0 +1,30 @@
+#include "runtime/call_description.hpp"
+
+#include "generator/variant.hpp"
+
+namespace attnjit::runtime {
+
+Attention CallDescription::call() const {
+  const DType type = generator::parse_dtype(dtype);
+  const std::int64_t entries = sequences ? 1 : batch;
+  const std::int64_t length = keys.value_or(queries);
+  const std::int64_t shared_heads = key_heads.value_or(heads);
+  Attention call = options;
+  call.q = {nullptr, type, {entries, queries, heads, head_size}};
+  call.k = {nullptr, type, {entries, length, shared_heads, head_size}};
+  call.v = {nullptr, type, {entries, length, shared_heads, value_size.value_or(head_size)}};
+  if (sequences) call.q_starts = call.kv_starts = {nullptr, DType::i32, {*sequences + 1}};
+  call.family = family;
+  for (const std::string& name : with) {
+    if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};
+    if (name == "f32_bias") call.bias = {nullptr, DType::f32, {1, heads, queries, length}};
+    if (name == "mask") call.mask = {nullptr, DType::boolean, {queries, length}};
+    if (name == "key_mask") call.key_mask = {nullptr, DType::boolean, {entries, length}};
+    if (name == "alibi_slopes") call.alibi_slopes = {nullptr, DType::f32, {heads}};
+    if (name == "sinks") call.sinks = {nullptr, DType::f32, {heads}};
+    if (name == "kv_lengths") call.kv_lengths = {nullptr, DType::i32, {sequences.value_or(batch)}};
+  }
+  return call;
+}
+
+}  // namespace attnjit::runtime

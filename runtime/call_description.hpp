@@ -1,0 +1,37 @@
+// A call in users' terms, as flags and manifests give it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attnjit/attnjit.hpp"
+
+namespace attnjit::runtime {
+
+// Those that `with` may name.
+inline constexpr std::array<std::string_view, 7> kOptionalTensors{
+    "bias", "f32_bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths"};
+
+struct CallDescription {
+  std::string dtype = "bf16";
+  std::int64_t head_size = 128;
+  std::int64_t batch = 4;
+  std::int64_t heads = 16;
+  std::optional<std::int64_t> key_heads;
+  std::int64_t queries = 4096;
+  std::optional<std::int64_t> keys;
+  std::optional<std::int64_t> value_size;
+  std::optional<std::int64_t> sequences;  // if they are packed
+  std::vector<std::string> with;
+  std::string family;
+  bool backward = false;
+  Attention options;  // without tensors
+
+  // With no memory behind it. It lasts no longer than the description.
+  [[nodiscard]] Attention call() const;
+};
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,139 @@
+#include "runtime/pair_bias.hpp"
+
+#include <algorithm>
+
+#include "generator/pair.hpp"
+#include "runtime/arguments.hpp"
+#include "runtime/grid.hpp"
+#include "runtime/launch.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::Pass;
+
+struct Entries {
+  explicit Entries(const Shape& shape)
+      : are_groups(shape.bias ? shape.bias.sizes[kGroup] < shape.groups
+                              : shape.groups > shape.batch),
+        count(are_groups ? shape.groups : shape.batch),
+        outer(are_groups ? shape.batch : 1),
+        heads(are_groups ? shape.group_heads : shape.heads()) {}
+
+  bool are_groups;
+  std::int64_t count;
+  std::int64_t outer;  // sets of entries, each with a bias of its own
+  std::int64_t heads;  // of one entry
+};
+
+std::int64_t most_slices(const Shape& shape) {
+  constexpr std::int64_t kMostFloats = std::int64_t{16} << 20;
+  constexpr std::int64_t kFewestEntries = 4;  // that make up for writing and reading a part
+  constexpr std::int64_t kMostSlices = 128;
+  const Entries entries(shape);
+  const std::int64_t floats = entries.outer * entries.heads * shape.queries * shape.keys;
+  return std::clamp<std::int64_t>(std::min(entries.count / kFewestEntries, kMostFloats / floats), 1,
+                                  kMostSlices);
+}
+
+// The slice that lets the last block end soonest.
+std::int64_t entries_in_slice(const Shape& shape, std::int64_t tiles, std::int64_t resident) {
+  constexpr std::int64_t kCostOfPart = 4;  // in entries
+  const std::int64_t count = Entries(shape).count;
+  const auto cost = [&](std::int64_t size) {
+    return divide_up(tiles * divide_up(count, size), resident) * (size + kCostOfPart);
+  };
+  std::int64_t best = count;
+  for (std::int64_t slices = 2, most = most_slices(shape); slices <= most; ++slices) {
+    if (const std::int64_t size = divide_up(count, slices); cost(size) < cost(best)) best = size;
+  }
+  return best;
+}
+
+// The result has the source's sizes, but for `groups` of the source's that it adds up.
+void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
+                CUstream stream) {
+  const kernel::AddGroupsArguments arguments{.source = strided_view(source),
+                                             .result = strided_view(result),
+                                             .source_type = element_of(source.dtype),
+                                             .result_type = element_of(result.dtype),
+                                             .outer = kept_axes(result),
+                                             .groups = static_cast<int>(groups),
+                                             .rows = static_cast<int>(source.sizes[kRow]),
+                                             .columns = static_cast<int>(source.sizes[kColumn])};
+  const auto [batch, kept_groups, heads, rows, columns] = result.sizes;
+  launch_over_rows(device, Pass::add_groups,
+                   static_cast<double>(batch * kept_groups * heads * rows), &arguments, stream);
+}
+
+}  // namespace
+
+bool suits_pair_family(const Shape& shape) {
+  if (!shape.has_pair_form()) return false;
+  generator::Reasons reasons;
+  generator::pair::judge_variant(shape.variant(generator::kHopper), reasons);
+  return !reasons.any();
+}
+
+View add_bias_copy(const Shape& shape, Scratch& scratch) {
+  const View& bias = shape.bias;
+  if (!bias || bias.layout() != Layout::unaligned || !suits_pair_family(shape)) return {};
+  Extents padded = bias.sizes;
+  padded[kColumn] = generator::round_up(shape.keys, kVectorBytes / generator::bytes_of(bias.dtype));
+  return scratch.add(bias.dtype, padded).columns(0, shape.keys);
+}
+
+void copy_bias(const Shape& shape, const View& copy, const Device& device, CUstream stream) {
+  add_groups(shape.bias, 1, copy, device, stream);
+}
+
+View add_bias_parts(const Shape& shape, Scratch& scratch) {
+  if (!shape.bias || !suits_pair_family(shape) || most_slices(shape) == 1) return {};
+  const Entries entries(shape);
+  return scratch.add(DType::f32,
+                     {entries.outer, most_slices(shape), entries.heads, shape.queries, shape.keys});
+}
+
+std::int64_t deal_entries(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+                          const Shape& shape, const Device& device) {
+  const generator::Schedule& schedule = kernel.schedule;
+  const bool of_bias = kernel.variant.pass == Pass::dbias;
+  const Entries entries(shape);
+  const std::int64_t row_tiles =
+      divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries, schedule.block_m);
+  const std::int64_t column_tiles = of_bias ? divide_up(shape.keys, schedule.block_n) : 1;
+  const std::int64_t tiles = entries.outer * entries.heads * row_tiles * column_tiles;
+  const std::int64_t in_slice =
+      of_bias ? entries_in_slice(shape, tiles, resident_blocks(kernel, device)) : schedule.entries;
+  const std::int64_t slices = divide_up(entries.count, in_slice);
+  // The short cut divides the masked score by the scale, and multiplies by it again.
+  const bool is_moderate = shape.scale >= 0x1p-30F && shape.scale <= 0x1p30F;
+  pipeline.pair = {.heads = divisor_of(entries.heads),
+                   .row_tiles = divisor_of(row_tiles),
+                   .column_tiles = divisor_of(column_tiles),
+                   .slices = divisor_of(slices),
+                   .entries = static_cast<int>(entries.count),
+                   .slice_entries = static_cast<int>(in_slice),
+                   .entries_are_groups = entries.are_groups ? 1 : 0,
+                   .allows_short_cut = is_moderate ? 1 : 0,
+                   .masked_product = is_moderate ? shape.masked_score / shape.scale : 0};
+  return tiles * slices;
+}
+
+// The kernel counts heads through the slices, and then splits that count as the call's groups do.
+kernel::StridedView parts_view(const View& parts, const Shape& shape) {
+  kernel::StridedView view = strided_view(parts);
+  view.head_stride = shape.queries * shape.keys * std::int64_t{sizeof(float)};
+  view.group_stride = shape.group_heads * view.head_stride;
+  return view;
+}
+
+void add_parts(const View& parts, std::int64_t slices, const View& gradient, const Device& device,
+               CUstream stream) {
+  View result = gradient;
+  result.strides[kHead] = gradient.head_stride();
+  result.sizes[kHead] *= std::exchange(result.sizes[kGroup], 1);
+  add_groups(parts, slices, result, device, stream);
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,286 @@
+#include "runtime/reference/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <vector>
+
+#include "runtime/reference/scores.hpp"
+
+namespace attnjit::reference {
+namespace {
+
+using Index = std::int64_t;
+using Vector = std::vector<double>;
+
+// The rows of q, k, v or their like, converted as they are first needed.
+class Matrices {
+ public:
+  explicit Matrices(const HostTensor& tensor)
+      : heads(Scorer::heads_of(tensor)),
+        columns(tensor.sizes[tensor.sizes.size() - 1]),
+        tensor_(tensor) {}
+
+  const Index heads;
+  const Index columns;
+
+  [[nodiscard]] Index start(Index batch, Index row, Index head) const {
+    return ((batch * tensor_.sizes[1] + row) * heads + head) * columns;
+  }
+
+  const Vector& row(Index start) {
+    Vector& values = rows_[start];
+    for (Index c = std::ssize(values); c < columns; ++c) values.push_back(tensor_.get(start + c));
+    return values;
+  }
+
+ private:
+  const HostTensor& tensor_;
+  std::map<Index, Vector> rows_;
+};
+
+// The value is the dot product; the allowance, the sum of its terms' magnitudes.
+Expected dot(const Vector& a, const Vector& b) {
+  Expected sum;
+  for (std::size_t c = 0; c < a.size(); ++c) sum.add({a[c], std::abs(a[c])}, b[c]);
+  return sum;
+}
+
+struct VisibleKey {
+  Index key;
+  Index k_start;
+  Index v_start;
+  Score score;
+  double kept;  // dropout's factor
+  double weight = 0;
+};
+
+struct Softmax {
+  std::vector<VisibleKey> keys;
+  Expected lse{-HUGE_VAL, 0};
+  double sink_weight = 0;
+  double relative = 0;  // the error of a weight times a value, after the result is rounded too
+  double floor = 0;     // where a weight underflows
+};
+
+class Reference {
+ public:
+  Reference(const Inputs& inputs, const Tensors& outputs, bool every_row)
+      : inputs_(inputs),
+        outputs_(outputs),
+        scorer_(inputs),
+        dtype_(inputs["q"].dtype),
+        q_(inputs["q"]),
+        k_(inputs["k"]),
+        v_(inputs["v"]),
+        out_(outputs.at("out")) {
+    if (const HostTensor* const grad_out = inputs.find("grad_out")) grad_out_.emplace(*grad_out);
+    for (const char* const name : {"grad_k", "grad_v", "grad_bias", "grad_sinks"}) {
+      if (every_row && outputs.contains(name)) sums_[name].resize(outputs.at(name).count());
+    }
+  }
+
+  void add_query(const Row& row) {
+    const Softmax softmax = softmax_of(row);
+    std::vector<Expected> out(v_.columns);
+    for (const VisibleKey& key : softmax.keys) {
+      add_row(out.data(), {key.weight, softmax.relative * key.weight + softmax.floor}, key.kept,
+              v_.row(key.v_start));
+    }
+    expectations_["lse"].emplace_back(lse_index(row), softmax.lse);
+    for (Index c = 0; c < v_.columns; ++c)
+      expectations_["out"].emplace_back(query_start(out_, row) + c, out[c]);
+    if (grad_out_) add_gradients(row, softmax, out);
+  }
+
+  Expectations finish() {
+    for (const auto& [name, sums] : sums_) {
+      for (Index i = 0; i < std::ssize(sums); ++i) expectations_[name].emplace_back(i, sums[i]);
+    }
+    return std::move(expectations_);
+  }
+
+ private:
+  static Index query_start(const Matrices& matrices, const Row& row) {
+    return matrices.start(row.sequence.batch, row.sequence.first_query + row.query, row.head);
+  }
+
+  [[nodiscard]] Index lse_index(const Row& row) const {
+    return (row.sequence.batch * q_.heads + row.head) * inputs_["q"].sizes[1] +
+           row.sequence.first_query + row.query;
+  }
+
+  static void add_row(Expected* sums, const Expected& term, double factor, const Vector& values) {
+    for (std::size_t c = 0; c < values.size() && sums != nullptr; ++c)
+      sums[c].add(term, factor * values[c]);
+  }
+
+  // Null if that sum is not wanted.
+  Expected* sum_at(const char* name, Index index) {
+    const auto found = sums_.find(name);
+    return found != sums_.end() ? &found->second[index] : nullptr;
+  }
+
+  [[nodiscard]] double dropout_factor(const Row& row, Index key) const {
+    const float asked = inputs_.options.dropout.rate;
+    const double rate = asked == 1 ? 1 : std::min(std::round(asked * 0x1p15) / 0x1p15, 255. / 256);
+    if (rate == 0) return 1;
+    const HostTensor& keep = outputs_.at("keep");
+    return keep.integer(scorer_.index_in(keep, row, key)) != 0 ? 1 / (1 - rate) : 0;
+  }
+
+  std::vector<VisibleKey> visible_keys(const Row& row) {
+    const Sequence& sequence = row.sequence;
+    const Index key_head = row.head / (q_.heads / k_.heads);
+    const Vector& query = q_.row(query_start(q_, row));
+    std::vector<VisibleKey> keys;
+    for (Index j = 0; j < sequence.keys; ++j) {
+      if (!scorer_.is_visible(row, j)) continue;
+      const Index k_start = k_.start(sequence.batch, sequence.first_key + j, key_head);
+      const Expected product = dot(query, k_.row(k_start));
+      keys.push_back({j, k_start, v_.start(sequence.batch, sequence.first_key + j, key_head),
+                      scorer_.score(row, j, product.value, product.allowance),
+                      dropout_factor(row, j)});
+    }
+    return keys;
+  }
+
+  Softmax softmax_of(const Row& row) {
+    Softmax softmax{visible_keys(row)};
+    const HostTensor* const sinks = inputs_.find("sinks");
+    const double sink =
+        sinks != nullptr && row.sequence.index >= 0 ? sinks->get(row.head) : -HUGE_VAL;
+    double peak = sink;
+    for (const VisibleKey& key : softmax.keys) {
+      if (!std::isnan(peak) && !(key.score.value <= peak)) peak = key.score.value;
+    }
+    if (peak == -HUGE_VAL) return {};
+
+    double sum = std::exp(sink - peak);
+    double score_error = std::isfinite(sink) ? 0x1p-22 * std::abs(sink) : 0;
+    for (const VisibleKey& key : softmax.keys) {
+      sum += std::exp(key.score.value - peak);
+      if (key.score.value + key.score.error > peak - 100)
+        score_error = std::max(score_error, key.score.error);
+    }
+    for (VisibleKey& key : softmax.keys) key.weight = std::exp(key.score.value - peak) / sum;
+    // A 16-bit schedule may take its exponentials from a polynomial.
+    const double exponential = dtype_ == DType::f32 ? 2e-5 : 2e-4;
+    softmax.lse = {peak + std::log(sum), exponential + score_error};
+    softmax.sink_weight = std::exp(sink - peak) / sum;
+    softmax.relative = epsilon_of(dtype_) + scorer_.product_error() + exponential +
+                       std::min(2 * score_error, inputs_.options.tf32 ? 1 : 0.01);
+    // bf16 weights are held 2^-40 low, so they underflow sooner than the type does.
+    softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-86) / sum;
+    return softmax;
+  }
+
+  void add_gradients(const Row& row, const Softmax& softmax, const std::vector<Expected>& out) {
+    const Vector& grad_out = grad_out_->row(query_start(*grad_out_, row));
+    const Vector& query = q_.row(query_start(q_, row));
+    const double floor = underflow_of(dtype_);
+
+    // Kernels take the mean of the weights' gradients from the rounded output.
+    Expected mean;
+    for (Index c = 0; c < v_.columns && !softmax.keys.empty(); ++c) {
+      mean.add({out[c].value, epsilon_of(dtype_) / 2 * std::abs(out[c].value) + floor},
+               grad_out[c]);
+    }
+    std::vector<Expected> weight_gradients;
+    for (const VisibleKey& key : softmax.keys) {
+      const Expected product = dot(grad_out, v_.row(key.v_start));
+      weight_gradients.push_back(
+          {key.kept * product.value, key.kept * 2 * scorer_.product_error() * product.allowance});
+      mean.allowance +=
+          (softmax.relative * key.weight + softmax.floor) * std::abs(weight_gradients.back().value);
+    }
+    if (const HostTensor* const grad_lse = inputs_.find("grad_lse");
+        grad_lse && softmax.lse.value != -HUGE_VAL) {
+      mean.value -= grad_lse->get(lse_index(row));
+    }
+
+    std::vector<Expected> grad_q(q_.columns);
+    for (std::size_t i = 0; i < softmax.keys.size(); ++i) {
+      const VisibleKey& key = softmax.keys[i];
+      const double value = key.weight * (weight_gradients[i].value - mean.value);
+      const Expected gradient{value,
+                              softmax.relative * std::abs(value) +
+                                  key.weight * (weight_gradients[i].allowance + mean.allowance)};
+      const Expected rounded{value * key.score.slope,
+                             gradient.allowance * std::abs(key.score.slope) +
+                                 (floor + 4e-6 * std::abs(value)) * scorer_.scale_magnitude()};
+      add_row(grad_q.data(), rounded, 1, k_.row(key.k_start));
+      add_row(sum_at("grad_k", key.k_start), rounded, 1, query);
+      add_row(sum_at("grad_v", key.v_start), {key.weight, softmax.relative * key.weight + floor},
+              key.kept, grad_out);
+      if (sums_.contains("grad_bias")) {
+        sum_at("grad_bias", scorer_.index_in(inputs_["bias"], row, key.key))->add(gradient, 1);
+      }
+    }
+    // A bias that all keys share gets the LSE's gradient less the sink's, and so the sink's error.
+    if (sums_.contains("grad_bias") && softmax.sink_weight > 0) {
+      const HostTensor& bias = inputs_["bias"];
+      const double rounding = 0x1p-21 * (1 + std::abs(softmax.lse.value)) * std::abs(mean.value);
+      if (bias.sizes.size() == 0 || *(bias.sizes.end() - 1) == 1) {
+        sum_at("grad_bias", scorer_.index_in(bias, row, 0))
+            ->add({0, mean.allowance + rounding}, softmax.sink_weight);
+      }
+    }
+    if (Expected* const sink = sum_at("grad_sinks", row.head)) {
+      sink->add({mean.value, mean.allowance + softmax.relative * std::abs(mean.value)},
+                -softmax.sink_weight);
+    }
+    for (Index c = 0; c < q_.columns && outputs_.contains("grad_q"); ++c) {
+      expectations_["grad_q"].emplace_back(query_start(q_, row) + c, grad_q[c]);
+    }
+  }
+
+  const Inputs& inputs_;
+  const Tensors& outputs_;
+  Scorer scorer_;
+  DType dtype_;
+  Matrices q_, k_, v_, out_;
+  std::optional<Matrices> grad_out_;
+  Expectations expectations_;
+  std::map<std::string, std::vector<Expected>, std::less<>>
+      sums_;  // the gradients that many rows add to
+};
+
+}  // namespace
+
+const HostTensor* Inputs::find(const std::string& name) const {
+  const auto found = tensors.find(name);
+  return found != tensors.end() ? &found->second : nullptr;
+}
+
+Expectations expect(const Inputs& inputs, const Tensors& outputs, std::int64_t most_rows) {
+  const Index step =
+      outputs.at("lse").count() / most_rows | 1;  // odd, to vary the place within a tile
+  Reference reference(inputs, outputs, step == 1);
+  Index skipped = 0;
+  for (const Sequence& sequence : sequences_of(inputs)) {
+    const Index rows = Scorer::heads_of(inputs["q"]) * sequence.queries;
+    Index index = rows - 1 - skipped;
+    for (; index >= 0; index -= step)
+      reference.add_query({sequence, index / sequence.queries, index % sequence.queries});
+    skipped = -1 - index;
+  }
+  return reference.finish();
+}
+
+Comparison compare(const Expectations& expectations, const Tensors& outputs) {
+  Comparison result;
+  for (const auto& [name, elements] : expectations) {
+    Judge judge(name, outputs.at(name));
+    for (const auto& [index, expected] : elements) judge.check(index, expected);
+    // The other outputs follow from this one.
+    if (result.fault.empty() || (name == "out" && !judge.fault().empty()))
+      result.fault = judge.fault();
+    if (name == "out") result.relative_error = judge.relative_error();
+    if (name == "grad_q" || name == "grad_k" || name == "grad_v")
+      result.gradient_error = std::max(result.gradient_error, judge.relative_error());
+  }
+  return result;
+}
+
+}  // namespace attnjit::reference

@@ -1,0 +1,49 @@
+// Attention and its gradients by their definitions, in float64, and how far a result is from them.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "attnjit/attnjit.hpp"
+#include "runtime/reference/expected.hpp"
+
+namespace attnjit::reference {
+
+struct Inputs {
+  Tensors tensors;      // by the names of runtime/tensor_names.hpp; grad_out asks for gradients
+  Attention options{};  // its tensors are not used
+
+  HostTensor& operator[](const std::string& name) { return tensors[name]; }
+  const HostTensor& operator[](const std::string& name) const { return tensors.at(name); }
+
+  // Null if it is absent.
+  [[nodiscard]] const HostTensor* find(const std::string& name) const;
+};
+
+struct Comparison {
+  double relative_error = 0;  // |out - expected| / |expected|, over the finite elements compared
+  double gradient_error = 0;  // the same, for the worst of grad_q, grad_k and grad_v
+  std::string fault;          // the first element that rounding cannot explain; empty if none
+};
+
+// For each output, some of its elements by their index.
+using Expectations = std::map<std::string, std::vector<std::pair<std::int64_t, Expected>>>;
+
+inline constexpr std::int64_t kEveryRow = std::numeric_limits<std::int64_t>::max();
+
+// `outputs` gives the names and sizes, and under dropout the `keep` mask. This covers everything,
+// or only out, lse and grad_q in about `most_rows` rows spread over all heads.
+Expectations expect(const Inputs& inputs, const Tensors& outputs,
+                    std::int64_t most_rows = kEveryRow);
+
+Comparison compare(const Expectations& expectations, const Tensors& outputs);
+
+inline Comparison compare(const Inputs& inputs, const Tensors& outputs,
+                          std::int64_t most_rows = kEveryRow) {
+  return compare(expect(inputs, outputs, most_rows), outputs);
+}
+
+}  // namespace attnjit::reference

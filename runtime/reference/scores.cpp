@@ -1,0 +1,124 @@
+#include "runtime/reference/scores.hpp"
+
+#include <cmath>
+
+namespace attnjit::reference {
+namespace {
+
+// Axes line up from the last, and those of size one repeat.
+std::int64_t broadcast_index(const HostTensor& tensor, const Dims& place) {
+  std::int64_t index = 0;
+  const std::int64_t* at = place.end() - tensor.sizes.size();
+  for (const std::int64_t size : tensor.sizes) index = index * size + *at++ % size;
+  return index;
+}
+
+}  // namespace
+
+std::vector<Sequence> sequences_of(const Inputs& inputs) {
+  const std::int64_t queries = inputs["q"].sizes[1];
+  std::vector<Sequence> sequences;
+  const HostTensor* const q_starts = inputs.find("q_starts");
+  for (std::int64_t i = 0; i < (q_starts != nullptr ? q_starts->count() - 1 : inputs["q"].sizes[0]);
+       ++i) {
+    Sequence& sequence =
+        sequences.emplace_back(Sequence{i, i, 0, queries, 0, inputs["k"].sizes[1]});
+    if (q_starts != nullptr) {
+      const HostTensor& kv_starts = inputs["kv_starts"];
+      sequence = {i,
+                  0,
+                  q_starts->integer(i),
+                  q_starts->integer(i + 1) - q_starts->integer(i),
+                  kv_starts.integer(i),
+                  kv_starts.integer(i + 1) - kv_starts.integer(i)};
+    }
+    if (const HostTensor* const lengths = inputs.find("kv_lengths"))
+      sequence.keys = lengths->integer(i);
+  }
+  if (q_starts != nullptr) {
+    const std::int64_t end = q_starts->integer(q_starts->count() - 1);
+    sequences.push_back({.queries = q_starts->integer(0)});
+    sequences.push_back({.first_query = end, .queries = queries - end});
+  }
+  return sequences;
+}
+
+Scorer::Scorer(const Inputs& inputs)
+    : options_(inputs.options),
+      q_(inputs["q"].sizes),
+      scale_(options_.scale ? *options_.scale
+                            : 1 / std::sqrt(static_cast<double>(q_[q_.size() - 1]))),
+      product_error_(inputs["q"].dtype != DType::f32 ? 0x1p-21
+                     : options_.tf32                 ? 0x1p-10
+                                                     : 0x1p-17),
+      mask_(inputs.find("mask")),
+      key_mask_(inputs.find("key_mask")),
+      bias_(inputs.find("bias")),
+      slopes_(inputs.find("alibi_slopes")) {}
+
+std::int64_t Scorer::heads_of(const HostTensor& matrices) {
+  const Dims& sizes = matrices.sizes;
+  return element_count(Dims(std::span(sizes.begin() + 2, sizes.end() - 1)));
+}
+
+std::int64_t Scorer::distance(const Row& row, std::int64_t key) const {
+  const bool top_left = options_.causal == Causal::top_left;
+  return key - row.query - (top_left ? 0 : row.sequence.keys - row.sequence.queries);
+}
+
+bool Scorer::is_visible(const Row& row, std::int64_t key) const {
+  const std::int64_t ahead = distance(row, key);
+  const auto [left, right] = options_.window;
+  if ((options_.causal != Causal::none && ahead > 0) || (right >= 0 && ahead > right) ||
+      (left >= 0 && -ahead > left)) {
+    return false;
+  }
+  return (mask_ == nullptr || mask_->integer(index_in(*mask_, row, key)) != 0) &&
+         masked_score(row, key) != -HUGE_VAL;
+}
+
+double Scorer::masked_score(const Row& row, std::int64_t key) const {
+  if (key_mask_ == nullptr) return 0;
+  const std::int64_t j = row.sequence.first_key + key;
+  const Dims place = key_mask_->sizes.size() == 3 ? Dims{row.sequence.batch, row.head / q_[3], j}
+                                                  : Dims{row.sequence.batch, j};
+  if (key_mask_->integer(broadcast_index(*key_mask_, place)) != 0) return 0;
+  return options_.masked_score.value_or(-HUGE_VALF);
+}
+
+Score Scorer::score(const Row& row, std::int64_t key, double product, double magnitude) const {
+  Score score{scale_ * product, scale_, product_error() * std::abs(scale_) * magnitude};
+  if (options_.softcap) {
+    const double capped = std::tanh(score.value / *options_.softcap);
+    score.value = *options_.softcap * capped;
+    score.slope *= 1 - capped * capped;
+    score.error += 4e-6 * std::abs(score.value);
+  }
+  if (const double masked = masked_score(row, key); masked != 0) {
+    score.value = static_cast<float>(score.value + masked);
+    score.error += 0x1p-22 * std::abs(masked);
+  }
+  double addend = 0;
+  if (slopes_ != nullptr) {
+    const Dims place = q_.size() == 5 ? Dims{row.sequence.index, row.head / q_[3], row.head % q_[3]}
+                                      : Dims{row.sequence.index, row.head};
+    addend -= slopes_->get(broadcast_index(*slopes_, place)) *
+              std::abs(static_cast<double>(distance(row, key)));
+  }
+  if (bias_ != nullptr) addend += bias_->get(index_in(*bias_, row, key));
+  // A large finite bias absorbs the product, as it does in float32.
+  if (addend != 0) score.value = static_cast<float>(score.value + addend);
+  score.error += std::isfinite(addend) ? 0x1p-22 * std::abs(addend) : 0;
+  return score;
+}
+
+std::int64_t Scorer::index_in(const HostTensor& tensor, const Row& row, std::int64_t key) const {
+  const std::int64_t batch = row.sequence.batch;
+  const std::int64_t i = row.sequence.first_query + row.query;
+  const std::int64_t j = row.sequence.first_key + key;
+  if (q_.size() == 5)
+    return broadcast_index(tensor, {batch, row.head / q_[3], row.head % q_[3], i, j});
+  return broadcast_index(tensor, q_.size() == 3 ? Dims{batch, i, j} : Dims{batch, row.head, i, j});
+}
+
+}  // namespace attnjit::reference

@@ -1,0 +1,71 @@
+// Where a call's sequences lie, and what each query scores against each key.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/reference/reference.hpp"
+
+namespace attnjit::reference {
+
+struct Sequence {
+  std::int64_t index = -1;  // -1 for rows that belong to none
+  std::int64_t batch = 0;
+  std::int64_t first_query = 0;
+  std::int64_t queries = 0;
+  std::int64_t first_key = 0;
+  std::int64_t keys = 0;
+};
+
+// Between them they hold every query. The offsets must be valid.
+std::vector<Sequence> sequences_of(const Inputs& inputs);
+
+// Heads are counted through all groups, and queries from the start of their sequence.
+struct Row {
+  const Sequence& sequence;
+  std::int64_t head;
+  std::int64_t query;
+};
+
+struct Score {
+  double value;
+  double slope;  // in the product of query and key
+  double error;  // the most that float32 arithmetic moves it
+};
+
+class Scorer {
+ public:
+  explicit Scorer(const Inputs& inputs);
+
+  // Of all groups together.
+  [[nodiscard]] static std::int64_t heads_of(const HostTensor& matrices);
+
+  [[nodiscard]] double scale_magnitude() const { return std::abs(scale_); }
+
+  // Of a product, relative to the sum of its terms' magnitudes.
+  [[nodiscard]] double product_error() const { return product_error_; }
+
+  [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
+
+  // `magnitude` sums the absolute values of the product's terms.
+  [[nodiscard]] Score score(const Row& row, std::int64_t key, double product,
+                            double magnitude) const;
+
+  // In a tensor that broadcasts over the scores.
+  [[nodiscard]] std::int64_t index_in(const HostTensor& tensor, const Row& row,
+                                      std::int64_t key) const;
+
+ private:
+  // What the key mask adds.
+  [[nodiscard]] double masked_score(const Row& row, std::int64_t key) const;
+  [[nodiscard]] std::int64_t distance(const Row& row, std::int64_t key) const;
+
+  const Attention& options_;
+  const Dims& q_;
+  double scale_;
+  double product_error_;
+  const HostTensor *mask_, *key_mask_, *bias_, *slopes_;
+};
+
+}  // namespace attnjit::reference

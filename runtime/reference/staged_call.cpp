@@ -1,0 +1,85 @@
+#include "runtime/reference/staged_call.hpp"
+
+#include "runtime/driver.hpp"
+#include "runtime/shape.hpp"
+#include "runtime/tensor_names.hpp"
+
+namespace attnjit::reference {
+
+Attention describe(const Inputs& inputs) {
+  Attention call = inputs.options;
+  runtime::for_each_input(call, [&](const char* name, Input& input) {
+    if (const HostTensor* const tensor = inputs.find(name))
+      input = {tensor->bytes.data(), tensor->dtype, tensor->sizes};
+  });
+  return call;
+}
+
+StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(inputs)) {
+  const runtime::Shape shape(call);
+  const auto unwritten = [](const runtime::Form& form) {
+    return HostTensor::unwritten(form.dtype, runtime::dims_of(form.extents, form.axes));
+  };
+  outputs_["out"] = unwritten(shape.query_form(shape.value_size, ""));
+  outputs_["lse"] = unwritten(shape.lse_form());
+  if (wants_keep && call.dropout.rate > 0)
+    outputs_["keep"] = unwritten(shape.score_form(DType::boolean, false));
+  Tensors hidden;
+  if (inputs.find("grad_out") != nullptr) {
+    hidden["statistics"] = unwritten(shape.statistics_form());
+    for (const std::string name : {"q", "k", "v", "bias", "sinks"}) {
+      if (const HostTensor* const tensor = inputs.find(name)) {
+        outputs_["grad_" + name] = HostTensor::unwritten(tensor->dtype, tensor->sizes);
+      }
+    }
+  }
+
+  for (const Tensors* const tensors :
+       std::array<const Tensors*, 3>{&inputs.tensors, &outputs_, &hidden}) {
+    for (const auto& [name, tensor] : *tensors)
+      buffers_.try_emplace(name, tensor.bytes.data(), tensor.bytes.size());
+    runtime::for_each_tensor(call, gradients, [&](const char* name, auto& staged) {
+      if (const auto found = tensors->find(name); found != tensors->end()) {
+        staged = {buffers_.at(name).data(), found->second.dtype, found->second.sizes};
+      }
+    });
+  }
+}
+
+void StagedCall::run() {
+  reserve_workspace();
+  forward(call);
+  if (runtime::is_present(gradients.out)) backward(call, gradients);
+  write_keep_mask();
+}
+
+void StagedCall::reserve_workspace() {
+  const std::size_t bytes =
+      runtime::is_present(gradients.out) ? workspace_bytes(call, gradients) : workspace_bytes(call);
+  if (bytes > call.workspace.bytes) call.workspace = {workspace_.emplace(bytes).data(), bytes};
+}
+
+void StagedCall::clear_outputs() {
+  const auto clear = [](const void* data, std::size_t bytes) {
+    if (bytes == 0) return;
+    runtime::driver().check(
+        runtime::driver().fill(runtime::device_address(data), 0xff, bytes, nullptr),
+        "clear an output");
+  };
+  for (const auto& [name, tensor] : outputs_) clear(buffers_.at(name).data(), tensor.bytes.size());
+  clear(call.workspace.data, call.workspace.bytes);
+  if (runtime::is_present(call.statistics))
+    clear(call.statistics.data, element_count(call.statistics.sizes) * sizeof(float));
+}
+
+void StagedCall::write_keep_mask() {
+  if (outputs_.contains("keep"))
+    dropout_mask(call, {buffers_.at("keep").data(), DType::boolean, outputs_["keep"].sizes});
+}
+
+const Tensors& StagedCall::outputs() {
+  for (auto& [name, tensor] : outputs_) buffers_.at(name).copy_to(tensor.bytes.data());
+  return outputs_;
+}
+
+}  // namespace attnjit::reference
