@@ -11,7 +11,7 @@ inline constexpr int kOldestNvrtc = 12;
 inline constexpr int kNewestNvrtc = 13;
 
 // The file that ATTNJIT_NVRTC names, if it is set. Otherwise the highest major version up to
-// `newest_major`, from the places that docs/api.md lists.
+// `newest_major`, from the places that docs/installation.md lists.
 std::optional<std::filesystem::path> find_nvrtc(int newest_major);
 
 // The message for when find_nvrtc finds none, with the remedy.

@@ -52,7 +52,7 @@ void update_tuning(const fs::path& file, const std::function<void(ScheduleTable&
     change(table);
     return table.text();
   });
-  ++generation;
+  forget_tuning();
 }
 
 std::shared_ptr<const ScheduleTable> current_tuning() {
@@ -69,6 +69,8 @@ std::shared_ptr<const ScheduleTable> current_tuning() {
   }
   return held.table;
 }
+
+void forget_tuning() { ++generation; }
 
 int tuning_generation() { return generation; }
 

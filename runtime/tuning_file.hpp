@@ -26,7 +26,10 @@ void update_tuning(const std::filesystem::path& file,
 // broken in it gets a warning.
 std::shared_ptr<const generator::ScheduleTable> current_tuning();
 
-// Counts the updates.
+// Makes the next call read the default file again.
+void forget_tuning();
+
+// Counts how often that was asked for.
 int tuning_generation();
 
 }  // namespace attnjit::runtime

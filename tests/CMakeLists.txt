@@ -7,13 +7,14 @@ endif()
 
 add_executable(attnjit_tests
   support/main.cpp support/attention.cpp
-  generator/generator_test.cpp
+  generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp
   runtime/backward_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
   runtime/forward_test.cpp runtime/general_test.cpp
-  runtime/mask_test.cpp runtime/numerics_test.cpp runtime/plan_test.cpp
-  runtime/random_test.cpp runtime/score_test.cpp runtime/validation_test.cpp)
+  runtime/mask_test.cpp runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp
+  runtime/random_test.cpp runtime/score_test.cpp runtime/tuner_test.cpp
+  runtime/validation_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_runtime Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 # The tests spend their time in the library, and Catch2's macros are slow to optimise.
@@ -23,7 +24,7 @@ if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
 endif()
 
 # The slowest start first.
-foreach(tag compile random general scores masks backward forward numerics dropout emulator plan validation
-            generator cache)
+foreach(tag compile tuner random general pair scores masks backward forward numerics dropout emulator
+            plan validation generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

@@ -13,7 +13,7 @@ def test_generate_needs_no_gpu(command, tmp_path):
     call = ("generate", "--dtype=f16", "--head-size=64", "--queries=100", "--causal=top-left")
     source = command(*call, ATTNJIT_NVRTC="/nonexistent", **NO_GPU).stdout
     assert "kHeadSize = 64" in source
-    assert "attnjit_forward_f16_d64_causal" in source
+    assert "attnjit_forward_f16_d64_keys128_causal" in source
     assert json.loads(command(*call, "--json").stdout)["text"] == source
 
     for name in "kernel.ptx", "kernel.cubin":
@@ -41,10 +41,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
     ("flags", "phrase"),
     [
         (["--emit=cubin"], "-o FILE"),
-        (["--arch=sm_80", "--family=hopper"], "needs sm_90a (H100, H200), found sm_80"),
-        (["--arch=sm_50", "-o", "kernel.cubin"], "needs sm_60 or later, found sm_50"),
-        (["--head-size=65537"], "q: bf16 [4, 4096, 16, 65537]"),
-        (["--family=ampere"], "the families are hopper, portable"),
+        (["--family=ampere"], "the families are pair, hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has row_terms, dq, dkv"),
@@ -54,6 +51,20 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
 def test_generate_refuses(command, tmp_path, flags, phrase):
     assert_refused(command("generate", *flags), 2, phrase)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "line"),
+    [
+        (["--arch=sm_80", "--family=hopper"], "  needs sm_90a (H100, H200), found sm_80"),
+        (["--arch=sm_50"], "  needs sm_60 or later, found sm_50"),
+        (["--head-size=65537"], "  q: bf16 [4, 4096, 16, 65537]"),
+    ],
+)
+def test_a_call_that_no_family_serves_gets_its_inputs_and_their_reasons(command, flags, line):
+    run = command("generate", *flags)
+    assert (run.returncode, run.stdout) == (2, "")
+    assert {line, "The hopper family:", "The portable family:"} <= set(run.stderr.splitlines())
 
 
 def test_explain(command):

@@ -144,8 +144,6 @@ def test_without_a_gpu_the_emulator_runs_unless_forbidden(run, check_output, che
         (GOOD | {"v": noise(1, 9, 1, 64)}, "v: expected the shape [1, 150, 1, 64]"),
         (GOOD | {"k": K.half()}, "k: expected the type bf16, found f16"),
         (GOOD | {"k": K.double()}, '"F64"'),
-        ({name: x.float() for name, x in GOOD.items()}, "f16 or bf16, found f32"),
-        (dict(zip("qkv", inputs(size=72), strict=True)), "64, 128, 192 or 256, found 72"),
         (dict(zip("qkv", inputs(heads=3, key_heads=2), strict=True)), "divides q's 3, found 2"),
     ],
 )

@@ -16,6 +16,17 @@ def test_training_follows_pytorch(execute, root, device):
     assert "largest relative gap" in run.stdout
 
 
+def test_triangle_attention_matches_pytorch(execute, root, device):
+    small = ["--residues=35", "--heads=1"] * (device == "cpu")
+    example = root / "examples/triangle_attention.py"
+    run = execute(sys.executable, example, f"--device={device}", *small)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert [line.split()[0] for line in run.stdout.splitlines()] == ["starting"] * 2 + [
+        "ending"
+    ] * 2
+    assert (" ms, peak " in run.stdout) == (device == "cuda")
+
+
 def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
     hub = pytest.importorskip("huggingface_hub")
     pytest.importorskip("transformers")

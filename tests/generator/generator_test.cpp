@@ -78,7 +78,7 @@ TEST_CASE("a variant that no family serves gets every reason of each", "[generat
   CHECK_THAT(refusal({kHopper, DType::f32, 64, 64}, {"hopper", ""}),
              contains("found f32") && contains("passed over, since hopper is forced"));
   CHECK_THAT(refusal(kVariant, {"ampere", ""}),
-             contains("'ampere'; the families are hopper, portable"));
+             contains("'ampere'; the families are pair, hopper, portable"));
 }
 
 TEST_CASE("the first family with no reason to decline wins", "[generator]") {
@@ -95,6 +95,12 @@ TEST_CASE("the first family with no reason to decline wins", "[generator]") {
                 .value_size = 64,
                 .layout = Layout::unaligned}) == "portable");
   CHECK(winner({kHopper, DType::f32, 64, 64}) == "portable");
+  Variant folded{.architecture = kHopper, .head_size = 32, .value_size = 32, .pair_form = true};
+  CHECK(winner(folded) == "pair");
+  folded.head_size = 64;
+  CHECK(winner(folded) == "hopper");
+  folded.key_mask = true;
+  CHECK(winner(folded) == "pair");
   CHECK(winner({{120}, DType::f16, 64, 64}) == "portable");
 }
 
@@ -149,8 +155,9 @@ TEST_CASE("every call has schedules that fit, on every architecture", "[generato
   std::mt19937 engine(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   const auto below = [&](int count) { return static_cast<int>(engine() % count); };
   const auto size = [&] {
-    return std::array{1 + below(300), 8 + 8 * below(70), 64 + 64 * below(4), 1 + below(65536)}.at(
-        below(4));
+    return std::array{1 + below(300), 8 + 8 * below(below(2) == 0 ? 8 : 70), 64 + 64 * below(4),
+                      1 + below(65536)}
+        .at(below(4));
   };
   for (int i = 0; i < 30000; ++i) {
     const int head_size = size();
@@ -165,7 +172,8 @@ TEST_CASE("every call has schedules that fit, on every architecture", "[generato
          .key_mask = below(3) == 0,
          .softcap = below(3) == 0,
          .dropout = below(3) == 0,
-         .short_keys = short_key_bucket(99, below(512))});
+         .short_keys = short_key_bucket(99, below(512)),
+         .pair_form = below(2) == 0});
   }
   SUCCEED();
 }

@@ -27,9 +27,9 @@ Resources resources_of(const generator::Kernel& kernel) {
   return read_compile_log(fetch_image(kernel, Format::cubin).compilation.log);
 }
 
-void check_resources(const generator::Variant& variant, int bucket) {
-  const auto bias =
-      variant.bias == generator::BiasKind::none ? BiasGradient::none : BiasGradient::any;
+void check_resources(const generator::Variant& variant, int bucket,
+                     BiasGradient bias = BiasGradient::any) {
+  if (variant.bias == generator::BiasKind::none) bias = BiasGradient::none;
   Passes passes = backward_passes(variant, {.bias = bias});
   passes.add_if(true, generator::Pass::forward);
   for (const generator::Pass pass : passes) {
@@ -37,7 +37,7 @@ void check_resources(const generator::Variant& variant, int bucket) {
     const Resources resources = resources_of(kernel);
     CAPTURE(kernel.entry_point, bucket, resources.warnings);
     // setmaxnreg counts on the block starting with all the registers that it can have.
-    if (!is_helper(pass)) CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+    if (kernel.family == "hopper") CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
     CHECK(resources.spilled_bytes == 0);
     CHECK(resources.stack_bytes == 0);
     CHECK(resources.warnings.empty());
@@ -51,6 +51,19 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]")
   }
   for (const generator::Variant& variant : testing::featured_variants())
     check_resources(variant, generator::bucket_count() - 1);
+}
+
+TEST_CASE("no schedule for OpenFold's sizes spills", "[compile]") {
+  for (const int size : {8, 32}) {
+    check_resources({.architecture = generator::kHopper,
+                     .head_size = size,
+                     .value_size = size,
+                     .bias = generator::BiasKind::staged,
+                     .key_mask = true,
+                     .finite_key_mask = true,
+                     .pair_form = true},
+                    1, BiasGradient::per_score);
+  }
 }
 
 // Too slow for every run: tools/test-architectures has it.

@@ -21,19 +21,11 @@ using Index = std::int64_t;
 class RandomCall {
  public:
   explicit RandomCall(std::uint64_t seed) : engine_(seed) {
-    draw_sizes();
-    inputs = call_.training();
-    draw_sequences();
-    draw_score_tensors();
-    if (one_in(4)) inputs.options.softcap = one_in(2) ? 2.F : 30.F;
-    if (one_in(3))
-      inputs.options.dropout = {static_cast<float>(between(1, 8)) / 10, engine_(), engine_()};
+    seed % 4 == 3 ? draw_pair_call() : draw_any_call();
     if (one_in(3))
       inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
-    fill_unused_slots(inputs, NAN);
-    inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
-    if (one_in(3)) inputs.options.family = "portable";
-
+    if (inputs.find("key_mask") != nullptr && one_in(2))
+      inputs.options.masked_score = one_in(2) ? -1e9F : -3.F;
     placement = {.gap = 8 * between(0, 2), .shift = one_in(4) ? 1 : 0};
     if (!is_aligned_) placement = {.gap = between(1, 3), .column_step = one_in(4) ? 2 : 1};
     for (int i = 2; i > 0; --i) std::swap(placement.order[i], placement.order[between(0, i)]);
@@ -57,6 +49,47 @@ class RandomCall {
   Index size() {
     const Index step = one_in(2) && !is_aligned_ ? 1 : one_in(2) ? 8 : 64;
     return step * between(1, (one_in(8) ? 600 : one_in(2) ? 128 : 256) / step);
+  }
+
+  void draw_any_call() {
+    draw_sizes();
+    inputs = call_.training();
+    draw_sequences();
+    draw_score_tensors();
+    if (one_in(4)) inputs.options.softcap = one_in(2) ? 2.F : 30.F;
+    if (one_in(3))
+      inputs.options.dropout = {static_cast<float>(between(1, 8)) / 10, engine_(), engine_()};
+    fill_unused_slots(inputs, NAN);
+    inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
+    if (one_in(3)) inputs.options.family = "portable";
+  }
+
+  // The other draws would hardly ever give one.
+  void draw_pair_call() {
+    const bool has_key_mask = !one_in(4);
+    const auto size = [&] { return 8 * between(1, has_key_mask && one_in(3) ? 8 : 4); };
+    call_ = {.batch = between(2, one_in(2) ? 13 : 5),
+             .queries = between(32, one_in(3) ? 280 : 90),
+             .keys = between(2, one_in(3) ? 280 : 90),
+             .heads = between(1, 2),
+             .head_size = size(),
+             .dtype = one_in(3) ? DType::f16 : DType::bf16,
+             .scale = static_cast<float>(between(-10, 60)) / (one_in(3) ? 30.F : 200.F),
+             .seed = engine_()};
+    call_.key_heads = call_.heads;
+    if (one_in(3)) call_.value_size = size();
+    inputs = call_.training();
+    if (!has_key_mask || !one_in(4)) {
+      inputs["bias"] =
+          noise(one_in(3) ? DType::f32 : call_.dtype, {1, call_.heads, call_.queries, call_.keys});
+    }
+    const Index hidden_entry = between(0, 2 * call_.batch);
+    if (has_key_mask) {
+      inputs["key_mask"] = booleans({call_.batch, call_.keys}, [&](Index entry, Index) {
+        return entry != hidden_entry && !one_in(4);
+      });
+    }
+    if (one_in(4)) inputs["sinks"] = noise(DType::f32, {call_.heads});
   }
 
   void draw_sizes() {
@@ -129,7 +162,8 @@ class RandomCall {
     generator::Variant variant = shape.variant(
         architecture(), is_aligned_ ? generator::Layout::even_heads : generator::Layout::unaligned);
     // A staged bias takes the most room, so what fits with one fits without.
-    if (shape.bias && variant.dtype != DType::f32) variant.bias = generator::BiasKind::staged;
+    if (variant.bias == generator::BiasKind::direct && variant.dtype != DType::f32)
+      variant.bias = generator::BiasKind::staged;
     runtime::Passes passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
                                                       {family, one_in(3) ? "dq.stages=2" : ""});
     passes.add_if(true, Pass::forward);
@@ -145,7 +179,7 @@ class RandomCall {
     const bool is_hopper = family.name == "hopper";
     for (;;) {
       generator::Schedule drawn{.block_m = is_hopper ? 64 * field(2, 4) : 16 * field(1, 16),
-                                .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 4),
+                                .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 6),
                                 .stages = field(1, 4),
                                 .tile_stages = field(1, 2),
                                 .tile_in_registers = field(0, 1),
@@ -157,7 +191,10 @@ class RandomCall {
                                 .strips = field(1, 2),
                                 .span = field(1, 3),
                                 .paired = field(0, 1),
-                                .late_loads = field(0, 1)};
+                                .late_loads = field(0, 1),
+                                .entries = field(1, 6),
+                                .warp_entries = field(1, 2),
+                                .short_cut = std::min(field(0, 3), 1)};
       if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
       std::string text = to_text(drawn, family.name, variant.pass);
       try {

@@ -10,7 +10,9 @@ from tools.conformance.tensors import Tensor
 
 
 @pytest.mark.parametrize(
-    "case", GROUPS["forward"] + GROUPS["training"] + GROUPS["general"], ids=lambda case: case.name
+    "case",
+    [case for name in ("forward", "training", "general", "openfold") for case in GROUPS[name]],
+    ids=lambda case: case.name,
 )
 def test_the_command_conforms(build, case):
     assert fault(build / "attnjit", case) == ""

@@ -26,17 +26,19 @@ constexpr std::int64_t kCheckedRows = 16;
 
 // Two operations for each column of each score in the band, in two products or the backward's five.
 double operations(const runtime::Shape& shape, bool backward) {
-  const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : shape.keys - shape.queries;
+  const std::int64_t packed = shape.q_starts ? shape.sequences : 1;
+  const std::int64_t queries = shape.queries / packed;
+  const std::int64_t keys = shape.keys / packed;
+  const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : keys - queries;
   double scores = 0;
-  for (std::int64_t own = diagonal; own < diagonal + shape.queries; ++own) {
-    const std::int64_t end = std::min(own + shape.window.right + 1, shape.keys);
+  for (std::int64_t own = diagonal; own < diagonal + queries; ++own) {
+    const std::int64_t end = std::min(own + shape.window.right + 1, keys);
     scores += static_cast<double>(
         std::max<std::int64_t>(end - std::max<std::int64_t>(own - shape.window.left, 0), 0));
   }
   const std::int64_t columns =
       backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
-  return 2 * scores * static_cast<double>(shape.batch * shape.heads() * columns) /
-         static_cast<double>(shape.q_starts ? shape.sequences : 1);
+  return 2 * scores * static_cast<double>(shape.batch * packed * shape.heads() * columns);
 }
 
 // A wrong kernel's time is worthless. Each gets fresh outputs, so that it cannot pass on another's.

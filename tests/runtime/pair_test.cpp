@@ -1,0 +1,151 @@
+// A finite key mask, and a bias that many entries share.
+
+#include <cmath>
+
+#include "runtime/reference/staged_call.hpp"
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+using Index = std::int64_t;
+
+constexpr float kMasked = -1e9;
+
+// [batch, length, groups, heads, size], with a key mask for each group and a bias for all groups.
+reference::Inputs folded(Index batch, Index groups, Index heads, Index length,
+                         DType dtype = DType::bf16) {
+  reference::Inputs inputs{{}, {.masked_score = kMasked}};
+  for (const char* const name : {"q", "k", "v", "grad_out"}) {
+    inputs[name] =
+        HostTensor::random(dtype, {batch, length, groups, heads, 32}, inputs.tensors.size());
+  }
+  inputs["bias"] = HostTensor::random(dtype, {batch, 1, heads, length, length}, 9);
+  inputs["key_mask"] = booleans({batch, groups, length},
+                                [](Index group, Index key) { return (group + key) % 7 != 0; });
+  return inputs;
+}
+
+void check_family(const reference::Inputs& inputs) {
+  const Attention call = reference::describe(inputs);
+  CHECK((explain(call).family == "pair") == runs_hopper());
+  for (const Explanation& kernel : explain_backward(call))
+    CHECK((kernel.family == "pair") == runs_hopper());
+}
+
+TEST_CASE("a row whose keys are all masked gets the mean of their values", "[pair]") {
+  constexpr Index kLength = 40;
+  constexpr Index kGroupElements = Index{4} * 32;
+  constexpr Index kMaskedGroup = 5;
+  auto inputs = folded(1, 8, 4, kLength);
+  inputs["key_mask"] =
+      booleans({1, 8, kLength}, [](Index group, Index) { return group != kMaskedGroup; });
+  check_family(inputs);
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+
+  for (const auto& [result, source] : {std::pair("out", "v"), {"grad_v", "grad_out"}}) {
+    double worst = 0;
+    for (Index column = 0; column < kGroupElements; ++column) {
+      const auto at = [&](Index row) { return (row * 8 + kMaskedGroup) * kGroupElements + column; };
+      double mean = 0;
+      for (Index row = 0; row < kLength; ++row) mean += inputs[source].get(at(row)) / kLength;
+      for (Index row = 0; row < kLength; ++row)
+        worst = std::max(worst, std::abs(outputs.at(result).get(at(row)) - mean));
+    }
+    CAPTURE(result);
+    CHECK(worst < 0x1p-8);
+  }
+}
+
+TEST_CASE("each batch entry keeps its own bias, shared by its groups or flattened", "[pair]") {
+  const auto shared = folded(2, 4, 4, 48);
+  check_family(shared);
+  check_closely(shared, run(shared));
+
+  auto flattened =
+      Case{.batch = 8, .queries = 48, .keys = 48, .heads = 4, .key_heads = 4, .head_size = 32}
+          .training();
+  flattened["bias"] = HostTensor::random(DType::bf16, {8, 4, 48, 48}, 9);
+  CHECK(explain(reference::describe(flattened)).family != "pair");
+  check_closely(flattened, run(flattened));
+}
+
+TEST_CASE("a bias of any type and alignment, summed over slices in a fixed order", "[pair]") {
+  const DType bias_type = GENERATE(DType::bf16, DType::f32);
+  auto inputs = folded(13, 2, 1, 37);
+  inputs["bias"] = HostTensor::random(bias_type, {1, 2, 1, 37, 37}, 9);
+  check_family(inputs);
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
+TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a NaN", "[pair]") {
+  auto inputs =
+      Case{.batch = 3, .queries = 200, .keys = 72, .head_size = 32, .scale = 1}.training();
+  inputs["key_mask"] = booleans({3, 72}, [](Index, Index key) { return key % 5 != 0; });
+  inputs.options.masked_score = kMasked;
+  HostTensor& bias = inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 200, 72}, 9);
+  refill(inputs["q"], [](Index, Index, float x) { return x / 4; });
+  // Each warp has 32 rows, so most warps have one such row, and the first has none.
+  const std::map<Index, float> shifts{
+      {40, 70}, {70, -40}, {100, 3000}, {130, -3000}, {170, -HUGE_VALF}};
+  for (const auto& [row, shift] : shifts) {
+    for (Index i = row * 72; i < (row + 1) * 72; ++i) bias.set(i, bias.get(i) + shift);
+  }
+  check(inputs, run(inputs));
+
+  inputs.tensors.erase("grad_out");
+  refill(inputs["v"], [](Index, Index, float x) { return std::copysign(3e38F, x); });
+  bias.set(Index{3} * 72 + 1, NAN);
+  check(inputs, run(inputs));
+}
+
+TEST_CASE("a masked score is a number like any other, at any scale", "[pair]") {
+  auto inputs = folded(1, 3, 1, 40);
+  for (const auto& [masked, scale] :
+       {std::pair(-2.F, 0.2F), {-1e4F, -0.2F}, {kMasked, 0.F}, {-3e38F, 1e-3F}}) {
+    CAPTURE(masked, scale);
+    inputs.options.masked_score = masked;
+    inputs.options.scale = scale;
+    check(inputs, run(inputs));
+  }
+  for (const float refused : {1.F, NAN}) {
+    inputs.options.masked_score = refused;
+    CHECK_THROWS_WITH(explain(reference::describe(inputs)), contains("masked_score: expected"));
+  }
+}
+
+TEST_CASE("the other families give the same results", "[pair]") {
+  const auto [dtype, family] = GENERATE(std::pair(DType::f32, ""), std::pair(DType::f16, "hopper"));
+  if (dtype == DType::f16 && !runs_hopper()) {
+    WARN("skipped: needs the Hopper family");
+    return;
+  }
+  auto inputs = folded(1, 3, 2, 40, dtype);
+  inputs["key_mask"] =
+      booleans({1, 3, 40}, [](Index group, Index key) { return group != 1 && key % 3 != 0; });
+  inputs.options.family = family;
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("memory grows with the square of the length, whatever the number of rows", "[pair]") {
+  const auto bytes = [](Index rows, Index length) {
+    const Input matrices{nullptr, DType::bf16, {rows, length, 4, 32}};
+    const Output gradient{nullptr, DType::bf16, matrices.sizes};
+    const Dims scores{1, 4, length, length};
+    const Attention call{
+        .q = matrices, .k = matrices, .v = matrices, .bias = {nullptr, DType::bf16, scores}};
+    return workspace_bytes(
+        call, {.out = matrices, .q = gradient, .bias = {nullptr, DType::bf16, scores}});
+  };
+  for (const Index length : {256, 585, 3000}) {
+    const std::size_t of_rows = length * 4 * length * 16;
+    CHECK(bytes(length, length) <= of_rows + (80 << 20));
+  }
+}
+
+}  // namespace
+}  // namespace attnjit::testing
