@@ -207,11 +207,11 @@ struct Pipeline {
   MappedTensor streamed_terms;
   MappedTensor staged_bias;
   Call call;
-  RegularTiles regular;
   TileList list;
   RowView terms;
-  int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
+  int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
+  RegularTiles regular;
   PairGrid pair;
 };
 

@@ -17,6 +17,7 @@ add_executable(attnjit_tests
   runtime/validation_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_runtime Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The tests spend their time in the library, and Catch2's macros are slow to optimise.
 target_compile_options(attnjit_tests PRIVATE -O0)
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)

@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 using testing::contains;
 
-constexpr Variant kVariant{kHopper, DType::bf16, 128, 128, MaskKind::causal};
+constexpr Variant kListed{kHopper, DType::bf16, 128, 128, MaskKind::causal};
 constexpr int kBucket = length_bucket(2000, 2000);
 
 // As version 1 stores it. Every later release must read this.
@@ -24,13 +24,13 @@ constexpr std::string_view kFirstVersion = R"({"version": 1, "entries": [
 )";
 
 json entry(const char* gpu, const char* schedule, int bucket = kBucket) {
-  return TableEntry{gpu, kVariant, shortest_in(bucket), longest_in(bucket), "hopper", schedule};
+  return TableEntry{gpu, kListed, shortest_in(bucket), longest_in(bucket), "hopper", schedule};
 }
 
 TEST_CASE("an entry serves its GPU, variant and bucket, unless the caller chooses", "[generator]") {
   const ScheduleTable table(kFirstVersion);
   CHECK(table.text() == kFirstVersion);
-  const Kernel tuned = choose_kernel(kVariant, kBucket, {"", "dq.stages=2"}, "A", table);
+  const Kernel tuned = choose_kernel(kListed, kBucket, {"", "dq.stages=2"}, "A", table);
   CHECK(tuned.family == "portable");
   CHECK(tuned.schedule.block_n == 32);
   CHECK(tuned.schedule_source == "tuning");
@@ -38,13 +38,13 @@ TEST_CASE("an entry serves its GPU, variant and bucket, unless the caller choose
   const auto is_tuned = [&](const Variant& variant, int bucket, Overrides overrides, auto gpu) {
     return choose_kernel(variant, bucket, overrides, gpu, table).schedule_source == "tuning";
   };
-  CHECK(is_tuned(kVariant, kBucket, {"portable", ""}, ""));
-  CHECK_FALSE(is_tuned(kVariant, kBucket, {}, "B"));
-  CHECK_FALSE(is_tuned(kVariant, kBucket - 1, {}, "A"));
-  CHECK_FALSE(is_tuned(kVariant, kBucket + 1, {}, "A"));
-  CHECK_FALSE(is_tuned(kVariant.for_pass(Pass::dq), kBucket, {}, "A"));
-  CHECK_FALSE(is_tuned(kVariant, kBucket, {"hopper", ""}, "A"));
-  CHECK(choose_kernel(kVariant, kBucket, {"", "ping_pong=0"}, "A", table).schedule_source ==
+  CHECK(is_tuned(kListed, kBucket, {"portable", ""}, ""));
+  CHECK_FALSE(is_tuned(kListed, kBucket, {}, "B"));
+  CHECK_FALSE(is_tuned(kListed, kBucket - 1, {}, "A"));
+  CHECK_FALSE(is_tuned(kListed, kBucket + 1, {}, "A"));
+  CHECK_FALSE(is_tuned(kListed.for_pass(Pass::dq), kBucket, {}, "A"));
+  CHECK_FALSE(is_tuned(kListed, kBucket, {"hopper", ""}, "A"));
+  CHECK(choose_kernel(kListed, kBucket, {"", "ping_pong=0"}, "A", table).schedule_source ==
         "caller");
 }
 
@@ -59,8 +59,8 @@ TEST_CASE("adding replaces only the like entry, and keeps what it cannot use", "
   const ScheduleTable again(table.text());
   CHECK(json::parse(again.text())["entries"].size() == 5);
   CHECK(again.entries().size() == 2);
-  CHECK(choose_kernel(kVariant, kBucket, {}, "A", again).schedule.stages == 1);
-  CHECK(choose_kernel(kVariant, last, {}, "A", again).schedule_source == "tuning");
+  CHECK(choose_kernel(kListed, kBucket, {}, "A", again).schedule.stages == 1);
+  CHECK(choose_kernel(kListed, last, {}, "A", again).schedule_source == "tuning");
   REQUIRE(again.faults().size() == 3);
   CHECK_THAT(again.faults().front(), contains("entry 3") && contains("shared memory"));
   CHECK_THAT(again.faults().back(), contains("unknown feature 'telepathy'"));

@@ -35,14 +35,14 @@ Action start(Decoder& decoder) {
   };
 }
 
-Action commit() {
+Action commit_copies() {
   return [](Warp& warp, LaneMask /*lanes*/) {
     warp.copy_groups.emplace_back();
     return Outcome::next;
   };
 }
 
-Action wait(std::size_t pending) {
+Action wait_for_copies(std::size_t pending) {
   return [pending](Warp& warp, LaneMask /*lanes*/) {
     for (; warp.copy_groups.size() > pending + 1; warp.copy_groups.pop_front()) {
       for (const PendingCopy& copy : warp.copy_groups.front()) {
@@ -58,8 +58,8 @@ Action wait(std::size_t pending) {
 Action copy(Decoder& decoder) {
   decoder.require({"async"});
   decoder.demand_target(80, false);
-  if (decoder.take("commit_group")) return whole_warp(commit());
-  if (decoder.take("wait_group")) return whole_warp(wait(decoder.operand(0).number));
+  if (decoder.take("commit_group")) return whole_warp(commit_copies());
+  if (decoder.take("wait_group")) return whole_warp(wait_for_copies(decoder.operand(0).number));
   return start(decoder);
 }
 

@@ -57,7 +57,7 @@ float multiply_towards_zero(float a, float b) {
   return std::abs(nearest) > std::abs(exact) ? std::nextafter(nearest, 0.F) : nearest;
 }
 
-Action multiply(Decoder& decoder) {
+Action multiply_floats(Decoder& decoder) {
   if (decoder.take("rz")) return arithmetic<2>(decoder, multiply_towards_zero);
   return arithmetic<2>(decoder, std::multiplies<>());
 }
@@ -79,7 +79,7 @@ Action extremum(Decoder& decoder) {
   return arithmetic<3>(decoder, [pick](float a, float b, float c) { return pick(pick(a, b), c); });
 }
 
-Action compare(Decoder& decoder) {
+Action compare_floats(Decoder& decoder) {
   std::string_view relation = decoder.take_next();
   const bool if_unordered = relation.ends_with('u') || relation == "nan";
   if (relation.ends_with('u')) relation.remove_suffix(1);
@@ -109,7 +109,7 @@ Action round_to_tf32(Decoder& decoder) {
   });
 }
 
-Action convert(Decoder& decoder) {
+Action convert_floats(Decoder& decoder) {
   if (decoder.take("tf32")) return round_to_tf32(decoder);
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
@@ -148,7 +148,7 @@ const InstructionSet& float_instructions() {
   static const InstructionSet set{
       {"add", add},
       {"sub", [](Decoder& d) { return arithmetic<2>(d, std::minus<>()); }},
-      {"mul", multiply},
+      {"mul", multiply_floats},
       {"fma", fused_multiply_add},
       {"min", extremum},
       {"max", extremum},
@@ -158,8 +158,8 @@ const InstructionSet& float_instructions() {
       {"ex2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::exp2(a); }); }},
       {"lg2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::log2(a); }); }},
       {"set", compare_pairs},
-      {"setp", compare},
-      {"cvt", convert},
+      {"setp", compare_floats},
+      {"cvt", convert_floats},
   };
   return set;
 }

@@ -37,7 +37,7 @@ Wide divisor(Wide value) {
   return value;
 }
 
-Action multiply(Decoder& decoder) {
+Action multiply_integers(Decoder& decoder) {
   const std::string_view part = decoder.take_any({"lo", "hi", "wide"});
   const Type type = decoder.take_type();
   const auto product = [type, shift = part == "hi" ? type.bits : 0](u64 a, u64 b) {
@@ -102,13 +102,13 @@ Action permute(Decoder& decoder) {
   });
 }
 
-Action compare(Decoder& decoder) {
+Action compare_integers(Decoder& decoder) {
   const std::string_view relation = decoder.take_next();
   const auto read = [type = decoder.take_type()](u64 bits) { return value_of(type, bits); };
   return comparison<Wide>(decoder, relation, read, false);
 }
 
-Action convert(Decoder& decoder) {
+Action convert_integers(Decoder& decoder) {
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
   return decoder.lanewise<1>([=](u64 a) { return to.extend(from.extend(a)); });
@@ -141,16 +141,16 @@ const InstructionSet& integer_instructions() {
        [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a / divisor(b); }); }},
       {"rem",
        [](Decoder& d) { return on_values(d, [](Wide a, Wide b) { return a % divisor(b); }); }},
-      {"mul", multiply},
-      {"mad", multiply},
+      {"mul", multiply_integers},
+      {"mad", multiply_integers},
       {"shl", shift},
       {"shr", shift},
       {"shf", funnel_shift},
       {"bfe", extract_field},
       {"bfi", insert_field},
       {"prmt", permute},
-      {"setp", compare},
-      {"cvt", convert},
+      {"setp", compare_integers},
+      {"cvt", convert_integers},
   };
   return set;
 }

@@ -28,7 +28,7 @@ struct Factors {
   }
 };
 
-Action multiply(Decoder& decoder) {
+Action multiply_fragments(Decoder& decoder) {
   const std::vector<Register>& d = decoder.operand(0).registers;
   const std::vector<Register>& a = decoder.operand(1).registers;
   const std::vector<Register>& b = decoder.operand(2).registers;
@@ -66,7 +66,7 @@ Action multiply(Decoder& decoder) {
 }  // namespace
 
 const InstructionSet& mma_instructions() {
-  static const InstructionSet set{{"mma", multiply}};
+  static const InstructionSet set{{"mma", multiply_fragments}};
   return set;
 }
 

@@ -115,7 +115,7 @@ std::uint64_t uniform(const Warp& warp, Register source) {
 }
 
 // Operands: d, a, b, accumulate, 1, 1, transpose a (if a is a descriptor), transpose b.
-Action multiply(Decoder& decoder) {
+Action multiply_tiles(Decoder& decoder) {
   const std::vector<Register>& d = decoder.operand(0).registers;
   const std::vector<Register>& a = decoder.operand(1).registers;
   decoder.require({"mma_async", fmt::format("m64n{}k16", 2 * d.size()), "f32"});
@@ -138,14 +138,14 @@ Action multiply(Decoder& decoder) {
   };
 }
 
-Action commit() {
+Action commit_products() {
   return [](Warp& warp, LaneMask /*lanes*/) {
     warp.product_groups.emplace_back();
     return Outcome::yield;
   };
 }
 
-Action wait(std::size_t pending) {
+Action wait_for_products(std::size_t pending) {
   return [pending](Warp& warp, LaneMask /*lanes*/) {
     for (; warp.product_groups.size() > pending + 1; warp.product_groups.pop_front()) {
       for (const auto& product : warp.product_groups.front()) product();
@@ -158,9 +158,9 @@ Action warpgroup(Decoder& decoder) {
   decoder.demand_target(90, true);
   decoder.require({"sync", "aligned"});
   if (decoder.take("fence")) return whole_warp([](Warp&, LaneMask) { return Outcome::next; });
-  if (decoder.take("commit_group")) return whole_warp(commit());
-  if (decoder.take("wait_group")) return whole_warp(wait(decoder.operand(0).number));
-  return whole_warp(multiply(decoder));
+  if (decoder.take("commit_group")) return whole_warp(commit_products());
+  if (decoder.take("wait_group")) return whole_warp(wait_for_products(decoder.operand(0).number));
+  return whole_warp(multiply_tiles(decoder));
 }
 
 }  // namespace
