@@ -199,6 +199,7 @@ constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
 
 // A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
 // side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
+// NOLINTNEXTLINE(*.Padding): with the fields in their tightest order, d128 dkv spills
 struct Pipeline {
   MappedTensor resident_qk;
   MappedTensor resident_vo;
@@ -207,11 +208,11 @@ struct Pipeline {
   MappedTensor streamed_terms;
   MappedTensor staged_bias;
   Call call;
+  RegularTiles regular;
   TileList list;
   RowView terms;
-  char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
-  RegularTiles regular;
+  char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   PairGrid pair;
 };
 
