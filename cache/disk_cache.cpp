@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uintmax_t kLargestEntry = 256 << 20;
+constexpr const char* kExtension = ".entry";
 
 fs::path path_variable(const char* name) {
   const char* const value = std::getenv(name);
@@ -64,7 +65,11 @@ DiskCache DiskCache::from_environment() {
   return DiskCache(std::move(directory));
 }
 
-fs::path DiskCache::path_of(const Key& key) const { return directory_ / (key.hex() + ".entry"); }
+fs::path DiskCache::path_of(const Key& key) const { return directory_ / (key.hex() + kExtension); }
+
+std::optional<Key> DiskCache::key_in(const fs::path& path) {
+  return path.extension() == kExtension ? Key::from_hex(path.stem().string()) : std::nullopt;
+}
 
 std::optional<Entry> DiskCache::load(const Key& key) const {
   const fs::path path = path_of(key);

@@ -21,6 +21,7 @@ class DiskCache {
 
   [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
   [[nodiscard]] std::filesystem::path path_of(const Key& key) const;
+  static std::optional<Key> key_in(const std::filesystem::path& path);
 
   [[nodiscard]] std::optional<Entry> load(const Key& key) const;
 

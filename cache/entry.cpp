@@ -26,6 +26,11 @@ std::string_view view(const std::array<char, kSize>& bytes) {
 
 }  // namespace
 
+std::string Entry::text(const char* name) const {
+  const auto field = header.find(name);
+  return field != header.end() && field->is_string() ? field->get<std::string>() : "";
+}
+
 std::string encode(const Key& key, const Entry& entry) {
   const std::string header = entry.header.dump();
   const Preamble preamble{kMagic, kFormatVersion, static_cast<std::uint32_t>(header.size()),

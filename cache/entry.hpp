@@ -23,6 +23,9 @@ namespace attnjit::cache {
 struct Entry {
   nlohmann::json header;
   std::string payload;
+
+  // Empty unless the header has text by that name.
+  [[nodiscard]] std::string text(const char* name) const;
 };
 
 std::string encode(const Key& key, const Entry& entry);

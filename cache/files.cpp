@@ -45,11 +45,15 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
   return true;
 }
 
+constexpr std::string_view kTemporaryStart = ".attnjit-";
+constexpr std::string_view kTemporaryEnd = ".tmp";
+
 // Random, because process ids repeat across the containers that share a directory.
 std::filesystem::path temporary_beside(const std::filesystem::path& path) {
   std::random_device random;
-  return path.parent_path() /
-         (".attnjit-" + std::to_string(random()) + "-" + std::to_string(random()) + ".tmp");
+  std::string name(kTemporaryStart);
+  name.append(std::to_string(random())).append("-").append(std::to_string(random()));
+  return path.parent_path() / name.append(kTemporaryEnd);
 }
 
 }  // namespace
@@ -92,6 +96,13 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
     errno = error;
     fail("cannot write ", path);
   }
+}
+
+bool is_temporary(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with(kTemporaryStart) && name.ends_with(kTemporaryEnd) &&
+         name.find_first_not_of("0123456789-", kTemporaryStart.size()) ==
+             name.size() - kTemporaryEnd.size();
 }
 
 std::filesystem::path file_behind(std::filesystem::path path) {

@@ -15,6 +15,9 @@ std::string read_file(const std::filesystem::path& path, std::size_t most_bytes 
 // The new file keeps the permissions of the old.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
 
+// Whether it is named as the files are that `replace_file` leaves behind when it is killed.
+bool is_temporary(const std::filesystem::path& path);
+
 // Where a path's links lead, even if nothing is there yet. Empty for a directory, a device, a pipe
 // or an open descriptor such as /dev/stdout, none of which may be replaced.
 std::filesystem::path file_behind(std::filesystem::path path);

@@ -9,6 +9,7 @@
 #include "generator/hopper.hpp"
 #include "generator/pair.hpp"
 #include "generator/portable.hpp"
+#include "generator/spelling.hpp"
 
 namespace attnjit::generator {
 namespace {
@@ -28,7 +29,8 @@ void require_known(std::string_view forced) {
   std::vector<std::string_view> names;
   names.reserve(kFamilies.size());
   for (const Family& family : kFamilies) names.push_back(family.name);
-  throw std::invalid_argument(fmt::format("unknown kernel family '{}'; the families are {}", forced,
+  throw std::invalid_argument(fmt::format("unknown kernel family '{}'{}; the families are {}",
+                                          forced, suggestion(forced, names),
                                           fmt::join(names, ", ")));
 }
 

@@ -32,6 +32,8 @@ Pass parse_pass(std::string_view name);
 
 constexpr bool is_helper(Pass pass) { return pass >= Pass::row_terms; }
 
+constexpr bool is_gradient(Pass pass) { return pass != Pass::forward && !is_helper(pass); }
+
 // Whether its resident tiles are of keys, and its streamed blocks of queries.
 constexpr bool has_key_rows(Pass pass) {
   return pass == Pass::dkv || pass == Pass::dk || pass == Pass::dv || pass == Pass::dqkv ||

@@ -9,6 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "generator/spelling.hpp"
+
 namespace attnjit::generator {
 namespace {
 
@@ -129,11 +131,18 @@ Architecture parse_architecture(std::string_view text) {
 }
 
 DType parse_dtype(std::string_view text) {
-  const std::string name = lower_case(text);
-  if (name == "f16" || name == "fp16" || name == "float16" || name == "half") return DType::f16;
-  if (name == "bf16" || name == "bfloat16") return DType::bf16;
-  if (name == "f32" || name == "fp32" || name == "float32" || name == "float") return DType::f32;
-  throw std::invalid_argument(fmt::format("expected the type f16, bf16 or f32, found '{}'", text));
+  // Each type has a row.
+  constexpr std::array<std::string_view, 12> kSpellings{"f16",  "fp16",  "float16",  "half",    //
+                                                        "bf16", "bfp16", "bfloat16", "bfloat",  //
+                                                        "f32",  "fp32",  "float32",  "float"};
+  constexpr std::array kTypes{DType::f16, DType::bf16, DType::f32};
+  constexpr std::string_view kModule = "torch.";
+  std::string name = lower_case(text);
+  if (name.starts_with(kModule)) name.erase(0, kModule.size());
+  const auto* const found = std::find(kSpellings.begin(), kSpellings.end(), name);
+  if (found != kSpellings.end()) return kTypes.at((found - kSpellings.begin()) / 4);
+  throw std::invalid_argument(fmt::format("expected the type f16, bf16 or f32, found '{:.80}'{}",
+                                          text, suggestion(name, kSpellings)));
 }
 
 void to_json(nlohmann::json& json, const Variant& variant) {

@@ -1,11 +1,13 @@
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE arguments.cpp module.cpp tuning.cpp)
-target_link_libraries(_core PRIVATE attnjit_runtime)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE arguments.cpp cache.cpp module.cpp
+                    tuning.cpp)
+target_link_libraries(_core PRIVATE attnjit_runtime attnjit_reports)
 
 if(SKBUILD)
   install(TARGETS _core attnjit_emulator attnjit_command DESTINATION attnjit)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/examples/manifests DESTINATION attnjit)
   return()
 endif()
 

@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/arguments.hpp"
+#include "python/cache.hpp"
+#include "python/results.hpp"
 #include "python/tuning.hpp"
 
 namespace attnjit::python {
@@ -76,34 +78,13 @@ void run_prepare(const nb::dict& entries, bool trains, Range queries, Range keys
   if (trains) prepare_backward(arguments.call, lengths, stream_at(stream));
 }
 
-nb::list run_explain(const nb::dict& entries, bool of_backward, Address address) {
+nb::object run_explain(const nb::dict& entries, bool of_backward, Address address) {
   const Arguments arguments(entries);
-  const std::vector<Explanation> explanations = [&] {
-    const nb::gil_scoped_release unlocked;
-    Stream stream = stream_at(address);
+  Stream stream = stream_at(address);
+  return unlocked_report([&] {
     return of_backward ? explain_backward(arguments.call, stream)
                        : std::vector{explain(arguments.call, stream)};
-  }();
-  nb::list kernels;
-  for (const Explanation& explanation : explanations) {
-    nb::dict fields;
-    fields["kernel"] = explanation.kernel;
-    fields["family"] = explanation.family;
-    fields["architecture"] = explanation.architecture;
-    fields["schedule"] = explanation.schedule;
-    fields["schedule_source"] = explanation.schedule_source;
-    fields["threads"] = explanation.threads;
-    fields["registers"] = explanation.registers;
-    fields["shared_bytes"] = explanation.shared_bytes;
-    fields["spilled_bytes"] = explanation.spilled_bytes;
-    fields["warnings"] = explanation.warnings;
-    fields["inputs"] = explanation.inputs;
-    nb::dict families;
-    for (const auto& [family, reasons] : explanation.families) families[family.c_str()] = reasons;
-    fields["families"] = families;
-    kernels.append(fields);
-  }
-  return kernels;
+  });
 }
 
 }  // namespace
@@ -120,5 +101,6 @@ NB_MODULE(_core, module) {
   module.def("merge", run_merge);
   module.def("prepare", run_prepare);
   module.def("explain", run_explain);
+  bind_cache(module);
   bind_tuning(module);
 }

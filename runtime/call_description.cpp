@@ -1,7 +1,5 @@
 #include "runtime/call_description.hpp"
 
-#include "generator/variant.hpp"
-
 namespace attnjit::runtime {
 
 Attention CallDescription::call() const {

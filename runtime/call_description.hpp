@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "attnjit/attnjit.hpp"
+#include "generator/variant.hpp"
 
 namespace attnjit::runtime {
 
@@ -29,6 +30,11 @@ struct CallDescription {
   std::string family;
   bool backward = false;
   Attention options;  // without tensors
+
+  // Only manifests give these, and `call` leaves them out.
+  generator::Layout layout = generator::Layout::even_heads;
+  std::string schedule;
+  LengthRange lengths;
 
   // With no memory behind it. It lasts no longer than the description.
   [[nodiscard]] Attention call() const;

@@ -25,7 +25,7 @@ Device query_device(CUdevice ordinal) {
 
 // Retained once and for good, because kernels stay loaded in it.
 CUcontext primary_context(CUdevice ordinal) {
-  static auto& contexts = *new OnceMap<CUdevice, CUcontext>;
+  static OnceMap<CUdevice, CUcontext> contexts;
   return contexts.get(ordinal, [&] {
     CUcontext context = nullptr;
     driver().check(driver().primary_context_retain(&context, ordinal), "open the device");
@@ -40,7 +40,7 @@ bool is_default(CUstream stream) {
 }  // namespace
 
 const Device& device(CUdevice ordinal) {
-  static auto& devices = *new OnceMap<CUdevice, Device>;
+  static OnceMap<CUdevice, Device> devices;
   return devices.get(ordinal, [&] { return query_device(ordinal); });
 }
 

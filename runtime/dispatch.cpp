@@ -6,6 +6,7 @@
 
 #include "generator/family.hpp"
 #include "runtime/compile_log.hpp"
+#include "runtime/recording.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/tensor_names.hpp"
 
@@ -57,6 +58,7 @@ Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const Con
   const Device& on = device(context.ordinal());
   const Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
   require_family(call, plan.variant, pass);
+  record_call(shape, plan, is_gradient(pass));
   return plan;
 }
 

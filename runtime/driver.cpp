@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <stdexcept>
+#include <variant>
 
 #include "runtime/host.hpp"
+#include "runtime/once_map.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -25,8 +27,8 @@ Driver open_driver(const SharedLibrary& library) {
 }
 
 const Driver& gpu_driver() {
-  static const Driver opened = open_driver(SharedLibrary("libcuda.so.1"));
-  return opened;
+  static OnceMap<std::monostate, Driver> opened;
+  return opened.get({}, [] { return open_driver(SharedLibrary("libcuda.so.1")); });
 }
 
 Driver open_emulator(generator::Architecture architecture) {
@@ -71,8 +73,8 @@ void* Driver::address_of(const char* symbol, int signature_version) const {
 }
 
 const Driver& driver() {
-  static const Driver chosen = choose_driver();
-  return chosen;
+  static OnceMap<std::monostate, Driver> chosen;
+  return chosen.get({}, choose_driver);
 }
 
 std::string why_no_gpu() {
@@ -97,7 +99,7 @@ std::optional<generator::Architecture> emulated_architecture() {
 
 std::filesystem::path emulator_path() {
   constexpr const char* kName = "libattnjit_emulator.so";
-  const std::filesystem::path installed = own_directory().parent_path() / "lib" / kName;
+  const std::filesystem::path installed = own_directory() / ATTNJIT_LIBRARIES_FROM_COMMAND / kName;
   const std::filesystem::path beside = own_directory() / kName;
   return !std::filesystem::exists(beside) && std::filesystem::exists(installed) ? installed
                                                                                 : beside;

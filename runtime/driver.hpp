@@ -78,7 +78,7 @@ std::string why_no_gpu();
 // What ATTNJIT_EMULATE asks for.
 std::optional<generator::Architecture> emulated_architecture();
 
-// Where the emulator is installed: beside this code, or in ../lib.
+// Where the emulator is installed: beside this code, or with the installed command's libraries.
 std::filesystem::path emulator_path();
 
 inline CUdeviceptr device_address(const void* pointer) {

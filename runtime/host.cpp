@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
 namespace attnjit::runtime {
@@ -13,6 +14,15 @@ namespace attnjit::runtime {
 std::string environment(const char* name) {
   const char* const value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::vector<std::filesystem::path> paths_in(const char* name) {
+  std::vector<std::filesystem::path> paths;
+  std::istringstream list(environment(name));
+  for (std::string path; std::getline(list, path, ':');) {
+    if (!path.empty()) paths.emplace_back(path);
+  }
+  return paths;
 }
 
 void warn(const std::string& message) {

@@ -4,11 +4,15 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace attnjit::runtime {
 
 // Empty if the variable is not set.
 std::string environment(const char* name);
+
+// Those that a variable lists, with colons between them.
+std::vector<std::filesystem::path> paths_in(const char* name);
 
 // To standard error.
 void warn(const std::string& message);

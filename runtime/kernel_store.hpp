@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "cache/key.hpp"
+#include "cache/disk_cache.hpp"
 #include "generator/kernel.hpp"
 #include "runtime/nvrtc.hpp"
 #include "runtime/nvrtc_search.hpp"
@@ -19,8 +19,15 @@ struct Image {
 
 cache::Key key_of(const generator::Kernel& kernel, Format format);
 
-// A cache that cannot be written costs one warning, and the image is still returned.
+// Looks in the writable cache, and then in the read-only ones. A cache that cannot be written
+// costs one warning, and the image is still returned. Throws NotCached if it may not compile.
 Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvrtc = kNewestNvrtc);
+
+// For warming: these go by one cache alone and by no setting, and a failure to store throws.
+bool holds_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
+                 int newest_nvrtc);
+void add_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
+               int newest_nvrtc);
 
 // How many images this process has compiled.
 int compile_count();

@@ -4,8 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
+#include "attnjit/cache.hpp"
 #include "generator/document.hpp"
+#include "generator/family.hpp"
+#include "generator/spelling.hpp"
+#include "runtime/coverage.hpp"
+#include "runtime/manifest_entry.hpp"
 #include "runtime/shape.hpp"
 #include "runtime/user_file.hpp"
 
@@ -55,10 +61,49 @@ void set_real(Call& call, const json& value) {
   call.options.*kMember = real_number(value);
 }
 
+template <auto kMember>
+void set_bound(Call& call, const json& value) {
+  call.lengths.*kMember = whole_number(value, 0);
+}
+
+// Its index. Case does not matter, and a hyphen is as good as an underscore.
+std::size_t one_of(std::span<const std::string_view> words, const json& value) {
+  const auto plain = [](std::string_view word) {
+    std::string lower = generator::lower_case(word);
+    std::replace(lower.begin(), lower.end(), '-', '_');
+    return lower;
+  };
+  const std::string given = value.is_string() ? value.get<std::string>() : "";
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    if (plain(words[i]) == plain(given)) return i;
+  }
+  refuse("expected one of {}; found {:.80}{}", fmt::join(words, ", "), value.dump(),
+         generator::suggestion(given, words));
+}
+
+void set_dtype(Call& call, const json& value) {
+  call.dtype = generator::name_of(generator::parse_dtype(text(value)));
+}
+
 void set_causal(Call& call, const json& value) {
-  expect(value == "top-left" || value == "bottom-right", R"("top-left", "bottom-right" or null)",
-         value);
-  call.options.causal = value == "top-left" ? Causal::top_left : Causal::bottom_right;
+  constexpr std::array<std::string_view, 2> kCorners{"top-left", "bottom-right"};
+  call.options.causal = one_of(kCorners, value) == 0 ? Causal::top_left : Causal::bottom_right;
+}
+
+void set_layout(Call& call, const json& value) {
+  call.layout = static_cast<Layout>(one_of(kLayoutNames, value));
+}
+
+void set_family(Call& call, const json& value) {
+  std::vector<std::string_view> names;
+  for (const generator::Family& family : generator::families()) names.push_back(family.name);
+  call.family = names[one_of(names, value)];
+}
+
+void set_schedule(Call& call, const json& value) {
+  constexpr std::size_t kLongestSchedule = 4096;  // each of the item's calls gets a copy
+  call.schedule = text(value);
+  expect(call.schedule.size() <= kLongestSchedule, "4096 characters at most", value);
 }
 
 void set_window(Call& call, const json& value) {
@@ -68,10 +113,9 @@ void set_window(Call& call, const json& value) {
 
 void set_tensors(Call& call, const json& value) {
   for (const json& name : value) {
-    expect(name.is_string() && std::count(kOptionalTensors.begin(), kOptionalTensors.end(),
-                                          name.get<std::string>()) != 0,
-           fmt::format("some of {}", fmt::join(kOptionalTensors, ", ")), name);
-    call.with.push_back(name);
+    const std::string_view tensor = kOptionalTensors.at(one_of(kOptionalTensors, name));
+    expect(std::count(call.with.begin(), call.with.end(), tensor) == 0, "each tensor once", value);
+    call.with.emplace_back(tensor);
   }
 }
 
@@ -83,7 +127,7 @@ struct Field {
 
 constexpr std::array kFields{
     Field{"name", [](Call&, const json& value) { text(value); }},
-    Field{"dtype", [](Call& call, const json& value) { call.dtype = text(value); }},
+    Field{"dtype", set_dtype},
     Field{"head_size", set_count<&Call::head_size>},
     Field{"value_size", set_count<&Call::value_size>},
     Field{"batch", set_count<&Call::batch>},
@@ -101,7 +145,13 @@ constexpr std::array kFields{
     Field{"dropout",
           [](Call& call, const json& value) { call.options.dropout.rate = real_number(value); }},
     Field{"tf32", [](Call& call, const json& value) { call.options.tf32 = flag(value); }},
-    Field{"family", [](Call& call, const json& value) { call.family = text(value); }},
+    Field{"layout", set_layout},
+    Field{"family", set_family},
+    Field{"schedule", set_schedule},
+    Field{"min_queries", set_bound<&LengthRange::min_queries>},
+    Field{"max_queries", set_bound<&LengthRange::max_queries>},
+    Field{"min_keys", set_bound<&LengthRange::min_keys>},
+    Field{"max_keys", set_bound<&LengthRange::max_keys>},
     Field{"backward", [](Call& call, const json& value) { call.backward = flag(value); }},
 };
 
@@ -111,7 +161,8 @@ const Field& field_named(std::string_view name) {
     if (field.name == name) return field;
     names.push_back(field.name);
   }
-  refuse("unknown field; the fields are {}", fmt::join(names, ", "));
+  refuse("unknown field{}; the fields are {}", generator::suggestion(name, names),
+         fmt::join(names, ", "));
 }
 
 // Each call with each of the field's values. Null leaves the default.
@@ -133,41 +184,63 @@ std::vector<Call> multiplied(const std::vector<Call>& calls, const Field& field,
   return product;
 }
 
-std::vector<Call> calls_of(const json& item) {
+// While it works on a field, `place` has its name.
+std::vector<Call> calls_of(const json& item, std::string& place) {
   expect(item.is_object(), R"(an object such as {"head_size": 64})", item);
   std::vector<Call> calls(1);
   for (const auto& [name, given] : item.items()) {
-    try {
-      calls = multiplied(calls, field_named(name), given);
-    } catch (const std::invalid_argument& error) {
-      refuse("{:.80}: {}", name, error.what());
-    }
+    place = name;
+    calls = multiplied(calls, field_named(name), given);
   }
-  for (const Call& call : calls) static_cast<void>(Shape(call.call()));
+  place.clear();
+  for (const Call& call : calls) {
+    static_cast<void>(Shape(call.call()));
+    check_lengths(call.lengths);
+  }
   return calls;
 }
 
-std::vector<Call> parse_manifest(std::string_view bytes) {
-  const json document = generator::parse_document(bytes, "calls");
-  for (const auto& [name, value] : document.items())
-    expect(name == "version" || name == "calls" || name == "name", "version, name or calls", name);
-  std::vector<Call> calls;
-  int number = 0;
-  for (const json& item : document["calls"]) {
-    try {
-      ++number;
-      for (Call& call : calls_of(item)) calls.push_back(std::move(call));
-    } catch (const std::invalid_argument& error) {
-      refuse("call {}: {}", number, error.what());
-    }
-    if (calls.size() > kMostCalls) refuse("expected {} calls at most", kMostCalls);
+std::vector<Call> calls_in_cache(const std::filesystem::path& directory) {
+  std::set<std::string> entries;
+  for (const CachedKernel& kernel : list_cache(directory)) {
+    if (!kernel.call.empty()) entries.insert(kernel.call);
   }
-  return calls;
+  if (entries.empty())
+    refuse("{}: expected a manifest or a cache, found a directory with no kernels",
+           directory.string());
+  return parse_manifest(fmt::format(R"({{"version": {}, "calls": [{}]}})",
+                                    generator::kDocumentVersion, fmt::join(entries, ",")));
 }
 
 }  // namespace
 
+std::vector<CallDescription> parse_manifest(std::string_view bytes) {
+  constexpr std::array<std::string_view, 3> kNames{"version", "name", "calls"};
+  const json document = generator::parse_document(bytes, "calls", generator::Comments::ignored);
+  for (const auto& [name, value] : document.items()) {
+    if (std::count(kNames.begin(), kNames.end(), name) != 0) continue;
+    refuse("expected only {} at the top, found '{:.80}'{}", fmt::join(kNames, ", "), name,
+           generator::suggestion(name, kNames));
+  }
+  std::vector<Call> calls;
+  int number = 0;
+  for (const json& item : document["calls"]) {
+    std::string field;
+    try {
+      ++number;
+      for (Call& call : calls_of(item, field)) calls.push_back(std::move(call));
+      if (calls.size() > kMostCalls) refuse("expected {} calls at most", kMostCalls);
+    } catch (const std::invalid_argument& error) {
+      refuse("line {}, call {}: {:.80}{}{}", generator::line_of(bytes, "calls", number, field),
+             number, field, field.empty() ? "" : ": ", error.what());
+    }
+  }
+  return calls;
+}
+
 std::vector<CallDescription> read_manifest(const std::filesystem::path& file) {
+  if (std::error_code ignored; std::filesystem::is_directory(file, ignored))
+    return calls_in_cache(file);
   return parse_user_file(file, parse_manifest);
 }
 

@@ -76,7 +76,7 @@ std::vector<std::string> compile_options(generator::Architecture architecture, F
 }
 
 const Nvrtc& Nvrtc::at(const std::filesystem::path& library) {
-  static auto& loaded = *new OnceMap<std::filesystem::path, Nvrtc>;
+  static OnceMap<std::filesystem::path, Nvrtc> loaded;
   return loaded.get(library, [&] { return Nvrtc(library); });
 }
 

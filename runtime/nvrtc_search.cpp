@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 #include <vector>
 
 #include "cache/key.hpp"
@@ -21,11 +20,7 @@ bool is_file(const fs::path& path) {
 }
 
 std::vector<fs::path> search_directories(int major) {
-  std::vector<fs::path> directories;
-  std::istringstream library_path(environment("LD_LIBRARY_PATH"));
-  for (std::string directory; std::getline(library_path, directory, ':');) {
-    if (!directory.empty()) directories.emplace_back(directory);
-  }
+  std::vector<fs::path> directories = paths_in("LD_LIBRARY_PATH");
   // NVIDIA's wheels, installed beside the Python package.
   const fs::path wheels = own_directory().parent_path() / "nvidia";
   directories.push_back(wheels / fmt::format("cu{}", major) / "lib");

@@ -1,16 +1,18 @@
-// A thread-safe table whose values are made once, on first use, and then never move.
+// A thread-safe table whose values are made once, on first use, and last as long as the process.
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
-#include <shared_mutex>
 #include <utility>
+
+#include "runtime/fork_guard.hpp"
 
 namespace attnjit::runtime {
 
-// A process uses a handful of keys, so comparing each in turn is quicker than hashing one.
+// A process uses a handful of keys, so comparing each in turn is quicker than hashing one. Finding
+// a value takes no lock, and a static table needs no code to construct or destroy it.
 template <class Key, class Value>
 class OnceMap {
  public:
@@ -20,6 +22,7 @@ class OnceMap {
   const Value& get(const Key& key, Make make) {
     Slot& slot = slot_of(key);
     if (!slot.ready.load(std::memory_order_acquire)) {
+      const ForkGuard no_fork;
       const std::lock_guard lock(slot.making);
       if (!slot.value) slot.value.emplace(make());
       slot.ready.store(true, std::memory_order_release);
@@ -33,31 +36,25 @@ class OnceMap {
   struct Slot {
     explicit Slot(Key slot_key) : key(std::move(slot_key)) {}
     Key key;
+    Slot* older = nullptr;
     std::mutex making;
     std::atomic<bool> ready = false;
     std::optional<Value> value;
   };
 
-  Slot* find(const Key& key) {
-    // The newest first: a tuning run leaves many keys behind.
-    for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
-      if (slot->key == key) return &*slot;
-    }
-    return nullptr;
-  }
-
   Slot& slot_of(const Key& key) {
-    {
-      const std::shared_lock lock(mutex_);
-      if (Slot* const slot = find(key)) return *slot;
+    for (Slot* newest = newest_.load();;) {
+      // The newest first: a tuning run leaves many keys behind.
+      for (Slot* slot = newest; slot != nullptr; slot = slot->older) {
+        if (slot->key == key) return *slot;
+      }
+      auto added = std::make_unique<Slot>(key);
+      added->older = newest;
+      if (newest_.compare_exchange_strong(newest, added.get())) return *added.release();
     }
-    const std::lock_guard lock(mutex_);
-    Slot* const slot = find(key);
-    return slot != nullptr ? *slot : slots_.emplace_back(key);
   }
 
-  std::shared_mutex mutex_;
-  std::deque<Slot> slots_;
+  std::atomic<Slot*> newest_ = nullptr;
 };
 
 }  // namespace attnjit::runtime

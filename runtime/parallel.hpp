@@ -5,10 +5,11 @@
 
 namespace attnjit::runtime {
 
-// Calls work(i) for each index, on every core, and then finish(i) in order on this thread. An
-// exception from either reaches the caller, once the work that has begun has ended.
+// Calls work(i) for each index, on so many threads or else on every core, and then finish(i) in
+// order on this thread. An exception from either reaches the caller, once the work that has begun
+// has ended.
 void run_in_parallel(
     std::size_t count, const std::function<void(std::size_t)>& work,
-    const std::function<void(std::size_t)>& finish = [](std::size_t) {});
+    const std::function<void(std::size_t)>& finish = [](std::size_t) {}, unsigned jobs = 0);
 
 }  // namespace attnjit::runtime

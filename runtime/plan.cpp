@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "attnjit/cache.hpp"
+#include "runtime/manifest_entry.hpp"
 #include "runtime/once_map.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/tuning_file.hpp"
@@ -33,7 +35,7 @@ struct KernelKey {
 };
 
 OnceMap<KernelKey, const LoadedKernel*>& ready_kernels() {
-  static auto& kernels = *new OnceMap<KernelKey, const LoadedKernel*>;
+  static OnceMap<KernelKey, const LoadedKernel*> kernels;
   return kernels;
 }
 
@@ -51,7 +53,7 @@ LoadedKernel load(const generator::Kernel& kernel) {
 
 // Devices and buckets that need the same source share one library.
 const LoadedKernel& loaded_kernel(const generator::Kernel& kernel) {
-  static auto& kernels = *new OnceMap<cache::Key, LoadedKernel>;
+  static OnceMap<cache::Key, LoadedKernel> kernels;
   return kernels.get(key_of(kernel, driver_format()), [&] { return load(kernel); });
 }
 
@@ -67,6 +69,16 @@ const LoadedKernel* load_on(const Device& device, const generator::Kernel& kerne
   return &loaded;
 }
 
+NotCached with_advice(const NotCached& miss, const Plan& plan, bool backward) {
+  const std::string addition =
+      plan.variant.head_size == 0
+          ? "Every manifest covers it:"
+          : fmt::format("Add {} to the manifest's calls, and",
+                        manifest_entry(plan.variant, plan.overrides, backward).dump());
+  return NotCached{fmt::format("{}. {} run `attnjit warm MANIFEST --arch {}`", miss.what(),
+                               addition, plan.variant.architecture)};
+}
+
 }  // namespace
 
 int newest_usable_nvrtc() { return std::min(driver().version / 1000, kNewestNvrtc); }
@@ -74,13 +86,17 @@ int newest_usable_nvrtc() { return std::min(driver().version / 1000, kNewestNvrt
 Format driver_format() { return driver().emulated ? Format::ptx : Format::cubin; }
 
 const Image& image_for(const generator::Kernel& kernel, Format format) {
-  static auto& images = *new OnceMap<cache::Key, Image>;
+  static OnceMap<cache::Key, Image> images;
   return images.get(key_of(kernel, format),
                     [&] { return fetch_image(kernel, format, newest_usable_nvrtc()); });
 }
 
 const LoadedKernel& Plan::kernel(Pass pass) const {
-  return *ready_kernels().get({*this, pass}, [&] { return load_on(device, choose(pass)); });
+  try {
+    return *ready_kernels().get({*this, pass}, [&] { return load_on(device, choose(pass)); });
+  } catch (const NotCached& miss) {
+    throw with_advice(miss, *this, is_gradient(pass));
+  }
 }
 
 generator::Kernel Plan::choose(Pass pass) const {
@@ -99,7 +115,15 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
     };
     if (std::none_of(missing.begin(), missing.end(), is_same)) missing.push_back(std::move(kernel));
   }
-  run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
+  try {
+    run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
+  } catch (const NotCached& miss) {
+    const auto is_backward = [](const generator::Kernel& kernel) {
+      return is_gradient(kernel.variant.pass) || kernel.variant.pass == Pass::row_terms;
+    };
+    throw with_advice(miss, kernels.front().first,
+                      std::any_of(missing.begin(), missing.end(), is_backward));
+  }
   // Loading needs the context, so it stays on this thread.
   for (const auto& [plan, pass] : kernels) static_cast<void>(plan.kernel(pass));
 }

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "cache/files.hpp"
+#include "runtime/fork_guard.hpp"
 #include "runtime/host.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/user_file.hpp"
@@ -61,6 +62,7 @@ std::shared_ptr<const ScheduleTable> current_tuning() {
     int generation = -1;
     std::shared_ptr<const ScheduleTable> table;
   };
+  const ForkGuard no_fork;
   static auto& held = *new Held;
   const std::lock_guard lock(held.mutex);
   if (const int now = generation; held.generation != now) {

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "cache/files.hpp"
+#include "runtime/fork_guard.hpp"
 
 namespace attnjit::runtime {
 
@@ -35,6 +36,7 @@ fs::path writable_user_file(const fs::path& path) {
 
 void update_user_file(const fs::path& path, const std::function<std::string()>& new_text) {
   const fs::path file = writable_user_file(path);
+  const ForkGuard no_fork;  // a child would hold the lock for as long as it lives
   cache::with_lock(file.parent_path() / ("." + file.filename().string() + ".lock"),
                    [&] { cache::replace_file(file, new_text()); });
 }

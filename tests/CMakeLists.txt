@@ -10,12 +10,12 @@ add_executable(attnjit_tests
   generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp
-  runtime/backward_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
+  runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
   runtime/forward_test.cpp runtime/general_test.cpp
   runtime/mask_test.cpp runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp
   runtime/random_test.cpp runtime/score_test.cpp runtime/tuner_test.cpp
-  runtime/validation_test.cpp)
-target_link_libraries(attnjit_tests PRIVATE attnjit_runtime Catch2::Catch2)
+  runtime/validation_test.cpp runtime/warm_test.cpp)
+target_link_libraries(attnjit_tests PRIVATE attnjit_runtime attnjit::c Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The tests spend their time in the library, and Catch2's macros are slow to optimise.
@@ -24,8 +24,11 @@ if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_compile_definitions(attnjit_tests PRIVATE ATTNJIT_CATCH2_V3)
 endif()
 
+add_library(attnjit_faulty_disk MODULE support/faulty_disk.cpp)
+target_link_libraries(attnjit_faulty_disk PRIVATE attnjit_options)
+
 # The slowest start first.
 foreach(tag compile tuner random general pair scores masks backward forward numerics dropout emulator
-            plan validation generator cache)
+            plan c warm validation generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

@@ -3,18 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from attnjit._cache import clear_cache, configure_cache, list_cache, prune_cache, warm
+from attnjit._core import NotCachedError
 from attnjit._core import version as __version__
 
 __all__ = [
+    "NotCachedError",
     "__version__",
     "attention",
+    "clear_cache",
+    "configure_cache",
     "dropout_mask",
     "explain",
     "explain_backward",
+    "list_cache",
     "merge",
     "prepare",
+    "prune_cache",
     "tune",
     "tune_manifest",
+    "warm",
 ]
 
 if TYPE_CHECKING:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 version: str
 
+class NotCachedError(RuntimeError): ...
+
 def forward(entries: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
 def backward(entries: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
 def check_sequences(entries: dict[str, Any], stream: int, /) -> None: ...
@@ -30,3 +32,26 @@ def tune(
     progress: Callable[[str], object],
     /,
 ) -> list[dict[str, Any]]: ...
+def configure_cache(
+    directory: bytes,
+    read_only: list[bytes] | None,
+    max_bytes: int | None,
+    compile: bool | None,
+    record: bytes,
+    /,
+) -> None: ...
+def warm(
+    manifest: bytes,
+    architectures: list[str],
+    directory: bytes,
+    backward: bool,
+    dry_run: bool,
+    jobs: int,
+    progress: Callable[[str], object],
+    /,
+) -> dict[str, Any]: ...
+def list_cache(directory: bytes, /) -> list[dict[str, Any]]: ...
+def prune_cache(
+    directory: bytes, max_bytes: int | None, max_seconds: int | None, damaged: bool, /
+) -> dict[str, int]: ...
+def clear_cache(directory: bytes, /) -> dict[str, int]: ...

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from attnjit import _core
 from attnjit._options import Options, entries_of
+from attnjit._progress import ignore
 from attnjit._tensors import capsules
 
 if TYPE_CHECKING:
@@ -14,10 +15,6 @@ if TYPE_CHECKING:
 
     from torch import Tensor
     from typing_extensions import Unpack
-
-
-def _ignore(_line: str) -> None:
-    """Python code must run now and then, for Ctrl-C to take effect."""
 
 
 def tune(
@@ -29,7 +26,7 @@ def tune(
     dry_run: bool = False,
     architecture: str = "",
     file: str | os.PathLike[str] = "",
-    progress: Callable[[str], object] = _ignore,
+    progress: Callable[[str], object] = ignore,
     **options: Unpack[Options],
 ) -> list[dict[str, Any]]:
     """Tunes each main kernel of `attention(q, k, v, **options)`, on random data of its own.
@@ -56,7 +53,7 @@ def tune_manifest(
     dry_run: bool = False,
     architecture: str = "",
     file: str | os.PathLike[str] = "",
-    progress: Callable[[str], object] = _ignore,
+    progress: Callable[[str], object] = ignore,
 ) -> list[dict[str, Any]]:
     """Likewise for every call in a manifest."""
     name = os.fsencode(manifest)

@@ -26,7 +26,8 @@ struct Job {
     const Shape shape(call);
     if (!shape.has_rows() || !shape.has_keys()) refuse("expected a call with queries and keys");
     if (!call.schedule.empty()) refuse("schedule: expected none, since tuning chooses it");
-    variant = shape.variant(target.architecture, Matrices(call, shape).layout());
+    variant =
+        shape.variant(target.architecture, std::max(Matrices(call, shape).layout(), tuned.layout));
     bucket = shape.bucket();
     require_family(call, variant, Pass::forward);
     passes.add_if(true, Pass::forward);
@@ -172,7 +173,8 @@ std::vector<KernelTuning> tune_manifest(const std::filesystem::path& manifest,
   std::vector<runtime::TunedCall> calls;
   calls.reserve(descriptions.size());
   for (const runtime::CallDescription& description : descriptions)
-    calls.push_back({description.call(), description.backward || options.backward});
+    calls.push_back(
+        {description.call(), description.backward || options.backward, description.layout});
   return runtime::tune_calls(calls, options);
 }
 

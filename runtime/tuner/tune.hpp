@@ -7,6 +7,7 @@ namespace attnjit::runtime {
 struct TunedCall {
   Attention call;
   bool backward = false;
+  generator::Layout layout = generator::Layout::even_heads;  // unless its tensors have a worse one
 };
 
 // Without a timer, it measures the GPU's own time.

@@ -77,24 +77,6 @@ def test_the_shipped_table_has_a_manifest(command, root):
     assert {kernel["present"]["family"] for kernel in kernels} == {"pair", "hopper", "portable"}
 
 
-@pytest.mark.parametrize(
-    ("call", "phrase"),
-    [
-        ({"headsize": 64}, "call 2: headsize: unknown field; the fields are"),
-        ({"head_size": "64"}, 'head_size: expected a whole number from 1 to 536870912, found "64"'),
-        ({"head_size": []}, "at least one value"),
-        ({"causal": True}, '"top-left", "bottom-right" or null'),
-        ({"with": ["bais"]}, "some of bias"),
-        ({"heads": 4, "kv_heads": 3}, "divides"),
-        ({"batch": [1] * 200, "heads": [1] * 200}, "10000 calls at most"),
-        (64, "an object"),
-    ],
-)
-def test_a_bad_manifest_is_refused_before_any_work(command, tmp_path, call, phrase):
-    write(tmp_path / "calls.json", "calls", {}, call)
-    assert_refused(command("tune", "calls.json"), 2, "calls.json: ", phrase)
-
-
 def test_refusals(command, tmp_path):
     assert_refused(command("tune", "absent.json"), 2, "absent.json: No such file")
     assert_refused(command("tune", "/dev/zero"), 2, "16 MiB at most")

@@ -124,6 +124,19 @@ TEST_CASE_METHOD(EmptyCache, "a failed compile is tried again by the next call",
   check_closely(inputs, staged.outputs());
 }
 
+TEST_CASE("calls of one shape but other strides or types get their own kernels", "[plan]") {
+  const auto check_with = [](DType dtype, std::int64_t column_step) {
+    const auto inputs = Case{.queries = 9, .keys = 40, .dtype = dtype}.inputs();
+    check_closely(inputs, run(inputs, "", {.column_step = column_step}));
+  };
+  for (int round = 0; round < 2; ++round) {
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      check_with(dtype, 1);
+      check_with(dtype, 2);
+    }
+  }
+}
+
 TEST_CASE("explain reports the schedule that a call gets", "[plan]") {
   Attention call = reference::describe(Case{}.inputs());
   call.schedule = "stages=3";

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "attnjit/cache.hpp"
 #include "attnjit/tuning.hpp"
 #include "runtime/call_description.hpp"
 
@@ -53,11 +54,30 @@ struct TuneOptions {
   bool json = false;
 };
 
+struct WarmFlags {
+  std::string manifest;
+  WarmOptions warming;
+  bool json = false;
+};
+
+struct CacheFlags {
+  PruneOptions pruning;  // its directory is that of every action
+  bool json = false;
+};
+
 void run(const RunOptions& options);
 void generate(const GenerateOptions& options);
 void explain(const KernelOptions& options);
 void bench(const BenchOptions& options);
 void tune(const TuneOptions& options);
+void warm(const WarmFlags& flags);
+void list_entries(const CacheFlags& flags);
+void show_statistics(const CacheFlags& flags);
+void prune_entries(const CacheFlags& flags);
+void clear_entries(const CacheFlags& flags);
+
+// Throws std::runtime_error if any is damaged.
+void verify_entries(const CacheFlags& flags);
 
 // Whether kernels can run here.
 bool doctor(bool json);

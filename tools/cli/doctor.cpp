@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "cache/disk_cache.hpp"
 #include "generator/family.hpp"
+#include "runtime/cache_settings.hpp"
 #include "runtime/plan.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -60,6 +60,7 @@ Finding examine_driver() {
 }
 
 Finding examine_nvrtc(int newest) {
+  if (!runtime::may_compile()) return {true, "not needed: compiling is off"};
   const auto path = runtime::find_nvrtc(newest);
   if (!path)
     return {false, "not found; only cached kernels can run", runtime::nvrtc_missing(newest)};
@@ -73,7 +74,7 @@ Finding examine_nvrtc(int newest) {
 Finding examine_cache() {
   constexpr const char* kFix = "set ATTNJIT_CACHE_DIR to a directory that you can write to";
   try {
-    const fs::path directory = fs::absolute(cache::DiskCache::from_environment().directory());
+    const fs::path directory = fs::absolute(runtime::writable_cache().directory());
     fs::path existing = directory;
     while (!fs::exists(existing)) existing = existing.parent_path();
     if (fs::is_directory(existing) && access(existing.c_str(), W_OK) == 0) {
@@ -83,6 +84,17 @@ Finding examine_cache() {
   } catch (const std::runtime_error& error) {
     return {false, error.what(), kFix};
   }
+}
+
+Finding examine_read_only(const std::vector<cache::DiskCache>& roots) {
+  Finding finding{true, ""};
+  for (const cache::DiskCache& root : roots) {
+    const std::string name = root.directory().string();
+    if (access(name.c_str(), X_OK) != 0 || !fs::is_directory(name))
+      return {false, fmt::format("cannot read {}", name), "correct ATTNJIT_CACHE_READ_ONLY"};
+    finding.detail += (finding.detail.empty() ? "" : ", ") + name;
+  }
+  return finding;
 }
 
 Finding examine_emulator() {
@@ -109,6 +121,8 @@ bool doctor(bool json) {
   add("device", device);
   add("nvrtc", nvrtc);
   add("cache", examine_cache());
+  if (const auto roots = runtime::read_only_caches(); !roots.empty())
+    add("shipped", examine_read_only(roots));
   add("emulator", examine_emulator());
   if (json) print_report(report, true);
   return ready;

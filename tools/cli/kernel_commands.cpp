@@ -49,27 +49,20 @@ Chosen choose(const KernelOptions& options, const Target& target) {
       shape.variant(target.architecture, runtime::Matrices(call, shape).layout());
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(options.pass);
-  const bool is_backward = pass != Pass::forward && !is_helper(pass);
-  runtime::require_family(call, variant, is_backward ? Pass::dq : Pass::forward);
-  if (is_backward) require_pass_is_run(pass, shape, variant, overrides);
+  runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
+  if (is_gradient(pass)) require_pass_is_run(pass, shape, variant, overrides);
   return {variant.for_pass(pass), choose_kernel(variant.for_pass(pass), shape.bucket(), overrides,
                                                 target.gpu, *runtime::current_tuning())};
 }
 
 // For people, a line for each reason.
-Report report_of(const std::vector<FamilyReasons>& families, bool json) {
-  Report report = json ? Report::object() : Report::array();
+std::vector<std::string> lines_of(const std::vector<FamilyReasons>& families) {
+  std::vector<std::string> lines;
   for (const auto& [family, reasons] : families) {
-    if (json) {
-      report[family] = reasons;
-    } else if (reasons.empty()) {
-      report.push_back(family + " can serve");
-    } else {
-      for (const std::string& reason : reasons)
-        report.push_back(fmt::format("{} {}", family, reason));
-    }
+    if (reasons.empty()) lines.push_back(family + " can serve");
+    for (const std::string& reason : reasons) lines.push_back(fmt::format("{} {}", family, reason));
   }
-  return report;
+  return lines;
 }
 
 std::string what_to_emit(const GenerateOptions& options) {
@@ -108,20 +101,10 @@ void explain(const KernelOptions& options) {
   const auto [variant, kernel] = choose(options, target);
   const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
   const Explanation explanation = runtime::explanation_of(call_of(options), variant, kernel, image);
-  print_report({{"inputs", explanation.inputs},
-                {"families", report_of(explanation.families, options.json)},
-                {"kernel", kernel.entry_point},
-                {"family", explanation.family},
-                {"architecture", explanation.architecture},
-                {"schedule", explanation.schedule},
-                {"schedule_source", explanation.schedule_source},
-                {"threads", explanation.threads},
-                {"registers", explanation.registers},
-                {"shared_bytes", explanation.shared_bytes},
-                {"spilled_bytes", explanation.spilled_bytes},
-                {"warnings", explanation.warnings},
-                {"nvrtc", image.nvrtc_version}},
-               options.json);
+  Report report = report_of(explanation);
+  if (!options.json) report["families"] = lines_of(explanation.families);
+  report["nvrtc"] = image.nvrtc_version;
+  print_report(report, options.json);
 }
 
 }  // namespace attnjit::cli

@@ -6,6 +6,7 @@
 #include <new>
 #include <stdexcept>
 
+#include "runtime/quantity.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/shape.hpp"
 #include "tools/cli/commands.hpp"
@@ -199,6 +200,63 @@ void add_tune(CLI::App& app, TuneOptions& options) {
   command.callback([&options] { tune(options); });
 }
 
+// An unset shell variable must not come to mean the usual cache.
+void add_directory_flag(CLI::App& command, const std::string& flag,
+                        std::filesystem::path& directory) {
+  const auto set = [&directory](const std::string& path) {
+    if (path.empty()) runtime::refuse("expected a directory, found an empty name");
+    directory = path;
+  };
+  command.add_option_function<std::string>(flag, set, "Default: the cache that calls write to")
+      ->type_name("DIR");
+}
+
+void add_warm(CLI::App& app, WarmFlags& flags) {
+  CLI::App& command = *app.add_subcommand("warm", "Compile a manifest's kernels ahead of time");
+  WarmOptions& warming = flags.warming;
+  command.add_option("manifest", flags.manifest, "A JSON file of calls, or another cache")
+      ->required();
+  command.add_option("--arch", warming.architectures, "Default: this machine's GPU, else sm_90a")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_directory_flag(command, "-o,--output", warming.directory);
+  command.add_flag("--backward", warming.backward, "Also warm the backward of every call");
+  command.add_flag("--dry-run", warming.dry_run, "Only count the kernels");
+  add_count(command, "-j,--jobs", warming.jobs, "Compiles at a time; default: one for each core");
+  add_json_flag(command, flags.json);
+  command.callback([&flags] { warm(flags); });
+}
+
+void add_cache(CLI::App& app, CacheFlags& flags) {
+  CLI::App& command = *app.add_subcommand("cache", "Inspect and tidy compiled kernels");
+  command.require_subcommand(1);
+  PruneOptions& pruning = flags.pruning;
+  const auto add = [&](const char* name, const char* help, void (*act)(const CacheFlags&)) {
+    CLI::App* const action = command.add_subcommand(name, help);
+    add_directory_flag(*action, "directory", pruning.directory);
+    add_json_flag(*action, flags.json);
+    return action->callback([&flags, act] { act(flags); });
+  };
+  add("list", "Show each kernel and its call", list_entries);
+  add("stats", "Show counts and sizes", show_statistics);
+  add("verify", "Check every entry, and fail if one is damaged", verify_entries);
+  CLI::App& prune = *add("prune", "Delete entries; by default, down to the cap", prune_entries);
+  add("clear", "Delete all entries", clear_entries);
+  prune.add_option_function<std::string>(
+      "--max-size",
+      [&pruning](const std::string& text) {
+        pruning.max_bytes = runtime::parse_size("--max-size", text);
+      },
+      "Keep the newest that fit, such as 500M");
+  prune.add_option_function<std::string>(
+      "--max-age",
+      [&pruning](const std::string& text) {
+        pruning.max_age = runtime::parse_age("--max-age", text);
+      },
+      "Keep those that are newer, such as 30d");
+  prune.add_flag("--damaged", pruning.damaged, "Delete those that fail to verify");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Attention kernels generated for the call at hand", "attnjit");
   app.set_version_flag("--version", "attnjit " ATTNJIT_VERSION);
@@ -208,12 +266,16 @@ int dispatch(int argc, char** argv) {
   KernelOptions explain_options;
   BenchOptions bench_options;
   TuneOptions tune_options;
+  WarmFlags warm_flags;
+  CacheFlags cache_flags;
   bool doctor_json = false;
   add_run(app, run_options);
   add_generate(app, generate_options);
   add_explain(app, explain_options);
   add_bench(app, bench_options);
   add_tune(app, tune_options);
+  add_warm(app, warm_flags);
+  add_cache(app, cache_flags);
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Check the GPU, NVRTC and the cache");
   add_json_flag(doctor_command, doctor_json);
 

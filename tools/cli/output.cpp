@@ -12,11 +12,7 @@ namespace attnjit::cli {
 namespace fs = std::filesystem;
 
 void print_report(const Report& report, bool json) {
-  // Paths need not be valid UTF-8.
-  const auto dump = [](const Report& value, int indent) {
-    return value.dump(indent, ' ', false, Report::error_handler_t::replace);
-  };
-  if (json) return fmt::print("{}\n", dump(report, 2));
+  if (json) return fmt::print("{}\n", runtime::json_text(report, 2));
   for (const auto& [name, value] : report.items()) {
     std::string label = name;
     std::replace(label.begin(), label.end(), '_', ' ');
@@ -24,7 +20,7 @@ void print_report(const Report& report, bool json) {
       fmt::print("{:<18} {}\n", label,
                  item.is_string()         ? item.get<std::string>()
                  : item.is_number_float() ? fmt::format("{:.5g}", item.get<double>())
-                                          : dump(item, -1));
+                                          : runtime::json_text(item));
     }
   }
 }

@@ -4,13 +4,15 @@
 #include <fmt/format.h>
 
 #include <cstdio>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 
+#include "runtime/reports.hpp"
+
 namespace attnjit::cli {
 
-using Report = nlohmann::ordered_json;
+using runtime::Report;
+using runtime::report_of;
 
 // To standard output, as JSON or as a line for each field.
 void print_report(const Report& report, bool json);

@@ -10,23 +10,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Report report_of(const TriedSchedule& tried) {
-  return {{"family", tried.family},
-          {"schedule", tried.schedule},
-          {"microseconds", tried.microseconds ? Report(*tried.microseconds) : Report()},
-          {"fault", tried.fault}};
-}
-
-Report report_of(const KernelTuning& tuning) {
-  Report ranking = Report::array();
-  for (const TriedSchedule& tried : tuning.ranking) ranking.push_back(report_of(tried));
-  return {{"kernel", tuning.kernel},
-          {"kept", tuning.kept},
-          {"noise_microseconds", tuning.noise_microseconds},
-          {"present", report_of(tuning.present)},
-          {"ranking", ranking}};
-}
-
 void print_ranking(const KernelTuning& tuning, bool dry_run) {
   fmt::print("{}: {} schedules\n", tuning.kernel, tuning.ranking.size());
   for (const TriedSchedule& tried : tuning.ranking) {
@@ -71,13 +54,13 @@ void tune(const TuneOptions& options) {
   const std::vector<KernelTuning> results = options.manifest.empty()
                                                 ? attnjit::tune(options.call.call(), tuning)
                                                 : tune_manifest(options.manifest, tuning);
-  Report kernels = Report::array();
   bool kept_any = false;
   for (const KernelTuning& result : results) {
-    options.json ? kernels.push_back(report_of(result)) : print_ranking(result, tuning.dry_run);
+    if (!options.json) print_ranking(result, tuning.dry_run);
     kept_any = kept_any || result.kept;
   }
-  if (options.json) print_report({{"file", tuning.file.string()}, {"kernels", kernels}}, true);
+  if (options.json)
+    print_report({{"file", tuning.file.string()}, {"kernels", report_of(results)}}, true);
   if (kept_any) progress("the results are in {}", tuning.file.string());
 }
 

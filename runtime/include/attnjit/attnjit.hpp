@@ -146,6 +146,8 @@ struct LengthRange {
   std::int64_t max_queries = std::numeric_limits<std::int64_t>::max();
   std::int64_t min_keys = 0;
   std::int64_t max_keys = std::numeric_limits<std::int64_t>::max();
+
+  bool operator==(const LengthRange&) const = default;
 };
 
 /// Loads every kernel that `forward` needs for calls with these features, at these lengths and with

@@ -1,0 +1,160 @@
+#include "runtime/c/structs.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace attnjit::c {
+namespace {
+
+using runtime::refuse;
+
+// An older program's struct is shorter, and its missing fields are zero. A newer one's is longer,
+// and must not ask for what this release lacks. No struct has padding at its end, where a new
+// field would find an older program's stray bytes.
+template <class Struct>
+Struct sized_copy(const char* name, const Struct* given) {
+  constexpr std::size_t kLargest = 1 << 16;
+  Struct copy{};
+  if (given == nullptr) return copy;
+  const auto* const bytes = reinterpret_cast<const char*>(given);
+  std::size_t size = 0;
+  std::memcpy(&size, bytes, sizeof size);
+  if (size <= sizeof size || size % sizeof size != 0 || size > kLargest)
+    refuse("{}: expected struct_size to be its sizeof, {}, found {}", name, sizeof copy, size);
+  const std::size_t known = std::min(size, sizeof copy);
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; }))
+    refuse("{}: expected no fields that are newer than attnjit {}", name, ATTNJIT_VERSION);
+  std::memcpy(&copy, bytes, known);
+  return copy;
+}
+
+std::optional<float> optional_of(attnjit_optional_float number) {
+  return number.given ? std::optional(number.value) : std::nullopt;
+}
+
+template <class Item>
+std::vector<Item> list_of(const char* const* texts) {
+  std::vector<Item> items;
+  for (; texts != nullptr && *texts != nullptr; ++texts) items.emplace_back(*texts);
+  return items;
+}
+
+std::function<void(std::string_view)> function_of(attnjit_progress progress) {
+  if (progress.function == nullptr) return {};
+  return [progress](std::string_view line) {
+    if (progress.function(std::string(line).c_str(), progress.context)) throw Stopped();
+  };
+}
+
+}  // namespace
+
+Input input_of(const char* name, const attnjit_tensor& tensor) {
+  constexpr std::array kTypes{DType::f16,     DType::bf16, DType::f32,
+                              DType::boolean, DType::i32,  DType::i64};
+  if (tensor.data == nullptr && tensor.rank == 0) return {};
+  if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_I64)
+    refuse("{}: expected a dtype such as ATTNJIT_BF16, found {}", name, tensor.dtype);
+  if (tensor.rank < 0 || tensor.rank > 8)
+    refuse("{}: expected a rank from 0 to 8, found {}", name, tensor.rank);
+  if (tensor.rank > 0 && tensor.sizes == nullptr) refuse("{}: expected sizes, found NULL", name);
+  const auto dims = [&](const std::int64_t* values) {
+    return values != nullptr ? Dims(std::span(values, tensor.rank)) : Dims();
+  };
+  return {tensor.data, kTypes.at(tensor.dtype - ATTNJIT_F16), dims(tensor.sizes),
+          dims(tensor.strides)};
+}
+
+Output output_of(const char* name, const attnjit_tensor& tensor) {
+  const Input view = input_of(name, tensor);
+  return {const_cast<void*>(view.data), view.dtype, view.sizes, view.strides};
+}
+
+Attention from_c(const attnjit_attention* given) {
+  static_assert(static_cast<int>(Causal::top_left) == ATTNJIT_CAUSAL_TOP_LEFT &&
+                static_cast<int>(Causal::bottom_right) == ATTNJIT_CAUSAL_BOTTOM_RIGHT);
+  const attnjit_attention call = sized_copy("call", required("call", given));
+  const attnjit_window& window = call.window;
+  return {.q = input_of("q", call.q),
+          .k = input_of("k", call.k),
+          .v = input_of("v", call.v),
+          .out = output_of("out", call.out),
+          .lse = output_of("lse", call.lse),
+          .causal = static_cast<Causal>(call.causal),
+          .scale = optional_of(call.scale),
+          .schedule = or_empty(call.schedule),
+          .window = window.given ? Window{window.left, window.right} : Window{},
+          .q_starts = input_of("q_starts", call.q_starts),
+          .kv_starts = input_of("kv_starts", call.kv_starts),
+          .kv_lengths = input_of("kv_lengths", call.kv_lengths),
+          .mask = input_of("mask", call.mask),
+          .key_mask = input_of("key_mask", call.key_mask),
+          .bias = input_of("bias", call.bias),
+          .softcap = optional_of(call.softcap),
+          .alibi_slopes = input_of("alibi_slopes", call.alibi_slopes),
+          .sinks = input_of("sinks", call.sinks),
+          .dropout = {call.dropout_rate, call.dropout_seed, call.dropout_offset,
+                      input_of("dropout_state", call.dropout_state)},
+          .statistics = output_of("statistics", call.statistics),
+          .workspace = {call.workspace, call.workspace_bytes},
+          .tf32 = call.tf32,
+          .family = or_empty(call.family),
+          .masked_score = optional_of(call.masked_score)};
+}
+
+Gradients from_c(const attnjit_gradients* given) {
+  const attnjit_gradients gradients = sized_copy("gradients", required("gradients", given));
+  return {.out = input_of("grad_out", gradients.out),
+          .lse = input_of("grad_lse", gradients.lse),
+          .q = output_of("grad_q", gradients.q),
+          .k = output_of("grad_k", gradients.k),
+          .v = output_of("grad_v", gradients.v),
+          .bias = output_of("grad_bias", gradients.bias),
+          .sinks = output_of("grad_sinks", gradients.sinks)};
+}
+
+LengthRange from_c(const attnjit_length_range* given) {
+  if (given == nullptr) return {};
+  const auto bound = [](std::int64_t most) { return most != 0 ? most : INT64_MAX; };
+  return {given->min_queries, bound(given->max_queries), given->min_keys, bound(given->max_keys)};
+}
+
+TuningOptions from_c(const attnjit_tuning_options* given) {
+  const attnjit_tuning_options options = sized_copy("options", given);
+  return {options.backward, options.dry_run, or_empty(options.architecture), or_empty(options.file),
+          function_of(options.progress)};
+}
+
+CacheSettings from_c(const attnjit_cache_settings* given) {
+  const attnjit_cache_settings settings = sized_copy("settings", given);
+  if (settings.compile < 0 || settings.compile > ATTNJIT_COMPILE_OFF)
+    refuse("compile: expected ATTNJIT_COMPILE_ON or ATTNJIT_COMPILE_OFF, found {}",
+           settings.compile);
+  CacheSettings result{.directory = or_empty(settings.directory),
+                       .record = or_empty(settings.record)};
+  if (settings.read_only != nullptr)
+    result.read_only = list_of<std::filesystem::path>(settings.read_only);
+  if (settings.max_bytes != 0) result.max_bytes = settings.max_bytes;
+  if (settings.compile != 0) result.compile = settings.compile == ATTNJIT_COMPILE_ON;
+  return result;
+}
+
+WarmOptions from_c(const attnjit_warm_options* given) {
+  const attnjit_warm_options options = sized_copy("options", given);
+  return {list_of<std::string>(options.architectures),
+          or_empty(options.directory),
+          options.backward,
+          options.dry_run,
+          options.jobs,
+          function_of(options.progress)};
+}
+
+PruneOptions from_c(const attnjit_prune_options* given) {
+  const attnjit_prune_options options = sized_copy("options", given);
+  PruneOptions result{.directory = or_empty(options.directory), .damaged = options.damaged};
+  if (options.max_bytes != 0) result.max_bytes = options.max_bytes;
+  if (options.max_age_seconds != 0) result.max_age = std::chrono::seconds(options.max_age_seconds);
+  return result;
+}
+
+}  // namespace attnjit::c

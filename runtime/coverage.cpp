@@ -1,0 +1,98 @@
+#include "runtime/coverage.hpp"
+
+#include <set>
+
+#include "generator/buckets.hpp"
+#include "generator/family.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/refuse.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::BiasKind;
+using generator::kBucketEnds;
+using generator::kShortKeyStep;
+using generator::length_bucket;
+using generator::Pass;
+using generator::short_key_bucket;
+
+// Each is a length bucket and a bucket of short keys.
+std::set<std::pair<int, int>> buckets_within(const LengthRange& lengths, const Shape& shape) {
+  // One length from each stretch in which neither kind of bucket changes.
+  const auto samples = [](std::int64_t least, std::int64_t most) {
+    std::set<std::int64_t> chosen{least, most};
+    for (int length = 0; length <= generator::kMostShortKeys; length += kShortKeyStep)
+      chosen.insert(std::clamp<std::int64_t>(length, least, most));
+    for (const std::int64_t end : kBucketEnds) chosen.insert(std::clamp(end, least, most));
+    return chosen;
+  };
+  std::set<std::pair<int, int>> buckets;
+  // A packed batch goes by the mean length of its sequences.
+  for (const std::int64_t queries :
+       samples(shape.q_starts ? 0 : lengths.min_queries, lengths.max_queries)) {
+    for (const std::int64_t keys :
+         samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys)) {
+      buckets.emplace(length_bucket(queries, keys),
+                      shape.is_ragged() ? 0 : short_key_bucket(queries, keys));
+    }
+  }
+  return buckets;
+}
+
+Passes every_pass(const Shape& shape, const generator::Variant& variant,
+                  const generator::Overrides& overrides, bool backward) {
+  if (backward) {
+    WantedGradients wanted = every_gradient(shape);
+    if (shape.bias) wanted.bias = BiasGradient::any;
+    wanted.copy_of_grad_out = true;
+    return backward_passes(variant, wanted, overrides);
+  }
+  Passes passes = forward_passes(variant, overrides);
+  passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
+  return passes;
+}
+
+}  // namespace
+
+void check_lengths(const LengthRange& lengths) {
+  const auto check = [](const char* name, std::int64_t least, std::int64_t most) {
+    if (least < 0 || least > most)
+      refuse("lengths: expected 0 <= min_{0} <= max_{0}, found {1} and {2}", name, least, most);
+  };
+  check("queries", lengths.min_queries, lengths.max_queries);
+  check("keys", lengths.min_keys, lengths.max_keys);
+}
+
+std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Variant& variant,
+                                       const generator::Overrides& overrides,
+                                       const LengthRange& lengths, bool backward) {
+  check_lengths(lengths);
+  std::vector<BiasKind> biases{variant.bias};
+  if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts)
+    biases = {BiasKind::staged, BiasKind::direct};
+  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) &&
+                                  lengths.max_queries >= generator::kFewestSteadyQueries;
+
+  std::vector<NeededKernel> kernels;
+  generator::Variant like = variant;
+  const auto add_passes = [&](int bucket) {
+    for (const Pass pass : every_pass(shape, like, overrides, backward)) {
+      if (is_helper(pass) || family_for(like.for_pass(pass), overrides.family) != nullptr)
+        kernels.push_back({like, bucket, pass});
+    }
+  };
+  for (const auto& [bucket, short_keys] : buckets_within(lengths, shape)) {
+    for (const BiasKind bias : biases) {
+      like.short_keys = short_keys;
+      like.bias = bias;
+      like.pair_form = false;
+      add_passes(bucket);
+      like.pair_form = true;
+      if (may_have_pair_form) add_passes(bucket);
+    }
+  }
+  return kernels;
+}
+
+}  // namespace attnjit::runtime

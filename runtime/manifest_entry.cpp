@@ -1,0 +1,42 @@
+#include "runtime/manifest_entry.hpp"
+
+namespace attnjit::runtime {
+
+nlohmann::json manifest_entry(const generator::Variant& variant,
+                              const generator::Overrides& overrides, bool backward) {
+  using generator::BiasKind;
+  using generator::MaskKind;
+  std::vector<std::string_view> tensors;
+  for (const auto& [has, name] :
+       {std::pair(variant.bias == BiasKind::staged || variant.bias == BiasKind::direct, "bias"),
+        {variant.bias == BiasKind::direct_f32, "f32_bias"},
+        {variant.boolean_mask, "mask"},
+        {variant.key_mask, "key_mask"},
+        {variant.alibi, "alibi_slopes"},
+        {variant.sinks, "sinks"},
+        {variant.ragged, "kv_lengths"}}) {
+    if (has) tensors.emplace_back(name);
+  }
+
+  nlohmann::json entry{{"dtype", generator::name_of(variant.dtype)},
+                       {"head_size", variant.head_size}};
+  const auto add_if = [&](bool has, const char* field, const nlohmann::json& value) {
+    if (has) entry[field] = value;
+  };
+  add_if(variant.value_size != variant.head_size, "value_size", variant.value_size);
+  add_if(!tensors.empty(), "with", tensors);
+  add_if(variant.mask == MaskKind::causal, "causal", "top-left");
+  add_if(variant.mask == MaskKind::window, "window", {1023, 0});
+  add_if(variant.finite_key_mask, "masked_score", -1'000'000'000);
+  add_if(variant.softcap, "softcap", 50);
+  add_if(variant.dropout, "dropout", 0.1);
+  add_if(variant.tf32, "tf32", true);
+  add_if(variant.layout != generator::Layout::even_heads, "layout",
+         kLayoutNames.at(static_cast<std::size_t>(variant.layout)));
+  add_if(!overrides.family.empty(), "family", overrides.family);
+  add_if(!overrides.schedule.empty(), "schedule", overrides.schedule);
+  add_if(backward, "backward", true);
+  return entry;
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,20 @@
+// From a kernel's variant back to users' terms.
+#pragma once
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "generator/kernel.hpp"
+
+namespace attnjit::runtime {
+
+// As manifests name the values of generator::Layout.
+inline constexpr std::array<std::string_view, 3> kLayoutNames{"aligned", "uneven_heads",
+                                                              "unaligned"};
+
+// A call whose warming covers this variant. A number that no kernel bakes in, such as the dropout
+// rate, gets a usual value.
+nlohmann::json manifest_entry(const generator::Variant& variant,
+                              const generator::Overrides& overrides, bool backward);
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,84 @@
+#include "runtime/recording.hpp"
+
+#include <variant>
+
+#include "generator/document.hpp"
+#include "runtime/cache_settings.hpp"
+#include "runtime/host.hpp"
+#include "runtime/manifest.hpp"
+#include "runtime/manifest_entry.hpp"
+#include "runtime/once_map.hpp"
+#include "runtime/user_file.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+struct RecordedCall {
+  const std::filesystem::path* file;
+  generator::Variant variant;
+  bool backward;
+  std::string family;
+  std::string schedule;
+
+  bool operator==(const RecordedCall&) const = default;
+};
+
+bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
+  const generator::Variant variant =
+      Shape(listed.call()).variant(plan.variant.architecture, listed.layout);
+  return listed.lengths == LengthRange() && !listed.sequences &&
+         manifest_entry(variant, {listed.family, listed.schedule}, backward && listed.backward) ==
+             manifest_entry(plan.variant, plan.overrides, backward);
+}
+
+// The sizes matter only to the tuner. A packed batch counts as one of its mean lengths.
+nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backward) {
+  const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
+  const auto reach = [](std::int64_t keys) { return keys == kLongestSequence ? -1 : keys; };
+  const std::int64_t sharers = shape.q_starts ? count(shape.sequences) : 1;
+  nlohmann::json entry = manifest_entry(plan.variant, plan.overrides, backward);
+  entry["batch"] = count(shape.sequences * shape.groups);
+  entry["heads"] = count(shape.group_heads);
+  if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
+  entry["queries"] = count(shape.queries / sharers);
+  entry["keys"] = count(shape.keys / sharers);
+  if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
+  return entry;
+}
+
+void add_to_manifest(const std::filesystem::path& file, const Shape& shape, const Plan& plan,
+                     bool backward) {
+  update_user_file(file, [&] {
+    std::string text = std::filesystem::exists(file) ? read_user_file(file) : "";
+    if (text.empty())
+      text = fmt::format(R"({{"version": {}, "calls": []}})", generator::kDocumentVersion);
+    for (const CallDescription& listed : parse_manifest(text)) {
+      if (covers(listed, plan, backward)) return text;
+    }
+    nlohmann::json document = generator::parse_document(text, "calls");
+    document["calls"].push_back(entry_with_sizes(shape, plan, backward));
+    text = generator::document_text(document, "calls");
+    parse_manifest(text);  // the file must stay one that opens
+    return text;
+  });
+}
+
+}  // namespace
+
+void record_call(const Shape& shape, const Plan& plan, bool backward) {
+  const std::filesystem::path& file = recorded_manifest();
+  if (file.empty()) return;
+  static OnceMap<RecordedCall, std::monostate> recorded;
+  const RecordedCall call{&file, plan.variant, backward, std::string(plan.overrides.family),
+                          std::string(plan.overrides.schedule)};
+  recorded.get(call, [&] {
+    try {
+      add_to_manifest(file, shape, plan, backward);
+    } catch (const std::exception& error) {
+      warn(fmt::format("a call is not recorded in {}: {}", file.string(), error.what()));
+    }
+    return std::monostate();
+  });
+}
+
+}  // namespace attnjit::runtime

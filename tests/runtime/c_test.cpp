@@ -1,0 +1,216 @@
+// The C interface, through its shared library, against the C++ one.
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "attnjit/attnjit.h"
+#include "cache/files.hpp"
+#include "runtime/reference/staged_call.hpp"
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/scoped.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+template <class Tensor>
+attnjit_tensor in_c(const Tensor& tensor) {
+  return {tensor.data, static_cast<int>(tensor.dtype) + ATTNJIT_F16,
+          static_cast<int>(tensor.sizes.size()), tensor.sizes.begin(),
+          tensor.strides.size() != 0 ? tensor.strides.begin() : nullptr};
+}
+
+attnjit_attention plain_c_call(const Attention& call) {
+  attnjit_attention result{};
+  result.struct_size = sizeof result;
+  result.q = in_c(call.q);
+  result.k = in_c(call.k);
+  result.v = in_c(call.v);
+  result.out = in_c(call.out);
+  result.lse = in_c(call.lse);
+  return result;
+}
+
+void expect_ok(attnjit_status status) {
+  INFO(attnjit_last_error());
+  REQUIRE(status == ATTNJIT_OK);
+}
+
+void expect_bad_input(attnjit_status status, const char* phrase) {
+  CHECK(status == ATTNJIT_BAD_INPUT);
+  CHECK_THAT(attnjit_last_error(), contains(phrase));
+}
+
+template <class Function, class... Arguments>
+nlohmann::json json_from(Function function, Arguments... arguments) {
+  char* text = nullptr;
+  expect_ok(function(arguments..., &text));
+  nlohmann::json parsed = nlohmann::json::parse(text);
+  attnjit_free(text);
+  return parsed;
+}
+
+TEST_CASE("a training step from C, with every field set, matches float64", "[c]") {
+  reference::Inputs inputs = Case{.queries = 20, .keys = 24, .head_size = 16}.training();
+  inputs["q_starts"] = offsets({0, 8, 20});
+  inputs["kv_starts"] = offsets({0, 10, 24});
+  inputs["kv_lengths"] = offsets({9, 13});
+  inputs["mask"] = booleans({20, 24}, [](auto row, auto key) { return (row + key) % 7 != 0; });
+  inputs["key_mask"] = booleans({1, 24}, [](auto, auto key) { return key % 5 != 0; });
+  inputs["bias"] = HostTensor::random(DType::bf16, {20, 24}, 5);
+  inputs["alibi_slopes"] = floats({0.25F});
+  inputs["sinks"] = floats({0.5F});
+  inputs.options = {.causal = Causal::bottom_right,
+                    .scale = 0.3F,
+                    .window = {6, -1},
+                    .softcap = 4.F,
+                    .dropout = {0.25F, 7, 9},
+                    .masked_score = -2.F};
+  reference::StagedCall staged(inputs);
+  const Attention& given = staged.call;
+  attnjit_attention call = plain_c_call(given);
+  call.statistics = in_c(given.statistics);
+  call.q_starts = in_c(given.q_starts);
+  call.kv_starts = in_c(given.kv_starts);
+  call.kv_lengths = in_c(given.kv_lengths);
+  call.mask = in_c(given.mask);
+  call.key_mask = in_c(given.key_mask);
+  call.bias = in_c(given.bias);
+  call.alibi_slopes = in_c(given.alibi_slopes);
+  call.sinks = in_c(given.sinks);
+  call.window = {true, 6, -1};
+  call.scale = {true, 0.3F};
+  call.softcap = {true, 4};
+  call.masked_score = {true, -2};
+  call.causal = ATTNJIT_CAUSAL_BOTTOM_RIGHT;
+  call.dropout_rate = 0.25F;
+  call.dropout_seed = 7;
+  call.dropout_offset = 9;
+  call.family = "portable";
+  const Gradients& grad = staged.gradients;
+  const attnjit_gradients gradients{sizeof gradients, in_c(grad.out),  in_c(grad.lse),
+                                    in_c(grad.q),     in_c(grad.k),    in_c(grad.v),
+                                    in_c(grad.bias),  in_c(grad.sinks)};
+
+  expect_ok(attnjit_workspace_bytes(&call, &gradients, &call.workspace_bytes));
+  attnjit_buffer* workspace = nullptr;
+  expect_ok(attnjit_buffer_create(nullptr, call.workspace_bytes, &workspace));
+  call.workspace = attnjit_buffer_data(workspace);
+  expect_ok(attnjit_check_sequences(&call, nullptr));
+  expect_ok(attnjit_forward(&call, nullptr));
+  expect_ok(attnjit_backward(&call, &gradients, nullptr));
+  staged.write_keep_mask();
+  check(inputs, staged.outputs());
+  attnjit_buffer_destroy(workspace);
+}
+
+TEST_CASE("C merges, shows dropout's mask and advances its state", "[c]") {
+  const std::array<float, 6> host{1, 3, 0, 0, 0, 0};  // two outputs, their LSE, and the results
+  const DeviceBuffer memory(host.data(), sizeof host);
+  const std::array<std::int64_t, 3> ones{1, 1, 1};
+  const auto at = [&](int i) {
+    return attnjit_tensor{static_cast<float*>(memory.data()) + i, ATTNJIT_F32, 3, ones.data(),
+                          nullptr};
+  };
+  const std::array<attnjit_partial, 2> parts{{{at(0), at(2)}, {at(1), at(3)}}};
+  const attnjit_tensor out = at(4);
+  expect_ok(attnjit_merge(parts.data(), parts.size(), &out, nullptr, nullptr));
+  std::array<float, 6> merged{};
+  memory.copy_to(merged.data());
+  CHECK(std::abs(merged[4] - 2) < 1e-5);
+
+  std::array<std::int64_t, 2> state{5, 8};
+  const DeviceBuffer state_memory(state.data(), sizeof state);
+  const std::int64_t two = 2;
+  const attnjit_tensor state_tensor{state_memory.data(), ATTNJIT_I64, 1, &two, nullptr};
+  expect_ok(attnjit_advance_dropout(&state_tensor, nullptr));
+  state_memory.copy_to(state.data());
+  CHECK(state == std::array<std::int64_t, 2>{5, 9});
+
+  reference::Inputs inputs = Case{.queries = 8, .keys = 8}.inputs();
+  inputs.options.dropout = {0.5F, 5, 9};
+  const Attention described = reference::describe(inputs);
+  attnjit_attention call = plain_c_call(described);
+  call.dropout_rate = 0.5F;
+  call.dropout_state = state_tensor;
+  const DeviceBuffer keep_memory(64);
+  const Output keep{keep_memory.data(), DType::boolean, {1, 1, 8, 8}};
+  const attnjit_tensor keep_in_c = in_c(keep);
+  std::array<char, 64> from_c{};
+  std::array<char, 64> from_cpp{};
+  expect_ok(attnjit_dropout_mask(&call, &keep_in_c, nullptr));
+  keep_memory.copy_to(from_c.data());
+  dropout_mask(described, keep);
+  keep_memory.copy_to(from_cpp.data());
+  CHECK(from_c == from_cpp);
+}
+
+TEST_CASE("bad input from C gets a status and a message, on its own thread", "[c]") {
+  const reference::Inputs inputs = Case{}.inputs();
+  const Attention described = reference::describe(inputs);
+  const auto refusal = [&](const char* phrase, auto change) {
+    attnjit_attention call = plain_c_call(described);
+    change(call);
+    expect_bad_input(attnjit_forward(&call, nullptr), phrase);
+  };
+  refusal("expected struct_size", [](auto& call) { call.struct_size = 0; });
+  refusal("k: expected a dtype", [](auto& call) { call.k.dtype = 0; });
+  refusal("v: expected a rank", [](auto& call) { call.v.rank = 9; });
+  refusal("q: expected sizes", [](auto& call) { call.q.sizes = nullptr; });
+  refusal("causal: expected", [](auto& call) { call.causal = 3; });
+  expect_bad_input(attnjit_forward(nullptr, nullptr), "call: expected a pointer");
+  expect_bad_input(attnjit_warm(nullptr, nullptr, nullptr), "manifest: expected a pointer");
+  CHECK(std::async(std::launch::async, [] { return std::string(attnjit_last_error()); })
+            .get()
+            .empty());
+}
+
+TEST_CASE("the structs of older and of newer C programs are read", "[c]") {
+  const reference::Inputs inputs = Case{}.inputs();
+  const Attention described = reference::describe(inputs);
+  struct {
+    attnjit_attention call;
+    std::int64_t later_field;
+  } newer{plain_c_call(described), 0};
+  newer.call.schedule = "stages=3";
+  newer.call.struct_size = sizeof newer;
+  CHECK(json_from(attnjit_explain, &newer.call, nullptr)["schedule_source"] == "caller");
+  newer.later_field = 1;
+  expect_bad_input(attnjit_forward(&newer.call, nullptr), "newer than attnjit");
+  newer.call.struct_size = offsetof(attnjit_attention, schedule);
+  CHECK(json_from(attnjit_explain, &newer.call, nullptr)["schedule_source"] != "caller");
+}
+
+TEST_CASE("C prepares, tunes, warms and tidies", "[c]") {
+  const reference::Inputs inputs = Case{}.inputs();
+  const Attention described = reference::describe(inputs);
+  const attnjit_attention call = plain_c_call(described);
+  const attnjit_length_range one_bucket{0, 1, 0, 0};
+  expect_ok(attnjit_prepare(&call, &one_bucket, nullptr));
+  expect_ok(attnjit_prepare_backward(&call, &one_bucket, nullptr));
+  CHECK(json_from(attnjit_explain_backward, &call, nullptr).size() == 2);
+
+  const TemporaryDirectory folder;
+  const std::string manifest = folder.path() / "calls.json";
+  cache::replace_file(manifest,
+                      R"({"version": 1, "calls": [{"head_size": 16, "max_queries": 1}]})");
+  const attnjit_tuning_options tuning{sizeof tuning, true, true, "sm_80", nullptr, {}};
+  CHECK(json_from(attnjit_tune, &call, &tuning).size() == 3);
+  CHECK(json_from(attnjit_tune_manifest, manifest.c_str(), &tuning).size() == 3);
+
+  const char* const directory = folder.path().c_str();
+  const std::array<const char*, 2> architectures{"sm_86", nullptr};
+  attnjit_warm_options warming{
+      sizeof warming, architectures.data(), directory, false, false, 1, {}};
+  warming.progress.function = [](const char*, void*) { return true; };
+  CHECK(attnjit_warm(manifest.c_str(), &warming, nullptr) == ATTNJIT_STOPPED);
+  warming.progress = {};
+  const int kernels = json_from(attnjit_warm, manifest.c_str(), &warming)["missing"];
+  CHECK(json_from(attnjit_list_cache, directory).at(0)["call"]["head_size"] == 16);
+  const attnjit_prune_options pruning{sizeof pruning, directory, true, 1 << 30, 3600};
+  CHECK(json_from(attnjit_prune_cache, &pruning)["files"] == 0);
+  CHECK(json_from(attnjit_clear_cache, directory)["files"] == kernels);
+}
+
+}  // namespace
+}  // namespace attnjit::testing

@@ -1,0 +1,133 @@
+// What manifests cover, and how settings choose among caches.
+
+#include <random>
+
+#include "attnjit/cache.hpp"
+#include "runtime/coverage.hpp"
+#include "runtime/kernel_store.hpp"
+#include "runtime/manifest.hpp"
+#include "runtime/manifest_entry.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/quantity.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/scoped.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using testing::contains;
+
+CallDescription random_description(std::mt19937& random) {
+  const auto pick = [&](std::initializer_list<std::int64_t> values) {
+    return values.begin()[random() % values.size()];
+  };
+  const auto maybe = [&] { return random() % 4 == 0; };
+  const auto length = [&] { return 1 + random() % pick({40, 300, 1200, 9000}); };
+  CallDescription call;
+  call.dtype = generator::name_of(static_cast<DType>(random() % 3));
+  call.head_size = pick({8, 13, 32, 64, 128, 256, 512});
+  if (maybe()) call.value_size = pick({16, 128});
+  call.batch = pick({1, 5});
+  if (maybe()) call.sequences = pick({1, 7});
+  if (maybe()) call.key_heads = 2;
+  call.queries = length();
+  call.keys = length();
+  for (const std::string_view tensor : kOptionalTensors) {
+    if (maybe()) call.with.emplace_back(tensor);
+  }
+  call.layout = static_cast<Layout>(random() % 3);
+  call.options.causal = static_cast<Causal>(random() % 3);
+  call.options.tf32 = maybe();
+  if (maybe()) call.options.window = {pick({-1, 9}), pick({-1, 9})};
+  if (maybe()) call.options.softcap = 3;
+  if (maybe()) call.options.masked_score = -1e4F;
+  if (maybe()) call.options.dropout.rate = 0.5;
+  return call;
+}
+
+TEST_CASE("the entry that is advised or recorded for a call covers all its kernels", "[warm]") {
+  for (int seed = 0; seed < 1000; ++seed) {
+    std::mt19937 random(seed);
+    const CallDescription call = random_description(random);
+    const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
+    const bool backward = random() % 2 == 0;
+    const Shape shape(call.call());
+    const generator::Variant variant = shape.variant(architecture, call.layout);
+
+    const std::string entry = manifest_entry(variant, {}, backward).dump();
+    CAPTURE(seed, entry);
+    const CallDescription listed =
+        parse_manifest(R"({"version": 1, "calls": [)" + entry + "]}").at(0);
+    const Shape like(listed.call());
+    const std::vector<NeededKernel> warmed = kernels_like(
+        like, like.variant(architecture, listed.layout), {}, listed.lengths, listed.backward);
+    for (const generator::Pass pass :
+         backward ? backward_passes(variant, every_gradient(shape)) : forward_passes(variant)) {
+      CAPTURE(name_of(pass));
+      CHECK(std::any_of(warmed.begin(), warmed.end(), [&](const NeededKernel& kernel) {
+        return kernel.variant.for_pass(kernel.pass) == variant.for_pass(pass) &&
+               kernel.bucket == shape.bucket();
+      }));
+    }
+  }
+}
+
+struct ConfiguredCaches {
+  ConfiguredCaches() { configure_cache({.directory = own}); }
+  ConfiguredCaches(const ConfiguredCaches&) = delete;
+  ConfiguredCaches& operator=(const ConfiguredCaches&) = delete;
+  ~ConfiguredCaches() { configure_cache({}); }
+
+  // Puts an entry in a root, and has it say that it came from this NVRTC.
+  void plant(const std::filesystem::path& root, const char* payload, const char* nvrtc) const {
+    cache::DiskCache(root).store(key_of(kernel, Format::cubin), {{{"nvrtc", nvrtc}}, payload});
+  }
+
+  [[nodiscard]] std::string fetch(int newest_nvrtc = kNewestNvrtc) const {
+    return fetch_image(kernel, Format::cubin, newest_nvrtc).compilation.image;
+  }
+
+  testing::TemporaryDirectory folder;
+  std::filesystem::path own = folder.path() / "own";
+  std::vector<std::filesystem::path> shipped{folder.path() / "a", folder.path() / "b"};
+  generator::Kernel kernel = generator::generate(
+      {.architecture = generator::kHopper, .pass = generator::Pass::sum}, 0, {});
+};
+
+TEST_CASE_METHOD(ConfiguredCaches, "roots are read in order, and a hit writes nothing", "[warm]") {
+  configure_cache({.directory = own, .read_only = shipped, .compile = false});
+  CHECK_THROWS_AS(fetch(), NotCached);
+  plant(shipped[1], "second", "12.4.0");
+  CHECK(fetch() == "second");
+  plant(shipped[0], "first", "13.0.88");
+  CHECK(fetch() == "first");
+  CHECK(fetch(12) == "second");
+  CHECK_FALSE(exists(own));
+  plant(own, "own", "13.0.88");
+  CHECK(fetch() == "own");
+  CHECK(clear_cache(shipped[1]).files == 1);
+  CHECK_THROWS_WITH(fetch(12), contains("from NVRTC 13.0.88, and this driver needs NVRTC 12"));
+}
+
+TEST_CASE_METHOD(ConfiguredCaches, "an entry that a later release wrote is listed", "[warm]") {
+  cache::DiskCache(own).store({"later"}, {{{"variant", {{"pass", "decode"}}}}, "cubin"});
+  const std::vector<CachedKernel> listed = list_cache();
+  REQUIRE(listed.size() == 1);
+  CHECK(listed[0].pass == "unknown");
+  CHECK(prune_cache({.damaged = true}).files == 0);
+  CHECK(prune_cache({.max_bytes = listed[0].bytes}).files == 0);
+  CHECK(prune_cache({.max_bytes = listed[0].bytes - 1}).bytes == listed[0].bytes);
+}
+
+TEST_CASE("sizes and ages are read as people type them", "[warm]") {
+  CHECK(parse_size("size", "4096") == 4096);
+  CHECK(parse_size("size", "500M") == 500 << 20);
+  CHECK(parse_size("size", "1.5 GiB") == 3 << 29);
+  CHECK(parse_age("age", "30d") == std::chrono::days(30));
+  for (const char* const text : {"", "G", "-1G", "1X", "nan", "inf", "1e30", "1,5G"})
+    CHECK_THROWS_WITH(parse_size("size", text), contains("size: expected a size"));
+  CHECK_THROWS_WITH(parse_age("age", "30"), contains("such as 45min"));
+}
+
+}  // namespace
+}  // namespace attnjit::runtime
