@@ -27,6 +27,9 @@ endif()
 add_library(attnjit_faulty_disk MODULE support/faulty_disk.cpp)
 target_link_libraries(attnjit_faulty_disk PRIVATE attnjit_options)
 
+add_executable(attnjit_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../tools/cli/safetensors.cpp)
+target_link_libraries(attnjit_fuzz PRIVATE attnjit_runtime -fsanitize=fuzzer)
+
 # The slowest start first.
 foreach(tag compile tuner random general pair scores masks backward forward numerics dropout emulator
             plan c warm validation generator cache)
