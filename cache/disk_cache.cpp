@@ -1,5 +1,6 @@
 #include "cache/disk_cache.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -82,6 +83,18 @@ std::optional<Entry> DiskCache::load(const Key& key) const {
   } catch (const std::system_error&) {
     return std::nullopt;
   }
+}
+
+bool DiskCache::is_damaged(const Key& key) const {
+  try {
+    return !decode(key, read_file(path_of(key), kLargestEntry));
+  } catch (const std::system_error& error) {
+    return error.code() == std::errc::file_too_large;
+  }
+}
+
+void DiskCache::renew(const Key& key) const {
+  ::utimensat(AT_FDCWD, path_of(key).c_str(), nullptr, 0);
 }
 
 void DiskCache::store(const Key& key, const Entry& entry) const {

@@ -25,6 +25,12 @@ class DiskCache {
 
   [[nodiscard]] std::optional<Entry> load(const Key& key) const;
 
+  // Unlike a failed load, this is never a passing fault: the file was read, and is no whole entry.
+  [[nodiscard]] bool is_damaged(const Key& key) const;
+
+  // Makes an entry count as just written, where its file may be changed.
+  void renew(const Key& key) const;
+
   // Creates the directory if need be. Throws std::system_error.
   void store(const Key& key, const Entry& entry) const;
 

@@ -37,7 +37,7 @@ std::vector<OwnFile> files_beyond(const DiskCache& cache, const Limits& limits) 
   std::uint64_t newer_bytes = 0;
   for (auto file = files.rbegin(); file != files.rend(); ++file) {
     const auto age = std::chrono::floor<std::chrono::seconds>(now - file->written);
-    bool goes = file->key ? limits.whole && !cache.load(*file->key) : age >= kLongestWrite;
+    bool goes = file->key ? limits.whole && cache.is_damaged(*file->key) : age >= kLongestWrite;
     if (file->key && !goes) {
       newer_bytes += file->bytes;
       goes = (limits.bytes && newer_bytes > *limits.bytes) || (limits.age && age >= *limits.age);

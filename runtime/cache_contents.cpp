@@ -66,7 +66,7 @@ Removal prune_cache(const PruneOptions& options) {
 }
 
 Removal clear_cache(const std::filesystem::path& directory) {
-  return removal_of(own_files(existing_cache(directory)));
+  return removal_of(files_beyond(existing_cache(directory), {.age = std::chrono::seconds::min()}));
 }
 
 }  // namespace attnjit

@@ -35,6 +35,7 @@ struct CallDescription {
   generator::Layout layout = generator::Layout::even_heads;
   std::string schedule;
   LengthRange lengths;
+  int number = 0;  // of its item, from one
 
   // With no memory behind it. It lasts no longer than the description.
   [[nodiscard]] Attention call() const;

@@ -19,6 +19,8 @@ namespace {
 
 std::atomic<int> compiles = 0;
 
+using StoredEntry = std::pair<cache::Key, cache::Entry>;
+
 // What could compile a kernel, and so which of its entries serve.
 struct Compiler {
   // NVRTC 13 dropped the architectures before sm_75.
@@ -26,10 +28,19 @@ struct Compiler {
       : newest(kernel.variant.architecture.capability < 75 ? kOldestNvrtc : newest_nvrtc),
         library(is_allowed ? find_nvrtc(newest) : std::nullopt) {}
 
-  // Another compiler's entry is a miss where we can compile a better one, or cannot load it.
+  [[nodiscard]] std::optional<StoredEntry> find(const cache::DiskCache& root,
+                                                const cache::Key& image) const {
+    for (int major = newest; major >= kOldestNvrtc; --major) {
+      const cache::Key key = entry_key(image, major);
+      if (auto entry = root.load(key); entry && accepts(*entry))
+        return StoredEntry{key, std::move(*entry)};
+    }
+    return std::nullopt;
+  }
+
+  // Another compiler's entry is a miss, but only where we can compile a better one.
   [[nodiscard]] bool accepts(const cache::Entry& entry) const {
-    if (!library) return std::atoi(entry.text("nvrtc").c_str()) <= newest;
-    if (entry.text("nvrtc_fingerprint") == nvrtc_fingerprint(*library)) return true;
+    if (!library || entry.text("nvrtc_fingerprint") == nvrtc_fingerprint(*library)) return true;
     try {
       return entry.text("nvrtc") == Nvrtc::at(*library).version();
     } catch (const std::runtime_error&) {
@@ -41,12 +52,13 @@ struct Compiler {
   std::optional<std::filesystem::path> library;
 };
 
-std::vector<cache::DiskCache> cache_roots() {
+// Adds to `faults` why the writable one is not among them.
+std::vector<cache::DiskCache> cache_roots(std::vector<std::string>& faults) {
   std::vector<cache::DiskCache> roots = read_only_caches();
   try {
     roots.insert(roots.begin(), writable_cache());
-  } catch (const std::runtime_error&) {
-    // A store reports the reason.
+  } catch (const std::runtime_error& error) {
+    faults.push_back(fmt::format("the default cache ({})", error.what()));
   }
   return roots;
 }
@@ -79,21 +91,34 @@ void store(const cache::Key& key, const cache::Entry& entry) {
   }
 }
 
-std::string why_not_cached(const generator::Kernel& kernel, const cache::Key& key, int newest) {
-  std::vector<std::string> places;
-  for (const cache::DiskCache& root : cache_roots()) {
-    std::string& place = places.emplace_back(root.directory().string());
-    if (const std::optional<cache::Entry> entry = root.load(key)) {
-      place += fmt::format(" (its copy is from NVRTC {}, and this driver needs NVRTC {} at most)",
-                           entry->text("nvrtc"), newest);
-    } else if (::access(root.directory().c_str(), X_OK) != 0) {
-      place += fmt::format(" ({})", std::generic_category().message(errno));
-    }
+// Why a root does not serve an image, unless it simply lacks it.
+std::string remark_on(const cache::DiskCache& root, const cache::Key& image, int newest) {
+  if (::access(root.directory().c_str(), X_OK) != 0)
+    return fmt::format(" ({})", std::generic_category().message(errno));
+  for (int major = kOldestNvrtc; major <= kNewestNvrtc; ++major) {
+    if (::access(root.path_of(entry_key(image, major)).c_str(), F_OK) != 0) continue;
+    return major > newest ? fmt::format(" (its copy is from NVRTC {})", major)
+                          : " (its copy is damaged or unreadable)";
   }
-  if (places.empty()) places.emplace_back("any cache");
-  return fmt::format("{} for {} is not in {}, and {}", kernel.entry_point,
-                     kernel.variant.architecture, fmt::join(places, " or "),
-                     may_compile() ? nvrtc_missing(newest) : "compiling is off");
+  return "";
+}
+
+std::string why_not_cached(const generator::Kernel& kernel, const cache::Key& image, int newest) {
+  std::vector<std::string> places;
+  for (const cache::DiskCache& root : cache_roots(places))
+    places.push_back(root.directory().string() + remark_on(root, image, newest));
+  std::string text = fmt::format("{} for {} is not in {}, and {}", kernel.entry_point,
+                                 kernel.variant.architecture, fmt::join(places, " or "),
+                                 may_compile() ? nvrtc_missing(newest) : "compiling is off");
+  if (newest < kNewestNvrtc)
+    text += fmt::format(". This machine needs it warmed with NVRTC {} (see ATTNJIT_NVRTC)", newest);
+  if (kernel.schedule_source == "tuning")
+    text += ". Its schedule is from the tuning file, which warming needs too (see ATTNJIT_TUNING)";
+  return text;
+}
+
+cache::Key key_for(const cache::Key& image, const cache::Entry& entry) {
+  return entry_key(image, std::min(std::stoi(entry.text("nvrtc")), kNewestNvrtc));
 }
 
 cache::Entry compile(const generator::Kernel& kernel, Format format,
@@ -118,6 +143,10 @@ cache::Key key_of(const generator::Kernel& kernel, Format format) {
   return {"kernel 1", kernel.source, fmt::format("{}", fmt::join(options, "\n"))};
 }
 
+cache::Key entry_key(const cache::Key& image, int nvrtc_major) {
+  return {image.bytes(), std::to_string(nvrtc_major)};
+}
+
 Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvrtc) {
   const auto start = std::chrono::steady_clock::now();
   const ForkGuard no_fork;
@@ -131,22 +160,22 @@ Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvr
                  elapsed.count()};
   };
 
-  for (const cache::DiskCache& root : cache_roots()) {
-    if (auto entry = root.load(key); entry && compiler.accepts(*entry))
-      return image_of(*entry, true);
+  std::vector<std::string> unused;  // a store or a miss reports them
+  for (const cache::DiskCache& root : cache_roots(unused)) {
+    if (auto stored = compiler.find(root, key)) return image_of(stored->second, true);
   }
   if (!compiler.library) throw NotCached(why_not_cached(kernel, key, compiler.newest));
   // These bytes are used as they are: on a network file system, reading back can fail.
   cache::Entry entry = compile(kernel, format, *compiler.library);
-  store(key, entry);
+  store(key_for(key, entry), entry);
   return image_of(entry, false);
 }
 
-bool holds_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
-                 int newest_nvrtc) {
+std::optional<cache::Key> find_image(const cache::DiskCache& cache, const generator::Kernel& kernel,
+                                     Format format, int newest_nvrtc) {
   const ForkGuard no_fork;
-  const std::optional<cache::Entry> entry = cache.load(key_of(kernel, format));
-  return entry && Compiler(kernel, newest_nvrtc, true).accepts(*entry);
+  const auto stored = Compiler(kernel, newest_nvrtc, true).find(cache, key_of(kernel, format));
+  return stored ? std::optional(stored->first) : std::nullopt;
 }
 
 void add_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
@@ -154,7 +183,8 @@ void add_image(const cache::DiskCache& cache, const generator::Kernel& kernel, F
   const ForkGuard no_fork;
   const Compiler compiler(kernel, newest_nvrtc, true);
   if (!compiler.library) throw std::runtime_error(nvrtc_missing(compiler.newest));
-  cache.store(key_of(kernel, format), compile(kernel, format, *compiler.library));
+  const cache::Entry entry = compile(kernel, format, *compiler.library);
+  cache.store(key_for(key_of(kernel, format), entry), entry);
 }
 
 int compile_count() { return compiles; }

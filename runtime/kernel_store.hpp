@@ -19,13 +19,17 @@ struct Image {
 
 cache::Key key_of(const generator::Kernel& kernel, Format format);
 
+// On disk, each major version of NVRTC has its own entry for that key. A driver cannot load a newer
+// one's, so machines that share a cache must not replace each other's.
+cache::Key entry_key(const cache::Key& image, int nvrtc_major);
+
 // Looks in the writable cache, and then in the read-only ones. A cache that cannot be written
 // costs one warning, and the image is still returned. Throws NotCached if it may not compile.
 Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvrtc = kNewestNvrtc);
 
 // For warming: these go by one cache alone and by no setting, and a failure to store throws.
-bool holds_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
-                 int newest_nvrtc);
+std::optional<cache::Key> find_image(const cache::DiskCache& cache, const generator::Kernel& kernel,
+                                     Format format, int newest_nvrtc);
 void add_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
                int newest_nvrtc);
 

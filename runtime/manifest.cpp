@@ -228,7 +228,7 @@ std::vector<CallDescription> parse_manifest(std::string_view bytes) {
     std::string field;
     try {
       ++number;
-      for (Call& call : calls_of(item, field)) calls.push_back(std::move(call));
+      for (Call& call : calls_of(item, field)) calls.emplace_back(std::move(call)).number = number;
       if (calls.size() > kMostCalls) refuse("expected {} calls at most", kMostCalls);
     } catch (const std::invalid_argument& error) {
       refuse("line {}, call {}: {:.80}{}{}", generator::line_of(bytes, "calls", number, field),

@@ -100,6 +100,7 @@ const LoadedKernel& Plan::kernel(Pass pass) const {
 }
 
 generator::Kernel Plan::choose(Pass pass) const {
+  const ForkGuard no_fork;  // the first choice reads the embedded table
   return choose_kernel(variant.for_pass(pass), bucket, overrides, device.name, *current_tuning());
 }
 

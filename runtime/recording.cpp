@@ -8,6 +8,7 @@
 #include "runtime/manifest.hpp"
 #include "runtime/manifest_entry.hpp"
 #include "runtime/once_map.hpp"
+#include "runtime/passes.hpp"
 #include "runtime/user_file.hpp"
 
 namespace attnjit::runtime {
@@ -55,6 +56,7 @@ void add_to_manifest(const std::filesystem::path& file, const Shape& shape, cons
     for (const CallDescription& listed : parse_manifest(text)) {
       if (covers(listed, plan, backward)) return text;
     }
+    if (!nlohmann::json::accept(text)) refuse("it has comments, which rewriting it would lose");
     nlohmann::json document = generator::parse_document(text, "calls");
     document["calls"].push_back(entry_with_sizes(shape, plan, backward));
     text = generator::document_text(document, "calls");
@@ -73,6 +75,12 @@ void record_call(const Shape& shape, const Plan& plan, bool backward) {
                           std::string(plan.overrides.schedule)};
   recorded.get(call, [&] {
     try {
+      // A schedule that does not fit would make the whole manifest fail to warm.
+      for (const generator::Pass pass :
+           backward ? backward_passes(plan.variant, every_gradient(shape), plan.overrides)
+                    : forward_passes(plan.variant, plan.overrides)) {
+        static_cast<void>(plan.choose(pass));
+      }
       add_to_manifest(file, shape, plan, backward);
     } catch (const std::exception& error) {
       warn(fmt::format("a call is not recorded in {}: {}", file.string(), error.what()));

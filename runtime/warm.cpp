@@ -8,6 +8,7 @@
 #include "runtime/cache_settings.hpp"
 #include "runtime/coverage.hpp"
 #include "runtime/dispatch.hpp"
+#include "runtime/fork_guard.hpp"
 #include "runtime/manifest.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/refuse.hpp"
@@ -58,19 +59,21 @@ class Recipes {
     const generator::Variant variant = shape.variant(target.architecture, description.layout);
     const generator::Overrides overrides = overrides_of(call);
     // A forced family or schedule may suit only some of the lengths, and calls at others fail.
-    bool is_served = false;
-    std::exception_ptr refusal;
+    std::map<Pass, std::exception_ptr>
+        refusals;  // null for a pass that some length has a kernel for
     for (const NeededKernel& needed :
          kernels_like(shape, variant, overrides, description.lengths, backward)) {
       try {
         add_kernel(needed, overrides, target);
-        is_served = is_served || !is_helper(needed.pass);
+        if (!is_helper(needed.pass)) refusals[needed.pass] = nullptr;
       } catch (const std::invalid_argument&) {
-        refusal = std::current_exception();
+        refusals.emplace(needed.pass, std::current_exception());
       }
     }
-    if (is_served) return;
-    if (refusal) std::rethrow_exception(refusal);
+    for (const auto& [pass, refusal] : refusals) {
+      if (refusal) std::rethrow_exception(refusal);
+    }
+    if (!refusals.empty()) return;
     require_family(call, variant, backward ? Pass::dq : Pass::forward);
     refuse("the {} family serves a call at none of its lengths", overrides.family);
   }
@@ -117,6 +120,7 @@ class Recipes {
 };
 
 std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const WarmOptions& options) {
+  const ForkGuard no_fork;
   const std::vector<CallDescription> calls = read_manifest(manifest);
   // Calls would pass over a broken tuning file, but whoever warms can mend it.
   const generator::ScheduleTable tuning = read_tuning(default_tuning_file());
@@ -129,7 +133,7 @@ std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const War
         recipes.add_call(call, target, false);
         if (call.backward || options.backward) recipes.add_call(call, target, true);
       } catch (const std::invalid_argument& error) {
-        refuse("{}: {}", manifest.string(), error.what());
+        refuse("{}: call {}: {}", manifest.string(), call.number, error.what());
       }
     }
     recipes.add_helpers(target);
@@ -152,7 +156,9 @@ Warming warm(const std::filesystem::path& manifest, const WarmOptions& options) 
   const std::vector<Recipe> recipes = recipes_for(manifest, options);
   std::vector<Recipe> missing = recipes;
   std::erase_if(missing, [&](const Recipe& recipe) {
-    return holds_image(cache, recipe.kernel(), recipe.format, recipe.newest_nvrtc);
+    const auto key = find_image(cache, recipe.kernel(), recipe.format, recipe.newest_nvrtc);
+    if (key && !options.dry_run) cache.renew(*key);
+    return key.has_value();
   });
   Warming warming{cache.directory(), std::ssize(recipes), std::ssize(missing)};
   report(fmt::format("{} lacks {} of {} kernels", cache.directory().string(), warming.missing,

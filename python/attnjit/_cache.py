@@ -99,5 +99,5 @@ def prune_cache(
 
 
 def clear_cache(directory: Path = "") -> dict[str, int]:
-    """Likewise for all entries. Files that attnjit did not write stay."""
+    """Likewise for all entries. Files that lack attnjit's own names stay."""
     return _core.clear_cache(os.fsencode(directory))

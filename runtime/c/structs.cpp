@@ -12,15 +12,16 @@ using runtime::refuse;
 // An older program's struct is shorter, and its missing fields are zero. A newer one's is longer,
 // and must not ask for what this release lacks. No struct has padding at its end, where a new
 // field would find an older program's stray bytes.
-template <class Struct>
+template <std::size_t kFirstReleasedSize, class Struct>
 Struct sized_copy(const char* name, const Struct* given) {
+  static_assert(kFirstReleasedSize <= sizeof(Struct));
   constexpr std::size_t kLargest = 1 << 16;
   Struct copy{};
   if (given == nullptr) return copy;
   const auto* const bytes = reinterpret_cast<const char*>(given);
   std::size_t size = 0;
   std::memcpy(&size, bytes, sizeof size);
-  if (size <= sizeof size || size % sizeof size != 0 || size > kLargest)
+  if (size < kFirstReleasedSize || size % sizeof size != 0 || size > kLargest)
     refuse("{}: expected struct_size to be its sizeof, {}, found {}", name, sizeof copy, size);
   const std::size_t known = std::min(size, sizeof copy);
   if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; }))
@@ -29,7 +30,8 @@ Struct sized_copy(const char* name, const Struct* given) {
   return copy;
 }
 
-std::optional<float> optional_of(attnjit_optional_float number) {
+template <class Optional>
+auto optional_of(Optional number) {
   return number.given ? std::optional(number.value) : std::nullopt;
 }
 
@@ -73,7 +75,7 @@ Output output_of(const char* name, const attnjit_tensor& tensor) {
 Attention from_c(const attnjit_attention* given) {
   static_assert(static_cast<int>(Causal::top_left) == ATTNJIT_CAUSAL_TOP_LEFT &&
                 static_cast<int>(Causal::bottom_right) == ATTNJIT_CAUSAL_BOTTOM_RIGHT);
-  const attnjit_attention call = sized_copy("call", required("call", given));
+  const attnjit_attention call = sized_copy<600>("call", required("call", given));
   const attnjit_window& window = call.window;
   return {.q = input_of("q", call.q),
           .k = input_of("k", call.k),
@@ -103,7 +105,7 @@ Attention from_c(const attnjit_attention* given) {
 }
 
 Gradients from_c(const attnjit_gradients* given) {
-  const attnjit_gradients gradients = sized_copy("gradients", required("gradients", given));
+  const attnjit_gradients gradients = sized_copy<232>("gradients", required("gradients", given));
   return {.out = input_of("grad_out", gradients.out),
           .lse = input_of("grad_lse", gradients.lse),
           .q = output_of("grad_q", gradients.q),
@@ -120,13 +122,13 @@ LengthRange from_c(const attnjit_length_range* given) {
 }
 
 TuningOptions from_c(const attnjit_tuning_options* given) {
-  const attnjit_tuning_options options = sized_copy("options", given);
+  const attnjit_tuning_options options = sized_copy<48>("options", given);
   return {options.backward, options.dry_run, or_empty(options.architecture), or_empty(options.file),
           function_of(options.progress)};
 }
 
 CacheSettings from_c(const attnjit_cache_settings* given) {
-  const attnjit_cache_settings settings = sized_copy("settings", given);
+  const attnjit_cache_settings settings = sized_copy<56>("settings", given);
   if (settings.compile < 0 || settings.compile > ATTNJIT_COMPILE_OFF)
     refuse("compile: expected ATTNJIT_COMPILE_ON or ATTNJIT_COMPILE_OFF, found {}",
            settings.compile);
@@ -134,13 +136,13 @@ CacheSettings from_c(const attnjit_cache_settings* given) {
                        .record = or_empty(settings.record)};
   if (settings.read_only != nullptr)
     result.read_only = list_of<std::filesystem::path>(settings.read_only);
-  if (settings.max_bytes != 0) result.max_bytes = settings.max_bytes;
+  result.max_bytes = optional_of(settings.max_bytes);
   if (settings.compile != 0) result.compile = settings.compile == ATTNJIT_COMPILE_ON;
   return result;
 }
 
 WarmOptions from_c(const attnjit_warm_options* given) {
-  const attnjit_warm_options options = sized_copy("options", given);
+  const attnjit_warm_options options = sized_copy<48>("options", given);
   return {list_of<std::string>(options.architectures),
           or_empty(options.directory),
           options.backward,
@@ -150,10 +152,11 @@ WarmOptions from_c(const attnjit_warm_options* given) {
 }
 
 PruneOptions from_c(const attnjit_prune_options* given) {
-  const attnjit_prune_options options = sized_copy("options", given);
+  const attnjit_prune_options options = sized_copy<56>("options", given);
   PruneOptions result{.directory = or_empty(options.directory), .damaged = options.damaged};
-  if (options.max_bytes != 0) result.max_bytes = options.max_bytes;
-  if (options.max_age_seconds != 0) result.max_age = std::chrono::seconds(options.max_age_seconds);
+  result.max_bytes = optional_of(options.max_bytes);
+  if (const auto seconds = optional_of(options.max_age_seconds))
+    result.max_age = std::chrono::seconds(std::min<std::uint64_t>(*seconds, INT64_MAX));
   return result;
 }
 

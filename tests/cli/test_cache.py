@@ -72,7 +72,7 @@ def test_only_its_own_files_are_deleted(command, cache, add_kernel):
     assert deleted_by("prune") == {abandoned}
     assert deleted_by("prune", "--max-age=30d") == {oldest}
     assert deleted_by("prune", f"--max-size={new.stat().st_size}") == {older}
-    assert deleted_by("clear") == {new, written}
+    assert deleted_by("clear") == {new}
 
 
 def test_a_compile_keeps_the_cache_within_its_cap(cache, add_kernel):

@@ -60,10 +60,12 @@ def test_a_bad_manifest_is_refused_before_any_work(command, tmp_path, action, ca
         ({"family": "hopper"}, "no kernel family serves"),
         ({"head_size": 70_000}, "65536"),
         ({"schedule": "blocks=3"}, "blocks"),
+        ({"schedule": "dq.stages=8,dq.block_n=256", "backward": True}, "does not fit"),
     ],
 )
 def test_a_call_that_gets_no_kernel_is_not_warmed(command, tmp_path, call, phrase):
     run = command("warm", write_manifest(tmp_path, {}, call), "--arch=sm_80", "-o", "cache")
     assert run.returncode == 2
+    assert "calls.json: call 2: " in run.stderr
     assert phrase in run.stderr
     assert not (tmp_path / "cache").exists()

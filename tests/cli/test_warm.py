@@ -1,6 +1,7 @@
 """attnjit warm, and serving from what it leaves."""
 
 import json
+import os
 import re
 
 import torch
@@ -25,7 +26,10 @@ def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
 
     assert report_of(command(*warm, **NO_GPU, ATTNJIT_NVRTC="/nonexistent"))["missing"] == 0
     (tmp_path / "cache" / entries[-1]["file"]).write_bytes(b"")
+    os.utime(tmp_path / "cache" / entries[0]["file"], (0, 0))
     assert report_of(command(*warm, **NO_GPU))["missing"] == 1
+    pruned = report_of(command("cache", "prune", "cache", "--max-age=1d", "--json"))
+    assert pruned["deleted"]["files"] == 0
 
     # An older cache stands for the manifest of its calls, at every length.
     write_manifest(tmp_path, {"head_size": 16})
@@ -64,6 +68,9 @@ def test_every_gpus_tuned_schedule_is_warmed(command, tmp_path):
     warm = "warm", write_manifest(tmp_path, DECODING), "--arch=sm_80", "--dry-run", "--json"
     untuned = report_of(command(*warm))["kernels"]
     assert report_of(command(*warm, ATTNJIT_TUNING="tuning.json"))["kernels"] == untuned + 2
+    flags = "--arch=sm_80", "--head-size=16", "--queries=1"
+    miss = command("explain", *flags, ATTNJIT_TUNING="tuning.json", ATTNJIT_COMPILE="off")
+    assert_refused(miss, 1, "from the tuning file")
 
 
 def test_a_recording_gains_each_kind_of_call_once(command, tmp_path):
@@ -71,6 +78,7 @@ def test_a_recording_gains_each_kind_of_call_once(command, tmp_path):
     for keys, flags in [(9, []), (20, []), (9, ["--window=3,2"])]:
         write_inputs(tmp_path, keys=keys)
         report_of(command(*CHECKED_RUN, *flags, ATTNJIT_RECORD=file))
+    assert command(*CHECKED_RUN, "--schedule=blocks=3", ATTNJIT_RECORD=file).returncode == 2
     plain = {"dtype": "bf16", "head_size": 16, "batch": 1, "heads": 1, "queries": 1, "keys": 9}
     assert json.loads(file.read_text())["calls"] == [plain, plain | {"window": [3, 2]}]
 

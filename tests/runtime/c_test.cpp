@@ -165,7 +165,7 @@ TEST_CASE("bad input from C gets a status and a message, on its own thread", "[c
             .empty());
 }
 
-TEST_CASE("the structs of older and of newer C programs are read", "[c]") {
+TEST_CASE("a newer C program's struct is read, and a cut one is refused", "[c]") {
   const reference::Inputs inputs = Case{}.inputs();
   const Attention described = reference::describe(inputs);
   struct {
@@ -178,7 +178,7 @@ TEST_CASE("the structs of older and of newer C programs are read", "[c]") {
   newer.later_field = 1;
   expect_bad_input(attnjit_forward(&newer.call, nullptr), "newer than attnjit");
   newer.call.struct_size = offsetof(attnjit_attention, schedule);
-  CHECK(json_from(attnjit_explain, &newer.call, nullptr)["schedule_source"] != "caller");
+  expect_bad_input(attnjit_forward(&newer.call, nullptr), "expected struct_size");
 }
 
 TEST_CASE("C prepares, tunes, warms and tidies", "[c]") {
@@ -207,7 +207,8 @@ TEST_CASE("C prepares, tunes, warms and tidies", "[c]") {
   warming.progress = {};
   const int kernels = json_from(attnjit_warm, manifest.c_str(), &warming)["missing"];
   CHECK(json_from(attnjit_list_cache, directory).at(0)["call"]["head_size"] == 16);
-  const attnjit_prune_options pruning{sizeof pruning, directory, true, 1 << 30, 3600};
+  const attnjit_prune_options pruning{
+      sizeof pruning, directory, true, {true, 1 << 30}, {true, 3600}};
   CHECK(json_from(attnjit_prune_cache, &pruning)["files"] == 0);
   CHECK(json_from(attnjit_clear_cache, directory)["files"] == kernels);
 }

@@ -138,8 +138,8 @@ struct WarmCache {
   ScopedVariable setting{"ATTNJIT_CACHE_DIR", directory.path()};
   cache::DiskCache cache{directory.path()};
   generator::Kernel kernel = small_kernel();
-  cache::Key key = key_of(kernel, Format::cubin);
   Image first = fetch_image(kernel, Format::cubin);
+  cache::Key key = entry_key(key_of(kernel, Format::cubin), std::stoi(first.nvrtc_version));
 
   [[nodiscard]] bool hits() const {
     const Image image = fetch_image(kernel, Format::cubin);

@@ -80,7 +80,8 @@ struct ConfiguredCaches {
 
   // Puts an entry in a root, and has it say that it came from this NVRTC.
   void plant(const std::filesystem::path& root, const char* payload, const char* nvrtc) const {
-    cache::DiskCache(root).store(key_of(kernel, Format::cubin), {{{"nvrtc", nvrtc}}, payload});
+    cache::DiskCache(root).store(entry_key(key_of(kernel, Format::cubin), std::stoi(nvrtc)),
+                                 {{{"nvrtc", nvrtc}}, payload});
   }
 
   [[nodiscard]] std::string fetch(int newest_nvrtc = kNewestNvrtc) const {
@@ -106,7 +107,10 @@ TEST_CASE_METHOD(ConfiguredCaches, "roots are read in order, and a hit writes no
   plant(own, "own", "13.0.88");
   CHECK(fetch() == "own");
   CHECK(clear_cache(shipped[1]).files == 1);
-  CHECK_THROWS_WITH(fetch(12), contains("from NVRTC 13.0.88, and this driver needs NVRTC 12"));
+  CHECK_THROWS_WITH(fetch(12), contains("(its copy is from NVRTC 13)"));
+  plant(own, "older", "12.9.86");
+  CHECK(fetch(12) == "older");
+  CHECK(fetch() == "own");
 }
 
 TEST_CASE_METHOD(ConfiguredCaches, "an entry that a later release wrote is listed", "[warm]") {

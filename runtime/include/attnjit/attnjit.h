@@ -58,6 +58,11 @@ typedef struct attnjit_optional_float {
   float value;
 } attnjit_optional_float;
 
+typedef struct attnjit_optional_count {
+  bool given;
+  uint64_t value;
+} attnjit_optional_count;
+
 typedef struct attnjit_window {
   bool given;
   int64_t left;  ///< -1 is no bound.
@@ -155,7 +160,7 @@ typedef struct attnjit_cache_settings {
   size_t struct_size;
   const char* directory;
   const char* const* read_only;  ///< The list ends with NULL.
-  uint64_t max_bytes;
+  attnjit_optional_count max_bytes;
   int32_t compile;
   const char* record;
 } attnjit_cache_settings;
@@ -173,8 +178,7 @@ typedef struct attnjit_prune_options {
   size_t struct_size;
   const char* directory;
   bool damaged;
-  uint64_t max_bytes;
-  int64_t max_age_seconds;
+  attnjit_optional_count max_bytes, max_age_seconds;
 } attnjit_prune_options;
 
 ATTNJIT_EXPORT attnjit_status attnjit_configure_cache(const attnjit_cache_settings* settings);

@@ -28,8 +28,8 @@ struct CacheSettings {
 /// Replaces all earlier settings, for the whole process. Kernels that are loaded stay so.
 ATTNJIT_EXPORT void configure_cache(const CacheSettings& settings);
 
-/// A call needs a kernel that no cache holds, and compiling is off or there is no NVRTC. The
-/// message says what to add to the manifest.
+/// A call needs a kernel that no cache holds, and compiling is off or there is no NVRTC.
+/// Except from `explain`, the message says what to add to the manifest.
 struct ATTNJIT_EXPORT NotCached : std::runtime_error {
   using std::runtime_error::runtime_error;
   ~NotCached() override;
@@ -86,7 +86,8 @@ struct Removal {
   std::uint64_t bytes = 0;
 };
 
-/// These delete only files that attnjit wrote, and are safe while other processes use the cache.
+/// These delete only files with attnjit's own names, and are safe while other processes use the
+/// cache.
 ATTNJIT_EXPORT Removal prune_cache(const PruneOptions& options = {});
 ATTNJIT_EXPORT Removal clear_cache(const std::filesystem::path& directory = {});
 
