@@ -32,17 +32,18 @@ std::vector<OwnFile> own_files(const DiskCache& cache) {
 std::vector<OwnFile> files_beyond(const DiskCache& cache, const Limits& limits) {
   constexpr std::chrono::hours kLongestWrite(1);
   const auto now = std::chrono::system_clock::now();
-  const std::vector<OwnFile> files = own_files(cache);
+  std::vector<OwnFile> files = own_files(cache);
+  std::reverse(files.begin(), files.end());
   std::vector<OwnFile> beyond;
   std::uint64_t newer_bytes = 0;
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    const auto age = std::chrono::floor<std::chrono::seconds>(now - file->written);
-    bool goes = file->key ? limits.whole && cache.is_damaged(*file->key) : age >= kLongestWrite;
-    if (file->key && !goes) {
-      newer_bytes += file->bytes;
+  for (const OwnFile& file : files) {
+    const auto age = std::chrono::floor<std::chrono::seconds>(now - file.written);
+    bool goes = file.key ? limits.whole && cache.is_damaged(*file.key) : age >= kLongestWrite;
+    if (file.key && !goes) {
+      newer_bytes += file.bytes;
       goes = (limits.bytes && newer_bytes > *limits.bytes) || (limits.age && age >= *limits.age);
     }
-    if (goes) beyond.push_back(*file);
+    if (goes) beyond.push_back(file);
   }
   return beyond;
 }

@@ -125,7 +125,7 @@ TEST_CASE_METHOD(Tuner, "writers at the same time lose nothing", "[tuner]") {
 
 TEST_CASE_METHOD(Tuner, "a broken file is named, and never overwritten", "[tuner]") {
   fs::create_directories(file.parent_path());
-  cache::replace_file(file, "{\"version\": 1, \"entr");
+  cache::replace_file(file, R"({"version": 1, "entr)");
   CHECK_THROWS_WITH(tune(two_changes), contains(file.string()));
   CHECK_THROWS_WITH(runtime::update_tuning(file, [](auto&) {}), contains(file.string()));
   CHECK(timings == 0);
