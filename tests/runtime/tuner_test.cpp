@@ -98,13 +98,14 @@ TEST_CASE_METHOD(Tuner, "a schedule with wrong results is rejected, however fast
   wrong.source.replace(wrong.source.find(scale), scale.size(), "1.1f * " + scale);
   const auto format = runtime::driver_format();
   const cache::DiskCache cache = cache::DiskCache::from_environment();
-  runtime::fetch_image(wrong, format);
-  cache.store(key_of(victim, format), cache.load(key_of(wrong, format)).value());
+  const int nvrtc = std::stoi(runtime::fetch_image(wrong, format).nvrtc_version);
+  const cache::Key planted = runtime::entry_key(key_of(victim, format), nvrtc);
+  cache.store(planted, cache.load(runtime::entry_key(key_of(wrong, format), nvrtc)).value());
 
   const KernelTuning result = tune([&](const Kernel& kernel) {
                                 return kernel.schedule == victim.schedule ? 1 : 100;
                               }).at(0);
-  fs::remove(cache.path_of(key_of(victim, format)));
+  fs::remove(cache.path_of(planted));
   CHECK_FALSE(result.kept);
   CHECK(result.ranking.back().schedule == victim.schedule_text());
   CHECK_THAT(result.ranking.back().fault, contains("out[0, ") && contains("expected"));
