@@ -36,13 +36,12 @@ bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
 nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backward) {
   const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
   const auto reach = [](std::int64_t keys) { return keys == kLongestSequence ? -1 : keys; };
-  const std::int64_t sharers = shape.q_starts ? count(shape.sequences) : 1;
   nlohmann::json entry = manifest_entry(plan.variant, plan.overrides, backward);
   entry["batch"] = count(shape.sequences * shape.groups);
   entry["heads"] = count(shape.group_heads);
   if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
-  entry["queries"] = count(shape.queries / sharers);
-  entry["keys"] = count(shape.keys / sharers);
+  entry["queries"] = count(shape.queries / shape.packing());
+  entry["keys"] = count(shape.keys / shape.packing());
   if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
   return entry;
 }

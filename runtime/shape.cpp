@@ -246,8 +246,7 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
 }
 
 int Shape::bucket() const {
-  const std::int64_t sharers = q_starts ? std::max<std::int64_t>(sequences, 1) : 1;
-  return generator::length_bucket(queries / sharers, keys / sharers);
+  return generator::length_bucket(queries / packing(), keys / packing());
 }
 
 }  // namespace attnjit::runtime

@@ -55,6 +55,9 @@ struct Shape {
   [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
   [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
 
+  // The sequences that share each length, which over this is their mean.
+  [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }
+
   // The parts that a batch is cut into, as kernel::SequenceLayout describes them.
   [[nodiscard]] std::int64_t segments() const { return q_starts ? sequences + 2 : batch; }
 

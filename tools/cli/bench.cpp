@@ -26,7 +26,7 @@ constexpr std::int64_t kCheckedRows = 16;
 
 // Two operations for each column of each score in the band, in two products or the backward's five.
 double operations(const runtime::Shape& shape, bool backward) {
-  const std::int64_t packed = shape.q_starts ? shape.sequences : 1;
+  const std::int64_t packed = shape.packing();
   const std::int64_t queries = shape.queries / packed;
   const std::int64_t keys = shape.keys / packed;
   const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : keys - queries;
