@@ -68,7 +68,8 @@ void verify_entries(const CacheFlags& flags) {
   print_report({{"entries", kernels.size()}, {"damaged", damaged}}, flags.json);
   if (damaged.empty()) return;
   throw std::runtime_error(fmt::format(
-      "{} of {} entries are damaged or unreadable; `attnjit cache prune --damaged` deletes them",
+      "{} of {} entries are damaged or unreadable; `attnjit cache prune --damaged` deletes the "
+      "damaged ones",
       damaged.size(), kernels.size()));
 }
 
