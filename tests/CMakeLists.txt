@@ -10,8 +10,8 @@ add_executable(attnjit_tests
   generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp
-  runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/dropout_test.cpp
-  runtime/forward_test.cpp runtime/general_test.cpp
+  runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/context_test.cpp
+  runtime/dropout_test.cpp runtime/forward_test.cpp runtime/general_test.cpp
   runtime/mask_test.cpp runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp
   runtime/random_test.cpp runtime/score_test.cpp runtime/tuner_test.cpp
   runtime/validation_test.cpp runtime/warm_test.cpp)

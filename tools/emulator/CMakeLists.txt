@@ -1,6 +1,6 @@
-add_library(attnjit_emulator MODULE barriers.cpp driver_api.cpp global_memory.cpp launch.cpp
-            machine.cpp ptx.cpp running_warp.cpp shared_memory.cpp source_places.cpp tensor_map.cpp
-            tokens.cpp instructions/barrier.cpp instructions/copy.cpp
+add_library(attnjit_emulator MODULE barriers.cpp contexts.cpp driver_api.cpp global_memory.cpp
+            launch.cpp machine.cpp ptx.cpp running_warp.cpp shared_memory.cpp source_places.cpp
+            tensor_map.cpp tokens.cpp instructions/barrier.cpp instructions/copy.cpp
             instructions/mma.cpp instructions/decoder.cpp instructions/float.cpp
             instructions/integer.cpp instructions/move.cpp instructions/tma.cpp
             instructions/warp.cpp instructions/wgmma.cpp)

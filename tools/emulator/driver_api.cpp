@@ -1,5 +1,4 @@
-// The calls of the CUDA Driver API that attnjit uses, for one device with one context. Launches
-// run to their end before they return, so streams have nothing to order.
+// The calls of the CUDA Driver API that attnjit uses, for one device.
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -9,6 +8,7 @@
 #include <mutex>
 #include <new>
 
+#include "tools/emulator/contexts.hpp"
 #include "tools/emulator/fault.hpp"
 #include "tools/emulator/launch.hpp"
 #include "tools/emulator/tensor_map.hpp"
@@ -47,18 +47,7 @@ Device& device() {
   return instance;
 }
 
-thread_local std::vector<CUcontext> context_stack;
 thread_local std::pair<CUresult, std::string> last_fault;
-
-CUcontext the_context() { return reinterpret_cast<CUcontext>(&device()); }
-
-void require_context() {
-  if (context_stack.empty()) throw Fault(CUDA_ERROR_INVALID_CONTEXT, "no context is current");
-}
-
-void require_device(CUdevice ordinal) {
-  if (ordinal != 0) throw Fault(CUDA_ERROR_INVALID_DEVICE, "there is no device {}", ordinal);
-}
 
 void initialise(unsigned /*flags*/) {}
 void get_version(int* version) { *version = kDriverVersion; }
@@ -82,31 +71,6 @@ void get_device_attribute(int* value, CUdevice_attribute attribute, CUdevice ord
   if (!attributes.contains(attribute)) throw Fault(CUDA_ERROR_NOT_SUPPORTED, "unknown attribute");
   *value = attributes.at(attribute);
 }
-
-void retain_primary_context(CUcontext* context, CUdevice ordinal) {
-  require_device(ordinal);
-  *context = the_context();
-}
-
-void get_current_context(CUcontext* context) {
-  *context = context_stack.empty() ? nullptr : context_stack.back();
-}
-
-void get_context_device(CUdevice* ordinal) {
-  require_context();
-  *ordinal = 0;
-}
-
-void push_context(CUcontext context) { context_stack.push_back(context); }
-
-void pop_context(CUcontext* context) {
-  require_context();
-  *context = context_stack.back();
-  context_stack.pop_back();
-}
-
-void get_stream_context(CUstream /*stream*/, CUcontext* context) { *context = the_context(); }
-void synchronise_stream(CUstream /*stream*/) { require_context(); }
 
 void get_capture_status(CUstream /*stream*/, CUstreamCaptureStatus* status) {
   *status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -136,8 +100,8 @@ void copy_to_host(void* host, CUdeviceptr address, std::size_t bytes) {
   std::memcpy(host, device().memory.at(address, bytes), bytes);
 }
 
-void fill(CUdeviceptr address, unsigned char value, std::size_t bytes, CUstream /*stream*/) {
-  require_context();
+void fill(CUdeviceptr address, unsigned char value, std::size_t bytes, CUstream stream) {
+  require_context(stream);
   std::memset(device().memory.at(address, bytes), value, bytes);
 }
 
@@ -192,8 +156,8 @@ void set_kernel_attribute(CUfunction_attribute attribute, int value, CUkernel ha
 
 void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                   CUstream /*stream*/, void** arguments, void** /*extra*/) {
-  require_context();
+                   CUstream stream, void** arguments, void** /*extra*/) {
+  require_context(stream);
   run({*reinterpret_cast<const Kernel*>(function),
        {grid_x, grid_y, grid_z},
        {block_x, block_y, block_z},
@@ -232,10 +196,13 @@ void* find_call(std::string_view symbol) {
       ATTNJIT_CALL(cuDeviceGetName, 2000, get_device_name),
       ATTNJIT_CALL(cuDeviceGetAttribute, 2000, get_device_attribute),
       ATTNJIT_CALL(cuDevicePrimaryCtxRetain, 7000, retain_primary_context),
+      ATTNJIT_CALL(cuCtxCreate, 3020, create_context),
+      ATTNJIT_CALL(cuCtxDestroy, 4000, destroy_context),
       ATTNJIT_CALL(cuCtxGetCurrent, 4000, get_current_context),
       ATTNJIT_CALL(cuCtxGetDevice, 2000, get_context_device),
       ATTNJIT_CALL(cuCtxPushCurrent, 4000, push_context),
       ATTNJIT_CALL(cuCtxPopCurrent, 4000, pop_context),
+      ATTNJIT_CALL(cuStreamCreate, 2000, create_stream),
       ATTNJIT_CALL(cuStreamGetCtx, 9020, get_stream_context),
       ATTNJIT_CALL(cuStreamIsCapturing, 10000, get_capture_status),
       ATTNJIT_CALL(cuStreamSynchronize, 2000, synchronise_stream),

@@ -1,0 +1,68 @@
+// Calls whose stream and tensors belong to another context than the current one.
+
+#include "runtime/driver.hpp"
+#include "runtime/reference/staged_call.hpp"
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+using runtime::driver;
+
+void require_success(CUresult result) { driver().check(result, "set up a context"); }
+
+class CurrentContext {
+ public:
+  explicit CurrentContext(CUcontext context) { require_success(driver().context_push(context)); }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() { driver().context_pop(&popped_); }
+
+ private:
+  CUcontext popped_ = nullptr;
+};
+
+// The stream and the tensors are the owner's.
+void check_call_across(CUcontext owner, CUcontext current) {
+  const auto inputs = Case{.queries = 70, .keys = 300}.training();
+  const CurrentContext in_owner(owner);
+  PFN_cuStreamCreate_v2000 create_stream = nullptr;
+  driver().bind(create_stream, "cuStreamCreate", 2000);
+  CUstream stream = nullptr;
+  require_success(create_stream(&stream, CU_STREAM_NON_BLOCKING));
+  reference::StagedCall staged(inputs);
+  staged.reserve_workspace();
+  {
+    const CurrentContext in_other(current);
+    forward(staged.call, stream);
+    backward(staged.call, staged.gradients, stream);
+    CUcontext found = nullptr;
+    require_success(driver().context_get_current(&found));
+    CHECK(found == current);
+  }
+  require_success(driver().stream_synchronize(stream));
+  check_closely(inputs, staged.outputs());
+}
+
+TEST_CASE("a call runs in its stream's context, and leaves the current one as it was", "[plan]") {
+  PFN_cuCtxCreate_v3020 create_context = nullptr;
+  PFN_cuCtxDestroy_v4000 destroy_context = nullptr;
+  driver().bind(create_context, "cuCtxCreate", 3020);
+  driver().bind(destroy_context, "cuCtxDestroy", 4000);
+  CUcontext primary = nullptr;
+  require_success(driver().primary_context_retain(&primary, 0));
+
+  // The second round shows that no kernel stayed tied to the context that the first destroyed.
+  for (int round = 0; round < 2; ++round) {
+    CUcontext second = nullptr;
+    require_success(create_context(&second, 0, 0));
+    require_success(driver().context_pop(&second));
+    check_call_across(second, primary);
+    check_call_across(primary, second);
+    require_success(destroy_context(second));
+  }
+}
+
+}  // namespace
+}  // namespace attnjit::testing
