@@ -45,7 +45,11 @@ Schedule half_schedule(const Variant& variant, std::int64_t widest) {
             .strips = 2,
             .paired = 1};
   }
-  if (widest > 64) return kTwoStrips;
+  if (widest > 64) {
+    Schedule schedule = kTwoStrips;
+    schedule.late_loads = variant.pass == Pass::dq ? 1 : 0;
+    return schedule;
+  }
   if (variant.pass == Pass::forward) return {.block_m = 128, .block_n = 96, .strips = 2};
   return {.block_m = 128, .block_n = 32, .tile_in_registers = 1, .strips = 2};
 }

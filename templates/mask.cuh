@@ -42,15 +42,17 @@ class BandMask {
     return place.column < seen.end && seen.begin < place.column + columns;
   }
 
+  DEVICE bool shows_all(const Place& place, int rows, int columns) const {
+    return place.column + columns <= end(place.row) &&
+           (!kBoundedLow || begin(place.row + rows - 1) <= place.column);
+  }
+
   DEVICE bool sees_any(int row) const { return u32(row) < u32(rows_) && begin(row) < end(row); }
 
   // Sets the scores that the band hides to `hidden`.
   template <int kColumns>
   DEVICE void apply(Accumulator<kColumns>& scores, const Place& warp, float hidden) const {
-    if (warp.column + kColumns <= end(warp.row) &&
-        (!kBoundedLow || begin(warp.row + kWarpRows - 1) <= warp.column)) {
-      return;
-    }
+    if (shows_all(warp, kWarpRows, kColumns)) return;
     // Worked out ahead of the main loop, the rows' bounds would take registers that it needs.
     const int first_row = warp.row + ptx::lane_read_afresh() / 4;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {

@@ -39,16 +39,15 @@ DEVICE void gradient(const GradientArguments& args) {
       const Stage<Config> stage{blocks.take()};
       if (!Config::kLateLoads) blocks.refill();
       if (walk.starts_head()) dropout = dropout_stream<Config>(call, walk.place);
-      const bool meets = walk.meets_rows(share.group(), kStrips * kWarpRows);
       GradientStep<Config, share.kColumns> step(stage, share.first_column());
-      if (meets) step.multiply_scores(qk);
+      step.multiply_scores(qk);
       if (Config::kLateLoads) blocks.refill();
-      if (!meets) continue;
       step.differentiate(call, walk.place, walk.mask, share.first_strip(), vo, dropout, row_terms);
       sums.add(step);
     }
     sums.store(args, cursor.tile(), share.first_strip(), storage.patch(share.warp));
   }
+  ptx::wait_for_copies<0>();  // no copy may outlast the block
 }
 
 }  // namespace attnjit::kernel::portable

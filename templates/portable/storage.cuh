@@ -113,15 +113,20 @@ struct Storage {
   DEVICE auto start(const Pipeline& pipeline, const Walk<Config>& walk) const {
     static_assert(kBytes == Config::kSharedBytes,
                   "the generator sizes the launch from its own count");
+    if (Config::kScoreGradient) ptx::wait_for_copies<0>();  // the zeros below have landed
     __syncthreads();  // everybody has finished with the tile before
     load_tile(pipeline, walk.place);
     if (Config::kTileInRegisters) ptx::commit_copies();
     const auto stream = stream_of<Config::kStages, Stage<Config>::kBytes>(
         base + kStages, [&pipeline, ahead = walk, more = true](u32 address) mutable {
-          if (!more) return;
+          // Past the last block, the backward copies zeros. Without a branch, its copies can mix
+          // with its products.
+          if (!Config::kScoreGradient && !more) return;
+          Place place = ahead.place;
+          if (!more) place.sequence.queries.count = place.sequence.keys.count = 0;
           const Stage<Config> stage{address};
-          stage.load(pipeline, ahead.place);
-          stage.terms().load(pipeline.terms, ahead.place);
+          stage.terms().load(pipeline.terms, place);
+          stage.load(pipeline, place);
           more = ahead.advance();
         });
     if (Config::kTileInRegisters) {
