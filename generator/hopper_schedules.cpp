@@ -19,6 +19,7 @@ struct Entry {
 };
 
 bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
+bool has_no_window(const Variant& variant) { return variant.mask != MaskKind::window; }
 bool is_plain(const Variant& variant) {
   return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout;
 }
@@ -50,11 +51,15 @@ constexpr Schedule without_turns(Schedule schedule) {
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
     Entry{Pass::forward, 64, without_turns(kFourGroups), 128, is_unmasked_dropout},
-    Entry{Pass::forward, 80, kFourGroups, 1024},
-    Entry{Pass::forward, 80, kFourGroups, 128, is_unmasked},
+    Entry{Pass::forward, 64, kFourGroups, 1024, has_no_window},
+    Entry{Pass::forward, 64, kFourGroups, 128, is_unmasked},
     Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
+    Entry{Pass::forward, 72, {.block_m = 256, .block_n = 64, .tile_stages = 2}, 128, is_unmasked},
+    Entry{Pass::forward, 96, kThreeGroups, 1024, has_no_window},
+    Entry{Pass::forward, 96, kThreeGroups, 128, is_unmasked},
     Entry{Pass::forward, 128, kThreeGroups, 1024, is_unmasked},
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
+    Entry{Pass::forward, 160, {.block_n = 96, .tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
@@ -65,6 +70,7 @@ constexpr std::array kTable{
     Entry{Pass::dq, 80,
           chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
+    Entry{Pass::dq, 176, {.block_n = 64, .ping_pong = 0}},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
     Entry{Pass::dq, 256, chained({.block_n = 64})},
     Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
@@ -74,7 +80,8 @@ constexpr std::array kTable{
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
     Entry{Pass::dk, 256, chained({.block_n = 80})},
-    Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
+    Entry{Pass::dv, 208, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
+    Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3})},
     Entry{Pass::dv, 512, chained({.block_n = 64, .ping_pong = 2})},
     Entry{Pass::dqkv, 256, {.block_n = 64, .stages = 4, .tile_stages = 2, .ping_pong = 0}},
     Entry{Pass::dbias, 64, {.tile_stages = 2}},
