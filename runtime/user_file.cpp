@@ -34,11 +34,14 @@ fs::path writable_user_file(const fs::path& path) {
   return file;
 }
 
+void take_turn_at(const fs::path& file, const std::function<void()>& action) {
+  const ForkGuard no_fork;  // a child would hold the lock for as long as it lives
+  cache::with_lock(file.parent_path() / ("." + file.filename().string() + ".lock"), action);
+}
+
 void update_user_file(const fs::path& path, const std::function<std::string()>& new_text) {
   const fs::path file = writable_user_file(path);
-  const ForkGuard no_fork;  // a child would hold the lock for as long as it lives
-  cache::with_lock(file.parent_path() / ("." + file.filename().string() + ".lock"),
-                   [&] { cache::replace_file(file, new_text()); });
+  take_turn_at(file, [&] { cache::replace_file(file, new_text()); });
 }
 
 }  // namespace attnjit::runtime

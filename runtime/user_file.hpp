@@ -27,6 +27,9 @@ auto parse_user_file(const std::filesystem::path& file, Parse parse) {
 // created. Throws std::invalid_argument for a path that cannot have one.
 std::filesystem::path writable_user_file(const std::filesystem::path& path);
 
+// Runs the action while no other process does so for this file, which must be a writable_user_file.
+void take_turn_at(const std::filesystem::path& file, const std::function<void()>& action);
+
 // Replaces the file by what `new_text` returns. That may read it: processes take turns.
 void update_user_file(const std::filesystem::path& path,
                       const std::function<std::string()>& new_text);

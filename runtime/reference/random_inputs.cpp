@@ -49,7 +49,8 @@ void add_sequences(Inputs& inputs, const Shape& shape) {
 
 // The shape's counts may differ from those of its tensors.
 Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
-  if (shape.variant({}).bias == generator::BiasKind::staged)
+  // A staged bias stays so.
+  if (Shape(call).variant({}).bias == generator::BiasKind::staged)
     shape.keys = generator::round_up(shape.keys, 8);
   shape.sequences = shape.q_starts ? std::max<std::int64_t>(shape.sequences, 1) : shape.batch;
   Inputs inputs{{}, call};

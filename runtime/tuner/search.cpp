@@ -6,6 +6,7 @@
 #include "runtime/parallel.hpp"
 #include "runtime/reference/random_inputs.hpp"
 #include "runtime/tuner/samples.hpp"
+#include "runtime/user_file.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -40,9 +41,10 @@ auto find(std::vector<TriedSchedule>& ranking, const Candidate& candidate) {
 }  // namespace
 
 Search::Search(const Attention& call, const Plan& usual, const Passes& passes, SavedTimings& saved,
-               Timer timer, Progress progress)
+               std::filesystem::path tuning_file, Timer timer, Progress progress)
     : usual_(usual),
       saved_(saved),
+      tuning_file_(std::move(tuning_file)),
       timer_(std::move(timer)),
       progress_(std::move(progress)),
       rounding_(rounding_of(usual.variant)),
@@ -50,8 +52,8 @@ Search::Search(const Attention& call, const Plan& usual, const Passes& passes, S
       small_(small_inputs_, true, usual, passes),
       whole_(reference::random_inputs(call, has_backward(passes)), false, usual, passes) {
   load_kernels(usual, passes);
-  expectations_ = reference::expect(small_inputs_, small_.run(Pass::forward, usual));
-  usual_outputs_ = whole_.run(Pass::forward, usual);
+  expectations_ = reference::expect(small_inputs_, run_in_turn(small_, usual));
+  usual_outputs_ = run_in_turn(whole_, usual);
 }
 
 KernelTuning Search::tune(Pass pass, const Candidate& present) {
@@ -78,6 +80,11 @@ Plan Search::plan_with(const TriedSchedule& tried) const {
 
 generator::Kernel Search::kernel_of(const TriedSchedule& tried) const {
   return generate(usual_.variant.for_pass(pass_), usual_.bucket, {tried.family, tried.schedule});
+}
+
+const reference::Tensors& Search::run_in_turn(Trial& trial, const Plan& plan) {
+  take_turn_at(tuning_file_, [&] { trial.run(pass_, plan); });
+  return trial.outputs();
 }
 
 double Search::time_once(const TriedSchedule& tried) {
@@ -125,10 +132,12 @@ void Search::compile(std::span<TriedSchedule> round) {
 }
 
 void Search::check_and_time(TriedSchedule& tried) {
-  tried.fault = reference::compare(expectations_, small_.run(pass_, plan_with(tried))).fault;
+  tried.fault = reference::compare(expectations_, run_in_turn(small_, plan_with(tried))).fault;
   if (!tried.fault.empty()) return;
   std::vector<double> times(kRankingRepeats);
-  for (double& time : times) time = time_once(tried);
+  take_turn_at(tuning_file_, [&] {
+    for (double& time : times) time = time_once(tried);
+  });
   tried.microseconds = median(times);
 }
 
@@ -141,7 +150,7 @@ void Search::reject_wrong_leaders() {
           fmt::format("no schedule of {} works: {}", result_.kernel, leader.fault));
     }
     leader.fault =
-        first_difference(whole_.run(pass_, plan_with(leader)), usual_outputs_, rounding_);
+        first_difference(run_in_turn(whole_, plan_with(leader)), usual_outputs_, rounding_);
     if (leader.fault.empty()) return;
     leader.microseconds.reset();
   }
@@ -156,10 +165,12 @@ void Search::compare_with_present() {
   if (&leader != &present && present.microseconds) {
     std::vector<double> own;
     std::vector<double> others;
-    for (int repeat = 0; repeat < kDecidingRepeats; ++repeat) {
-      own.push_back(time_once(leader));
-      others.push_back(time_once(present));
-    }
+    take_turn_at(tuning_file_, [&] {
+      for (int repeat = 0; repeat < kDecidingRepeats; ++repeat) {
+        own.push_back(time_once(leader));
+        others.push_back(time_once(present));
+      }
+    });
     leader.microseconds = median(own);
     present.microseconds = median(others);
     result_.noise_microseconds =

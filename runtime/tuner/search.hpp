@@ -20,7 +20,7 @@ class Search {
 
   // `usual` has the call's variant and its default schedules. `passes` are in their order.
   Search(const Attention& call, const Plan& usual, const Passes& passes, SavedTimings& saved,
-         Timer timer, Progress progress);
+         std::filesystem::path tuning_file, Timer timer, Progress progress);
 
   // `kept` says whether the first of the ranking should replace the present choice.
   KernelTuning tune(generator::Pass pass, const generator::Candidate& present);
@@ -28,6 +28,7 @@ class Search {
  private:
   [[nodiscard]] Plan plan_with(const TriedSchedule& tried) const;
   [[nodiscard]] generator::Kernel kernel_of(const TriedSchedule& tried) const;
+  const reference::Tensors& run_in_turn(Trial& trial, const Plan& plan);
   double time_once(const TriedSchedule& tried);
 
   void try_new(const std::vector<generator::Candidate>& candidates);
@@ -38,6 +39,7 @@ class Search {
 
   const Plan& usual_;
   SavedTimings& saved_;
+  std::filesystem::path tuning_file_;  // runs that share it take turns on the GPU
   Timer timer_;
   Progress progress_;
   double rounding_;

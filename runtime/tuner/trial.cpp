@@ -53,11 +53,11 @@ void Trial::enqueue(Pass pass, const Plan& plan) const {
   enqueue_backward(plan, problem_, gradients_.value(), workspace, std::span(&pass, 1), nullptr);
 }
 
-const reference::Tensors& Trial::run(Pass tried, const Plan& plan) {
+void Trial::run(Pass tried, const Plan& plan) {
   staged_.clear_outputs();
   for (const Pass pass : passes_) enqueue(pass, pass == tried ? plan : usual_);
   staged_.write_keep_mask();
-  return staged_.outputs();
+  driver().check(driver().stream_synchronize(nullptr), "run the attention kernel");
 }
 
 std::string first_difference(const reference::Tensors& found, const reference::Tensors& expected,

@@ -17,7 +17,9 @@ class Trial {
   void enqueue(generator::Pass pass, const Plan& plan) const;
 
   // Every pass, into outputs that start as NaN.
-  const reference::Tensors& run(generator::Pass tried, const Plan& plan);
+  void run(generator::Pass tried, const Plan& plan);
+
+  const reference::Tensors& outputs() { return staged_.outputs(); }
 
  private:
   reference::StagedCall staged_;

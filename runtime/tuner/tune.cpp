@@ -103,7 +103,7 @@ class Run {
     const Plan usual(on, job.variant, job.bucket, {job.family, defaults});
     SavedTimings& saved =
         saved_.emplace_back(file_, fmt::format("{} {}", on.name, inputs_of(job.call)));
-    Search search(job.call, usual, job.passes, saved, timer_, progress_);
+    Search search(job.call, usual, job.passes, saved, file_, timer_, progress_);
     for (const Pass pass : job.passes) {
       if (is_helper(pass)) continue;
       results_.push_back(search.tune(pass, job.present(pass, target, file_)));

@@ -138,8 +138,14 @@ TEST_CASE("trials have the kernels of the call that they stand for", "[tuner]") 
   const Input packed{nullptr, DType::f16, {1, 45, 6, 64}};
   const Input shared{nullptr, DType::f16, {1, 45, 2, 64}};
   const Input starts{nullptr, DType::i32, {5}};
+  const Input longer{nullptr, DType::bf16, {2, 336, 3, 8}};
   const Attention call =
-      GENERATE_COPY(Attention{.q = q,
+      GENERATE_COPY(Attention{.q = longer,
+                              .k = longer,
+                              .v = longer,
+                              .causal = Causal::top_left,
+                              .bias = {nullptr, DType::bf16, {3, 336, 336}}},
+                    Attention{.q = q,
                               .k = q,
                               .v = q,
                               .key_mask = {nullptr, DType::boolean, {1, 12, 45}},
@@ -165,7 +171,8 @@ TEST_CASE("trials have the kernels of the call that they stand for", "[tuner]") 
     const reference::Inputs inputs = draw(call, true);
     CHECK((runtime::plan_of(reference::describe(inputs), context).variant == plan.variant));
     runtime::Trial trial(inputs, true, plan, passes);
-    const Tensors right = trial.run(Pass::dq, plan);
+    trial.run(Pass::dq, plan);
+    const Tensors right = trial.outputs();
     check(inputs, right);
 
     Tensors changed = right;
