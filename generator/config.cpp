@@ -5,6 +5,7 @@ namespace attnjit::generator {
 MainLoop main_loop_of(Pass pass) {
   if (pass == Pass::forward) return {"forward", "ForwardArguments"};
   if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
+  if (pass == Pass::dqbias) return {"bias_gradient", "PairBiasGradientArguments"};
   if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
   return {"gradient", "GradientArguments"};
 }

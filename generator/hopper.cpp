@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
 #include <utility>
 
 #include "generator/config.hpp"
@@ -12,18 +11,10 @@
 namespace attnjit::generator::hopper {
 namespace {
 
-std::string wgmma_wrappers(const Variant& variant, const Schedule& schedule) {
-  std::set<std::pair<int, LeftOperand>> products{{schedule.block_n, schedule.tile_in_registers != 0
-                                                                        ? LeftOperand::registers
-                                                                        : LeftOperand::descriptor}};
-  if (writes_dq_or_dk(variant.pass)) products.emplace(variant.head_size, LeftOperand::registers);
-  if (sums_values(variant.pass)) {
-    products.emplace(variant.value_size, LeftOperand::registers);
-  }
+Products products_of(const Variant& variant, const Schedule& schedule) {
+  Products products = usual_products(variant, schedule.block_n, schedule.tile_in_registers != 0);
   if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
-  std::string text;
-  for (const auto& [columns, left] : products) text += wgmma_wrapper(variant.dtype, columns, left);
-  return text;
+  return products;
 }
 
 void define_schedule(Config& config, const Schedule& schedule, const Resources& resources) {
@@ -31,10 +22,7 @@ void define_schedule(Config& config, const Schedule& schedule, const Resources& 
   config.define("kBiasStages", schedule.bias_stages);
   config.define("kPingPong", schedule.ping_pong);
   config.define("kChained", schedule.chained != 0);
-  config.define("kProducerRegisters", resources.producer_registers);
-  config.define("kConsumerRegisters", resources.consumer_registers);
-  config.define("kOutputPatches", resources.output_patches);
-  config.define("kSharedBytes", resources.shared_bytes);
+  define_resources(config, resources);
 }
 
 }  // namespace
@@ -55,6 +43,7 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
       variant.layout != Layout::even_heads,
       "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
       "their heads evenly spaced");
+  reasons.add_if(variant.pass == Pass::dqbias, "has no dqbias pass");
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.bias != BiasKind::none || variant.boolean_mask,
@@ -84,7 +73,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
   source.include("base.cuh");
-  source.write("generated/wgmma.cuh", wgmma_wrappers(launched, schedule));
+  source.write("generated/wgmma.cuh",
+               wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
   source.include(fmt::format("hopper/{}.cuh", loop.name));
   source.write("generated/kernel.cu",
                config.instantiate(kernel, fmt::format("hopper::{}", loop.name), loop.arguments));

@@ -112,15 +112,25 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
           rings + (has_patches ? patches : 0), has_patches};
 }
 
-void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
-  const Resources resources = resources_of(variant, schedule);
+void define_resources(Config& config, const Resources& resources) {
+  config.define("kProducerRegisters", resources.producer_registers);
+  config.define("kConsumerRegisters", resources.consumer_registers);
+  config.define("kOutputPatches", resources.output_patches);
+  config.define("kSharedBytes", resources.shared_bytes);
+}
+
+void judge_resources(const Resources& resources, int least_registers, Reasons& reasons) {
   reasons.add_if(resources.shared_bytes > kMostSharedBytes,
                  "needs {} bytes of shared memory, and a block has {}", resources.shared_bytes,
                  kMostSharedBytes);
-  const int registers = matrix_registers(variant, schedule) + kOtherRegisters;
-  reasons.add_if(registers > resources.consumer_registers,
-                 "needs at least {} registers, and a thread has {}", registers,
+  reasons.add_if(least_registers > resources.consumer_registers,
+                 "needs at least {} registers, and a thread has {}", least_registers,
                  resources.consumer_registers);
+}
+
+void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
+  const Resources resources = resources_of(variant, schedule);
+  judge_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
   const int for_one = registers_for_one_product(variant, schedule);
   reasons.add_if(for_one > registers_at_launch(resources.threads),
                  "needs {} registers for one product, and a thread starts with {}", for_one,

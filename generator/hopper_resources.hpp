@@ -1,6 +1,7 @@
 // What a kernel of the Hopper family needs of a multiprocessor, and what it has.
 #pragma once
 
+#include "generator/config.hpp"
 #include "generator/reasons.hpp"
 #include "generator/schedule.hpp"
 #include "generator/variant.hpp"
@@ -30,6 +31,10 @@ struct Resources {
 };
 
 Resources resources_of(const Variant& variant, const Schedule& schedule);
+
+void define_resources(Config& config, const Resources& resources);
+
+void judge_resources(const Resources& resources, int least_registers, Reasons& reasons);
 
 void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 

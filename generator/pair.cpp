@@ -4,6 +4,7 @@
 
 #include "generator/config.hpp"
 #include "generator/source_text.hpp"
+#include "generator/wgmma.hpp"
 
 namespace attnjit::generator::pair {
 namespace {
@@ -14,6 +15,43 @@ Variant normalised(Variant variant) {
   variant.layout = Layout::even_heads;
   variant.short_keys = 0;
   return variant;
+}
+
+// The fastest on an H100. More warpgroups beat fewer instructions, as long as registers last.
+Schedule preferred_schedule(const Variant& variant, int bucket) {
+  const std::int64_t widest = std::max(variant.head_size, variant.value_size);
+  const bool is_short = bucket == 0;
+  Schedule s{.block_m = 128,
+             .block_n = 64,
+             .stages = 4,
+             .tile_stages = 2,
+             .tile_in_registers = 1,
+             .chained = 1};
+  const bool has_f32_bias = variant.bias_dtype() == DType::f32;
+  if (variant.pass == Pass::dqbias) {
+    s.block_n = 128;
+    s.chained = 0;
+    s.tile_in_registers = widest <= 32 && !has_f32_bias ? 1 : 0;
+    return s;
+  }
+  const bool has_four_groups = variant.pass == Pass::forward
+                                   ? widest <= 32
+                                   : widest <= 16 && has_short_cut(variant) && !has_f32_bias;
+  if (!has_four_groups) {
+    s.entries = s.warp_entries = widest <= 32 ? 2 : 1;
+    return s;
+  }
+  s.block_m = is_short ? 128 : 256;
+  s.entries = is_short ? 2 : 1;
+  s.tile_stages = is_short ? 2 : 1;
+  if (variant.pass != Pass::forward) return s;
+  s.chained = widest <= 16 ? 1 : 0;
+  if (!is_short && variant.bias != BiasKind::none) {
+    s.entries = s.warp_entries = 2;
+  } else if (has_short_cut(variant) && !has_f32_bias) {
+    s.step_n = 64;
+  }
+  return s;
 }
 
 }  // namespace
@@ -42,57 +80,46 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
                  "takes no band, lengths, mask for each score, softcap, ALiBi or dropout");
   const Pass pass = variant.pass;
   reasons.add_if(pass != Pass::forward && pass != Pass::dq && pass != Pass::dkv &&
-                     (pass != Pass::dbias || variant.bias == BiasKind::none),
+                     (pass != Pass::dqbias || variant.bias == BiasKind::none),
                  "has no {} pass", name_of(pass));
 }
 
-// These come from counts of registers and of bytes read. No GPU has timed them.
-Schedule default_schedule(const Variant& variant, int /*bucket*/) {
-  const bool has_bias = variant.bias != BiasKind::none;
-  const std::int64_t widest = std::max(variant.head_size, variant.value_size);
-  Schedule schedule{
-      .block_m = 128, .block_n = 32, .stages = 3, .tile_in_registers = 1, .strips = 2};
-  if (variant.pass == Pass::dbias) {
-    schedule.block_n = kWarpColumns;
-    schedule.strips = 1;
-  } else {
-    // A warp that takes two entries reads and unpacks the bias once for both.
-    schedule.entries = !has_bias ? 1 : widest <= 16 ? 4 : 2;
-    schedule.warp_entries = has_bias ? 2 : 1;
-    schedule.short_cut = variant.pass == Pass::forward && variant.dtype == DType::bf16 ? 1 : 0;
-    if (!has_bias) schedule.block_n = 64;
-    if (has_bias) schedule.stages = 2;
-  }
+Schedule default_schedule(const Variant& variant, int bucket) {
+  Schedule schedule = preferred_schedule(variant, bucket);
+  schedule.short_cut = has_short_cut(variant) ? 1 : 0;
   return fitted(variant, schedule);
 }
 
 Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   const Variant variant = normalised(given);
-  const Resources resources = resources_of(variant, schedule);
+  const hopper::Resources resources = resources_of(variant, schedule);
   Kernel kernel{.variant = variant,
                 .family = kFamily,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
-                .blocks_per_multiprocessor = resources.blocks_per_multiprocessor};
+                .uses_tensor_maps = true};
   Variant any_heads = variant;
   any_heads.layout = Layout::uneven_heads;
   Config config(any_heads, schedule, false);
-  config.define("kTf32", false);
-  config.define("kThreads", resources.threads);
-  config.define("kBlockThreads", resources.threads);
-  config.define("kStrips", schedule.strips);
+  hopper::define_resources(config, resources);
+  config.define("kTileStages", schedule.tile_stages);
   config.define("kEntries", schedule.entries);
   config.define("kWarpEntries", schedule.warp_entries);
-  config.define("kWarpColumns", kWarpColumns);
+  config.define("kStepN", schedule.step_n);
+  config.define("kChained", schedule.chained != 0);
   config.define("kShortCut", schedule.short_cut != 0);
-  config.define("kOutputPatches", resources.output_patches);
-  config.define("kSharedBytes", resources.shared_bytes);
+  config.define("kSumsBias", variant.pass == Pass::dqbias);
 
+  Products products = usual_products(variant, schedule.step_n, schedule.tile_in_registers != 0);
+  if (schedule.short_cut != 0)
+    products.insert(
+        {{schedule.step_n, LeftOperand::registers}, {schedule.step_n, LeftOperand::descriptor}});
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
-  source.include("portable/tensor_products.cuh");
+  source.include("base.cuh");
+  source.write("generated/wgmma.cuh", wgmma_wrappers(variant.dtype, products));
   source.include(fmt::format("pair/{}.cuh", loop.name));
   source.write("generated/kernel.cu",
                config.instantiate(kernel, fmt::format("pair::{}", loop.name), loop.arguments));

@@ -1,95 +1,121 @@
 #include "generator/pair_resources.hpp"
 
+#include <array>
+
 #include "generator/occupancy.hpp"
-#include "generator/portable_resources.hpp"
 #include "templates/arguments.h"
 
 namespace attnjit::generator::pair {
 namespace {
 
-using portable::kStripRows;
-using portable::tile_bytes;
+using hopper::kGroupRows;
+using kernel::kChunkKeys;
 
-constexpr int kTermBytes = sizeof(kernel::RowTerms);
-constexpr int kAddendBytes = 8;
-constexpr int kFlagBytes = 16;
+constexpr int kGroupWarps = 4;
 
-int warps_of(const Variant& variant, const Schedule& s) {
-  return s.block_m / kStripRows / s.strips *
-         (variant.pass == Pass::dbias ? s.block_n / kWarpColumns : s.entries / s.warp_entries);
+int groups_of(const Schedule& s) { return s.block_m / kGroupRows * s.entries / s.warp_entries; }
+
+int narrow_tile_bytes(int rows, std::int64_t halves) {
+  return rows * static_cast<int>(round_up(2 * halves, kernel::narrow_row_bytes(halves)));
 }
 
-// As templates/pair/blocks.cuh and bias_gradient.cuh lay it out, without the output patches.
+int bias_bytes(const Variant& variant, const Schedule& s, int columns) {
+  const std::int64_t halves =
+      variant.bias == BiasKind::none ? 0 : bytes_of(variant.bias_dtype()) / 2;
+  return has_key_rows(variant.pass) ? narrow_tile_bytes(columns, halves * s.block_m)
+                                    : narrow_tile_bytes(s.block_m, halves * columns);
+}
+
+// As templates/pair/storage.cuh lays it out, without the output patches.
 int needed_bytes(const Variant& variant, const Schedule& s) {
-  const auto matrices = [&](int rows, bool has_values) {
-    return tile_bytes(variant.dtype, rows, variant.head_size) +
-           (has_values ? tile_bytes(variant.dtype, rows, variant.value_size) : 0);
+  constexpr int kBarrierBytes = 16;
+  constexpr int kFlagBytes = 144;
+  const int factors = s.short_cut != 0 ? 32 : 0;
+  const bool is_backward = needs_score_gradient(variant.pass);
+  const bool sums_bias = variant.pass == Pass::dqbias;
+  const auto stage = [&](int rows, bool of_keys, int bias) {
+    const int addend = factors + int{sizeof(float)};
+    const int terms = is_backward ? factors + int{sizeof(kernel::RowTerms)} : 0;
+    const int entry = narrow_tile_bytes(rows, variant.head_size) +
+                      narrow_tile_bytes(rows, of_keys || is_backward ? variant.value_size : 0) +
+                      rows * (of_keys ? addend : terms);
+    return static_cast<int>(round_up(s.entries * entry + bias, 1024)) + kBarrierBytes;
   };
   const bool key_rows = has_key_rows(variant.pass);
-  const int bias = variant.bias == BiasKind::none
-                       ? 0
-                       : tile_bytes(variant.bias_dtype(), key_rows ? s.block_n : s.block_m,
-                                    key_rows ? s.block_m : s.block_n);
-  const int block = matrices(s.block_n, true) + s.block_n * (key_rows ? kTermBytes : kAddendBytes);
-  const int resident = matrices(s.block_m, needs_score_gradient(variant.pass));
-  if (variant.pass == Pass::dbias)
-    return bias + s.stages * (resident + s.block_m * kTermBytes + block);
-  return s.entries * resident + s.stages * (s.entries * block + bias) + kFlagBytes;
+  return s.tile_stages * stage(s.block_m, key_rows, 0) +
+         s.stages * stage(s.block_n, !key_rows, sums_bias ? 0 : bias_bytes(variant, s, s.block_n)) +
+         (sums_bias ? bias_bytes(variant, s, kChunkKeys) + kBarrierBytes : 0) +
+         (is_backward && !key_rows ? s.step_n * factors : 0) + kFlagBytes;
 }
 
-// Those that hold matrices from one block to the next.
+// Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
 int matrix_registers(const Variant& variant, const Schedule& s) {
   const Pass pass = variant.pass;
+  const bool is_backward = needs_score_gradient(pass);
   const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
                             (sums_values(pass) ? variant.value_size : 0) +
-                            (pass == Pass::dbias ? 2 * kWarpColumns : 0);
-  const std::int64_t resident = round_up(variant.head_size, 16) +
-                                (needs_score_gradient(pass) ? round_up(variant.value_size, 16) : 0);
-  return s.warp_entries * s.strips *
-         static_cast<int>(sums / 2 + s.tile_in_registers * resident / 4);
-}
-
-// Estimates, from what ptxas spills without them.
-int wanted_registers(const Variant& variant, const Schedule& s) {
-  constexpr int kForRows = 6;
-  constexpr int kForStep = 20;
-  return matrix_registers(variant, s) + s.strips * (s.warp_entries * kForRows + kForStep) + 80;
+                            (pass == Pass::dqbias ? kChunkKeys : 0);
+  const std::int64_t held =
+      round_up(variant.head_size, 16) + (is_backward ? round_up(variant.value_size, 16) : 0);
+  const int step =
+      (is_backward ? 2 : 1) * s.step_n / 2 + (pass == Pass::dkv ? 2 : 1) * s.step_n / 4;
+  return s.warp_entries * static_cast<int>(sums / 2 + s.tile_in_registers * held / 4) + step;
 }
 
 }  // namespace
 
-Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  const BlockNeeds needs{warps_of(variant, schedule), needed_bytes(variant, schedule),
-                         wanted_registers(variant, schedule)};
-  const bool patches =
-      variant.pass != Pass::dbias && has_room_for_patches(variant.architecture, needs);
-  return {needs.warps * kWarpSize, needs.shared_bytes + (patches ? patch_bytes(needs.warps) : 0),
-          patches, blocks_that_fit(variant.architecture, needs)};
+hopper::Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  // How a block's 64K registers are shared out, from two consumer warpgroups up.
+  constexpr std::array<std::array<int, 2>, 3> kShares{{{40, 232}, {32, 160}, {32, 112}}};
+  const int groups = groups_of(schedule);
+  const auto [producer, consumer] = kShares.at(groups - 2);
+  const int needed = needed_bytes(variant, schedule);
+  const int patches = patch_bytes(groups * kGroupWarps);
+  // Rows of one chunk are whole without a patch.
+  const bool has_patches =
+      (std::max(variant.head_size, variant.value_size) > 8 || variant.pass == Pass::dqbias) &&
+      needed + patches <= most_shared_bytes(kHopper);
+  return {(1 + groups) * kGroupWarps * kWarpSize, producer, consumer,
+          needed + (has_patches ? patches : 0), has_patches};
 }
 
 void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
-  constexpr int kMostWarps = 16;
+  constexpr int kMostKeys = 1024;
   reasons.add_if(s.entries % s.warp_entries != 0,
                  "needs entries that are a multiple of warp_entries");
-  const int step = variant.pass == Pass::dbias ? kWarpColumns : 32;
-  reasons.add_if(s.block_n % step != 0, "needs a block_n that is a multiple of {}", step);
+  reasons.add_if(
+      groups_of(s) < 2 || groups_of(s) > 4,
+      "needs two to four warpgroups, each with 64 rows of warp_entries entries, found {}",
+      groups_of(s));
+  reasons.add_if(s.block_n % s.step_n != 0, "needs a block_n that is a multiple of step_n");
+  reasons.add_if(variant.pass == Pass::dqbias && kChunkKeys % s.block_n != 0,
+                 "needs a block_n that divides {}", kChunkKeys);
+  reasons.add_if(s.entries * (has_key_rows(variant.pass) ? s.block_m : s.block_n) > kMostKeys,
+                 "needs a stage of {} keys at most, over all its entries", kMostKeys);
   reasons.add_if(s.stages < 2, "needs two stages or more");
+  reasons.add_if(s.short_cut != 0 && !has_short_cut(variant),
+                 "takes the short cut only in bf16 without sinks, and in the backward not where a "
+                 "key mask hides a bias");
   if (reasons.any()) return;
-  const int warps = warps_of(variant, s);
-  reasons.add_if(warps > kMostWarps, "needs {} warps, and a block has {} at most", warps,
-                 kMostWarps);
-  judge_needs(variant.architecture,
-              {warps, needed_bytes(variant, s), matrix_registers(variant, s) + 32}, reasons);
-  reasons.add_if(s.short_cut != 0 && variant.dtype != DType::bf16,
-                 "takes the short cut only in bf16, whose weights have the range of f32");
+  const hopper::Resources resources = pair::resources_of(variant, s);
+  hopper::judge_resources(resources, matrix_registers(variant, s) + 16, reasons);
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
-  while (wanted_registers(variant, s) > kMostRegisters &&
-         (lower(s.warp_entries, 1) || lower(s.strips, 1))) {
+  const auto drop_entry = [&] {
+    const int sets = s.entries / s.warp_entries;
+    if (!lower(s.warp_entries, 1)) return false;
+    s.entries -= sets;
+    return true;
+  };
+  const auto lacks_room = [&](int more) {
+    return needed_bytes(variant, s) + more > most_shared_bytes(kHopper);
+  };
+  // Output patches are worth more than stages, and less than entries.
+  while (lacks_room(patch_bytes(groups_of(s) * kGroupWarps)) &&
+         (lower(s.stages, 3) || lower(s.block_n, 64, s.block_n / 2) || lower(s.stages, 2))) {
   }
-  // Rows and entries give way, so that the warps keep their registers.
-  while (warps_of(variant, s) > 8 && (lower(s.block_m, 64, 64) || lower(s.entries, 2, 2))) {
+  while (lacks_room(0) && (drop_entry() || lower(s.tile_stages, 1))) {
   }
   return s;
 }

@@ -1,23 +1,20 @@
 // What a kernel of the pair family needs of a multiprocessor.
 #pragma once
 
-#include "generator/reasons.hpp"
-#include "generator/schedule.hpp"
-#include "generator/variant.hpp"
+#include "generator/hopper_resources.hpp"
 
 namespace attnjit::generator::pair {
 
-// Of the bias's gradient, that one warp holds.
-inline constexpr int kWarpColumns = 64;
+// bf16 weights have the range of f32. The short cut adds -inf to a hidden score, whose bias may be
+// anything, and only the forward notices a NaN.
+constexpr bool has_short_cut(const Variant& variant) {
+  const bool hides_bias =
+      variant.key_mask && !variant.finite_key_mask && variant.bias != BiasKind::none;
+  return variant.dtype == DType::bf16 && !variant.sinks &&
+         (variant.pass == Pass::forward || !hides_bias);
+}
 
-struct Resources {
-  int threads;
-  int shared_bytes;
-  bool output_patches;
-  int blocks_per_multiprocessor;
-};
-
-Resources resources_of(const Variant& variant, const Schedule& schedule);
+hopper::Resources resources_of(const Variant& variant, const Schedule& schedule);
 
 void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 

@@ -10,10 +10,11 @@
 namespace attnjit::generator {
 namespace {
 
-constexpr std::array<std::string_view, 15> kNames{
-    "forward", "dq",         "dkv",      "dk",           "dv",
-    "dqkv",    "dbias",      "dkeybias", "row_terms",    "list_tiles",
-    "sum",     "add_groups", "merge",    "dropout_mask", "advance_dropout"};
+constexpr std::array<std::string_view, 16> kNames{
+    "forward",    "dq",        "dkv",          "dk",
+    "dv",         "dqkv",      "dbias",        "dqbias",
+    "dkeybias",   "row_terms", "list_tiles",   "sum",
+    "add_groups", "merge",     "dropout_mask", "advance_dropout"};
 
 }  // namespace
 

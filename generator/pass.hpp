@@ -14,6 +14,7 @@ enum class Pass {
   dv,
   dqkv,  // in place of all those, where the keys fit one tile
   dbias,
+  dqbias,    // in place of dq and dbias, in the pair family
   dkeybias,  // for a bias that all queries share
   // All families share these helpers.
   row_terms,
@@ -42,7 +43,8 @@ constexpr bool has_key_rows(Pass pass) {
 
 constexpr bool needs_score_gradient(Pass pass) { return pass != Pass::forward && pass != Pass::dv; }
 constexpr bool writes_dq_or_dk(Pass pass) {
-  return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk || pass == Pass::dqkv;
+  return pass == Pass::dq || pass == Pass::dkv || pass == Pass::dk || pass == Pass::dqkv ||
+         pass == Pass::dqbias;
 }
 constexpr bool writes_dv(Pass pass) {
   return pass == Pass::dkv || pass == Pass::dv || pass == Pass::dqkv;

@@ -37,6 +37,7 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
     reasons.add_if(size < 1 || size > kLargestSize, "needs a {} size from 1 to {}, found {}", kind,
                    kLargestSize, size);
   }
+  reasons.add_if(variant.pass == Pass::dqbias, "has no dqbias pass");
   if (variant.pass == Pass::dqkv) judge_fusion(variant, reasons);
 }
 
@@ -53,7 +54,6 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   Config config(variant, schedule, stages_bias(variant));
   config.define("kTf32", variant.tf32);
   config.define("kThreads", resources.threads);
-  config.define("kBlockThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);
   config.define("kLateLoads", schedule.late_loads != 0);

@@ -21,7 +21,9 @@ bool has_resident_tile(Pass pass) {
   return has_schedule(pass) && pass != Pass::dbias && pass != Pass::dqkv;
 }
 bool has_softmax(Pass pass) { return pass == Pass::forward; }
-bool is_one_gradient(Pass pass) { return has_gradient_products(pass) && pass != Pass::dqkv; }
+bool is_one_gradient(Pass pass) {
+  return has_gradient_products(pass) && pass != Pass::dqkv && pass != Pass::dqbias;
+}
 bool sums_one_side(Pass pass) { return has_softmax(pass) || is_one_gradient(pass); }
 bool may_be_wide(Pass pass) { return sums_one_side(pass) && pass != Pass::dkv; }
 
@@ -47,19 +49,20 @@ struct Field {
 // Of two with the same name, the first has the wider range.
 constexpr std::array kFields{
     Field{portable::kFamily, "block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
-    Field{pair::kFamily, "block_m", &Schedule::block_m, has_schedule, 64, 256, 32},
+    Field{pair::kFamily, "block_m", &Schedule::block_m, has_schedule, 64, 256, 64},
     Field{hopper::kFamily, "block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
     Field{"", "block_n", &Schedule::block_n, has_schedule, 16, 256, 16},
     Field{"", "stages", &Schedule::stages, has_schedule, 1, 8},
     Field{portable::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
-    Field{pair::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{pair::kFamily, "step_n", &Schedule::step_n, has_schedule, 32, 64, 32},
     Field{pair::kFamily, "entries", &Schedule::entries, sums_one_side, 1, 8},
-    Field{pair::kFamily, "warp_entries", &Schedule::warp_entries, sums_one_side, 1, 2},
-    Field{pair::kFamily, "short_cut", &Schedule::short_cut, has_softmax, 0, 1},
+    Field{pair::kFamily, "warp_entries", &Schedule::warp_entries, sums_one_side, 1, 4},
+    Field{pair::kFamily, "short_cut", &Schedule::short_cut, has_schedule, 0, 1},
     Field{portable::kFamily, "span", &Schedule::span, may_be_wide, 1, 16},
     Field{portable::kFamily, "paired", &Schedule::paired, is_one_gradient, 0, 1},
     Field{portable::kFamily, "late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
     Field{hopper::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
+    Field{pair::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
     Field{hopper::kFamily, "bias_stages", &Schedule::bias_stages, has_schedule, 1, 8},
     Field{hopper::kFamily, "tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0,
           1},
@@ -69,6 +72,7 @@ constexpr std::array kFields{
     Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
     Field{hopper::kFamily, "ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
     Field{hopper::kFamily, "chained", &Schedule::chained, is_one_gradient, 0, 1},
+    Field{pair::kFamily, "chained", &Schedule::chained, has_schedule, 0, 1},
     Field{"", "conditional_rescale", &Schedule::conditional_rescale, has_softmax, 0, 1},
     Field{"", "polynomial_exp2", &Schedule::polynomial_exp2, has_softmax, 0, 16},
 };
@@ -149,8 +153,12 @@ std::vector<Schedule> single_changes(const Schedule& schedule, std::string_view 
   for (const Field& field : kFields) {
     if (!field.is_of(family, variant.pass) || !has_effect(field, variant)) continue;
     for (const int value : values_near(field, schedule.*field.member)) {
-      if (field.takes(value) && value != schedule.*field.member)
-        changed.emplace_back(schedule).*field.member = value;
+      if (!field.takes(value) || value == schedule.*field.member) continue;
+      Schedule& near = changed.emplace_back(schedule);
+      near.*field.member = value;
+      // The warpgroups stay as many.
+      if (field.member == &Schedule::warp_entries)
+        near.entries = schedule.entries / schedule.warp_entries * value;
     }
   }
   return changed;

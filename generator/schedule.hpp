@@ -26,6 +26,7 @@ struct Schedule {
   int late_loads = 0;
   int entries = 1;
   int warp_entries = 1;
+  int step_n = 32;
   int short_cut = 0;
 
   bool operator==(const Schedule&) const = default;

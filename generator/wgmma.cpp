@@ -5,8 +5,6 @@
 
 #include <vector>
 
-#include "generator/variant.hpp"
-
 namespace attnjit::generator {
 namespace {
 
@@ -17,8 +15,6 @@ std::string numbered(std::string_view pattern, int first, int count) {
     items.push_back(fmt::format(fmt::runtime(pattern), i));
   return fmt::format("{}", fmt::join(items, ", "));
 }
-
-}  // namespace
 
 std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left) {
   const bool in_registers = left == LeftOperand::registers;
@@ -46,6 +42,22 @@ DEVICE void wgmma(float (&d)[{outputs}], {a_parameter}, u64 b, bool accumulate) 
       fmt::arg("a_bindings", in_registers ? numbered(R"("r"(a[{}]))", 0, 4) : R"("l"(a))"),
       fmt::arg("transpose_a", in_registers ? "" : fmt::format("%{}, ", b + 3)), fmt::arg("b", b),
       fmt::arg("accumulate", b + 1), fmt::arg("transpose_b", b + 2));
+}
+
+}  // namespace
+
+Products usual_products(const Variant& variant, int score_columns, bool tile_in_registers) {
+  Products products{
+      {score_columns, tile_in_registers ? LeftOperand::registers : LeftOperand::descriptor}};
+  if (writes_dq_or_dk(variant.pass)) products.emplace(variant.head_size, LeftOperand::registers);
+  if (sums_values(variant.pass)) products.emplace(variant.value_size, LeftOperand::registers);
+  return products;
+}
+
+std::string wgmma_wrappers(DType dtype, const Products& products) {
+  std::string text;
+  for (const auto& [columns, left] : products) text += wgmma_wrapper(dtype, columns, left);
+  return text;
 }
 
 }  // namespace attnjit::generator

@@ -1,15 +1,23 @@
-// Writes overloads of ptx::wgmma<kTransposeB>(d, a, b, accumulate): d (+)= a * b, for 64 rows, a
-// depth of 16 and the given number of columns. b is a shared-memory descriptor.
+// Writes ptx::wgmma for the widths that a kernel uses. Its instruction names every register of the
+// accumulator, so no template can.
 #pragma once
 
+#include <set>
 #include <string>
+#include <utility>
 
-#include "attnjit/dtype.hpp"
+#include "generator/variant.hpp"
 
 namespace attnjit::generator {
 
 enum class LeftOperand { descriptor, registers };
 
-std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left);
+// By the columns of their results.
+using Products = std::set<std::pair<int, LeftOperand>>;
+
+// Those that make a pass's scores, and those that add to its results.
+Products usual_products(const Variant& variant, int score_columns, bool tile_in_registers);
+
+std::string wgmma_wrappers(DType dtype, const Products& products);
 
 }  // namespace attnjit::generator

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/grid.hpp"
@@ -38,13 +37,17 @@ struct BackwardScratch {
     if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
     if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
-    if (bias == BiasGradient::per_score) bias_parts = add_bias_parts(shape, scratch);
+    if (bias == BiasGradient::per_score) {
+      bias_parts = add_bias_parts(shape, scratch);
+      partial_dq = add_partial_dq(shape, scratch);
+    }
     bias_copy = add_bias_copy(shape, scratch);
     bytes = scratch.bytes();
   }
 
   GridWorkspace grid;
-  View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, bias_copy;
+  View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, partial_dq,
+      bias_copy;
   std::size_t bytes;
 };
 
@@ -80,6 +83,8 @@ class Backward {
         return one_side(pass, shape_.heads(), {}, {});
       case Pass::dbias:
         return bias_gradient();
+      case Pass::dqbias:
+        return queries_and_bias();
       case Pass::sum:
         sum(scratch_.sink_gradients, gradients_.sinks, kRow);
         sum(scratch_.row_gradients, gradients_.bias, kRow);
@@ -180,15 +185,21 @@ class Backward {
                                             pairs ? 1 : 0};
     if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
     describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
-    if (loaded.kernel.family != generator::pair::kFamily)
-      return launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+    launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+  }
 
-    const std::int64_t blocks =
-        deal_entries(arguments.pipeline, loaded.kernel, shape_, plan_.device);
-    const std::int64_t slices = arguments.pipeline.pair.slices.value;
-    if (slices > 1) arguments.gradient = parts_view(scratch_.bias_parts, shape_);
+  void queries_and_bias() const {
+    const LoadedKernel& loaded = plan_.kernel(Pass::dqbias);
+    kernel::PairBiasGradientArguments arguments{};
+    kernel::Pipeline& pipeline = arguments.queries.pipeline;
+    describe_side(arguments.queries, loaded.kernel, shape_.heads(), gradients_.q, {},
+                  sources_.grad_out);
+    pipeline.partial_sums = row_view(scratch_.partial_dq).data;
+    const std::int64_t blocks = deal_entries(pipeline, loaded.kernel, shape_, plan_.device);
+    arguments.parts = matrix_view(scratch_.bias_parts);
     launch(loaded, blocks, &arguments, stream_);
-    if (slices > 1) add_parts(scratch_.bias_parts, slices, gradient, plan_.device, stream_);
+    add_groups(scratch_.bias_parts, pipeline.pair.slices.value, by_entries(gradients_.bias, shape_),
+               plan_.device, stream_);
   }
 
   // The source's rows lie along this axis of the result, unless they are summed too.

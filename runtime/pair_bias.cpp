@@ -1,6 +1,7 @@
 #include "runtime/pair_bias.hpp"
 
 #include <algorithm>
+#include <numbers>
 
 #include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
@@ -17,28 +18,38 @@ struct Entries {
       : are_groups(shape.bias ? shape.bias.sizes[kGroup] < shape.groups
                               : shape.groups > shape.batch),
         count(are_groups ? shape.groups : shape.batch),
-        outer(are_groups ? shape.batch : 1),
-        heads(are_groups ? shape.group_heads : shape.heads()) {}
+        outer(are_groups ? shape.batch : shape.groups),
+        heads(shape.group_heads) {}
 
   bool are_groups;
   std::int64_t count;
   std::int64_t outer;  // sets of entries, each with a bias of its own
-  std::int64_t heads;  // of one entry
+  std::int64_t heads;  // of one group
 };
 
+DType part_type_of(const Shape& shape) {
+  const bool is_f32 = kernel::part_type(element_of(shape.bias.dtype)) == kernel::Element::f32;
+  return is_f32 ? DType::f32 : shape.bias.dtype;
+}
+
+std::int64_t part_columns(const Shape& shape) {
+  return generator::round_up(shape.keys, kernel::kPartColumnStep);
+}
+
 std::int64_t most_slices(const Shape& shape) {
-  constexpr std::int64_t kMostFloats = std::int64_t{16} << 20;
+  constexpr std::int64_t kMostBytes = std::int64_t{64} << 20;
   constexpr std::int64_t kFewestEntries = 4;  // that make up for writing and reading a part
   constexpr std::int64_t kMostSlices = 128;
   const Entries entries(shape);
-  const std::int64_t floats = entries.outer * entries.heads * shape.queries * shape.keys;
-  return std::clamp<std::int64_t>(std::min(entries.count / kFewestEntries, kMostFloats / floats), 1,
-                                  kMostSlices);
+  const std::int64_t part_bytes = entries.outer * entries.heads * shape.queries *
+                                  part_columns(shape) * generator::bytes_of(part_type_of(shape));
+  return std::clamp<std::int64_t>(std::min(entries.count / kFewestEntries, kMostBytes / part_bytes),
+                                  1, kMostSlices);
 }
 
 // The slice that lets the last block end soonest.
 std::int64_t entries_in_slice(const Shape& shape, std::int64_t tiles, std::int64_t resident) {
-  constexpr std::int64_t kCostOfPart = 4;  // in entries
+  constexpr std::int64_t kCostOfPart = 2;  // in entries
   const std::int64_t count = Entries(shape).count;
   const auto cost = [&](std::int64_t size) {
     return divide_up(tiles * divide_up(count, size), resident) * (size + kCostOfPart);
@@ -50,7 +61,8 @@ std::int64_t entries_in_slice(const Shape& shape, std::int64_t tiles, std::int64
   return best;
 }
 
-// The result has the source's sizes, but for `groups` of the source's that it adds up.
+}  // namespace
+
 void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
                 CUstream stream) {
   const kernel::AddGroupsArguments arguments{.source = strided_view(source),
@@ -59,14 +71,21 @@ void add_groups(const View& source, std::int64_t groups, const View& result, con
                                              .result_type = element_of(result.dtype),
                                              .outer = kept_axes(result),
                                              .groups = static_cast<int>(groups),
-                                             .rows = static_cast<int>(source.sizes[kRow]),
-                                             .columns = static_cast<int>(source.sizes[kColumn])};
+                                             .rows = static_cast<int>(result.sizes[kRow]),
+                                             .columns = static_cast<int>(result.sizes[kColumn])};
   const auto [batch, kept_groups, heads, rows, columns] = result.sizes;
   launch_over_rows(device, Pass::add_groups,
-                   static_cast<double>(batch * kept_groups * heads * rows), &arguments, stream);
+                   static_cast<double>(batch * kept_groups * heads * rows *
+                                       divide_up(columns, kernel::kSegmentColumns)),
+                   &arguments, stream);
 }
 
-}  // namespace
+View by_entries(View view, const Shape& shape) {
+  if (Entries(shape).are_groups) return view;
+  std::swap(view.sizes[kBatch], view.sizes[kGroup]);
+  std::swap(view.strides[kBatch], view.strides[kGroup]);
+  return view;
+}
 
 bool suits_pair_family(const Shape& shape) {
   if (!shape.has_pair_form()) return false;
@@ -88,21 +107,27 @@ void copy_bias(const Shape& shape, const View& copy, const Device& device, CUstr
 }
 
 View add_bias_parts(const Shape& shape, Scratch& scratch) {
-  if (!shape.bias || !suits_pair_family(shape) || most_slices(shape) == 1) return {};
+  if (!shape.bias || !suits_pair_family(shape)) return {};
   const Entries entries(shape);
-  return scratch.add(DType::f32,
-                     {entries.outer, most_slices(shape), entries.heads, shape.queries, shape.keys});
+  return scratch.add(part_type_of(shape), {entries.outer, most_slices(shape), entries.heads,
+                                           shape.queries, part_columns(shape)});
+}
+
+View add_partial_dq(const Shape& shape, Scratch& scratch) {
+  constexpr int kStripRows = 16;
+  if (shape.keys <= kernel::kChunkKeys || !suits_pair_family(shape)) return {};
+  return scratch.add(DType::f32, {shape.batch, shape.groups, shape.group_heads,
+                                  generator::round_up(shape.queries, kStripRows), shape.head_size});
 }
 
 std::int64_t deal_entries(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                           const Shape& shape, const Device& device) {
   const generator::Schedule& schedule = kernel.schedule;
-  const bool of_bias = kernel.variant.pass == Pass::dbias;
+  const bool of_bias = kernel.variant.pass == Pass::dqbias;
   const Entries entries(shape);
   const std::int64_t row_tiles =
       divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries, schedule.block_m);
-  const std::int64_t column_tiles = of_bias ? divide_up(shape.keys, schedule.block_n) : 1;
-  const std::int64_t tiles = entries.outer * entries.heads * row_tiles * column_tiles;
+  const std::int64_t tiles = entries.outer * entries.heads * row_tiles;
   const std::int64_t in_slice =
       of_bias ? entries_in_slice(shape, tiles, resident_blocks(kernel, device)) : schedule.entries;
   const std::int64_t slices = divide_up(entries.count, in_slice);
@@ -110,30 +135,15 @@ std::int64_t deal_entries(kernel::Pipeline& pipeline, const generator::Kernel& k
   const bool is_moderate = shape.scale >= 0x1p-30F && shape.scale <= 0x1p30F;
   pipeline.pair = {.heads = divisor_of(entries.heads),
                    .row_tiles = divisor_of(row_tiles),
-                   .column_tiles = divisor_of(column_tiles),
                    .slices = divisor_of(slices),
+                   .shares = static_cast<unsigned>(tiles * slices),
                    .entries = static_cast<int>(entries.count),
                    .slice_entries = static_cast<int>(in_slice),
                    .entries_are_groups = entries.are_groups ? 1 : 0,
                    .allows_short_cut = is_moderate ? 1 : 0,
-                   .masked_product = is_moderate ? shape.masked_score / shape.scale : 0};
-  return tiles * slices;
-}
-
-// The kernel counts heads through the slices, and then splits that count as the call's groups do.
-kernel::StridedView parts_view(const View& parts, const Shape& shape) {
-  kernel::StridedView view = strided_view(parts);
-  view.head_stride = shape.queries * shape.keys * std::int64_t{sizeof(float)};
-  view.group_stride = shape.group_heads * view.head_stride;
-  return view;
-}
-
-void add_parts(const View& parts, std::int64_t slices, const View& gradient, const Device& device,
-               CUstream stream) {
-  View result = gradient;
-  result.strides[kHead] = gradient.head_stride();
-  result.sizes[kHead] *= std::exchange(result.sizes[kGroup], 1);
-  add_groups(parts, slices, result, device, stream);
+                   .masked_product = is_moderate ? shape.masked_score / shape.scale : 0,
+                   .product_per_log2 = is_moderate ? std::numbers::ln2_v<float> / shape.scale : 0};
+  return std::min(tiles * slices, resident_blocks(kernel, device));
 }
 
 }  // namespace attnjit::runtime

@@ -20,13 +20,18 @@ void copy_bias(const Shape& shape, const View& copy, const Device& device, CUstr
 // Room for the parts of the bias's gradient, on any device. Its groups are slices of the entries.
 View add_bias_parts(const Shape& shape, Scratch& scratch);
 
+// Room for dQ between the chunks of the keys; absent if they are one.
+View add_partial_dq(const Shape& shape, Scratch& scratch);
+
 // Fills in the grid, and returns the blocks to launch.
 std::int64_t deal_entries(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                           const Shape& shape, const Device& device);
 
-// Where the kernel writes its parts, and the launch that then adds up the first `slices` of them.
-kernel::StridedView parts_view(const View& parts, const Shape& shape);
-void add_parts(const View& parts, std::int64_t slices, const View& gradient, const Device& device,
-               CUstream stream);
+// The same tensor, with the entries as its groups.
+View by_entries(View view, const Shape& shape);
+
+// Each group of the result is the sum of so many of the source's, from its own on.
+void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
+                CUstream stream);
 
 }  // namespace attnjit::runtime

@@ -40,8 +40,10 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   const auto bias_is = [&](BiasGradient kind) {
     return wanted.bias == kind || wanted.bias == BiasGradient::any;
   };
+  const bool in_pair_family = adds_groups(variant, overrides);
+  const bool has_dqbias = in_pair_family && bias_is(BiasGradient::per_score);
   Passes passes;
-  passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
+  passes.add_if(in_pair_family, Pass::add_groups);
   if (generator::fuses_backward(variant, overrides)) {
     passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out,
                   Pass::row_terms);
@@ -50,12 +52,13 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
     const bool together = variant.fits_dk_and_dv();
     passes.add_if(true, Pass::row_terms);
     passes.add_if(variant.ragged, Pass::list_tiles);
-    passes.add_if(wanted.q, Pass::dq);
+    passes.add_if(wanted.q && (!has_dqbias || wanted.bias == BiasGradient::any), Pass::dq);
+    passes.add_if(has_dqbias, Pass::dqbias);
     passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);
     passes.add_if(!together && wanted.k, Pass::dk);
     passes.add_if(!together && wanted.v, Pass::dv);
   }
-  passes.add_if(bias_is(BiasGradient::per_score), Pass::dbias);
+  passes.add_if(bias_is(BiasGradient::per_score) && !has_dqbias, Pass::dbias);
   passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);
   passes.add_if(bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || wanted.sinks,
                 Pass::sum);

@@ -171,19 +171,27 @@ struct TileList {
   Divisor section_heads;  // that are worked on together; they divide the heads
 };
 
-// How the pair family's blocks share a call. The counts are those of a block's index, fastest
+// How the pair family's blocks share a call. The divisors are those of a share's index, fastest
 // first.
 struct PairGrid {
-  Divisor heads;  // of one entry
+  Divisor heads;  // of one group
   Divisor row_tiles;
-  Divisor column_tiles;
   Divisor slices;
+  unsigned shares;
   int entries;
   int slice_entries;
   int entries_are_groups;  // or else batch entries
   int allows_short_cut;
-  float masked_product;  // masked_score / scale, for the short cut
+  float masked_product;    // masked_score / scale
+  float product_per_log2;  // 1 / (scale * log2(e))
 };
+
+// The pair family's boxes are as narrow as TMA's swizzles allow.
+constexpr int narrow_row_bytes(long long halves) {
+  return halves <= 16 ? 32 : halves <= 32 ? 64 : 128;
+}
+
+constexpr int kChunkKeys = 256;  // whose bias gradients a warp of the pair family holds
 
 // A tensor that is copied to shared memory. Only TMA needs the map. A ragged batch's has no strides
 // of its own.
@@ -243,6 +251,17 @@ struct BiasGradientArguments {
   OuterAxes kept;
   OuterAxes summed;
   int stores_pairs;  // whether every even key of a sequence starts an aligned pair
+};
+
+// Each slice of the entries writes a part of the gradient, whose rows are padded to whole steps.
+constexpr int kPartColumnStep = 64;
+
+// A part in f16 could overflow where the sum does not.
+constexpr Element part_type(Element bias) { return bias == Element::bf16 ? bias : Element::f32; }
+
+struct PairBiasGradientArguments {
+  GradientArguments queries;
+  MatrixView parts;  // its batch entries are the outer ones, and its groups the slices
 };
 
 }  // namespace attnjit::kernel

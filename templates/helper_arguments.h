@@ -67,6 +67,8 @@ struct SumArguments {
   int summed_rows;
 };
 
+constexpr int kSegmentColumns = 64;
+
 struct AddGroupsArguments {
   StridedView source;
   StridedView result;

@@ -45,9 +45,6 @@ class Softmax {
   static constexpr int kHeadroom = kIsHalf ? 0 : 40;
 
  public:
-  // Against this reference, and with a scale of one, a weight is just e^score.
-  static constexpr float kPlainReference = -kHeadroom * kLn2;
-
   using Scores = Accumulator<Config::kBlockN>;
   using Weights = Operand<Config::kType, Config::kBlockN>;
 

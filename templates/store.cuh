@@ -64,13 +64,19 @@ class OutputPatch {
                  [&](int row, int half) { return address_ + swizzled(row, 2 * step + half); });
     }
     __syncwarp();
+    // Fewer columns take fewer lanes to a row, and so fewer rounds.
+    const int rounds = steps > 2 ? 4 : steps;
+    const int across = 2 * rounds;
+    const int down = kWarpRows / rounds;
     u32 chunks[4][4];
-    UNROLL for (int i = 0; i < 4; ++i)
-        ptx::load_shared(chunks[i], address_ + swizzled(4 * i + own / 8, own % 8));
-    const bool in_row = column + int(own % 8 * 8) < to.columns;
-    char* line = to.first + column * to.column_stride + own / 8 * to.row_stride + own % 8 * 16;
-    UNROLL for (int i = 0; i < 4; ++i, line += 4 * to.row_stride) {
-      ptx::store_global_if(in_row && owns(to.span, to.row + 4 * i + own / 8), line, chunks[i]);
+    UNROLL for (int i = 0; i < 4 && i < rounds; ++i)
+        ptx::load_shared(chunks[i], address_ + swizzled(down * i + own / across, own % across));
+    const bool in_row = column + int(own % across * 8) < to.columns;
+    char* line =
+        to.first + column * to.column_stride + own / across * to.row_stride + own % across * 16;
+    UNROLL for (int i = 0; i < 4 && i < rounds; ++i, line += down * to.row_stride) {
+      ptx::store_global_if(in_row && owns(to.span, to.row + down * i + own / across), line,
+                           chunks[i]);
     }
   }
 

@@ -9,6 +9,10 @@ namespace attnjit::kernel {
 
 constexpr int kSwizzleBytes = 128;
 
-DEVICE u32 swizzled(u32 row, u32 chunk) { return row * kSwizzleBytes + (chunk ^ row % 8) * 16; }
+// In the 64- and 32-byte swizzles, the rows that share 128 bytes count as one.
+template <int kRowBytes = kSwizzleBytes>
+DEVICE u32 swizzled(u32 row, u32 chunk) {
+  return row * kRowBytes + (chunk ^ row % 8 / (kSwizzleBytes / kRowBytes)) * 16;
+}
 
 }  // namespace attnjit::kernel

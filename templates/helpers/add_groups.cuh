@@ -6,29 +6,43 @@
 
 namespace attnjit::kernel {
 
-template <class Config>
-DEVICE void add_groups(const AddGroupsArguments& args) {
-  constexpr int kInFlight = 8;
-  for_each_warp_row(args.outer, args.rows, [&](const OuterIndex& at, int row) {
-    NO_UNROLL for (int first = lane(); first < args.columns; first += kInFlight * kWarpSize) {
-      const auto for_own_columns = [&](const StridedView& view, int group, auto action) {
-        char* const start = address(view, at.batch, at.group + group, at.head, row);
-        UNROLL for (int i = 0; i < kInFlight; ++i) {
-          const int column = first + i * kWarpSize;
-          if (column < args.columns) action(i, start + column * view.column_stride);
+// A warp takes a segment of a row, and has the loads of many groups in flight at once.
+template <Element kSource>
+DEVICE void add_groups_of(const AddGroupsArguments& args) {
+  constexpr int kOwnColumns = kSegmentColumns / kWarpSize;
+  constexpr int kGroupsInFlight = 8;
+  const int segments = (args.columns + kSegmentColumns - 1) / kSegmentColumns;
+  for_each_warp_row(args.outer, args.rows * segments, [&](const OuterIndex& at, int segment) {
+    const int row = segment / segments;
+    const int first = segment % segments * kSegmentColumns + lane();
+    const char* source = address(args.source, at, row);
+    float sums[kOwnColumns] = {};
+    NO_UNROLL for (int left = args.groups; left > 0; left -= kGroupsInFlight) {
+      float terms[kGroupsInFlight][kOwnColumns];
+      UNROLL for (int g = 0; g < kGroupsInFlight; ++g) {
+        UNROLL for (int i = 0; i < kOwnColumns; ++i) {
+          const int column = min(first + i * kWarpSize, args.columns - 1);
+          terms[g][i] = load_element(kSource, source + column * args.source.column_stride);
         }
-      };
-      float sums[kInFlight] = {};
-      for (int group = 0; group < args.groups; ++group) {
-        for_own_columns(args.source, group, [&](int i, const char* element) {
-          sums[i] += load_element(args.source_type, element);
-        });
+        if (g + 1 < left) source += args.source.group_stride;
       }
-      for_own_columns(args.result, 0, [&](int i, char* element) {
-        store_element(args.result_type, element, sums[i]);
-      });
+      UNROLL for (int g = 0; g < kGroupsInFlight; ++g) {
+        UNROLL for (int i = 0; i < kOwnColumns; ++i) sums[i] += g < left ? terms[g][i] : 0;
+      }
+    }
+    char* const result = address(args.result, at, row);
+    UNROLL for (int i = 0; i < kOwnColumns; ++i) {
+      if (const int column = first + i * kWarpSize; column < args.columns)
+        store_element(args.result_type, result + column * args.result.column_stride, sums[i]);
     }
   });
+}
+
+template <class Config>
+DEVICE void add_groups(const AddGroupsArguments& args) {
+  if (args.source_type == Element::f32) add_groups_of<Element::f32>(args);
+  if (args.source_type == Element::f16) add_groups_of<Element::f16>(args);
+  if (args.source_type == Element::bf16) add_groups_of<Element::bf16>(args);
 }
 
 }  // namespace attnjit::kernel

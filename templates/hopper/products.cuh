@@ -6,10 +6,10 @@
 namespace attnjit::kernel::hopper {
 
 // A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
-template <Element kType, int kColumns, bool kInRegisters>
+template <Element kType, int kColumns, bool kInRegisters, int kRowBytes = kSwizzleBytes>
 class ResidentOperand {
  public:
-  using Rows = SharedTile<kGroupRows, kColumns>;
+  using Rows = SharedTile<kGroupRows, kColumns, kRowBytes>;
 
   DEVICE void take(const Rows& rows, int warp) {
     if constexpr (kInRegisters) {
@@ -22,7 +22,7 @@ class ResidentOperand {
   // result = rows * block^T
   template <int kBlockRows>
   DEVICE void multiply(Accumulator<kBlockRows>& result, const Rows& rows,
-                       const SharedTile<kBlockRows, kColumns>& block) {
+                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
     if constexpr (kInRegisters) ptx::pin(held_.steps);
     ptx::wgmma_fence();
     UNROLL for (int i = 0; i < held_.kSteps; ++i) {
@@ -34,15 +34,19 @@ class ResidentOperand {
     }
   }
 
+  DEVICE void keep_alive() const {
+    UNROLL for (int i = 0; i < held_.kSteps && kInRegisters; ++i) ptx::keep_alive(held_.steps[i]);
+  }
+
  private:
   Operand<kType, kColumns> held_;
 };
 
 // sum += factors * block. Overwriting an empty sum saves clearing it.
-template <Element kType, int kBlockRows, int kColumns>
+template <Element kType, int kBlockRows, int kColumns, int kRowBytes>
 DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
                        Operand<kType, kBlockRows>& factors,
-                       const SharedTile<kBlockRows, kColumns>& block) {
+                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
   ptx::pin(sum.values);
   ptx::pin(factors.steps);
   ptx::wgmma_fence();

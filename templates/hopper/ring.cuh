@@ -1,8 +1,9 @@
 // A ring of tiles between one loading thread and the warps that read them. Each side keeps its
 // own copy and moves it on at its own pace. A ring with no stages does nothing.
 //
-// A stage has two barriers. `full` completes when TMA has written the tile; `empty` completes
-// when every reading warp has released it, and keeps the next load from overwriting it earlier.
+// A stage has two barriers. `full` completes when TMA and any writing warps have filled it; `empty`
+// completes when every reading warp has released it, and keeps the next load from overwriting it
+// earlier.
 #pragma once
 
 #include "arguments.h"
@@ -16,6 +17,15 @@ namespace attnjit::kernel::hopper {
 DEVICE void finish_reads() {
   ptx::fence_async_proxy();
   __syncwarp();
+}
+
+// A stage says so if TMA writes less than all of it.
+template <class Stage>
+constexpr int copied_bytes() {
+  if constexpr (requires { Stage::kCopiedBytes; })
+    return Stage::kCopiedBytes;
+  else
+    return Stage::kBytes;
 }
 
 template <class Stage, int kStages>
@@ -40,7 +50,7 @@ class Ring {
   DEVICE void load(const From&... from) {
     if (kStages == 0) return;
     wait_until_empty();
-    ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
+    ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
     tile().load(full(), from...);
     advance();
   }
@@ -61,6 +71,14 @@ class Ring {
   DEVICE void release() {
     if (kStages > 0 && lane() == 0) ptx::mbarrier_arrive(empty());
     advance();
+  }
+
+  // With no branch, which would cut the arithmetic around it in two.
+  DEVICE void release_if(bool condition) {
+    ptx::mbarrier_arrive_if(condition && lane() == 0, empty());
+    const Ring ahead = next();
+    stage_ = condition ? ahead.stage_ : stage_;
+    lap_ = condition ? ahead.lap_ : lap_;
   }
 
   DEVICE void advance() {

@@ -1,6 +1,6 @@
 // A matrix in shared memory, as TMA writes it and wgmma reads it.
-// It is stored as swizzled panels of 64 columns, one TMA box each. TMA fills the rest of the last
-// with zeros, and products skip its empty steps.
+// It is stored as swizzled panels, usually of 64 columns and one TMA box each. TMA fills the rest
+// of the last with zeros, and products skip its empty steps.
 #pragma once
 
 #include "fragment.cuh"
@@ -18,12 +18,12 @@ constexpr int kGroupWarps = 4;
 constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 constexpr int kGroupRows = kGroupWarps * kWarpRows;
 
-template <int kRows, int kColumns>
+template <int kRows, int kColumns, int kRowBytes = kSwizzleBytes>
 struct SharedTile {
-  static constexpr int kPanelColumns = kSwizzleBytes / kElementBytes;
+  static constexpr int kPanelColumns = kRowBytes / kElementBytes;
   static constexpr int kPanelSteps = kPanelColumns / kStepDepth;
   static constexpr int kPanels = round_up(kColumns, kPanelColumns) / kPanelColumns;
-  static constexpr int kPanelBytes = kRows * kSwizzleBytes;
+  static constexpr int kPanelBytes = kRows * kRowBytes;
   static constexpr int kBytes = kPanels * kPanelBytes;
   static_assert(kPanelBytes % 1024 == 0, "the swizzle pattern starts at multiples of 1024");
 
@@ -46,7 +46,8 @@ struct SharedTile {
   }
 
   DEVICE u32 chunk(u32 row, u32 index) const {
-    return address + index / 8 * kPanelBytes + swizzled(row, index % 8);
+    constexpr u32 kChunks = kRowBytes / kChunkBytes;
+    return address + index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);
   }
 
   // Descriptors of the 16 columns, or the 16 rows, that one step of a product sums over.
@@ -54,7 +55,7 @@ struct SharedTile {
     return descriptor(step / kPanelSteps * kPanelBytes +
                       step % kPanelSteps * kStepDepth * kElementBytes);
   }
-  DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kSwizzleBytes); }
+  DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kRowBytes); }
 
   // A warp copies 16 rows, and one step of their columns, to registers.
   DEVICE void read(u32 (&pairs)[4], int first_row, int step) const {
@@ -82,7 +83,8 @@ struct SharedTile {
   // Low word: start and distance between panels. High word: distance between groups of eight
   // rows, and the swizzle mode. All distances count 16 bytes.
   DEVICE u64 descriptor(int offset) const {
-    constexpr u32 kHigh = 8 * kSwizzleBytes / 16 | 1u << 30;
+    constexpr u32 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+    constexpr u32 kHigh = 8 * kRowBytes / 16 | kMode << 30;
     return u64(kHigh) << 32 | (address / 16 + (offset / 16 + (kPanelBytes / 16 << 16)));
   }
 };

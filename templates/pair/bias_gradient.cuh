@@ -1,170 +1,167 @@
-// The gradient of the bias. A tile of it, and of the bias, stays in registers while a slice of the
-// entries streams past. With several slices, each writes a part in f32, and a helper adds those up.
+// dQ and the gradient of the bias. For a tile of queries and a chunk of the keys, the bias stays in
+// shared memory and its gradient in registers, while a slice of the entries passes. dQ waits in the
+// workspace from one chunk to the next. Each slice writes a part of the bias's gradient, and a
+// helper adds those up.
 #pragma once
 
-#include "bias_tiles.cuh"
-#include "pair/blocks.cuh"
 #include "pair/gradient_step.cuh"
+#include "pair/producer.cuh"
+#include "partial_sums.cuh"
 
 namespace attnjit::kernel::pair {
 
-// What the tile needs of one entry.
-template <class Config>
-struct Visit {
-  struct OfQueries : Config {
-    static constexpr bool kKeyRows = true;
-    static constexpr int kBlockN = Config::kBlockM;
-  };
-  using Queries = Matrices<Config, Config::kBlockM, true>;
-  using Keys = Matrices<Config, Config::kBlockN, true>;
-  using Terms = portable::TermsTile<OfQueries>;
-  using Addends = KeyAddends<Config::kBlockN>;
-  static constexpr int kBytes = Queries::kBytes + Keys::kBytes + Terms::kBytes + Addends::kBytes;
+// The same tile in one of its entries.
+DEVICE Share only(Share share, int entry) {
+  share.first_entry += entry;
+  share.entries = 1;
+  return share;
+}
 
-  u32 address;
+// A way of taking steps, with the bias from a chunk, whose gradient it adds up.
+template <class Config, class Work>
+struct ChunkSteps : Work {
+  BiasTile<Config, kChunkKeys> bias;
+  Accumulator<Config::kStepN>* bias_sums;
+  int block_column = 0;  // in the chunk
 
-  DEVICE Queries queries() const { return {address}; }
-  DEVICE Keys keys() const { return {address + Queries::kBytes}; }
-  DEVICE Terms terms() const { return {keys().address + Keys::kBytes}; }
-  DEVICE Addends addends() const { return {terms().address + Terms::kBytes}; }
+  DEVICE void read(const Block<Config>& block, Step step) {
+    Work::read(block, step, bias, block_column + step.column);
+  }
+
+  DEVICE void make_factors(Step step) {
+    Work::make_factors(step);
+    auto& sums = bias_sums[(block_column + step.column) / Config::kStepN];
+    sums.add(this->results_.gradients);
+    ptx::pin(sums.values);
+  }
 };
 
 template <class Config>
 class BiasGradient {
-  static constexpr int kStrips = Config::kStrips;
-  static constexpr int kSteps = Config::kWarpColumns / kStepDepth;
-  static constexpr int kRowGroups = Config::kBlockM / kWarpRows / kStrips;
-  static_assert(BiasTile<Config>::kBytes + Config::kStages * Visit<Config>::kBytes ==
-                    Config::kSharedBytes,
-                "the generator sizes the launch from its own count");
-
-  template <Element kElement>
-  struct Result : Config {
-    static constexpr auto kBiasType = kElement;
-    static constexpr int kBlockN = kStepDepth;
+  static constexpr int kSteps = kChunkKeys / Config::kStepN;
+  static constexpr int kStripFloats = kWarpRows * Config::kHeadSize;
+  struct OfParts : Config {
+    static constexpr Element kType = part_type(Config::kBiasType);
+    static constexpr bool kEvenHeads = true;
+    static constexpr bool kOutputPatches = Config::kOutputPatches && kType != Element::f32;
   };
+  using Sums = Accumulator<Config::kStepN>[kSteps];
 
  public:
-  DEVICE explicit BiasGradient(const BiasGradientArguments& args)
-      : args_(args), pipeline_(args.pipeline), share_(pipeline_) {}
+  DEVICE BiasGradient(const PairBiasGradientArguments& args, Storage<Config> storage, int warp)
+      : args_(args),
+        pipeline_(args.queries.pipeline),
+        consumer_(storage, warp),
+        chunk_(storage.chunk()) {}
 
-  DEVICE void run() {
-    const BiasTile<Config> bias{{ptx::dynamic_shared_memory()}};
-    bias.load(pipeline_, share_, share_.column);
-    ptx::commit_copies();
-    KeyAddendLoader<Config, Config::kBlockN> addends(pipeline_.call.changes.masked_score);
-    auto visits = start_visits(bias.tile.address + bias.kBytes, addends);
-    ptx::wait_for_copies<Config::kStages - 1>();
-    __syncthreads();  // the bias has landed
-    UNROLL for (int i = 0; i < kSteps * kStrips; ++i)
-        bias.read(bias_[i / kStrips][i % kStrips], strip(i % kStrips), column(i / kStrips));
-
-    const Place first = place_of(0, 0);
-    const bool has_work =
-        uses(first.sequence.queries, first.row) && uses(first.sequence.keys, first.column);
-    NO_UNROLL for (int entry = 0; entry < share_.entries; ++entry) {
-      addends.finish();
-      const Visit<Config> visit{visits.take()};
-      visits.refill();
-      if (has_work) take(visit);
+  DEVICE void take_chunk(const Share& share, int column) {
+    Sums sums = {};
+    chunk_.wait();
+    NO_UNROLL for (int entry = 0; entry < share.entries; ++entry) {
+      with_suitable_work(pipeline_.call, consumer_, [&](const auto& way) {
+        take_entry(way, only(share, entry), column, sums);
+      });
     }
-    if (pipeline_.pair.slices.value > 1) {
-      store<Element::f32>();
-    } else {
-      store<Config::kBiasType>();
-    }
+    chunk_.release();
+    store_part(share, column, sums);
   }
 
  private:
-  DEVICE int row_group() const { return u32(warp_) % kRowGroups; }
-  DEVICE int strip(int s) const { return row_group() * kStrips + s; }
-  DEVICE int column(int step) const {
-    return u32(warp_) / kRowGroups * Config::kWarpColumns + step * kStepDepth;
-  }
+  DEVICE const SequenceLayout& lengths() const { return pipeline_.call.sequences; }
 
-  // In the gradient, whose heads are counted through the slices.
-  DEVICE Place place_of(int step, int s) const {
-    return {whole_entry(pipeline_.call.sequences, share_.outer),
-            share_.slice * int(pipeline_.pair.heads.value) + share_.head,
-            share_.row + strip(s) * kWarpRows, share_.column + column(step)};
-  }
-
-  template <class Addends>
-  DEVICE auto start_visits(u32 base, Addends& addends) const {
-    const EntryRows q = share_.rows(pipeline_.resident_qk.view, false);
-    const EntryRows grad_out = share_.rows(pipeline_.resident_vo.view, false);
-    const EntryRows k = share_.rows(pipeline_.streamed_qk.view, true);
-    const EntryRows v = share_.rows(pipeline_.streamed_vo.view, true);
-    const EntryRows terms = share_.terms(pipeline_.terms);
-    const EntryRows mask = share_.key_mask();
-    return portable::stream_of<Config::kStages, Visit<Config>::kBytes>(
-        base, [=, this, &addends, entry = 0](u32 address) mutable {
-          if (entry >= share_.entries) return;
-          const Sequence all = whole_entry(pipeline_.call.sequences, 0);
-          const Visit<Config> visit{address};
-          visit.queries().load(q.of_entry(entry), grad_out.of_entry(entry), all.queries,
-                               share_.row);
-          visit.keys().load(k.of_entry(entry), v.of_entry(entry), all.keys, share_.column);
-          visit.terms().load(terms.of_entry(entry), {all, 0, 0, share_.row});
-          addends.start(visit.addends(), mask.of_entry(entry), share_.column, all.keys.count);
-          ++entry;
-        });
-  }
-
-  DEVICE void take(const Visit<Config>& visit) {
-    TermsOfRows terms[kStrips];
-    bool has_offsets = false;
-    UNROLL for (int s = 0; s < kStrips; ++s) {
-      terms[s] = TermsOfRows(visit.terms().address + strip(s) * kWarpRows * sizeof(RowTerms));
-      has_offsets |= terms[s].has_offsets();
+  template <class Work>
+  DEVICE void take_entry(const Work& way, const Share& share, int column, Sums& sums) {
+    ChunkSteps<Config, Work> work{way, chunk_.tile(), sums};
+    const bool has_rows = share.row + consumer_.own.row() < lengths().queries;
+    if (column > 0 && has_rows) {
+      partial_dq(share, 0).read(work.qk_sums[0]);
+      if (share.first_entry + 1 < pipeline_.pair.entries) prefetch_dq(share);
     }
-    if (has_offsets) {
-      take_steps<true>(visit, terms);
-    } else {
-      take_steps<false>(visit, terms);
+    UNROLL for (int block = 0; block < kChunkKeys; block += Config::kBlockN) {
+      if (block > 0 && column + block >= lengths().keys) break;
+      work.block_column = block;
+      consumer_.take_block(work, block == 0);
+    }
+    consumer_.end_tile(work);
+    ptx::pin(work.qk_sums[0].values);
+    if (column + kChunkKeys >= lengths().keys) {
+      work.store(args_.queries, share);
+    } else if (has_rows) {
+      partial_dq(share, 0).write(work.qk_sums[0]);
     }
   }
 
-  template <bool kHasOffsets>
-  DEVICE void take_steps(const Visit<Config>& visit, const TermsOfRows (&terms)[kStrips]) {
-    const auto q = portable::own_rows<Config>(visit.queries().qk(), row_group());
-    const auto grad_out = portable::own_rows<Config>(visit.queries().vo(), row_group());
-    UNROLL for (int step = 0; step < kSteps; ++step) {
-      Step scores[kStrips] = {};
-      Step weight_gradients[kStrips] = {};
-      portable::multiply<Config>(scores, q, visit.keys().qk().from_row(column(step)));
-      portable::multiply<Config>(weight_gradients, grad_out,
-                                 visit.keys().vo().from_row(column(step)));
-      Step addends;
-      visit.addends().read(addends, column(step));
-      UNROLL for (int s = 0; s < kStrips; ++s) {
-        sums_[step][s].add(differentiate_step<Config, kHasOffsets>(pipeline_.call, scores[s],
-                                                                   weight_gradients[s], addends,
-                                                                   bias_[step][s], terms[s])
-                               .gradients);
+  // Of the warp's rows, in the share's entry or one after it.
+  DEVICE u32 strip_index(const Share& share, int entry) const {
+    const PairGrid& grid = pipeline_.pair;
+    const u32 strips = (lengths().queries + kWarpRows - 1u) / kWarpRows;
+    const u32 head = (share.outer * grid.entries + share.first_entry + entry) * grid.heads.value;
+    return (head + share.head) * strips + u32(share.row + consumer_.own.row()) / kWarpRows;
+  }
+
+  DEVICE PartialSums<kWarpSize> partial_dq(const Share& share, int entry) const {
+    return {pipeline_.partial_sums, strip_index(share, entry), kStripFloats, lane()};
+  }
+
+  // The next entry's, which would otherwise keep its first product waiting for DRAM.
+  DEVICE void prefetch_dq(const Share& share) const {
+    constexpr u32 kLineBytes = 128;
+    constexpr u64 kBytes = kStripFloats * sizeof(float);
+    if (lane() * kLineBytes < kBytes) {
+      ptx::prefetch_to_l2(pipeline_.partial_sums + strip_index(share, 1) * kBytes +
+                          lane() * kLineBytes);
+    }
+  }
+
+  DEVICE void store_part(const Share& share, int column, const Sums& sums) const {
+    constexpr int kColumns = OutputPatch::kColumns;
+    const Span queries = whole_entry(lengths(), 0).queries;
+    UNROLL for (int first = 0; first < kChunkKeys; first += kColumns) {
+      if (column + first >= lengths().keys) break;
+      Accumulator<kColumns> part;
+      UNROLL for (int i = 0; i < part.kValues; ++i) {
+        constexpr int kInStep = Config::kStepN / 2;
+        part.values[i] = sums[first / Config::kStepN + i / kInStep].values[i % kInStep];
       }
+      Destination<OfParts> to(args_.parts, share.outer,
+                              share.slice * pipeline_.pair.heads.value + share.head, queries,
+                              share.row + consumer_.own.row(), column + first, 0);
+      to.columns = kColumns;
+      store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.patch());
     }
   }
 
-  template <Element kElement>
-  DEVICE void store() {
-    UNROLL for (int i = 0; i < kSteps * kStrips; ++i) {
-      store_bias_gradient<Result<kElement>>(args_, place_of(i / kStrips, i % kStrips),
-                                            sums_[i / kStrips][i % kStrips]);
-    }
-  }
-
-  const BiasGradientArguments& args_;
+  const PairBiasGradientArguments& args_;
   const Pipeline& pipeline_;
-  Share<Config> share_;
-  int warp_ = warp_index();
-  Step bias_[kSteps][kStrips];
-  Step sums_[kSteps][kStrips] = {};
+  Consumer<Config> consumer_;
+  typename Storage<Config>::ChunkRing chunk_;
 };
 
 template <class Config>
-DEVICE void bias_gradient(const BiasGradientArguments& args) {
-  BiasGradient<Config>(args).run();
+DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
+  const Pipeline& pipeline = args.queries.pipeline;
+  const int keys = pipeline.call.sequences.keys;
+  const auto for_each_chunk = [&](auto action) {
+    for_each_share<Config>(pipeline.pair, [&](const Share& share, u32 /*number*/) {
+      NO_UNROLL for (int column = 0; column < keys; column += kChunkKeys) action(share, column);
+    });
+  };
+  const auto produce = [&](Storage<Config> storage, int warp) {
+    with_loader(pipeline, storage, warp, [&](auto loader) {
+      for_each_chunk([&](const Share& share, int column) {
+        loader.load_chunk(share, column);
+        NO_UNROLL for (int entry = 0; entry < share.entries; ++entry) {
+          loader.load_walk(only(share, entry), column, min(column + kChunkKeys, keys),
+                           all_forms<Config>(pipeline.pair));
+        }
+      });
+    });
+  };
+  const auto consume = [&](Storage<Config> storage, int warp) {
+    BiasGradient<Config> gradient(args, storage, warp);
+    for_each_chunk([&](const Share& share, int column) { gradient.take_chunk(share, column); });
+  };
+  hopper::run_roles<Config, Storage<Config>>(produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -1,43 +1,220 @@
-// The backward's arithmetic for a warp's strips of one entry, and 16 columns.
+// The backward's steps for a warpgroup's resident rows, in full and on the short cut.
 #pragma once
 
-#include "pair/scores.cuh"
+#include "pair/consumer.cuh"
 #include "score_gradient.cuh"
 
 namespace attnjit::kernel::pair {
 
-using Step = Accumulator<kStepDepth>;
-
-// The terms of a step's queries, if those are columns. All strips share one read of them.
-class TermsOfStep {
+// What both ways share: the products, and the sums that they add to.
+template <class Config, bool kInRegisters>
+class GradientProducts {
  public:
-  DEVICE explicit TermsOfStep(u32 address) : shared_(address) {
-    UNROLL for (int j = 0; j < Step::kOwnColumns; ++j) shared_.read(j, base_[j], mean_[j]);
+  using Scores = Accumulator<Config::kStepN>;
+  static constexpr bool kHoldsTile = kInRegisters;
+
+  Accumulator<Config::kHeadSize> qk_sums[Config::kWarpEntries] = {};
+  Accumulator<Config::kValueSize> vo_sums[Config::kWarpEntries] = {};
+
+  DEVICE GradientProducts(Consumer<Config>& consumer, const Resident<Config>& tile)
+      : consumer_(consumer), qk_(tile.qk(), own()), vo_(tile.vo(), own()) {}
+
+  DEVICE void multiply_scores(const Block<Config>& block, Step step) {
+    qk_.multiply(products_.scores, block.qk(), step);
   }
 
-  DEVICE float offset(int r, int j) const { return shared_.offset(r, j); }
+  DEVICE void multiply_values(const Block<Config>& block, Step step) {
+    vo_.multiply(products_.weight_gradients, block.vo(), step);
+  }
 
-  DEVICE void read(int j, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
-    base[0] = base[1] = base_[j][0];
-    mean[0] = mean[1] = mean_[j][0];
+  DEVICE void accumulate(const Block<Config>& block, Step step) {
+    if constexpr (Config::kKeyRows)
+      consumer_.accumulate(vo_sums[step.e], weights_, block.vo(), step);
+    consumer_.accumulate(qk_sums[step.e], gradients_, block.qk(), step);
+  }
+
+  DEVICE void keep_alive() const {
+    qk_.keep_alive();
+    vo_.keep_alive();
+  }
+
+  DEVICE bool store(const GradientArguments& args, const Share& share) {
+    const Tile tile = share.tile(args.pipeline, own().entry(0));
+    const auto store_sums = [&](const MatrixView& view, auto& sums, int size, float factor) {
+      if (!view.data) return;
+      EntryDestination<Config> to(args.pipeline.pair, view, share, own(), tile, size);
+      UNROLL for (int e = 0; e < Config::kWarpEntries; ++e, to.advance()) {
+        ptx::pin(sums[e].values);
+        store_rows<Config>(sums[e], {{factor, factor}, {}}, to, consumer_.patch());
+      }
+    };
+    store_sums(args.qk, qk_sums, Config::kHeadSize, args.pipeline.call.changes.scale);
+    if (Config::kKeyRows) store_sums(args.vo, vo_sums, Config::kValueSize, 1);
+    return true;
+  }
+
+ protected:
+  DEVICE const WarpShare<Config>& own() const { return consumer_.own; }
+
+  DEVICE void pack_results() {
+    weights_.take(results_.weights);
+    gradients_.take(results_.gradients);
+    if (Config::kKeyRows) ptx::pin(weights_.steps);
+    ptx::pin(gradients_.steps);
+  }
+
+  ScoreProducts<Config::kStepN> products_;
+  BlockGradient<Config::kStepN> results_;
+  Operand<Config::kType, Config::kStepN> weights_;
+  Operand<Config::kType, Config::kStepN> gradients_;
+  Consumer<Config>& consumer_;
+  OwnRows<Config, typename Resident<Config>::Qk, kInRegisters> qk_;
+  OwnRows<Config, typename Resident<Config>::Vo, kInRegisters> vo_;
+};
+
+// With the arithmetic of the other families.
+template <class Config>
+class FullGradient
+    : public GradientProducts<Config, Config::kTileInRegisters && !Config::kShortCut> {
+  using Base = GradientProducts<Config, Config::kTileInRegisters && !Config::kShortCut>;
+  using Base::own;
+
+ public:
+  static constexpr bool kChained = false;    // ptxas would serialise it, for the branch on offsets
+  static constexpr bool kHoldsTile = false;  // it reads the tile's extras in every step
+
+  DEVICE FullGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
+      : Base(consumer, tile), call_(call), tile_(tile) {}
+
+  DEVICE void read(const Block<Config>& block, Step step) {
+    read(block, step, block.bias(), step.column);
+  }
+
+  template <class Bias>
+  DEVICE void read(const Block<Config>& block, Step step, Bias bias, int bias_column) {
+    if (step.e == 0) bias_ = bias.read(this->consumer_.bias_lane, bias_column);
+    block_ = block;
+  }
+
+  DEVICE void take_scores(Step /*step*/) {}
+  DEVICE void exponentiate(Step /*step*/) {}
+
+  DEVICE void make_factors(Step step) {
+    ptx::pin(this->products_.scores.values);
+    ptx::pin(this->products_.weight_gradients.values);
+    const int entry = own().entry(step.e);
+    const auto differentiate_with = [&](const auto& addends, const auto& terms) {
+      auto restored = this->products_;
+      add_mask_and_bias<Config>(call_, restored.scores, addends, bias_.unpacked());
+      if (terms.has_offsets()) subtract_offsets(terms, restored.scores);
+      this->results_ = differentiate_restored<Config>(call_, {}, terms, {}, restored, {});
+      this->pack_results();
+    };
+    if constexpr (Config::kKeyRows) {
+      differentiate_with(tile_.extras().of_rows(entry, own().row()),
+                         TermsOfColumns<Config::kStepN>(block_.extras().at(entry, step.column)));
+    } else {
+      differentiate_with(block_.extras().of_columns(entry, step.column),
+                         TermsOfRows(tile_.extras().at(entry, own().row())));
+    }
   }
 
  private:
-  TermsOfColumns<kStepDepth> shared_;
-  float base_[Step::kOwnColumns][kThreadRows];
-  float mean_[Step::kOwnColumns][kThreadRows];
+  const Call& call_;
+  Resident<Config> tile_;
+  Block<Config> block_;
+  PackedBias<Config> bias_;
 };
 
-// Offsets are rare, and a constant `kHasOffsets` keeps the usual steps free of branches.
-template <class Config, bool kHasOffsets, class Terms>
-DEVICE BlockGradient<kStepDepth> differentiate_step(const Call& call, Step scores,
-                                                    const Step& weight_gradients,
-                                                    const Step& addends, const Step& bias,
-                                                    const Terms& terms) {
-  add_mask_and_bias<Config>(call, scores, addends, bias);
-  if (kHasOffsets) subtract_offsets(terms, scores);
-  return differentiate_restored<Config, kStepDepth>(call, {}, terms, {}, {scores, weight_gradients},
-                                                    {});
+// The products come with the mask and the terms in them.
+template <class Config>
+class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> {
+  using Base = GradientProducts<Config, Config::kTileInRegisters>;
+  using Scores = typename Base::Scores;
+  using Base::own;
+
+ public:
+  static constexpr bool kChained = Config::kChained;
+
+  DEVICE ShortGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
+      : Base(consumer, tile), to_log2_(call.changes.scale * kLog2E) {
+    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
+      tile.extras()
+          .factors()
+          .template part<Config::kBlockM>(own().entry(e), 0)
+          .read(rows_[e], own().row(), 0);
+    }
+  }
+
+  DEVICE void read(const Block<Config>& block, Step step) {
+    read(block, step, block.bias(), step.column);
+  }
+
+  template <class Bias>
+  DEVICE void read(const Block<Config>& /*block*/, Step step, Bias bias, int bias_column) {
+    if (step.e == 0) packed_bias_ = bias.read(this->consumer_.bias_lane, bias_column);
+  }
+
+  DEVICE void multiply_scores(const Block<Config>& block, Step step) {
+    Base::multiply_scores(block, step);
+    this->consumer_.add_factors(this->products_.scores, rows_[step.e], block, step);
+  }
+
+  DEVICE void multiply_values(const Block<Config>& block, Step step) {
+    Base::multiply_values(block, step);
+    Scores& products = this->products_.weight_gradients;
+    if constexpr (Config::kKeyRows) {
+      this->consumer_.add_factors(products, means_.pairs, block, step);
+    } else {
+      const auto means = this->consumer_.storage.means().template part<Config::kStepN>(0, 0);
+      ptx::wgmma<false>(products.values, rows_[step.e], means.column_step(0), true);
+    }
+  }
+
+  DEVICE void take_scores(Step step) {
+    if (step.e == 0) bias_ = packed_bias_.in_log2();
+    this->results_.weights = exponents_of(this->products_.scores, to_log2_, bias_);
+  }
+
+  DEVICE void exponentiate(Step /*step*/) {
+    UNROLL for (float& weight : this->results_.weights.values) weight = ptx::exp2(weight);
+    ptx::pin(this->results_.weights.values);
+  }
+
+  DEVICE void make_factors(Step /*step*/) {
+    auto& [weights, gradients] = this->results_;
+    Scores& excess = this->products_.weight_gradients;
+    ptx::pin(excess.values);
+    ptx::pin(weights.values);
+    UNROLL for (int i = 0; i < excess.kValues; ++i) gradients.values[i] =
+        weights.values[i] * excess.values[i];
+    this->pack_results();
+  }
+
+  DEVICE void keep_alive() const {
+    Base::keep_alive();
+    UNROLL for (const auto& pairs : rows_) ptx::keep_alive(pairs);
+    if (Config::kKeyRows) ptx::keep_alive(means_.pairs);
+  }
+
+ private:
+  float to_log2_;
+  u32 rows_[Config::kWarpEntries][4];
+  EqualRows means_{0, kLowOne};
+  PackedBias<Config> packed_bias_;
+  Scores bias_;
+};
+
+// A tile of queries has its terms from the start, so it needs no redoing. Calls
+// action(work), with the work that suits it.
+template <class Config, class Action>
+DEVICE void with_suitable_work(const Call& call, Consumer<Config>& consumer, Action action) {
+  const Resident<Config> tile = consumer.wait_for_tile();
+  if constexpr (Config::kShortCut) {
+    if (__any_sync(kAllLanes, ptx::load_shared(consumer.storage.suits_flag(tile)) != 0))
+      return action(ShortGradient<Config>(call, consumer, tile));
+  }
+  action(FullGradient<Config>(call, consumer, tile));
 }
 
 }  // namespace attnjit::kernel::pair

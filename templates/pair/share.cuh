@@ -1,6 +1,5 @@
 // Which work a block has. The *entries* of a call are the batch entries or groups that share a
-// bias. A block takes a tile of one head in several entries at once, so that it reads the bias once
-// for all of them.
+// bias. A share is a tile of one head in a slice of the entries.
 #pragma once
 
 #include "tile_order.cuh"
@@ -8,85 +7,63 @@
 
 namespace attnjit::kernel::pair {
 
-// The rows of one tensor, in a block's first entry and those after it.
-struct EntryRows {
-  char* first;
-  long long entry_stride;
-  long long row_stride;
+struct Share {
+  int outer;  // the group if entries are batch entries, and the reverse
+  int slice;
+  int first_entry;
+  int entries;
+  int head;  // within a group
+  int row;
 
-  // It has one batch entry and one head.
-  DEVICE MatrixView of_entry(int entry) const {
-    return {{first + entry * entry_stride, 0, 0, row_stride}, 0, 0, {}, 0};
+  // In the call's own terms.
+  DEVICE Tile tile(const Pipeline& pipeline, int entry) const {
+    const PairGrid& grid = pipeline.pair;
+    const int own = first_entry + entry;
+    return {whole_entry(pipeline.call.sequences, grid.entries_are_groups ? outer : own),
+            (grid.entries_are_groups ? own : outer) * int(grid.heads.value) + head, row};
   }
 };
 
-template <class Config>
-class Share {
- public:
-  // Heads come first, since their rows share lines of memory.
-  DEVICE explicit Share(const Pipeline& pipeline) : call_(pipeline.call), grid_(pipeline.pair) {
-    u32 rest = blockIdx.x;
+// Calls action(share, how many the block has had before it). Heads run side by side, since their
+// rows share lines of memory.
+template <class Config, class Action>
+DEVICE void for_each_share(const PairGrid& grid, Action action) {
+  NO_UNROLL for (u32 index = blockIdx.x, before = 0; index < grid.shares; index += gridDim.x) {
+    u32 rest = index;
     const auto next = [&](const Divisor& count) {
       const u32 whole = rest;
       rest = divide(whole, count);
       return int(whole - rest * count.value);
     };
-    head = next(grid_.heads);
-    row = next(grid_.row_tiles) * Config::kBlockM;
-    column = next(grid_.column_tiles) * Config::kBlockN;
-    slice = next(grid_.slices);
-    outer = int(rest);
-    entries = min(grid_.slice_entries, grid_.entries - slice * grid_.slice_entries);
+    const int head = next(grid.heads);
+    const int row = next(grid.row_tiles) * Config::kBlockM;
+    const int slice = next(grid.slices);
+    const int first = slice * grid.slice_entries;
+    action(Share{int(rest), slice, first, min(grid.slice_entries, grid.entries - first), head, row},
+           before++);
   }
+}
 
-  DEVICE Place place(int entry) const {
-    const int own = slice * grid_.slice_entries + entry;
-    return {whole_entry(call_.sequences, grid_.entries_are_groups ? outer : own),
-            grid_.entries_are_groups ? own * int(grid_.heads.value) + head : head, row, column};
+// The bytes from one entry to the next.
+DEVICE long long entry_stride(const PairGrid& grid, const RowView& view,
+                              long long group_excess = 0) {
+  return grid.entries_are_groups ? grid.heads.value * view.head_stride + group_excess
+                                 : view.batch_stride;
+}
+
+// A consumer warp's rows and entries within a tile.
+template <class Config>
+struct WarpShare {
+  static constexpr int kStrips = Config::kBlockM / kWarpRows;
+
+  int warp;
+
+  DEVICE int row() const { return u32(warp) % kStrips * kWarpRows; }
+  DEVICE int entry(int e) const {
+    return (Config::kEntries > Config::kWarpEntries ? u32(warp) / kStrips : 0) *
+               Config::kWarpEntries +
+           e;
   }
-
-  DEVICE Tile tile(int entry) const { return {place(entry).sequence, place(entry).head, row}; }
-
-  // A block with too few entries works on its last one again, and stores nothing of that.
-  DEVICE int nearest(int entry) const { return min(entry, entries - 1); }
-
-  DEVICE EntryRows rows(const MatrixView& view, bool of_keys) const {
-    return along_entries(view.row_stride, [&](const Place& at) {
-      const Source from = source_of(call_, at, of_keys, 0);
-      return row_address<false>(view, from.batch, from.head, 0);
-    });
-  }
-
-  DEVICE EntryRows terms(const RowView& view) const {
-    return along_entries(view.row_stride, [&](const Place& at) {
-      return address(view, at.sequence.batch, at.head, 0);
-    });
-  }
-
-  // Each key is a row.
-  DEVICE EntryRows key_mask() const {
-    const StridedView& view = call_.changes.key_mask;
-    return along_entries(view.column_stride, [&](const Place& at) {
-      return address(view, call_.heads, at.sequence.batch, at.head);
-    });
-  }
-
-  int outer;  // the batch entry, if entries are groups
-  int slice;  // of the entries
-  int entries;
-  int head;  // within an entry
-  int row;
-  int column;
-
- private:
-  template <class Address>
-  DEVICE EntryRows along_entries(long long row_stride, Address address_at) const {
-    char* const first = address_at(place(0));
-    return {first, address_at(place(1)) - first, row_stride};
-  }
-
-  const Call& call_;
-  const PairGrid& grid_;
 };
 
 }  // namespace attnjit::kernel::pair

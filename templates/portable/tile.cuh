@@ -11,12 +11,6 @@ namespace attnjit::kernel::portable {
 
 constexpr int kStepBytes = 32;
 
-// Which of the threads that share a copy this is. They may be fewer than the block's.
-template <class Config>
-DEVICE u32 copier() {
-  return Config::kThreads == Config::kBlockThreads ? threadIdx.x : threadIdx.x % Config::kThreads;
-}
-
 template <class Config, int kRows, int kColumns>
 struct SharedTile {
   static constexpr int kElementBytes = bytes_of(Config::kType);
@@ -52,8 +46,8 @@ struct SharedTile {
   DEVICE void load_chunks(const MatrixView& view, const Source& from, int column, int size) const {
     constexpr int kAcross = kChunks == 2 || kChunks == 4 ? kChunks : 8;
     constexpr int kDown = Config::kThreads / kAcross;
-    const int own_row = copier<Config>() / kAcross;
-    const int own_chunk = copier<Config>() % kAcross;
+    const int own_row = threadIdx.x / kAcross;
+    const int own_chunk = threadIdx.x % kAcross;
     const int rows_left = from.span.count - from.row - own_row;
     const int bytes_left = (size - column) * kElementBytes - own_chunk * kChunkBytes;
     const char* first = row_address<Config::kEvenHeads>(view, from.batch, from.head,
@@ -108,8 +102,7 @@ struct SharedTile {
         row_address<false>(view, from.batch, from.head, from.span.start + from.row);
     // Calls action(address, element, how many elements the row has from there on).
     const auto for_own_words = [&](auto action) {
-      _Pragma("unroll 4") for (u32 i = copier<Config>(); i < kRows * kWords;
-                               i += Config::kThreads) {
+      _Pragma("unroll 4") for (u32 i = threadIdx.x; i < kRows * kWords; i += Config::kThreads) {
         const int row = i / kWords;
         const int at = column + i % kWords * (4 / kElementBytes);
         action(chunk(row, i % kWords / 4) + i % 4 * 4,
@@ -145,7 +138,7 @@ struct TermsTile {
     if constexpr (!Config::kKeyRows) return;
     const Span& queries = place.sequence.queries;
     UNROLL for (int first = 0; first < Config::kBlockN; first += Config::kThreads) {
-      const int own = first + copier<Config>();
+      const int own = first + threadIdx.x;
       if (own >= Config::kBlockN) break;
       const int query = place.column + own;
       ptx::copy_chunk(

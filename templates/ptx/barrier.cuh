@@ -22,6 +22,17 @@ DEVICE void mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+DEVICE void mbarrier_arrive_if(bool condition, u32 barrier) {
+  asm volatile(
+      "{\n"
+      ".reg .pred wanted;\n"
+      "setp.ne.b32 wanted, %0, 0;\n"
+      "@wanted mbarrier.arrive.shared::cta.b64 _, [%1];\n"
+      "}" ::"r"(int(condition)),
+      "r"(barrier)
+      : "memory");
+}
+
 DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");

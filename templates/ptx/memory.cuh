@@ -72,6 +72,14 @@ DEVICE void store_global_if(bool condition, void* address, const u32 (&words)[4]
       "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
+// A use of the registers that never runs, since no grid has a second row. Without one after a
+// loop, ptxas 13.0 can overwrite a wgmma's operand that the loop's next round still needs.
+DEVICE void keep_alive(const u32 (&words)[4]) { store_global_if(blockIdx.y != 0, nullptr, words); }
+
+DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Returns the old value.
 DEVICE u32 add_shared(u32* word, u32 value) {
   asm volatile("atom.shared.add.u32 %0, [%1], %0;"

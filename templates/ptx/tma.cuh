@@ -15,6 +15,15 @@ DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int col
       : "memory");
 }
 
+DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int column, int row,
+                     int entry, int head, int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(destination),
+      "l"(&map), "r"(column), "r"(row), "r"(entry), "r"(head), "r"(outer), "r"(barrier)
+      : "memory");
+}
+
 DEVICE void tma_prefetch_to_l2(const TensorMap& map, int column, int row, int head, int batch) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(column), "r"(row), "r"(head), "r"(batch));

@@ -39,7 +39,7 @@ def dry_run(command, *arguments):
 def test_a_dry_run_needs_neither_gpu_nor_compiler(command, tmp_path):
     flags = "--head-size=32", "--queries=384", "--with=bias,key_mask", "--masked-score=-1e9"
     kernels = dry_run(command, *flags, "--backward", "-o", "tuning.json")
-    assert [k["kernel"].split("_")[1] for k in kernels] == ["forward", "dq", "dkv", "dbias"]
+    assert [k["kernel"].split("_")[1] for k in kernels] == ["forward", "dqbias", "dkv"]
     for kernel in kernels:
         families = [tried["family"] for tried in kernel["ranking"]]
         assert families[:3] == ["pair", "hopper", "portable"]

@@ -69,7 +69,7 @@ TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[
              contains("out-of-bounds") && contains("global memory") && contains("output.cuh:"));
   CHECK_THAT(outcome_of_change("warp * OutputPatch::kBytes", "(warp + 1) * OutputPatch::kBytes"),
              contains("out-of-bounds") && contains("shared memory") && contains("warp 11"));
-  CHECK_THAT(outcome_of_change("own % 8 * 16", "own % 8 * 8"), contains("misaligned"));
+  CHECK_THAT(outcome_of_change("own % across * 16", "own % across * 8"), contains("misaligned"));
 }
 
 TEST_CASE("a missing wait is caught", "[emulator]") {

@@ -34,6 +34,17 @@ def test_many_tiles_for_each_block(sizes, causal, lengths):
     assert_trains_and_repeats(*inputs(*lengths, 12, 4, *sizes, device="cuda"), causal=causal)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("length", "size"), [(256, 8), (384, 16), (585, 32), (200, 64)])
+def test_many_entries_under_a_shared_bias(dtype, length, size):
+    assert_trains_and_repeats(
+        *inputs(75, length, length, 4, size=size, dtype=dtype, device="cuda"),
+        bias=noise(1, 4, length, length, dtype=dtype, device="cuda", seed=5),
+        key_mask=noise(75, length, device="cuda", seed=6) > -1,
+        masked_score=-1e9,
+    )
+
+
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("feature", ["window", "bias", "softcap", "alibi", "dropout", "packed"])
 def test_each_feature_over_many_tiles(size, feature):

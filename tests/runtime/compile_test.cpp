@@ -28,7 +28,7 @@ Resources resources_of(const generator::Kernel& kernel) {
 }
 
 void check_resources(const generator::Variant& variant, int bucket,
-                     BiasGradient bias = BiasGradient::any) {
+                     BiasGradient bias = BiasGradient::any, int most_spilled_bytes = 0) {
   if (variant.bias == generator::BiasKind::none) bias = BiasGradient::none;
   Passes passes = backward_passes(variant, {.bias = bias});
   passes.add_if(true, generator::Pass::forward);
@@ -37,9 +37,9 @@ void check_resources(const generator::Variant& variant, int bucket,
     const Resources resources = resources_of(kernel);
     CAPTURE(kernel.entry_point, bucket, resources.warnings);
     // setmaxnreg counts on the block starting with all the registers that it can have.
-    if (kernel.family == "hopper") CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
-    CHECK(resources.spilled_bytes == 0);
-    CHECK(resources.stack_bytes == 0);
+    if (kernel.uses_tensor_maps) CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+    CHECK(resources.spilled_bytes <= most_spilled_bytes);
+    CHECK(resources.stack_bytes <= most_spilled_bytes);
     CHECK(resources.warnings.empty());
   }
 }
@@ -51,9 +51,14 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]")
   }
   for (const generator::Variant& variant : testing::featured_variants())
     check_resources(variant, generator::bucket_count() - 1);
+  // These lie just past a register limit.
+  for (const int size : {80, 224})
+    check_resources({generator::kHopper, DType::f16, size, size}, generator::bucket_count() - 1);
 }
 
-TEST_CASE("no schedule for OpenFold's sizes spills", "[compile]") {
+// The pair family's dqbias sits at its register limit.
+TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a few words",
+          "[compile]") {
   for (const int size : {8, 32}) {
     check_resources({.architecture = generator::kHopper,
                      .head_size = size,
@@ -62,7 +67,7 @@ TEST_CASE("no schedule for OpenFold's sizes spills", "[compile]") {
                      .key_mask = true,
                      .finite_key_mask = true,
                      .pair_form = true},
-                    1, BiasGradient::per_score);
+                    1, BiasGradient::per_score, 64);
   }
 }
 

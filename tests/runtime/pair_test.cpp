@@ -1,7 +1,10 @@
 // A finite key mask, and a bias that many entries share.
 
+#include <fmt/format.h>
+
 #include <cmath>
 
+#include "runtime/driver.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
@@ -89,7 +92,6 @@ TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a 
   inputs.options.masked_score = kMasked;
   HostTensor& bias = inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 200, 72}, 9);
   refill(inputs["q"], [](Index, Index, float x) { return x / 4; });
-  // Each warp has 32 rows, so most warps have one such row, and the first has none.
   const std::map<Index, float> shifts{
       {40, 70}, {70, -40}, {100, 3000}, {130, -3000}, {170, -HUGE_VALF}};
   for (const auto& [row, shift] : shifts) {
@@ -101,6 +103,61 @@ TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a 
   refill(inputs["v"], [](Index, Index, float x) { return std::copysign(3e38F, x); });
   bias.set(Index{3} * 72 + 1, NAN);
   check(inputs, run(inputs));
+}
+
+TEST_CASE("dQ is carried through several chunks of keys, also beside masked entries", "[pair]") {
+  auto inputs = Case{.batch = 9, .queries = 33, .keys = 530, .head_size = 24}.training();
+  inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 33, 530}, 9);
+  inputs["key_mask"] =
+      booleans({9, 530}, [](Index entry, Index key) { return entry != 4 && key % 7 != 0; });
+  inputs.options.masked_score = kMasked;
+  check_family(inputs);
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("nothing of a hidden key's bias or k reaches a result", "[pair]") {
+  auto inputs = folded(1, 3, 1, 40);
+  inputs.options.masked_score.reset();
+  inputs["key_mask"] = booleans({1, 3, 40}, [](Index, Index key) { return key != 3; });
+  inputs["bias"].set(3, HUGE_VALF);
+  inputs["bias"].set(40 + 3, NAN);
+  check_family(inputs);
+  check_closely(inputs, run(inputs));
+
+  inputs.tensors.erase("grad_out");
+  inputs["k"].set(Index{3} * 3 * 32, NAN);
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("a block with more shares than flags redoes the right ones", "[pair]") {
+  constexpr Index kEntries = 300;
+  auto inputs = Case{.batch = kEntries, .queries = 32, .keys = 8, .head_size = 8}.training();
+  inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 32, 8}, 9);
+  inputs["key_mask"] =
+      booleans({kEntries, 8}, [](Index entry, Index) { return entry != kEntries - 9; });
+  inputs.options.masked_score = kMasked;
+  check_closely(inputs, run(inputs));
+}
+
+// ptxas 13.0 overwrote such rows within the loop. Only a GPU can show that.
+TEST_CASE("resident rows stay in registers when all products have the same shape", "[pair]") {
+  if (!runs_hopper() || runtime::driver().emulated) {
+    WARN("skipped: needs a Hopper GPU");
+    return;
+  }
+  const int size = GENERATE(32, 64);
+  const std::string family = GENERATE("pair", "hopper");
+  auto inputs = Case{.batch = 2, .head_size = size}.training();
+  inputs["key_mask"] = booleans({2, 300}, [](Index, Index key) { return key % 5 != 0; });
+  inputs.options.masked_score = kMasked;
+  inputs.options.family = family;
+  std::string schedule;
+  for (const char* const pass : {"", "dq.", "dkv."}) {
+    schedule += fmt::format("{0}block_m=128,{0}block_n={1},{0}tile_in_registers=1,", pass, size);
+    if (family == "pair")
+      schedule += fmt::format("{0}step_n={1},{0}entries=1,{0}warp_entries=1,", pass, size);
+  }
+  check_closely(inputs, run(inputs, schedule));
 }
 
 TEST_CASE("a masked score is a number like any other, at any scale", "[pair]") {
@@ -142,8 +199,10 @@ TEST_CASE("memory grows with the square of the length, whatever the number of ro
         call, {.out = matrices, .q = gradient, .bias = {nullptr, DType::bf16, scores}});
   };
   for (const Index length : {256, 585, 3000}) {
-    const std::size_t of_rows = length * 4 * length * 16;
-    CHECK(bytes(length, length) <= of_rows + (80 << 20));
+    // Each query has its terms, and its dQ in f32.
+    const std::size_t of_rows = length * 4 * (length + 15) * (16 + 32 * sizeof(float));
+    CHECK(bytes(length, length) <=
+          of_rows + std::max<std::size_t>(80 << 20, 4 * length * (length + 31) * 6));
   }
 }
 

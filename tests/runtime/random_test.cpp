@@ -70,7 +70,7 @@ class RandomCall {
     const auto size = [&] { return 8 * between(1, has_key_mask && one_in(3) ? 8 : 4); };
     call_ = {.batch = between(2, one_in(2) ? 13 : 5),
              .queries = between(32, one_in(3) ? 280 : 90),
-             .keys = between(2, one_in(3) ? 280 : 90),
+             .keys = between(2, one_in(3) ? 540 : 90),
              .heads = between(1, 2),
              .head_size = size(),
              .dtype = one_in(3) ? DType::f16 : DType::bf16,
@@ -178,7 +178,9 @@ class RandomCall {
     const generator::Family& family = *generator::family_for(variant, forced);
     const bool is_hopper = family.name == "hopper";
     for (;;) {
-      generator::Schedule drawn{.block_m = is_hopper ? 64 * field(2, 4) : 16 * field(1, 16),
+      generator::Schedule drawn{.block_m = family.name != "portable"
+                                               ? 64 * field(is_hopper ? 2 : 1, 4)
+                                               : 16 * field(1, 16),
                                 .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 6),
                                 .stages = field(1, 4),
                                 .tile_stages = field(1, 2),
@@ -193,7 +195,8 @@ class RandomCall {
                                 .paired = field(0, 1),
                                 .late_loads = field(0, 1),
                                 .entries = field(1, 6),
-                                .warp_entries = field(1, 2),
+                                .warp_entries = field(1, 4),
+                                .step_n = 32 * field(1, 2),
                                 .short_cut = std::min(field(0, 3), 1)};
       if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
       std::string text = to_text(drawn, family.name, variant.pass);

@@ -134,6 +134,17 @@ Action atomic_add(Decoder& decoder) {
   };
 }
 
+// A hint, but one for memory outside every tensor is a mistake all the same.
+Action prefetch_line(Decoder& decoder) {
+  decoder.require({"global", "L2"});
+  return [&place = decoder.operand(0)](Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      static_cast<void>(warp.access(Space::global, lane, warp.address(place, lane), 1, false));
+    });
+    return Outcome::next;
+  };
+}
+
 }  // namespace
 
 const InstructionSet& move_instructions() {
@@ -143,6 +154,7 @@ const InstructionSet& move_instructions() {
       {"cvta", convert_address},
       {"ld", load_or_store},
       {"st", load_or_store},
+      {"prefetch", prefetch_line},
       {"ldmatrix", move_matrices},
       {"stmatrix", move_matrices},
       {"movmatrix", transpose_matrix},

@@ -1,0 +1,199 @@
+// A warpgroup's way through the rings. A *step* is some columns of a block in one entry: products,
+// the arithmetic on them, and products of its results.
+#pragma once
+
+#include "hopper/products.cuh"
+#include "hopper/roles.cuh"
+#include "pair/storage.cuh"
+
+namespace attnjit::kernel::pair {
+
+// Entries come first, so that they share each read of the bias.
+struct Step {
+  int column;
+  int e;  // of the warp's entries
+};
+
+// A warpgroup's resident rows of one matrix, in each of its entries.
+template <class Config, class Tiles, bool kInRegisters>
+class OwnRows {
+ public:
+  DEVICE OwnRows(Tiles tiles, const WarpShare<Config>& own) : tiles_(tiles), own_(own) {
+    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) operands_[e].take(rows(e), own.warp);
+  }
+
+  // result = rows * block^T
+  template <class BlockTiles>
+  DEVICE void multiply(Accumulator<Config::kStepN>& result, BlockTiles block, Step step) {
+    operands_[step.e].multiply(
+        result, rows(step.e), block.template part<Config::kStepN>(own_.entry(step.e), step.column));
+  }
+
+  DEVICE void keep_alive() const {
+    UNROLL for (const auto& operand : operands_) operand.keep_alive();
+  }
+
+ private:
+  DEVICE auto rows(int e) const {
+    return tiles_.template part<hopper::kGroupRows>(own_.entry(e),
+                                                    own_.row() & -hopper::kGroupRows);
+  }
+
+  Tiles tiles_;
+  WarpShare<Config> own_;
+  hopper::ResidentOperand<Config::kType, Tiles::kWidth, kInRegisters, Tiles::kRowBytes>
+      operands_[Config::kWarpEntries];
+};
+
+// Where a warp's rows go, in one of its entries after the other.
+template <class Config>
+class EntryDestination : public Destination<Config> {
+ public:
+  // `first` is the tile of the warp's first entry.
+  DEVICE EntryDestination(const PairGrid& grid, const MatrixView& view, const Share& share,
+                          const WarpShare<Config>& own, const Tile& first, int size)
+      : Destination<Config>(view, first.sequence.batch, first.head,
+                            rows_of(first.sequence, Config::kKeyRows), first.row + own.row(), 0,
+                            size),
+        stride_(entry_stride(grid, view, view.group_excess)),
+        entries_left_(share.entries - own.entry(0)) {
+    if (entries_left_ <= 0) this->span.slots = 0;
+  }
+
+  DEVICE void advance() {
+    this->first += stride_;
+    if (--entries_left_ == 0) this->span.slots = 0;
+  }
+
+ private:
+  long long stride_;
+  int entries_left_;
+};
+
+template <class Config>
+class Consumer {
+  static constexpr int kSteps = Config::kBlockN / Config::kStepN * Config::kWarpEntries;
+
+ public:
+  const Storage<Config> storage;
+  const WarpShare<Config> own;
+  const u32 bias_lane = BiasTile < Config,
+            Config::kSumsBias ? kChunkKeys : Config::kBlockN > ::lane_offset(own.row());
+
+  DEVICE Consumer(Storage<Config> shared, int warp)
+      : storage(shared),
+        own{warp},
+        tiles_(shared.tiles()),
+        blocks_(shared.blocks()),
+        behind_(blocks_) {}
+
+  DEVICE Resident<Config> wait_for_tile() const {
+    tiles_.wait();
+    return tiles_.tile();
+  }
+
+  // Returns what storing the results says: whether they are right.
+  template <class Work, class Arguments>
+  DEVICE bool take_tile(const Arguments& args, const Share& share, int columns) {
+    Work work(args.pipeline.call, *this, wait_for_tile());
+    return finish_tile(work, args, share, columns);
+  }
+
+  template <class Work, class Arguments>
+  DEVICE bool finish_tile(Work& work, const Arguments& args, const Share& share, int columns) {
+    int column = 0;
+    if (!has_rows(args.pipeline.call, share)) {
+      NO_UNROLL for (; column < columns; column += Config::kBlockN, blocks_.advance()) {
+        blocks_.wait();
+        behind_.release();
+      }
+      hopper::finish_reads();
+      tiles_.release();
+      return true;
+    }
+    NO_UNROLL do {
+      take_block(work, column == 0);
+      if (Work::kHoldsTile) tiles_.release_if(column == 0);
+    }
+    while ((column += Config::kBlockN) < columns)
+      ;
+    end_tile(work, !Work::kHoldsTile);
+    return work.store(args, share);
+  }
+
+  // Runs the steps of the next block. Its last products go on into the next call, or until
+  // `end_tile`. A step's reads of shared memory come before its products, behind which they would
+  // wait long. Chained work starts the next scores as soon as it has read these.
+  template <class Work>
+  DEVICE void take_block(Work& work, bool is_first) {
+    const auto step = [](int i) {
+      return Step{i / Config::kWarpEntries * Config::kStepN, i % Config::kWarpEntries};
+    };
+    blocks_.wait();
+    const Block<Config> block = blocks_.tile();
+    const auto start_scores = [&](int i) {
+      if (i < kSteps) {
+        work.read(block, step(i));
+        work.multiply_scores(block, step(i));
+      }
+      if (Work::kChained) ptx::wgmma_commit();
+    };
+    start_scores(0);
+    work.multiply_values(block, step(0));
+    ptx::wgmma_commit();
+    UNROLL for (int i = 0; i < kSteps; ++i) {
+      ptx::wgmma_wait<Work::kChained ? 1 : 0>();
+      if (i == 0) behind_.release_if(!is_first);
+      work.take_scores(step(i));
+      if (Work::kChained) start_scores(i + 1);
+      work.exponentiate(step(i));
+      if (Work::kChained) ptx::wgmma_wait<1>();
+      work.make_factors(step(i));
+      if (!Work::kChained) start_scores(i + 1);
+      if (i + 1 < kSteps) work.multiply_values(block, step(i + 1));
+      work.accumulate(block, step(i));
+      ptx::wgmma_commit();
+    }
+    blocks_.advance();
+  }
+
+  template <class Work>
+  DEVICE void end_tile(const Work& work, bool releases_tile = true) {
+    ptx::wgmma_wait<0>();
+    behind_.release();
+    if (releases_tile) tiles_.release();
+    work.keep_alive();
+  }
+
+  // sum += factors * block
+  template <int kColumns, class BlockTiles>
+  DEVICE void accumulate(Accumulator<kColumns>& sum,
+                         Operand<Config::kType, Config::kStepN>& factors, BlockTiles block,
+                         Step step) const {
+    hopper::accumulate(sum, false, factors,
+                       block.template part<Config::kStepN>(own.entry(step.e), step.column));
+  }
+
+  // products += rows * (the block's rows of factors)^T
+  DEVICE void add_factors(Accumulator<Config::kStepN>& products, const u32 (&rows)[4],
+                          const Block<Config>& block, Step step) const {
+    const auto factors =
+        block.extras().factors().template part<Config::kStepN>(own.entry(step.e), step.column);
+    ptx::wgmma<false>(products.values, rows, factors.column_step(0), true);
+  }
+
+  DEVICE OutputPatch patch() const { return storage.patch(own.warp); }
+
+ private:
+  // For the whole warpgroup. One with none leaves its share of the multiprocessor to the others.
+  DEVICE bool has_rows(const Call& call, const Share& share) const {
+    const int rows = Config::kKeyRows ? call.sequences.keys : call.sequences.queries;
+    return own.entry(0) < share.entries && share.row + (own.row() & -hopper::kGroupRows) < rows;
+  }
+
+  typename Storage<Config>::TileRing tiles_;
+  typename Storage<Config>::BlockRing blocks_;
+  typename Storage<Config>::BlockRing behind_;  // the oldest that is not released
+};
+
+}  // namespace attnjit::kernel::pair

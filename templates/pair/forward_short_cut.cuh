@@ -1,0 +1,122 @@
+// A tile's softmax with no reference. The tensor cores add the key mask, so a score costs one
+// multiply-add before its exponential. The sums then show whether that lost or overflowed anything.
+#pragma once
+
+#include "pair/consumer.cuh"
+#include "softmax.cuh"
+
+namespace attnjit::kernel::pair {
+
+template <class Config>
+class ShortCut {
+  static constexpr int kEntries = Config::kWarpEntries;
+  using Scores = Accumulator<Config::kStepN>;
+  using Output = Accumulator<Config::kValueSize>;
+
+ public:
+  static constexpr bool kChained = Config::kChained;
+  static constexpr bool kHoldsTile = Config::kTileInRegisters;
+
+  DEVICE ShortCut(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
+      : consumer_(consumer),
+        queries_(tile.qk(), consumer.own),
+        to_log2_(call.changes.scale * kLog2E) {}
+
+  DEVICE void read(const Block<Config>& block, Step step) {
+    if (step.e == 0) packed_bias_ = block.bias().read(consumer_.bias_lane, step.column);
+  }
+
+  DEVICE void multiply_scores(const Block<Config>& block, Step step) {
+    queries_.multiply(products_, block.qk(), step);
+    consumer_.add_factors(products_, no_terms_.pairs, block, step);
+  }
+
+  DEVICE void multiply_values(const Block<Config>& /*block*/, Step /*step*/) {}
+
+  DEVICE void take_scores(Step step) {
+    if (step.e == 0) bias_ = packed_bias_.in_log2();
+    weights_ = exponents_of(products_, to_log2_, bias_);
+  }
+
+  DEVICE void exponentiate(Step step) {
+    float(&weights)[Scores::kValues] = weights_.values;
+    UNROLL for (int i = 0; i < Scores::kValues; ++i) weights[i] =
+        scheduled_exp2<Config>(weights[i], i);
+    UNROLL for (int i = 0; i < Scores::kValues; i += 2) sums_[step.e][i / 2 % 2] +=
+        weights[i] + weights[i + 1];
+    ptx::pin(sums_[step.e]);
+  }
+
+  DEVICE void make_factors(Step /*step*/) {
+    ptx::pin(weights_.values);
+    factors_.take(weights_);
+    ptx::pin(factors_.steps);
+  }
+
+  DEVICE void accumulate(const Block<Config>& block, Step step) {
+    consumer_.accumulate(output_[step.e], factors_, block.vo(), step);
+  }
+
+  DEVICE void keep_alive() const {
+    queries_.keep_alive();
+    ptx::keep_alive(no_terms_.pairs);
+  }
+
+  // Returns whether what it stored for this thread is right.
+  DEVICE bool store(const ForwardArguments& args, const Share& share) {
+    const PairGrid& grid = args.pipeline.pair;
+    const Tile tile = share.tile(args.pipeline, consumer_.own.entry(0));
+    EntryDestination<Config> to(grid, args.out, share, consumer_.own, tile, Config::kValueSize);
+    // Two lanes of a quad write the LSE, of one row each.
+    const int row = to.row + row_in_warp(lane() % 2);
+    char* lse = address(args.lse, tile.sequence.batch, tile.head, row);
+    char* statistics = address(args.statistics, tile.sequence.batch, tile.head, row);
+
+    bool is_right = true;
+    UNROLL for (int e = 0; e < kEntries; ++e) {
+      ptx::pin(output_[e].values);
+      const bool writes = lane_in_quad() < 2 && owns(to.span, row);
+      const float sums[kThreadRows] = {quad_sum(sums_[e][0]), quad_sum(sums_[e][1])};
+      const RowFactors rows{{ptx::reciprocal(sums[0]), ptx::reciprocal(sums[1])}, {}};
+      is_right &= is_in_range(output_[e], sums, rows);
+      const float log2_sum = ptx::log2(lane() % 2 ? sums[1] : sums[0]);
+      if (writes && args.lse.data) *reinterpret_cast<float*>(lse) = log2_sum * kLn2;
+      if (writes && args.statistics.data)
+        *reinterpret_cast<RowStatistics*>(statistics) = {0, log2_sum};
+      store_rows<Config>(output_[e], rows, to, consumer_.patch());
+      to.advance();
+      lse += entry_stride(grid, args.lse);
+      statistics += entry_stride(grid, args.statistics);
+    }
+    return is_right;
+  }
+
+ private:
+  // From the least sum on, nothing underflows that the online softmax would keep. False for a NaN.
+  DEVICE static bool is_in_range(Output& output, const float (&sums)[kThreadRows],
+                                 const RowFactors& rows) {
+    bool fits = true;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      float size = fabsf(output.at(r, 0));
+      UNROLL for (int j = 1; j < output.kOwnColumns; ++j) size += fabsf(output.at(r, j));
+      fits &= sums[r] >= 0x1p-30f;
+      fits &= sums[r] <= 0x1p80f;
+      fits &= size * rows.factor[r] < 0x1p127f;
+    }
+    return fits;
+  }
+
+  Consumer<Config>& consumer_;
+  OwnRows<Config, typename Resident<Config>::Qk, Config::kTileInRegisters> queries_;
+  float to_log2_;
+  EqualRows no_terms_{kHighOne, 0};
+  PackedBias<Config> packed_bias_;
+  Scores bias_;
+  Scores products_;
+  Scores weights_;
+  Operand<Config::kType, Config::kStepN> factors_;
+  Output output_[kEntries] = {};
+  float sums_[kEntries][kThreadRows] = {};
+};
+
+}  // namespace attnjit::kernel::pair

@@ -1,0 +1,103 @@
+// The loads. The first warp fills the tiles. The second copies the blocks, and the other two add
+// their keys' addends or their queries' terms.
+//
+// Each has a `load_walk`, for a tile and its blocks from one column to another. It returns false if
+// it met terms in a block that do not suit the short cut.
+#pragma once
+
+#include "pair/storage.cuh"
+
+namespace attnjit::kernel::pair {
+
+template <class Config, class Ring>
+DEVICE void publish_extras(const Ring& ring) {
+  if (Config::kShortCut) ptx::fence_async_proxy();
+  ring.publish();
+}
+
+template <class Config>
+struct TileLoader {
+  const Pipeline& pipeline;
+  Storage<Config> storage;
+  typename Storage<Config>::TileRing tiles = storage.tiles();
+
+  DEVICE bool load_walk(const Share& share, int /*first*/, int /*end*/, Forms forms) {
+    if (auto same = tiles; lane() == 0) same.load(pipeline, share, share.row);
+    if constexpr (Config::kScoreGradient) {
+      const bool suits = tiles.tile().extras().fill(pipeline, share, share.row, forms, [] {
+        __syncwarp();  // the first lane has seen that the stage is empty
+      });
+      ptx::store_shared(storage.suits_flag(tiles.tile()), forms.factors && suits);
+      publish_extras<Config>(tiles);
+    }
+    tiles.advance();
+    return true;
+  }
+
+  DEVICE void load_chunk(const Share& /*share*/, int /*column*/) {}
+};
+
+template <class Config>
+struct BlockLoader {
+  const Pipeline& pipeline;
+  typename Storage<Config>::BlockRing blocks;
+  typename Storage<Config>::ChunkRing chunk;
+
+  DEVICE bool load_walk(const Share& share, int first, int end, Forms /*forms*/) {
+    NO_UNROLL for (int column = first; column < end && lane() == 0; column += Config::kBlockN)
+        blocks.load(pipeline, share, column);
+    return true;
+  }
+
+  DEVICE void load_chunk(const Share& share, int column) {
+    if (lane() == 0) chunk.load(pipeline, share, column);
+  }
+};
+
+// A read can take longer than a block's products, so two of these take turns.
+template <class Config>
+struct ExtrasLoader {
+  const Pipeline& pipeline;
+  typename Storage<Config>::BlockRing blocks;
+  bool has_turn;
+
+  DEVICE bool load_walk(const Share& share, int first, int end, Forms forms) {
+    bool all_suit = true;
+    NO_UNROLL for (int column = first; column < end; column += Config::kBlockN) {
+      if (has_turn) {
+        all_suit &= blocks.tile().extras().fill(pipeline, share, column, forms,
+                                                [&] { blocks.wait_until_empty(); });
+        publish_extras<Config>(blocks);
+      }
+      blocks.advance();
+      has_turn = !has_turn;
+    }
+    return all_suit;
+  }
+
+  DEVICE void load_chunk(const Share& /*share*/, int /*column*/) {}
+};
+
+// Calls action(loader) with the warp's own, so that none spends registers on another's rings.
+template <class Config, class Action>
+DEVICE void with_loader(const Pipeline& pipeline, Storage<Config> storage, int warp,
+                        Action action) {
+  if (warp == 0) {
+    // The first tile's publication covers these.
+    for (int row = lane(); row < storage.kMeansRows; row += kWarpSize)
+      storage.means().write_means(row);
+    action(TileLoader<Config>{pipeline, storage});
+  } else if (warp == 1) {
+    action(BlockLoader<Config>{pipeline, storage.blocks(), storage.chunk()});
+  } else {
+    action(ExtrasLoader<Config>{pipeline, storage.blocks(), warp == 2});
+  }
+}
+
+// Tiles of queries choose their way themselves, so they get both.
+template <class Config>
+DEVICE Forms all_forms(const PairGrid& grid) {
+  return {true, Config::kShortCut && grid.allows_short_cut};
+}
+
+}  // namespace attnjit::kernel::pair

@@ -1,0 +1,64 @@
+// For kernels that learn only on the way whether the short cut holds. A block takes it through all
+// its shares, and then redoes those on which any of its threads said that it failed.
+#pragma once
+
+#include "hopper/turns.cuh"
+#include "pair/consumer.cuh"
+#include "pair/producer.cuh"
+
+namespace attnjit::kernel::pair {
+
+// Every warp of the block must call this.
+template <class Config, class Try, class Take>
+DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_short_cut,
+                         Take take_in_full) {
+  const bool tries = Config::kShortCut && grid.allows_short_cut;
+  const auto is_set = [](u32 flag) { return __any_sync(kAllLanes, ptx::load_shared(flag) != 0); };
+  if (tries) {
+    for_each_share<Config>(grid, [&](const Share& share, u32 number) {
+      if (!try_short_cut(share)) ptx::store_shared(storage.redo_flag(number), 1);
+    });
+    __syncwarp();
+    // Every flag is written.
+    ptx::named_barrier_sync(hopper::group_barrier(0),
+                            (storage.kWarps + hopper::kGroupWarps) * kWarpSize);
+    if (!is_set(storage.redo_flag(lane()))) return;
+  }
+  for_each_share<Config>(grid, [&](const Share& share, u32 number) {
+    if (!tries || is_set(storage.redo_flag(number))) take_in_full(share);
+  });
+}
+
+// Each kind of work is that of a tile: see Consumer::take_block.
+template <class Config, class ShortCut, class InFull, class Arguments>
+DEVICE void run_with_redo(const Arguments& args, int columns) {
+  const Pipeline& pipeline = args.pipeline;
+  const auto produce = [&](Storage<Config> storage, int warp) {
+    with_loader(pipeline, storage, warp, [&](auto loader) {
+      try_and_redo(
+          pipeline.pair, storage,
+          [&](const Share& share) {
+            return loader.load_walk(share, 0, columns, {false, Config::kShortCut});
+          },
+          [&](const Share& share) {
+            loader.load_walk(share, 0, columns, {true, false});
+          });
+    });
+  };
+  const auto consume = [&](Storage<Config> storage, int warp) {
+    Consumer<Config> consumer(storage, warp);
+    try_and_redo(
+        pipeline.pair, storage,
+        [&](const Share& share) {
+          if constexpr (Config::kShortCut) {
+            return consumer.template take_tile<ShortCut>(args, share, columns);
+          } else {
+            return false;
+          }
+        },
+        [&](const Share& share) { consumer.template take_tile<InFull>(args, share, columns); });
+  };
+  hopper::run_roles<Config, Storage<Config>>(produce, consume);
+}
+
+}  // namespace attnjit::kernel::pair
