@@ -6,6 +6,7 @@
 #include "generator/buckets.hpp"
 #include "generator/document.hpp"
 #include "generator/embedded_files.hpp"
+#include "generator/pair.hpp"
 
 namespace attnjit::generator {
 namespace {
@@ -58,7 +59,11 @@ const TableEntry* find(const ScheduleTable& table, const Variant& variant, int b
 }  // namespace
 
 bool TableEntry::serves(const Variant& wanted, int bucket) const {
-  return variant == wanted && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
+  // The pair family has the same kernels for both.
+  Variant like = wanted;
+  if (family == pair::kFamily && wanted.is_aligned() && variant.is_aligned())
+    like.layout = variant.layout;
+  return variant == like && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
 }
 
 void to_json(json& item, const TableEntry& entry) {

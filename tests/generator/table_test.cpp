@@ -79,6 +79,15 @@ TEST_CASE("text that is no table is refused with its cause", "[generator]") {
   CHECK(ScheduleTable("\xEF\xBB\xBF" + std::string(kFirstVersion)).entries().size() == 1);
 }
 
+TEST_CASE("an entry of the pair family also serves heads that are unevenly spaced", "[generator]") {
+  for (const TableEntry& entry : shipped_table().entries()) {
+    Variant uneven = entry.variant;
+    uneven.layout = Layout::uneven_heads;
+    CHECK(entry.serves(uneven, length_bucket(entry.shortest, entry.shortest)) ==
+          (entry.family == "pair"));
+  }
+}
+
 TEST_CASE("every shipped entry is usable, and the file is as the tuner writes it", "[generator]") {
   CHECK(shipped_table().faults().empty());
   CHECK(shipped_table().text() == embedded_schedules());
