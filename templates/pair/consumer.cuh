@@ -73,12 +73,12 @@ class EntryDestination : public Destination<Config> {
 template <class Config>
 class Consumer {
   static constexpr int kSteps = Config::kBlockN / Config::kStepN * Config::kWarpEntries;
+  static constexpr int kBiasColumns = Config::kSumsBias ? kChunkKeys : Config::kBlockN;
 
  public:
   const Storage<Config> storage;
   const WarpShare<Config> own;
-  const u32 bias_lane = BiasTile < Config,
-            Config::kSumsBias ? kChunkKeys : Config::kBlockN > ::lane_offset(own.row());
+  const u32 bias_lane = BiasTile<Config, kBiasColumns>::lane_offset(own.row());
 
   DEVICE Consumer(Storage<Config> shared, int warp)
       : storage(shared),
@@ -111,12 +111,10 @@ class Consumer {
       tiles_.release();
       return true;
     }
-    NO_UNROLL do {
+    NO_UNROLL for (bool more = true; more; more = (column += Config::kBlockN) < columns) {
       take_block(work, column == 0);
       if (Work::kHoldsTile) tiles_.release_if(column == 0);
     }
-    while ((column += Config::kBlockN) < columns)
-      ;
     end_tile(work, !Work::kHoldsTile);
     return work.store(args, share);
   }

@@ -37,12 +37,12 @@ def dry_run(command, *arguments):
 
 
 def test_a_dry_run_needs_neither_gpu_nor_compiler(command, tmp_path):
-    flags = "--head-size=32", "--queries=384", "--with=bias,key_mask", "--masked-score=-1e9"
+    flags = "--head-size=32", "--queries=2000", "--with=bias,key_mask", "--masked-score=-1e9"
     kernels = dry_run(command, *flags, "--backward", "-o", "tuning.json")
     assert [k["kernel"].split("_")[1] for k in kernels] == ["forward", "dqbias", "dkv"]
-    for kernel in kernels:
-        families = [tried["family"] for tried in kernel["ranking"]]
-        assert families[:3] == ["pair", "hopper", "portable"]
+    every = ["pair", "hopper", "portable"]
+    for kernel, first in zip(kernels, [every, ["pair"] * 3, every], strict=True):
+        assert [tried["family"] for tried in kernel["ranking"][:3]] == first
         assert kernel["ranking"][0] == kernel["present"]
     text = command("tune", "--dry-run", *flags, **NO_GPU).stdout
     assert all(tried["schedule"] in text for tried in kernels[0]["ranking"])
