@@ -126,8 +126,8 @@ std::string ptx_kernel(const std::string& body, const std::string& target = "sm_
 
 TEST_CASE("what the emulator does not model is an error", "[emulator]") {
   if (is_skipped()) return;
-  CHECK_THROWS_WITH(load(ptx_kernel("brev.b32 a, a;"), "test"),
-                    contains("unknown instruction brev.b32 at PTX line 6"));
+  CHECK_THROWS_WITH(load(ptx_kernel("fns.b32 a, a, a, a;"), "test"),
+                    contains("unknown instruction fns.b32 at PTX line 6"));
   CHECK_THROWS_WITH(load(ptx_kernel("add.sat.s32 a, a, a;"), "test"),
                     contains("unknown instruction"));
   CHECK_THROWS_WITH(load(ptx_kernel("bra NOWHERE;"), "test"), contains("NOWHERE"));

@@ -12,6 +12,10 @@ inline float as_float(std::uint64_t bits) {
 
 inline std::uint32_t as_bits(float value) { return std::bit_cast<std::uint32_t>(value); }
 
+inline double as_double(std::uint64_t bits) { return std::bit_cast<double>(bits); }
+
+inline std::uint64_t as_bits(double value) { return std::bit_cast<std::uint64_t>(value); }
+
 inline constexpr std::uint32_t kTf32Bits = 0xffffe000;
 
 enum class Half { f16, bf16 };
@@ -39,6 +43,10 @@ inline std::uint16_t narrow(Half format, float value) {
   if (magnitude < as_bits(0x1p-14F))
     return sign | (as_bits(as_float(magnitude) + .5F) - as_bits(.5F));
   return sign | (without_bits(13) - (112U << 10));
+}
+
+inline std::uint64_t narrow_pair(Half format, float low, float high) {
+  return narrow(format, low) | std::uint64_t{narrow(format, high)} << 16;
 }
 
 }  // namespace attnjit::emulator

@@ -11,6 +11,7 @@ namespace {
 std::optional<Type> type_named(std::string_view name) {
   if (name == "pred") return Type{Type::unsigned_integer, 1};
   if (name == "f32") return Type{Type::f32, 32};
+  if (name == "f64") return Type{Type::f64, 64};
   if (name == "f32x2") return Type{Type::f32_pair, 64};
   if (name == "f16" || name == "bf16" || name == "f16x2" || name == "bf16x2") {
     const Half format = name.starts_with('b') ? Half::bf16 : Half::f16;
@@ -112,7 +113,8 @@ Action decode(const Statement& statement, const Module& module) {
   Action action;
   for (const InstructionSet* const set :
        {decoder.is_on_floats() ? &float_instructions() : &integer_instructions(),
-        &move_instructions(), &warp_instructions(), &barrier_instructions(),
+        &bit_instructions(), &conversion_instructions(), &move_instructions(),
+        &atomic_instructions(), &warp_instructions(), &barrier_instructions(),
         decoder.has("bulk") ? &tma_instructions() : &copy_instructions(), &mma_instructions(),
         &wgmma_instructions()}) {
     if (const auto found = set->find(decoder.name()); found != set->end()) {

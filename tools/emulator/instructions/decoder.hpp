@@ -13,20 +13,28 @@
 
 namespace attnjit::emulator {
 
+__extension__ using Wide = __int128;  // holds any integer operand's value, signed or not
+
 struct Type {
-  enum Kind { unsigned_integer, signed_integer, f32, f32_pair, half, half_pair };
+  enum Kind { unsigned_integer, signed_integer, f32, f64, f32_pair, half, half_pair };
   Kind kind = unsigned_integer;
   int bits = 0;  // 1 for a predicate
   Half format = Half::f16;
 
   [[nodiscard]] bool is_signed() const { return kind == signed_integer; }
   [[nodiscard]] bool is_integer() const { return kind <= signed_integer; }
+  [[nodiscard]] bool is_float_or_double() const { return kind == f32 || kind == f64; }
 
   // A register's upper bits mean nothing. This replaces them by zeros, or by the sign.
   [[nodiscard]] std::uint64_t extend(std::uint64_t value) const {
     const int spare = 64 - bits;
     return is_signed() ? static_cast<std::int64_t>(value << spare) >> spare
                        : value << spare >> spare;
+  }
+
+  [[nodiscard]] Wide value_of(std::uint64_t held) const {
+    const std::uint64_t extended = extend(held);
+    return is_signed() ? Wide{static_cast<std::int64_t>(extended)} : Wide{extended};
   }
 };
 
@@ -87,7 +95,10 @@ using InstructionSet = std::map<std::string_view, Action (*)(Decoder&)>;
 
 const InstructionSet& integer_instructions();
 const InstructionSet& float_instructions();
+const InstructionSet& bit_instructions();
+const InstructionSet& conversion_instructions();
 const InstructionSet& move_instructions();
+const InstructionSet& atomic_instructions();
 const InstructionSet& warp_instructions();
 const InstructionSet& barrier_instructions();
 const InstructionSet& copy_instructions();

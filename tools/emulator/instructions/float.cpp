@@ -1,30 +1,24 @@
 // Floating-point arithmetic. Instructions that hardware approximates are computed in full.
 
-#include <algorithm>
-#include <cfloat>
 #include <cmath>
 
 #include "tools/emulator/instructions/decoder.hpp"
+#include "tools/emulator/instructions/rounding.hpp"
 
 namespace attnjit::emulator {
 namespace {
 
 using u64 = std::uint64_t;
 
-u64 pack(Half format, float low, float high) {
-  return narrow(format, low) | u64{narrow(format, high)} << 16;
-}
-
 template <std::size_t kInputs, class Operation>
 Action arithmetic(Decoder& decoder, Operation operation) {
   const Type type = decoder.take_type();
-  decoder.take_any({"rn", "approx"});
   if (type.kind == Type::half_pair) {
     // Rounding twice, through float, is harmless for the products that kernels use.
     decoder.demand(decoder.name() == "mul");
     return decoder.lanewise<kInputs>([operation, format = type.format](auto... pairs) {
-      return pack(format, operation(widen(format, pairs)...),
-                  operation(widen(format, pairs >> 16)...));
+      return narrow_pair(format, operation(widen(format, pairs)...),
+                         operation(widen(format, pairs >> 16)...));
     });
   }
   if (type.kind == Type::f32_pair) {
@@ -34,55 +28,60 @@ Action arithmetic(Decoder& decoder, Operation operation) {
              u64{as_bits(operation(as_float(pairs >> 32)...))} << 32;
     });
   }
+  if (type.kind == Type::f64) {
+    return decoder.lanewise<kInputs>(
+        [operation](auto... bits) { return as_bits(operation(as_double(bits)...)); });
+  }
   decoder.demand(type.kind == Type::f32);
-  const auto flushed = [flush = decoder.take("ftz")](float x) {
-    return flush && std::abs(x) < FLT_MIN ? std::copysign(0.F, x) : x;
-  };
-  return decoder.lanewise<kInputs>([=](auto... bits) {
-    const float result = flushed(operation(flushed(as_float(bits))...));
-    return std::isnan(result) ? 0x7fffffff : as_bits(result);
+  return decoder.lanewise<kInputs>([operation, flush = decoder.take("ftz")](auto... bits) {
+    return result_bits(flushed(flush, operation(flushed(flush, as_float(bits))...)));
   });
 }
 
-float add_rounding_down(float a, float b) {
-  const float sum = a + b;
-  const float b_part = sum - a;
-  const float error = (a - (sum - b_part)) + (b - b_part);
-  return error < 0 ? std::nextafter(sum, -INFINITY) : sum;
+template <std::size_t kInputs, class Operation>
+Action rounded(Decoder& decoder, Operation operation) {
+  const std::string_view rounding = decoder.has("f16x2") || decoder.has("bf16x2")
+                                        ? decoder.take_any({"rn"})
+                                        : decoder.take_any({"rn", "rz", "rm", "rp"});
+  return with_rounding(rounding, arithmetic<kInputs>(decoder, operation));
 }
 
-float multiply_towards_zero(float a, float b) {
-  const double exact = double{a} * b;
-  const auto nearest = static_cast<float>(exact);
-  return std::abs(nearest) > std::abs(exact) ? std::nextafter(nearest, 0.F) : nearest;
+template <class Operation>
+Action approximated(Decoder& decoder, Operation operation) {
+  decoder.require({"approx"});
+  return arithmetic<1>(decoder, operation);
 }
 
-Action multiply_floats(Decoder& decoder) {
-  if (decoder.take("rz")) return arithmetic<2>(decoder, multiply_towards_zero);
-  return arithmetic<2>(decoder, std::multiplies<>());
+template <class Operation>
+Action rounded_or_approximated(Decoder& decoder, Operation operation) {
+  return decoder.has("approx") ? approximated(decoder, operation) : rounded<1>(decoder, operation);
 }
 
-Action add(Decoder& decoder) {
-  if (decoder.take("rm")) return arithmetic<2>(decoder, add_rounding_down);
-  return arithmetic<2>(decoder, std::plus<>());
+Action divide_floats(Decoder& decoder) {
+  if (decoder.take("full")) return arithmetic<2>(decoder, std::divides<>());
+  if (!decoder.take("approx")) return rounded<2>(decoder, std::divides<>());
+  // It multiplies by the reciprocal, which it flushes to zero.
+  return arithmetic<2>(
+      decoder, [](auto a, auto b) { return a / (std::abs(b) > 0x1p126F ? b * INFINITY : b); });
 }
 
 Action extremum(Decoder& decoder) {
   const bool keep_nan = decoder.take("NaN");
   if (keep_nan) decoder.demand_target(80, false);
-  const auto pick = [keep_nan, larger = decoder.name() == "max"](float a, float b) {
+  const auto pick = [keep_nan, larger = decoder.name() == "max"](auto a, auto b) {
     if (std::isnan(a) || std::isnan(b)) return keep_nan ? NAN : std::isnan(a) ? b : a;
     return (a > b) == larger ? a : b;
   };
   if (decoder.operand_count() == 3) return arithmetic<2>(decoder, pick);
   decoder.demand_target(100, false);
-  return arithmetic<3>(decoder, [pick](float a, float b, float c) { return pick(pick(a, b), c); });
+  return arithmetic<3>(decoder, [pick](auto a, auto b, auto c) { return pick(pick(a, b), c); });
 }
 
 Action compare_floats(Decoder& decoder) {
   std::string_view relation = decoder.take_next();
   const bool if_unordered = relation.ends_with('u') || relation == "nan";
   if (relation.ends_with('u')) relation.remove_suffix(1);
+  if (decoder.take("f64")) return comparison<double>(decoder, relation, as_double, if_unordered);
   decoder.require({"f32"});
   return comparison<float>(decoder, relation, as_float, if_unordered);
 }
@@ -99,67 +98,43 @@ Action compare_pairs(Decoder& decoder) {
   });
 }
 
-Action round_to_tf32(Decoder& decoder) {
-  const bool to_even = decoder.take_any({"rn", "rna"}) == "rn";
-  decoder.demand_target(to_even ? 90 : 80, false);
-  decoder.require({"f32"});
-  return decoder.lanewise<1>([to_even](u64 a) {
-    const u64 half = to_even ? 0xfff + (a >> 13 & 1) : 0x1000;
-    return (std::isnan(as_float(a)) ? 0x7fffffff : a + half) & kTf32Bits;
-  });
-}
-
-Action convert_floats(Decoder& decoder) {
-  if (decoder.take("tf32")) return round_to_tf32(decoder);
-  const Type to = decoder.take_type();
-  const Type from = decoder.take_type();
-  if (to.kind == Type::f32 && from.kind == Type::half) {
-    return decoder.lanewise<1>([from](u64 a) { return as_bits(widen(from.format, a)); });
-  }
-  decoder.require({"rn"});
-  if (to.kind == Type::f32 && from.is_integer()) {
-    return decoder.lanewise<1>([from](u64 a) {
-      return as_bits(from.is_signed() ? float(std::int64_t(from.extend(a)))
-                                      : float(from.extend(a)));
-    });
-  }
-  decoder.demand(from.kind == Type::f32);
-  if (to.kind == Type::half && to.format == Half::f16) {
-    return decoder.lanewise<1>([](u64 a) { return narrow(Half::f16, as_float(a)); });
-  }
-  decoder.demand(to.kind == Type::half_pair);
-  decoder.demand_target(80, false);
-  const float largest = !decoder.take("satfinite") ? INFINITY
-                        : to.format == Half::f16   ? 65504.F
-                                                   : 0x1.fep127F;
-  return decoder.lanewise<2>([to, largest](u64 high, u64 low) {
-    return pack(to.format, std::clamp(as_float(low), -largest, largest),
-                std::clamp(as_float(high), -largest, largest));
-  });
-}
-
 Action fused_multiply_add(Decoder& decoder) {
-  return arithmetic<3>(decoder, [](float a, float b, float c) { return std::fma(a, b, c); });
+  return rounded<3>(decoder, [](auto a, auto b, auto c) { return std::fma(a, b, c); });
+}
+
+Action copy_sign(Decoder& decoder) {
+  const Type type = decoder.take_type();
+  decoder.demand(type.is_float_or_double());
+  return decoder.lanewise<2>([sign = u64{1} << (type.bits - 1)](u64 from, u64 to) {
+    return (from & sign) | (to & ~sign);
+  });
 }
 
 }  // namespace
 
 const InstructionSet& float_instructions() {
   static const InstructionSet set{
-      {"add", add},
-      {"sub", [](Decoder& d) { return arithmetic<2>(d, std::minus<>()); }},
-      {"mul", multiply_floats},
+      {"add", [](Decoder& d) { return rounded<2>(d, std::plus<>()); }},
+      {"sub", [](Decoder& d) { return rounded<2>(d, std::minus<>()); }},
+      {"mul", [](Decoder& d) { return rounded<2>(d, std::multiplies<>()); }},
+      {"div", divide_floats},
       {"fma", fused_multiply_add},
       {"min", extremum},
       {"max", extremum},
       {"neg", [](Decoder& d) { return arithmetic<1>(d, std::negate<>()); }},
-      {"abs", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::abs(a); }); }},
-      {"rcp", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return 1 / a; }); }},
-      {"ex2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::exp2(a); }); }},
-      {"lg2", [](Decoder& d) { return arithmetic<1>(d, [](float a) { return std::log2(a); }); }},
+      {"abs", [](Decoder& d) { return arithmetic<1>(d, [](auto a) { return std::abs(a); }); }},
+      {"copysign", copy_sign},
+      {"rcp", [](Decoder& d) { return rounded_or_approximated(d, [](auto a) { return 1 / a; }); }},
+      {"sqrt",
+       [](Decoder& d) { return rounded_or_approximated(d, [](auto a) { return std::sqrt(a); }); }},
+      {"rsqrt",
+       [](Decoder& d) { return approximated(d, [](auto a) { return 1 / std::sqrt(a); }); }},
+      {"ex2", [](Decoder& d) { return approximated(d, [](auto a) { return std::exp2(a); }); }},
+      {"lg2", [](Decoder& d) { return approximated(d, [](auto a) { return std::log2(a); }); }},
+      {"sin", [](Decoder& d) { return approximated(d, [](auto a) { return std::sin(a); }); }},
+      {"cos", [](Decoder& d) { return approximated(d, [](auto a) { return std::cos(a); }); }},
       {"set", compare_pairs},
       {"setp", compare_floats},
-      {"cvt", convert_floats},
   };
   return set;
 }

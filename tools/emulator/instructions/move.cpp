@@ -118,22 +118,6 @@ Action move_matrices(Decoder& decoder) {
       });
 }
 
-Action atomic_add(Decoder& decoder) {
-  decoder.require({"add", "u32"});
-  return [space = decoder.take_space(), result = decoder.scalar(0), &place = decoder.operand(1),
-          addend = decoder.scalar(2)](Warp& warp, LaneMask lanes) {
-    for_each_lane(lanes, [&](int lane) {
-      std::byte* const word = warp.access(space, lane, warp.address(place, lane), 4, true);
-      std::uint32_t old = 0;
-      std::memcpy(&old, word, sizeof old);
-      const auto sum = static_cast<std::uint32_t>(old + warp.registers[addend][lane]);
-      std::memcpy(word, &sum, sizeof sum);
-      warp.registers[result][lane] = old;
-    });
-    return Outcome::yield;
-  };
-}
-
 // A hint, but one for memory outside every tensor is a mistake all the same.
 Action prefetch_line(Decoder& decoder) {
   decoder.require({"global", "L2"});
@@ -158,7 +142,6 @@ const InstructionSet& move_instructions() {
       {"ldmatrix", move_matrices},
       {"stmatrix", move_matrices},
       {"movmatrix", transpose_matrix},
-      {"atom", atomic_add},
   };
   return set;
 }

@@ -44,15 +44,16 @@ Action shuffle(Decoder& decoder) {
 }
 
 Action vote(Decoder& decoder) {
-  const std::string_view mode = decoder.take_any({"all", "any"});
+  const std::string_view mode = decoder.take_any({"all", "any", "ballot"});
   decoder.demand(!mode.empty());
-  decoder.require({"pred"});
-  return with_members(decoder, [all = mode == "all", result = decoder.scalar(0),
-                                source = decoder.scalar(1)](Warp& warp, LaneMask lanes) {
+  decoder.require({mode == "ballot" ? "b32" : "pred"});
+  return with_members(decoder, [mode, result = decoder.scalar(0), source = decoder.scalar(1)](
+                                   Warp& warp, LaneMask lanes) {
     LaneMask ballot = 0;
     for_each_lane(lanes, [&](int lane) { ballot |= (warp.registers[source][lane] & 1) << lane; });
-    const bool carried = all ? ballot == lanes : ballot != 0;
-    for_each_lane(lanes, [&](int lane) { warp.registers[result][lane] = carried ? 1 : 0; });
+    const bool carried = mode == "all" ? ballot == lanes : ballot != 0;
+    const LaneMask answer = mode == "ballot" ? ballot : carried ? 1 : 0;
+    for_each_lane(lanes, [&](int lane) { warp.registers[result][lane] = answer; });
     return Outcome::next;
   });
 }
