@@ -9,7 +9,7 @@ add_executable(attnjit_tests
   support/main.cpp support/attention.cpp
   generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
-  emulator/emulator_test.cpp
+  emulator/emulator_test.cpp emulator/scalar_code_test.cpp
   runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/context_test.cpp
   runtime/dropout_test.cpp runtime/forward_test.cpp runtime/general_test.cpp
   runtime/mask_test.cpp runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp

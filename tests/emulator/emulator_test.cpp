@@ -4,6 +4,7 @@
 
 #include "runtime/forward.hpp"
 #include "runtime/reference/staged_call.hpp"
+#include "tests/emulator/load_ptx.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/emulator/numbers.hpp"
@@ -18,16 +19,6 @@ bool is_skipped() {
   if (!runs)
     WARN("skipped: these faults need the emulator as sm_90a, and would ruin a GPU's context");
   return !runs;
-}
-
-CUkernel load(const std::string& ptx, const std::string& name) {
-  CUlibrary library = nullptr;
-  CUkernel kernel = nullptr;
-  driver().check(
-      driver().library_load_data(&library, ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-      "load");
-  driver().check(driver().library_get_kernel(&kernel, library, name.c_str()), "load");
-  return kernel;
 }
 
 // What goes wrong when `original` in the kernel's source becomes `replacement`; empty if nothing.
@@ -45,7 +36,7 @@ std::string outcome_of_change(const std::string& original, const std::string& re
   kernel.source.replace(at, original.size(), replacement);
   const runtime::Image image = fetch_image(kernel, runtime::Format::ptx);
   const runtime::LoadedKernel loaded{kernel, image,
-                                     load(image.compilation.image, kernel.entry_point)};
+                                     load_ptx(image.compilation.image, kernel.entry_point)};
   driver().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 kernel.shared_bytes, loaded.handle, 0);
   try {
@@ -126,19 +117,19 @@ std::string ptx_kernel(const std::string& body, const std::string& target = "sm_
 
 TEST_CASE("what the emulator does not model is an error", "[emulator]") {
   if (is_skipped()) return;
-  CHECK_THROWS_WITH(load(ptx_kernel("fns.b32 a, a, a, a;"), "test"),
+  CHECK_THROWS_WITH(load_ptx(ptx_kernel("fns.b32 a, a, a, a;"), "test"),
                     contains("unknown instruction fns.b32 at PTX line 6"));
-  CHECK_THROWS_WITH(load(ptx_kernel("add.sat.s32 a, a, a;"), "test"),
+  CHECK_THROWS_WITH(load_ptx(ptx_kernel("add.sat.s32 a, a, a;"), "test"),
                     contains("unknown instruction"));
-  CHECK_THROWS_WITH(load(ptx_kernel("bra NOWHERE;"), "test"), contains("NOWHERE"));
-  CHECK_THROWS_WITH(load(ptx_kernel("wgmma.fence.sync.aligned;", "sm_90"), "test"),
+  CHECK_THROWS_WITH(load_ptx(ptx_kernel("bra NOWHERE;"), "test"), contains("NOWHERE"));
+  CHECK_THROWS_WITH(load_ptx(ptx_kernel("wgmma.fence.sync.aligned;", "sm_90"), "test"),
                     contains("needs sm_90a"));
-  CHECK_THROWS_WITH(load(ptx_kernel("", "sm_100"), "test"), contains("does not run on sm_90"));
+  CHECK_THROWS_WITH(load_ptx(ptx_kernel("", "sm_100"), "test"), contains("does not run on sm_90"));
 }
 
 TEST_CASE("launches and tensor maps are held to the driver's limits", "[emulator]") {
   const runtime::ContextScope context;
-  CUkernel kernel = load(ptx_kernel("ret;"), "test");
+  CUkernel kernel = load_ptx(ptx_kernel("ret;"), "test");
   const auto launch = [&](unsigned grid_y, unsigned threads, unsigned shared_bytes) {
     return driver().launch_kernel(reinterpret_cast<CUfunction>(kernel), 1, grid_y, 1, threads, 1, 1,
                                   shared_bytes, nullptr, nullptr, nullptr);

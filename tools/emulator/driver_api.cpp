@@ -19,7 +19,7 @@ namespace {
 constexpr int kDriverVersion = 13000;
 
 struct Library {
-  explicit Library(const char* ptx) : module(parse_ptx(ptx)) {
+  Library(const char* ptx, GlobalMemory& memory) : module(parse_ptx(ptx, memory)) {
     for (const Function& function : module.functions) kernels.emplace_back(function, module);
   }
 
@@ -116,7 +116,8 @@ void unregister_host(void* host) {
 void load_library(CUlibrary* handle, const void* ptx, CUjit_option* /*jit_options*/,
                   void** /*jit_values*/, unsigned /*jit_count*/, CUlibraryOption* /*options*/,
                   void** /*values*/, unsigned /*count*/) {
-  Library& library = device().libraries.emplace_back(static_cast<const char*>(ptx));
+  Library& library =
+      device().libraries.emplace_back(static_cast<const char*>(ptx), device().memory);
   const int target = library.module.target;
   if (library.module.exact_target ? target != device().capability : target > device().capability) {
     device().libraries.pop_back();

@@ -18,8 +18,6 @@
 
 namespace attnjit::emulator {
 
-inline constexpr int kWarpSize = 32;
-
 using LaneMask = std::uint32_t;
 using Lanes = std::array<std::uint64_t, kWarpSize>;
 
@@ -66,6 +64,7 @@ struct Warp {
   LaneMask live = 0;
   std::vector<Lanes> registers;
   std::array<std::vector<std::byte>, kWarpSize> local;
+  std::array<bool, kWarpSize> carries{};
   std::optional<std::uint64_t> barrier_generation;  // set while it waits at a named barrier
   int register_allowance = 0;
 

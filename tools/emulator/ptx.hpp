@@ -6,7 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/emulator/global_memory.hpp"
+
 namespace attnjit::emulator {
+
+inline constexpr int kWarpSize = 32;
 
 // An index into a warp's registers. Literals, addresses of variables and special registers get
 // registers too, filled at launch, so instructions treat all their inputs alike.
@@ -63,7 +67,7 @@ struct Module {
   std::vector<Function> functions;
 };
 
-// Throws Fault.
-Module parse_ptx(std::string_view text);
+// Puts the global variables that kernels use in `memory`. Throws Fault.
+Module parse_ptx(std::string_view text, GlobalMemory& memory);
 
 }  // namespace attnjit::emulator

@@ -31,6 +31,13 @@ std::size_t token_length(std::string_view text) {
 
 }  // namespace
 
+int first_number_in(std::string_view text) {
+  int number = 0;
+  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
 void Tokens::skip_space() {
   while (!rest_.empty()) {
     std::size_t length = 1;
@@ -96,6 +103,14 @@ void Tokens::skip_past(std::string_view token) {
 
 void Tokens::skip_line() {
   for (const int start = line_; line_ == start && !current_.empty();) scan();
+}
+
+void Tokens::skip_block() {
+  skip_past("{");
+  for (int depth = 1; depth > 0;) {
+    const std::string_view token = next();
+    depth += token == "{" ? 1 : token == "}" ? -1 : 0;
+  }
 }
 
 void Tokens::fail(std::string_view expected) const {

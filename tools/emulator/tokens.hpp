@@ -6,6 +6,9 @@
 
 namespace attnjit::emulator {
 
+// Zero if the text has no digit.
+int first_number_in(std::string_view text);
+
 class Tokens {
  public:
   explicit Tokens(std::string_view text) : rest_(text) { scan(); }
@@ -23,6 +26,7 @@ class Tokens {
   bool accept(std::string_view token);
   void skip_past(std::string_view token);
   void skip_line();
+  void skip_block();  // past the "}" that matches the next "{"
 
   [[noreturn]] void fail(std::string_view expected) const;
 

@@ -71,7 +71,7 @@ Type Decoder::take_type() {
 }
 
 Space Decoder::take_space() {
-  if (take("global")) return Space::global;
+  if (take("global") || take("const")) return Space::global;
   if (take("shared") || take("shared::cta")) return Space::shared;
   if (take("local")) return Space::local;
   return take("param") || take("param::entry") ? Space::param : Space::generic;
@@ -111,10 +111,12 @@ Register Decoder::scalar(std::size_t index) const {
 Action decode(const Statement& statement, const Module& module) {
   Decoder decoder(statement, module);
   Action action;
+  const InstructionSet& arithmetic = decoder.is_on_floats() ? float_instructions()
+                                     : decoder.has("cc")    ? carry_instructions()
+                                                            : integer_instructions();
   for (const InstructionSet* const set :
-       {decoder.is_on_floats() ? &float_instructions() : &integer_instructions(),
-        &bit_instructions(), &conversion_instructions(), &move_instructions(),
-        &atomic_instructions(), &warp_instructions(), &barrier_instructions(),
+       {&arithmetic, &carry_instructions(), &bit_instructions(), &conversion_instructions(),
+        &move_instructions(), &atomic_instructions(), &warp_instructions(), &barrier_instructions(),
         decoder.has("bulk") ? &tma_instructions() : &copy_instructions(), &mma_instructions(),
         &wgmma_instructions()}) {
     if (const auto found = set->find(decoder.name()); found != set->end()) {

@@ -95,6 +95,7 @@ using InstructionSet = std::map<std::string_view, Action (*)(Decoder&)>;
 
 const InstructionSet& integer_instructions();
 const InstructionSet& float_instructions();
+const InstructionSet& carry_instructions();
 const InstructionSet& bit_instructions();
 const InstructionSet& conversion_instructions();
 const InstructionSet& move_instructions();

@@ -49,7 +49,14 @@ Action rounded(Decoder& decoder, Operation operation) {
 template <class Operation>
 Action approximated(Decoder& decoder, Operation operation) {
   decoder.require({"approx"});
-  return arithmetic<1>(decoder, operation);
+  if (!decoder.has("f64") || !decoder.take("ftz")) return arithmetic<1>(decoder, operation);
+  // This form reads and writes only a double's upper word.
+  decoder.require({"f64"});
+  return decoder.lanewise<1>([operation](u64 a) {
+    constexpr u64 kUpperWord = ~u64{0} << 32;
+    const double result = flushed(true, operation(flushed(true, as_double(a & kUpperWord))));
+    return (std::isnan(result) ? ~u64{0} >> 1 : as_bits(result)) & kUpperWord;
+  });
 }
 
 template <class Operation>
@@ -70,7 +77,7 @@ Action extremum(Decoder& decoder) {
   if (keep_nan) decoder.demand_target(80, false);
   const auto pick = [keep_nan, larger = decoder.name() == "max"](auto a, auto b) {
     if (std::isnan(a) || std::isnan(b)) return keep_nan ? NAN : std::isnan(a) ? b : a;
-    return (a > b) == larger ? a : b;
+    return (a == b ? std::signbit(b) : a > b) == larger ? a : b;
   };
   if (decoder.operand_count() == 3) return arithmetic<2>(decoder, pick);
   decoder.demand_target(100, false);
@@ -100,6 +107,11 @@ Action compare_pairs(Decoder& decoder) {
 
 Action fused_multiply_add(Decoder& decoder) {
   return rounded<3>(decoder, [](auto a, auto b, auto c) { return std::fma(a, b, c); });
+}
+
+Action hyperbolic_tangent(Decoder& decoder) {
+  decoder.demand_target(75, false);
+  return approximated(decoder, [](auto a) { return std::tanh(a); });
 }
 
 Action copy_sign(Decoder& decoder) {
@@ -133,6 +145,7 @@ const InstructionSet& float_instructions() {
       {"lg2", [](Decoder& d) { return approximated(d, [](auto a) { return std::log2(a); }); }},
       {"sin", [](Decoder& d) { return approximated(d, [](auto a) { return std::sin(a); }); }},
       {"cos", [](Decoder& d) { return approximated(d, [](auto a) { return std::cos(a); }); }},
+      {"tanh", hyperbolic_tangent},
       {"set", compare_pairs},
       {"setp", compare_floats},
   };

@@ -41,6 +41,12 @@ Action multiply_integers(Decoder& decoder) {
   return decoder.lanewise<3>([product](u64 a, u64 b, u64 c) { return product(a, b) + c; });
 }
 
+Action add_absolute_difference(Decoder& decoder) {
+  return decoder.lanewise<3>([type = decoder.take_type()](u64 a, u64 b, u64 c) {
+    return c + (type.value_of(a) < type.value_of(b) ? b - a : a - b);
+  });
+}
+
 Action compare_integers(Decoder& decoder) {
   const std::string_view relation = decoder.take_next();
   const auto read = [type = decoder.take_type()](u64 bits) { return type.value_of(bits); };
@@ -74,6 +80,7 @@ const InstructionSet& integer_instructions() {
       {"rem", divide_integers<std::modulus<>>},
       {"mul", multiply_integers},
       {"mad", multiply_integers},
+      {"sad", add_absolute_difference},
       {"setp", compare_integers},
   };
   return set;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tools/emulator/module_scope.hpp"
+#include "tools/emulator/ptx.hpp"
+#include "tools/emulator/source_places.hpp"
+
+namespace attnjit::emulator {
+
+// Reads a kernel from after ".entry". Each call is replaced by the function's body, so that a warp
+// needs no stack and its lanes meet again in the order of the statements. Throws Fault.
+Function parse_kernel(const Tokens& tokens, SourcePlaces& places, ModuleScope& module);
+
+}  // namespace attnjit::emulator
