@@ -7,6 +7,7 @@ MainLoop main_loop_of(Pass pass) {
   if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
   if (pass == Pass::dqbias) return {"bias_gradient", "PairBiasGradientArguments"};
   if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
+  if (pass == Pass::dtensor) return {"tensor_gradient", "TensorGradientArguments"};
   return {"gradient", "GradientArguments"};
 }
 
@@ -34,6 +35,8 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kFiniteKeyMask", variant.finite_key_mask);
   define("kSinks", variant.sinks);
   define("kDropout", variant.dropout);
+  define("kSparse", variant.is_sparse());
+  define_functions(variant);
 
   define("kBlockM", schedule.block_m);
   define("kBlockN", schedule.block_n);

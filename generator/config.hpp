@@ -34,6 +34,15 @@ class Config {
     define(name, fmt::format("attnjit::kernel::Element::{}", name_of(type)));
   }
 
+  void alias(std::string_view name, std::string_view type) {
+    constants_ += fmt::format("  using {} = {};\n", name, type);
+  }
+
+  void define_functions(const Variant& variant) {
+    define("kMaskFunction", variant.has_mask_function());
+    define("kScoreFunction", variant.has_score_function());
+  }
+
   // `function` and `arguments` are named from within attnjit::kernel.
   [[nodiscard]] std::string instantiate(const Kernel& kernel, std::string_view function,
                                         std::string_view arguments) const;

@@ -36,6 +36,8 @@ void require_known(std::string_view forced) {
 
 bool declines(const Family& family, const Variant& variant, std::string_view forced,
               Reasons reasons) {
+  // Only one family has this pass.
+  if (variant.pass == Pass::dtensor) forced = "";
   reasons.add_if(!forced.empty() && forced != family.name, "is passed over, since {} is forced",
                  forced);
   family.judge_variant(variant, reasons);

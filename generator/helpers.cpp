@@ -4,8 +4,10 @@
 #include <array>
 
 #include "generator/config.hpp"
+#include "generator/function_source.hpp"
 #include "generator/source_text.hpp"
 #include "templates/helper_arguments.h"
+#include "templates/sparse_arguments.h"
 
 namespace attnjit::generator {
 namespace {
@@ -21,6 +23,13 @@ struct Helper {
 constexpr std::array kHelpers{
     Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
+    Helper{Pass::link_blocks, "sparse/list_runs.cuh", "LinkBlocksArguments"},
+    Helper{Pass::list_runs, "sparse/list_runs.cuh", "ListRunsArguments"},
+    Helper{Pass::find_runs, "sparse/find_runs.cuh", "FindRunsArguments", kernel::kClassifyThreads},
+    Helper{Pass::build_blocks, "sparse/build_blocks.cuh", "BuildBlocksArguments",
+           kernel::kClassifyThreads},
+    Helper{Pass::evaluate, "helpers/evaluate.cuh", "EvaluateArguments"},
+    Helper{Pass::round_sums, "helpers/round_sums.cuh", "RoundSumsArguments"},
     Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
     Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
@@ -44,8 +53,10 @@ Kernel helper_kernel(const Variant& variant) {
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());
   }
+  if (variant.functions) config.define_functions(variant);
   SourceText source;
   source.include(helper.file);
+  add_functions(source, config, variant);
   source.write("generated/kernel.cu",
                config.instantiate(kernel, name_of(variant.pass), helper.arguments));
   kernel.source = source.text();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "generator/config.hpp"
+#include "generator/function_source.hpp"
 #include "generator/source_text.hpp"
 #include "generator/wgmma.hpp"
 
@@ -43,7 +44,8 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
       variant.layout != Layout::even_heads,
       "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
       "their heads evenly spaced");
-  reasons.add_if(variant.pass == Pass::dqbias, "has no dqbias pass");
+  reasons.add_if(variant.pass == Pass::dqbias || variant.pass == Pass::dtensor, "has no {} pass",
+                 name_of(variant.pass));
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.bias != BiasKind::none || variant.boolean_mask,
@@ -76,6 +78,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   source.write("generated/wgmma.cuh",
                wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
   source.include(fmt::format("hopper/{}.cuh", loop.name));
+  add_functions(source, config, variant);
   source.write("generated/kernel.cu",
                config.instantiate(kernel, fmt::format("hopper::{}", loop.name), loop.arguments));
   kernel.source = source.text();

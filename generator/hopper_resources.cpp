@@ -73,7 +73,9 @@ int feature_registers(const Variant& variant, const Schedule& schedule) {
   const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
   return (variant.dropout ? 16 : 0) +
          direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
-         (variant.softcap && writes_dq_or_dk(variant.pass) ? schedule.block_n / 2 : 0);
+         (variant.softcap && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
+              ? schedule.block_n / 2
+              : 0);
 }
 
 int wanted_registers(const Variant& variant, const Schedule& schedule) {
@@ -99,7 +101,7 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
   constexpr std::array<std::array<int, 2>, 3> kShares{{{24, 240}, {32, 160}, {32, 112}}};
   auto [producer, consumer] = kShares.at(consumer_groups(schedule) - 2);
   // Where consumers can spare some, a producer with more to keep track of gets them.
-  const bool busy_producer = variant.ragged || variant.pass == Pass::dbias ||
+  const bool busy_producer = variant.ragged || variant.is_sparse() || variant.pass == Pass::dbias ||
                              variant.pass == Pass::dqkv || variant.head_size > 128;
   if (busy_producer && consumer == 240 && wanted_registers(variant, schedule) <= 232) {
     producer = 40;

@@ -21,7 +21,8 @@ struct Entry {
 bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
 bool has_no_window(const Variant& variant) { return variant.mask != MaskKind::window; }
 bool is_plain(const Variant& variant) {
-  return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout;
+  return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout &&
+         !variant.is_sparse();
 }
 bool has_dropout(const Variant& variant) { return variant.dropout; }
 bool is_unmasked_dropout(const Variant& variant) { return is_unmasked(variant) && variant.dropout; }
@@ -47,6 +48,9 @@ constexpr Schedule without_turns(Schedule schedule) {
   schedule.ping_pong = 0;
   return schedule;
 }
+
+// A taller tile would meet the blocks of several rows of the usual lists.
+constexpr int kSparseRows = 128;
 
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
@@ -101,8 +105,9 @@ Schedule default_schedule(const Variant& variant, int bucket) {
   for (const Entry& entry : kTable) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
-        longest_in(bucket) > entry.longer_than && entry.applies(variant)) {
-      return fitted(variant, entry.schedule);
+        longest_in(bucket) > entry.longer_than && entry.applies(variant) &&
+        (!variant.is_sparse() || entry.schedule.block_m == kSparseRows)) {
+      return on_block_bounds(variant, fitted(variant, entry.schedule));
     }
   }
   throw std::logic_error("the default schedules lack a variant that its family accepts");

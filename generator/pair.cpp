@@ -76,8 +76,10 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(!variant.is_aligned(),
                  "needs matrices whose rows are contiguous and start at multiples of 16 bytes");
   reasons.add_if(variant.mask != MaskKind::none || variant.ragged || variant.boolean_mask ||
-                     variant.softcap || variant.alibi || variant.dropout,
-                 "takes no band, lengths, mask for each score, softcap, ALiBi or dropout");
+                     variant.softcap || variant.alibi || variant.dropout || variant.block_lists ||
+                     variant.functions,
+                 "takes no band, lengths, mask for each score, softcap, ALiBi, dropout, block "
+                 "lists or functions");
   const Pass pass = variant.pass;
   reasons.add_if(pass != Pass::forward && pass != Pass::dq && pass != Pass::dkv &&
                      (pass != Pass::dqbias || variant.bias == BiasKind::none),

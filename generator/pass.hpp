@@ -16,9 +16,16 @@ enum class Pass {
   dbias,
   dqbias,    // in place of dq and dbias, in the pair family
   dkeybias,  // for a bias that all queries share
+  dtensor,   // for a tensor that the score function reads; only the portable family has it
   // All families share these helpers.
   row_terms,
   list_tiles,
+  link_blocks,
+  list_runs,
+  find_runs,
+  build_blocks,
+  evaluate,
+  round_sums,
   sum,
   add_groups,
   merge,
@@ -50,6 +57,11 @@ constexpr bool writes_dv(Pass pass) {
   return pass == Pass::dkv || pass == Pass::dv || pass == Pass::dqkv;
 }
 constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
+
+// Whether the pass adds up the scores' gradients themselves, with no product after them.
+constexpr bool sums_score_gradients(Pass pass) {
+  return is_gradient(pass) && !has_gradient_products(pass);
+}
 
 // Whether the pass sums a matrix as wide as the values: the output, or dV.
 constexpr bool sums_values(Pass pass) { return pass == Pass::forward || writes_dv(pass); }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "generator/config.hpp"
+#include "generator/function_source.hpp"
 #include "generator/source_text.hpp"
 
 namespace attnjit::generator::portable {
@@ -11,7 +12,7 @@ namespace {
 // The file and the function, where those are not the usual ones.
 std::pair<std::string_view, std::string> place_of(const MainLoop& loop, const Variant& variant) {
   if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
-  if (variant.is_wide() && variant.pass != Pass::dbias)
+  if (variant.is_wide() && variant.pass != Pass::dbias && variant.pass != Pass::dtensor)
     return {"wide", fmt::format("wide_{}", loop.name)};
   return {loop.name, std::string(loop.name)};
 }
@@ -72,6 +73,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   source.include(uses_tensor_cores(variant) ? "portable/tensor_products.cuh"
                                             : "portable/plain_products.cuh");
   source.include(fmt::format("portable/{}.cuh", file));
+  add_functions(source, config, variant);
   source.write("generated/kernel.cu",
                config.instantiate(kernel, fmt::format("portable::{}", function), loop.arguments));
   kernel.source = source.text();

@@ -10,9 +10,8 @@ namespace {
 
 constexpr int kFusedPieceColumns = 32;
 
-bool is_bias_pass(Pass pass) { return pass == Pass::dbias || pass == Pass::dkeybias; }
 bool sums_slices(const Variant& variant) {
-  return variant.is_wide() && !is_bias_pass(variant.pass);
+  return variant.is_wide() && !sums_score_gradients(variant.pass);
 }
 int warps_of(const Schedule& schedule) {
   return schedule.block_m / kStripRows / schedule.strips * (1 + schedule.paired);
@@ -37,7 +36,7 @@ int stage_bytes(const Variant& variant, const Schedule& s) {
 // Without the output patches.
 int needed_bytes(const Variant& variant, const Schedule& s) {
   const int stages = s.stages * stage_bytes(variant, s);
-  if (is_bias_pass(variant.pass)) return stages;
+  if (sums_score_gradients(variant.pass)) return stages;
   if (variant.is_wide()) {
     constexpr int kShrinkBytesPerRow = 32;
     return stages + s.span * s.block_m *
@@ -66,7 +65,7 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
       s.strips * (1 + int{needs_score_gradient(variant.pass)} + in_parts) * block / 2;
   // The softmax may need a strip's scores again after it has made their weights.
   const int weights = variant.pass == Pass::forward ? block * bytes / 8 : 0;
-  if (is_bias_pass(variant.pass)) return products + s.strips * block / 2;
+  if (sums_score_gradients(variant.pass)) return products + s.strips * block / 2;
   if (variant.is_wide()) {
     return std::max(products + weights,
                     s.strips * (slice_columns(variant) / 2 / (1 + s.paired) + block * bytes / 8));
@@ -117,7 +116,7 @@ bool can_pair(const Variant& variant) {
 }
 
 bool streams_chunks(const Variant& variant) {
-  return variant.is_wide() || is_bias_pass(variant.pass);
+  return variant.is_wide() || sums_score_gradients(variant.pass);
 }
 
 int chunk_columns(const Variant& variant) {
@@ -154,6 +153,8 @@ void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
               {warps_of(s), needed_bytes(variant, s), matrix_registers(variant, s) + 16}, reasons);
   reasons.add_if(s.tile_in_registers != 0 && (variant.is_wide() || !uses_tensor_cores(variant)),
                  "holds a tile in registers only for tensor cores, and if heads are not wide");
+  reasons.add_if(variant.is_sparse() && s.block_m < variant.fewest_sparse_rows(),
+                 "needs a block_m of at least {} for a sparse mask", variant.fewest_sparse_rows());
   reasons.add_if(sums_slices(variant) && s.block_m > kMostWideRows,
                  "needs a block_m of at most {} for wide heads", kMostWideRows);
   reasons.add_if(s.polynomial_exp2 != 0 && variant.dtype == DType::f32,

@@ -58,6 +58,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::dqkv) return fused_schedule(variant);
   if (!uses_tensor_cores(variant))
     return {.block_m = 64, .block_n = 32, .span = variant.is_wide() ? 4 : 1};
+  if (variant.pass == Pass::dtensor) return {.block_m = 64, .block_n = 32};
   if (variant.pass == Pass::dbias || variant.pass == Pass::dkeybias) return kFewRows;
   if (variant.is_wide()) return wide_schedule(variant);
   if (bucket == 0) return kFewRows;
@@ -74,7 +75,7 @@ Schedule default_schedule(const Variant& variant, int bucket) {
         fitted(variant, {.block_m = 64, .block_n = variant.short_keys, .stages = 1});
     if (single.block_n == variant.short_keys) return single;
   }
-  return fitted(variant, preferred_schedule(variant, bucket));
+  return on_block_bounds(variant, fitted(variant, preferred_schedule(variant, bucket)));
 }
 
 }  // namespace attnjit::generator::portable

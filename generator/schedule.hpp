@@ -1,6 +1,7 @@
 // The choices that change a kernel's speed and not its meaning. docs/tuning.md explains each.
 #pragma once
 
+#include <bit>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,14 @@ bool is_in_range(const Schedule& schedule, std::string_view family, Pass pass);
 // Each has one field moved to a value nearby. They need not fit the variant.
 std::vector<Schedule> single_changes(const Schedule& schedule, std::string_view family,
                                      const Variant& variant);
+
+// Under a sparse mask, a kernel's blocks should not straddle the caller's, whose width is a power
+// of two as a rule.
+inline Schedule on_block_bounds(const Variant& variant, Schedule schedule) {
+  if (variant.is_sparse())
+    schedule.block_n = static_cast<int>(std::bit_floor(static_cast<unsigned>(schedule.block_n)));
+  return schedule;
+}
 
 // Lowers a field by a step, unless it is at its least.
 constexpr bool lower(int& field, int least, int step = 1) {

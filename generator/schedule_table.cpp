@@ -36,8 +36,9 @@ void require_usable(const TableEntry& entry) {
 std::string key_of(const json& item) {
   try {
     const TableEntry entry = entry_of(item);
-    return fmt::format("{} {} {} {:20} {:20}", entry.gpu, entry.variant.architecture,
-                       entry_point_of(entry.variant), entry.shortest, entry.longest);
+    return fmt::format("{} {} {} {:20} {:20}{}", entry.gpu, entry.variant.architecture,
+                       entry_point_of(entry.variant), entry.shortest, entry.longest,
+                       entry.variant.functions ? json(entry.variant.functions).dump() : "");
   } catch (const std::exception&) {
     return "~" + item.dump();
   }

@@ -43,6 +43,7 @@ constexpr std::array kFeatures{
     feature<&Variant::layout, Layout::unaligned>("unaligned"),
     feature<&Variant::tf32>("tf32"),
     feature<&Variant::pair_form>("pair"),
+    feature<&Variant::block_lists>("block_lists"),
 };
 
 constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
@@ -96,9 +97,16 @@ Variant Variant::for_pass(Pass wanted) const {
             .pass = wanted,
             .layout = is_aligned() ? Layout::even_heads : layout};
   }
-  if (is_helper(wanted)) return {.architecture = architecture, .pass = wanted};
+  if (is_helper(wanted)) {
+    const bool runs_functions =
+        wanted == Pass::find_runs || wanted == Pass::build_blocks || wanted == Pass::evaluate;
+    return {.architecture = architecture,
+            .pass = wanted,
+            .functions = runs_functions ? functions : SharedCode()};
+  }
   Variant variant = *this;
   variant.pass = wanted;
+  variant.block_lists = block_lists && !has_mask_function();
   variant.sinks = sinks && wanted == Pass::forward;
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   return variant;
@@ -112,6 +120,8 @@ std::string entry_point_of(const Variant& variant) {
   if (variant.short_keys > 0) name += fmt::format("_keys{}", variant.short_keys);
   if (variant.mask != MaskKind::none) name += fmt::format("_{}", name_of(variant.mask));
   for (const std::string_view feature : features_of(variant)) name += fmt::format("_{}", feature);
+  if (variant.has_mask_function()) name += "_mask_function";
+  if (variant.has_score_function()) name += "_score_function";
   return name;
 }
 
@@ -154,6 +164,7 @@ void to_json(nlohmann::json& json, const Variant& variant) {
           {"mask", name_of(variant.mask)},
           {"pass", name_of(variant.pass)},
           {"features", features_of(variant)}};
+  if (variant.functions) json["functions"] = variant.functions;
 }
 
 void from_json(const nlohmann::json& json, Variant& variant) {
@@ -174,6 +185,7 @@ void from_json(const nlohmann::json& json, Variant& variant) {
              .mask = static_cast<MaskKind>(mask - kMaskNames.begin()),
              .pass = parse_pass(text("pass")),
              .short_keys = size("short_keys")};
+  if (json.contains("functions")) variant.functions = json["functions"];
   for (const std::string& name : json.at("features").get<std::vector<std::string>>()) {
     const auto* const found = std::find_if(kFeatures.begin(), kFeatures.end(),
                                            [&](const Feature& each) { return each.name == name; });

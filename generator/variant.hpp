@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "attnjit/dtype.hpp"
+#include "generator/function_code.hpp"
 #include "generator/pass.hpp"
 
 namespace attnjit::generator {
@@ -63,6 +64,8 @@ struct Variant {
   bool tf32 = false;
   int short_keys = 0;      // as short_key_bucket gives
   bool pair_form = false;  // as Shape::has_pair_form gives
+  bool block_lists = false;
+  SharedCode functions{};
 
   bool operator==(const Variant&) const = default;
 
@@ -71,8 +74,20 @@ struct Variant {
     return bias == BiasKind::direct_f32 ? DType::f32 : dtype;
   }
 
+  [[nodiscard]] bool has_mask_function() const { return functions && !functions->mask.empty(); }
+  [[nodiscard]] bool has_score_function() const { return functions && !functions->score.empty(); }
+
+  // Whether tiles meet only the blocks that a table of runs gives them.
+  [[nodiscard]] bool is_sparse() const { return block_lists || has_mask_function(); }
+
+  // A sparse call's workspace has room for the runs of tiles as short as this.
+  [[nodiscard]] int fewest_sparse_rows() const {
+    return (head_size + value_size) * bytes_of(dtype) <= 512 ? 64 : 16;
+  }
+
   [[nodiscard]] bool changes_scores() const {
-    return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask;
+    return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask ||
+           has_score_function();
   }
 
   // Whether rows are too long for a tile of them to stay on a multiprocessor of every architecture.

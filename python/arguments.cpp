@@ -30,6 +30,15 @@ Causal causal_of(nb::handle corner) {
   refuse("causal: expected None, 'top-left' or 'bottom-right', found {}", nb::repr(corner).c_str());
 }
 
+constexpr std::string_view kScalarPrefix = "scalars.";
+constexpr std::string_view kGradientPrefix = "grad_";
+
+NamedScalar scalar_of(std::string_view name, nb::handle value) {
+  if (PyIndex_Check(value.ptr()) == 0)
+    return {std::string(name), converted<float>(name, value, "a number")};
+  return {std::string(name), converted<std::int32_t>(name, value, "an int of 32 bits, or a float")};
+}
+
 // Returns false for the name of a tensor.
 bool set_option(Attention& call, std::string_view name, nb::handle value) {
   if (name == "causal") {
@@ -50,6 +59,15 @@ bool set_option(Attention& call, std::string_view name, nb::handle value) {
     std::tie(call.window.left, call.window.right) =
         converted<std::pair<std::int64_t, std::int64_t>>(name, value,
                                                          "a pair of integers (left, right)");
+  } else if (name == "mask_mod" || name == "score_mod") {
+    (name == "mask_mod" ? call.functions.mask : call.functions.score) =
+        converted<std::string_view>(name, value, "text");
+  } else if (name == "block_size") {
+    std::tie(call.blocks.query_block, call.blocks.key_block) =
+        converted<std::pair<std::int64_t, std::int64_t>>(name, value,
+                                                         "an integer, or a pair of them");
+  } else if (name.starts_with(kScalarPrefix)) {
+    call.functions.scalars.push_back(scalar_of(name.substr(kScalarPrefix.size()), value));
   } else if (name == "dropout_state" && !PyCapsule_CheckExact(value.ptr())) {
     std::tie(call.dropout.seed, call.dropout.offset) =
         converted<std::pair<std::uint64_t, std::uint64_t>>(
@@ -101,6 +119,15 @@ Arguments::Arguments(const nb::dict& entries, bool takes_host_memory)
     const auto name = nb::cast<std::string_view>(key);
     const nb::handle value = entry;
     if (value.is_none() || set_option(call, name, value)) continue;
+    if (const auto prefix = name.find(runtime::kNamedPrefix); prefix != std::string_view::npos) {
+      const std::string own(name.substr(prefix + runtime::kNamedPrefix.size()));
+      if (name.starts_with(kGradientPrefix)) {
+        gradients.tensors.push_back({own, capsules.view<Output>(own, value)});
+      } else {
+        call.functions.tensors.push_back({own, capsules.view<Input>(own, value)});
+      }
+      continue;
+    }
     runtime::for_each_tensor(call, gradients,
                              [&]<class Tensor>(std::string_view own_name, Tensor& tensor) {
                                if (own_name == name) tensor = capsules.view<Tensor>(name, value);

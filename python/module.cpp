@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "generator/function_code.hpp"
 #include "python/arguments.hpp"
 #include "python/cache.hpp"
 #include "python/results.hpp"
@@ -46,6 +47,32 @@ void run_check_sequences(const nb::dict& entries, Address stream) {
   const Arguments arguments(entries, true);
   const nb::gil_scoped_release unlocked;
   check_sequences(arguments.call, stream_at(stream));
+}
+
+void run_check_blocks(const nb::dict& entries, Address stream) {
+  const Arguments arguments(entries, true);
+  const nb::gil_scoped_release unlocked;
+  check_blocks(arguments.call, stream_at(stream));
+}
+
+void run_build_blocks(const nb::dict& entries, Range lengths, bool samples, Address stream) {
+  const Arguments arguments(entries);
+  const auto output = [](const Input& list) {
+    return Output{const_cast<void*>(list.data), list.dtype, list.sizes, list.strides};
+  };
+  const BlockLists& lists = arguments.call.blocks;
+  const nb::gil_scoped_release unlocked;
+  build_blocks(
+      arguments.call.functions, lengths.first, lengths.second,
+      {output(lists.mask_block_cnt), output(lists.mask_block_idx), output(lists.full_block_cnt),
+       output(lists.full_block_idx), lists.query_block, lists.key_block},
+      samples ? Sampling::five_points : Sampling::every_score, stream_at(stream));
+}
+
+nb::object run_draw_mask(const nb::dict& entries, std::int64_t batch, std::int64_t head,
+                         Address stream) {
+  const Arguments arguments(entries);
+  return unlocked_report([&] { return draw_mask(arguments.call, batch, head, stream_at(stream)); });
 }
 
 void run_dropout_mask(const nb::dict& entries, nb::handle capsule, Address stream) {
@@ -97,6 +124,10 @@ NB_MODULE(_core, module) {
   module.def("forward", run_forward);
   module.def("backward", run_backward);
   module.def("check_sequences", run_check_sequences);
+  module.def("check_blocks", run_check_blocks);
+  module.def("build_blocks", run_build_blocks);
+  module.def("draw_mask", run_draw_mask);
+  module.def("mentions", attnjit::generator::mentions);
   module.def("dropout_mask", run_dropout_mask);
   module.def("merge", run_merge);
   module.def("prepare", run_prepare);

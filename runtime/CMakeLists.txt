@@ -1,5 +1,5 @@
 # With its internals, for the command, the Python module and the tests.
-add_library(attnjit_runtime STATIC arguments.cpp backward.cpp cache_contents.cpp cache_settings.cpp
+add_library(attnjit_runtime STATIC arguments.cpp backward.cpp block_views.cpp build_blocks.cpp draw_mask.cpp function_views.cpp host_lists.cpp picture.cpp read_back.cpp runs.cpp reference/device_functions.cpp cache_contents.cpp cache_settings.cpp
             call_description.cpp check_sequences.cpp compile_log.cpp coverage.cpp device.cpp
             device_buffer.cpp dispatch.cpp driver.cpp dropout.cpp fork_guard.cpp forward.cpp
             grid.cpp host.cpp kernel_store.cpp launch.cpp manifest.cpp manifest_entry.cpp

@@ -93,7 +93,8 @@ kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const vo
                   shape.masked_score, readable(shape.alibi_slopes), readable(shape.bias),
                   readable(shape.mask), readable(shape.key_mask)},
       .sinks = strided_view(shape.sinks),
-      .dropout = dropout_options(shape)};
+      .dropout = dropout_options(shape),
+      .functions = shape.functions.inputs()};
 }
 
 }  // namespace attnjit::runtime

@@ -1,5 +1,5 @@
-// The backward: a pass over the rows, a kernel for each side's gradients, then those of the bias
-// and the sinks.
+// The backward: a pass over the rows, a kernel for each side's gradients, then those of the bias,
+// the sinks and the functions' tensors.
 
 #include "runtime/backward.hpp"
 
@@ -20,13 +20,25 @@ namespace {
 
 using generator::Pass;
 
+std::int64_t elements_in(const View& contiguous) {
+  return contiguous.bytes / generator::bytes_of(contiguous.dtype);
+}
+
+// The tensors take turns at one kernel::FixedPointSums.
+View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& scratch) {
+  if (!shape.functions.has_gradient(gradients)) return {};
+  std::int64_t most = 0;
+  for (const View& gradient : gradients) most = std::max(most, elements_in(gradient));
+  return scratch.add(DType::i64, {1, 1, 1, 1, kernel::kFloatExponents + most});
+}
+
 // The workspace: the grid's, and then these tensors.
 struct BackwardScratch {
   // `layout` is the worst that the kernels take.
   BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
                   void* workspace)
       : grid(shape, true, workspace) {
-    Scratch scratch(workspace, grid.bytes());
+    Scratch scratch(workspace, grid.bytes);
     const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
       return scratch.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
     };
@@ -42,12 +54,13 @@ struct BackwardScratch {
       partial_dq = add_partial_dq(shape, scratch);
     }
     bias_copy = add_bias_copy(shape, scratch);
+    tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch);
     bytes = scratch.bytes();
   }
 
   GridWorkspace grid;
   View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, partial_dq,
-      bias_copy;
+      bias_copy, tensor_sums;
   std::size_t bytes;
 };
 
@@ -85,12 +98,14 @@ class Backward {
         return bias_gradient();
       case Pass::dqbias:
         return queries_and_bias();
+      case Pass::dtensor:
+        return tensor_gradients();
       case Pass::sum:
         sum(scratch_.sink_gradients, gradients_.sinks, kRow);
         sum(scratch_.row_gradients, gradients_.bias, kRow);
         return sum(scratch_.key_gradients, gradients_.bias, kColumn);
       default:
-        return;  // each side lists its own tiles
+        return;  // the passes above launch the other helpers themselves
     }
   }
 
@@ -184,8 +199,35 @@ class Backward {
                                             summed_axes(gradient, shape_),
                                             pairs ? 1 : 0};
     if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
-    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
+    kernel::Pipeline& pipeline = arguments.pipeline;
+    describe_inputs(pipeline, loaded.kernel, problem_, sources_);
+    if (shape_.is_sparse())
+      pipeline.runs =
+          scratch_.grid.runs.write(loaded.kernel, shape_, pipeline.call, plan_.device, stream_);
     launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+  }
+
+  void tensor_gradients() const {
+    if (!shape_.has_rows() || !shape_.has_keys()) return;
+    const LoadedKernel& loaded = plan_.kernel(Pass::dtensor);
+    auto* const words = reinterpret_cast<unsigned long long*>(row_view(scratch_.tensor_sums).data);
+    kernel::TensorGradientArguments arguments{{}, {words, words + kernel::kFloatExponents}, 0, 0};
+    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
+    const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_,
+                                           shape_.heads(), plan_.device, scratch_.grid, stream_);
+    for (; arguments.tensor < kernel::kMostFunctionTensors; ++arguments.tensor) {
+      const View& gradient = gradients_.tensors.at(arguments.tensor);
+      if (!shape_.functions.has_gradient(gradient)) continue;
+      fill_with_zeros(scratch_.tensor_sums, stream_);
+      for (const int measures : {1, 0}) {
+        arguments.measures = measures;
+        launch(loaded, blocks, &arguments, stream_);
+      }
+      const kernel::RoundSumsArguments rounding{arguments.gradient, row_view(gradient).data,
+                                                element_of(gradient.dtype), elements_in(gradient)};
+      launch_over_rows(plan_.device, Pass::round_sums,
+                       static_cast<double>(divide_up(rounding.count, 32)), &rounding, stream_);
+    }
   }
 
   void queries_and_bias() const {
@@ -254,17 +296,21 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
       plan_of(call, shape, std::max(problem.layout(), grad.layout()), context, Pass::dq);
   const BackwardScratch scratch(shape, grad, plan.variant.layout, call.workspace.data);
   const View workspace = workspace_view(call.workspace, scratch.bytes);
-  const auto views = joined(problem.views(), grad.out, grad.lse, grad.q, grad.k, grad.v, grad.bias,
-                            grad.sinks, workspace);
+  const auto views = joined(problem.views(), grad.out, grad.lse, grad.outputs(), workspace);
   require_separate(joined(grad.outputs(), workspace), views);
   const MemoryCheck memory(views, context.ordinal(), stream);
 
   const Passes passes =
       backward_passes(plan.variant,
                       {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias),
-                       bool(grad.sinks), bool(scratch.grad_out)},
+                       bool(grad.sinks), bool(scratch.grad_out), bool(scratch.tensor_sums)},
                       plan.overrides);
   load_kernels(plan, passes);
+  for (const View& gradient : grad.tensors) {
+    // No score depends on it.
+    if (!shape.functions.has_gradient(gradient) || !shape.has_rows() || !shape.has_keys())
+      fill_with_zeros(gradient, stream);
+  }
   const Backward work(plan, problem, grad, scratch, stream);
   for (const Pass pass : passes) work.enqueue(pass);
 }

@@ -1,6 +1,18 @@
 #include "runtime/call_description.hpp"
 
+#include "runtime/shape.hpp"
+
 namespace attnjit::runtime {
+namespace {
+
+void add_lists(BlockLists& lists, std::int64_t queries, std::int64_t keys) {
+  const std::int64_t rows = divide_up(queries, std::max<std::int64_t>(lists.query_block, 1));
+  const std::int64_t width = divide_up(keys, std::max<std::int64_t>(lists.key_block, 1));
+  lists.mask_block_cnt = lists.full_block_cnt = {nullptr, DType::i32, {1, 1, rows}};
+  lists.mask_block_idx = lists.full_block_idx = {nullptr, DType::i32, {1, 1, rows, width}};
+}
+
+}  // namespace
 
 Attention CallDescription::call() const {
   const DType type = generator::parse_dtype(dtype);
@@ -21,6 +33,8 @@ Attention CallDescription::call() const {
     if (name == "alibi_slopes") call.alibi_slopes = {nullptr, DType::f32, {heads}};
     if (name == "sinks") call.sinks = {nullptr, DType::f32, {heads}};
     if (name == "kv_lengths") call.kv_lengths = {nullptr, DType::i32, {sequences.value_or(batch)}};
+    if (name == "block_lists" && !is_present(call.blocks.mask_block_cnt))
+      add_lists(call.blocks, queries, length);
   }
   return call;
 }

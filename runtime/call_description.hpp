@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,8 +14,8 @@
 namespace attnjit::runtime {
 
 // Those that `with` may name.
-inline constexpr std::array<std::string_view, 7> kOptionalTensors{
-    "bias", "f32_bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths"};
+inline constexpr std::array<std::string_view, 8> kOptionalTensors{
+    "bias", "f32_bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths", "block_lists"};
 
 struct CallDescription {
   std::string dtype = "bf16";
@@ -29,7 +30,8 @@ struct CallDescription {
   std::vector<std::string> with;
   std::string family;
   bool backward = false;
-  Attention options;  // without tensors
+  Attention options;                   // with no tensors but block lists and those of the functions
+  std::shared_ptr<const void> memory;  // on the host, if those have any
 
   // Only manifests give these, and `call` leaves them out.
   generator::Layout layout = generator::Layout::even_heads;
@@ -37,7 +39,7 @@ struct CallDescription {
   LengthRange lengths;
   int number = 0;  // of its item, from one
 
-  // With no memory behind it. It lasts no longer than the description.
+  // With no device memory behind it. It lasts no longer than the description.
   [[nodiscard]] Attention call() const;
 };
 

@@ -1,7 +1,6 @@
-#include <cstring>
 #include <vector>
 
-#include "runtime/device.hpp"
+#include "runtime/read_back.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/shape.hpp"
 
@@ -9,21 +8,6 @@ namespace attnjit {
 namespace {
 
 using namespace runtime;
-
-std::vector<std::int32_t> read_numbers(const View& view, Stream stream) {
-  std::vector<std::int32_t> numbers(view.bytes / sizeof(std::int32_t));
-  if (numbers.empty()) return numbers;
-  if (view.data == nullptr) refuse("{}: expected memory, found a null pointer", view.name);
-  if (!device_holding(view.data)) {
-    std::memcpy(numbers.data(), view.data, view.bytes);
-    return numbers;
-  }
-  const ContextScope context(stream, view.data);
-  driver().check(driver().stream_synchronize(stream), "wait for the stream");
-  driver().check(driver().copy_to_host(numbers.data(), device_address(view.data), view.bytes),
-                 "copy from the device");
-  return numbers;
-}
 
 std::vector<std::int32_t> checked_starts(const View& view, std::int64_t rows, Stream stream) {
   std::vector<std::int32_t> starts = read_numbers(view, stream);

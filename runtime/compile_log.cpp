@@ -3,6 +3,8 @@
 #include <charconv>
 #include <sstream>
 
+#include "generator/function_source.hpp"
+
 namespace attnjit::runtime {
 namespace {
 
@@ -33,6 +35,31 @@ Resources read_compile_log(std::string_view log) {
     }
   }
   return resources;
+}
+
+std::string function_errors(std::string_view log) {
+  constexpr int kMostErrors = 3;
+  std::string own;
+  std::string first;
+  int errors = 0;
+  // A blank line ends each diagnostic.
+  for (std::string_view rest = log; !rest.empty() && errors < kMostErrors;) {
+    const std::string_view diagnostic = rest.substr(0, rest.find("\n\n"));
+    rest.remove_prefix(std::min(diagnostic.size() + 2, rest.size()));
+    if (diagnostic.substr(0, diagnostic.find('\n')).find("error") == std::string_view::npos)
+      continue;
+    const std::string text = fmt::format("\n{:.1000}", diagnostic);
+    if (first.empty()) first = text;
+    if (!diagnostic.starts_with(generator::kMaskFile) &&
+        !diagnostic.starts_with(generator::kScoreFile))
+      continue;
+    own += text;
+    ++errors;
+  }
+  return "expected functions that compile as CUDA C++, found:" +
+         (!own.empty()     ? own
+          : !first.empty() ? first
+                           : fmt::format("\n{:.1000}", log));
 }
 
 }  // namespace attnjit::runtime

@@ -1,4 +1,4 @@
-// What ptxas reports about a cubin.
+// What the compiler reports: about a cubin, and about a user's functions.
 #pragma once
 
 #include <string>
@@ -15,5 +15,9 @@ struct Resources {
 };
 
 Resources read_compile_log(std::string_view log);
+
+// The first errors in the user's own text, each with its line and a mark under its place. An error
+// that the text causes elsewhere stands in if there is none.
+std::string function_errors(std::string_view log);
 
 }  // namespace attnjit::runtime

@@ -34,7 +34,7 @@ std::set<std::pair<int, int>> buckets_within(const LengthRange& lengths, const S
     for (const std::int64_t keys :
          samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys)) {
       buckets.emplace(length_bucket(queries, keys),
-                      shape.is_ragged() ? 0 : short_key_bucket(queries, keys));
+                      shape.is_ragged() || shape.is_custom() ? 0 : short_key_bucket(queries, keys));
     }
   }
   return buckets;
@@ -71,7 +71,7 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
   std::vector<BiasKind> biases{variant.bias};
   if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts)
     biases = {BiasKind::staged, BiasKind::direct};
-  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) &&
+  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) && !shape.is_custom() &&
                                   lengths.max_queries >= generator::kFewestSteadyQueries;
 
   std::vector<NeededKernel> kernels;
@@ -91,6 +91,11 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       like.pair_form = true;
       if (may_have_pair_form) add_passes(bucket);
     }
+  }
+  // A mask function may come with lists or without.
+  for (const Pass pass :
+       {Pass::build_blocks, Pass::find_runs, Pass::list_runs, Pass::link_blocks}) {
+    if (variant.has_mask_function()) kernels.push_back({variant, 0, pass});
   }
   return kernels;
 }

@@ -34,6 +34,12 @@ std::vector<std::string> inputs_of(Attention call) {
   add_if(call.masked_score.has_value(), "masked_score", call.masked_score.value_or(0));
   add_if(call.dropout.rate > 0, "dropout", call.dropout.rate);
   add_if(call.tf32, "tf32", true);
+  add_if(is_present(call.blocks.mask_block_cnt), "block size",
+         std::pair(call.blocks.query_block, call.blocks.key_block));
+  add_if(!call.functions.mask.empty(), "mask function", call.functions.mask);
+  add_if(!call.functions.score.empty(), "score function", call.functions.score);
+  for (const NamedScalar& scalar : call.functions.scalars)
+    std::visit([&](auto value) { add_if(true, scalar.name, value); }, scalar.value);
   return lines;
 }
 

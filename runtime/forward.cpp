@@ -12,7 +12,7 @@ namespace attnjit::runtime {
 
 ForwardScratch::ForwardScratch(const Shape& shape, void* workspace)
     : grid(shape, false, workspace) {
-  Scratch scratch(workspace, grid.bytes());
+  Scratch scratch(workspace, grid.bytes);
   bias_copy = add_bias_copy(shape, scratch);
   bytes = scratch.bytes();
 }
@@ -55,7 +55,9 @@ namespace {
 // Statistics mean that a backward will follow, so its kernels compile beside the forward's.
 void load_first_kernels(const Plan& plan, const Problem& problem) {
   if (problem.statistics) {
-    Passes passes = backward_passes(plan.variant, every_gradient(problem.shape), plan.overrides);
+    WantedGradients likely = every_gradient(problem.shape);
+    likely.tensors = false;
+    Passes passes = backward_passes(plan.variant, likely, plan.overrides);
     passes.add_if(true, generator::Pass::forward);
     try {
       return load_kernels(plan, passes);

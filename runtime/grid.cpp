@@ -68,17 +68,69 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
   return grid;
 }
 
+// How many batch entries and heads have a list of tiles to themselves.
+std::pair<std::int64_t, std::int64_t> distinct_lists(const Shape& shape, std::int64_t heads) {
+  if (!shape.is_sparse()) return {1, 1};
+  const MaskPlanes mask(shape);
+  return {shape.is_ragged() ? 1 : mask.batch, mask.heads > 1 ? heads : 1};
+}
+
+kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, std::int64_t heads,
+                           std::int64_t blocks, const GridWorkspace& workspace) {
+  const bool key_rows = has_key_rows(kernel.variant.pass);
+  const int tile_rows = kernel.schedule.block_m;
+  const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
+  const std::int64_t capacity =
+      shape.is_sparse() ? tile_slots(shape, key_rows, tile_rows) / listed_batches
+                        : shape.most_tiles(key_rows ? shape.keys : shape.queries, tile_rows);
+  const std::int64_t planes = heads * (shape.is_ragged() ? 1 : shape.batch);
+  // A section is as small as can still be dealt evenly, so that its keys stay in L2.
+  constexpr int kRoundsInSection = 4;
+  std::int64_t section = std::min(divide_up(kRoundsInSection * blocks, capacity), planes);
+  while (planes % section != 0) ++section;
+  return {reinterpret_cast<kernel::ListedTile*>(workspace.data + kTileCountBytes),
+          reinterpret_cast<kernel::Divisor*>(workspace.data),
+          static_cast<unsigned>(capacity),
+          static_cast<unsigned>(planes),
+          divisor_of(section),
+          divisor_of(heads),
+          static_cast<unsigned>(listed_batches > 1 ? listed_heads * capacity : 0),
+          static_cast<unsigned>(listed_heads > 1 ? capacity : 0)};
+}
+
+void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+                const Shape& shape, const Device& device, CUstream stream) {
+  const std::int64_t heads = pipeline.list.heads.value;
+  const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
+  const kernel::ListTilesArguments arguments{
+      pipeline.call.sequences,
+      pipeline.call.band,
+      pipeline.list,
+      has_key_rows(kernel.variant.pass) ? 1 : 0,
+      kernel.schedule.block_m,
+      pipeline.runs,
+      static_cast<int>(listed_heads),
+      static_cast<int>(pipeline.runs.head_step != 0 ? shape.heads() / heads : 1),
+      shape.is_ragged() ? 1 : 0};
+  launch(Plan(device).kernel(Pass::list_tiles), listed_batches * listed_heads, &arguments, stream);
+}
+
 }  // namespace
 
 GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspace)
     : data(static_cast<char*>(workspace)) {
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
-  if (shape.is_ragged()) {
-    const std::int64_t tiles = shape.most_tiles(rows, generator::portable::kStripRows);
+  const generator::Variant variant = shape.variant({});
+  if (shape.is_ragged() || shape.is_sparse()) {
+    const auto slots = [&](bool key_rows) {
+      return tile_slots(shape, key_rows, variant.fewest_sparse_rows());
+    };
+    const std::int64_t tiles =
+        shape.is_sparse() ? MaskPlanes(shape).heads * std::max(slots(false), slots(is_backward))
+                          : shape.most_tiles(rows, generator::portable::kStripRows);
     list_bytes =
         round_up(kTileCountBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)}, kVectorBytes);
   }
-  const generator::Variant variant = shape.variant({});
   if (variant.is_wide()) {
     sum_bytes =
         wide_sum_bytes(shape, rows, std::max(is_backward ? shape.head_size : 0, shape.value_size));
@@ -88,6 +140,9 @@ GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspa
                 round_up(variant.short_keys, 2 * kGroupRows) *
                 (round_up(shape.head_size, 8) + round_up(shape.value_size, 8)) * kFloatBytes;
   }
+  Scratch scratch(workspace, list_bytes + sum_bytes);
+  runs = {shape, is_backward, scratch};
+  bytes = scratch.bytes();
 }
 
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device) {
@@ -105,28 +160,17 @@ std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& ker
     blocks =
         std::min(blocks, static_cast<std::int64_t>(workspace.sum_bytes) / kernel.partial_sum_bytes);
   }
-  if (!shape.is_ragged()) {
+  if (!shape.is_ragged() && !shape.is_sparse()) {
     pipeline.regular = regular_tiles(shape, heads, kernel, blocks);
     return std::min<std::int64_t>(blocks,
                                   pipeline.regular.tiles - pipeline.regular.paired_tiles / 2);
   }
-
-  // A section of heads is as small as can still be dealt evenly, so that its keys stay in L2.
-  constexpr int kRoundsInSection = 4;
-  const bool key_rows = has_key_rows(kernel.variant.pass);
-  const std::int64_t capacity =
-      shape.most_tiles(key_rows ? shape.keys : shape.queries, kernel.schedule.block_m);
-  std::int64_t section_heads = std::min(divide_up(kRoundsInSection * blocks, capacity), heads);
-  while (heads % section_heads != 0) ++section_heads;
-  pipeline.list = {reinterpret_cast<kernel::ListedTile*>(workspace.data + kTileCountBytes),
-                   reinterpret_cast<kernel::Divisor*>(workspace.data),
-                   static_cast<unsigned>(capacity), static_cast<unsigned>(heads),
-                   divisor_of(section_heads)};
-  const kernel::ListTilesArguments arguments{pipeline.call.sequences, pipeline.call.band,
-                                             pipeline.list, key_rows ? 1 : 0,
-                                             kernel.schedule.block_m};
-  launch(Plan(device).kernel(Pass::list_tiles), 1, &arguments, stream);
-  return std::min<std::int64_t>(blocks, capacity * heads);
+  if (shape.is_sparse())
+    pipeline.runs = workspace.runs.write(kernel, shape, pipeline.call, device, stream);
+  pipeline.list = tile_list(kernel, shape, heads, blocks, workspace);
+  list_tiles(pipeline, kernel, shape, device, stream);
+  return std::min<std::int64_t>(blocks,
+                                std::int64_t{pipeline.list.capacity} * pipeline.list.planes);
 }
 
 int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Device& device) {

@@ -5,21 +5,23 @@
 #include <cstddef>
 
 #include "runtime/plan.hpp"
+#include "runtime/runs.hpp"
 #include "runtime/shape.hpp"
 #include "templates/arguments.h"
 
 namespace attnjit::runtime {
 
-// The start of the workspace: a list of tiles, and then unfinished sums. Its size holds for any
-// device and schedule.
+// The start of the workspace: lists of tiles, unfinished sums and a sparse mask's runs. Its size
+// holds for any device and schedule.
 struct GridWorkspace {
   GridWorkspace(const Shape& shape, bool is_backward, void* workspace = nullptr);
 
   char* data;
   std::size_t list_bytes = 0;
   std::size_t sum_bytes = 0;
+  RunWorkspace runs;
+  std::size_t bytes = 0;
 
-  [[nodiscard]] std::size_t bytes() const { return list_bytes + sum_bytes; }
   [[nodiscard]] char* sums() const { return data + list_bytes; }
 };
 
@@ -27,7 +29,7 @@ struct GridWorkspace {
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device);
 
 // Shares out the kernel's tiles over this many heads, and returns the blocks to launch. For a
-// ragged batch it enqueues the kernel that lists them.
+// ragged batch or a sparse mask it enqueues the helpers that list them.
 std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                         const Shape& shape, std::int64_t heads, const Device& device,
                         const GridWorkspace& workspace, CUstream stream);

@@ -11,6 +11,7 @@
 #include "attnjit/cache.hpp"
 #include "cache/upkeep.hpp"
 #include "runtime/cache_settings.hpp"
+#include "runtime/compile_log.hpp"
 #include "runtime/fork_guard.hpp"
 #include "runtime/host.hpp"
 
@@ -124,7 +125,13 @@ cache::Key key_for(const cache::Key& image, const cache::Entry& entry) {
 cache::Entry compile(const generator::Kernel& kernel, Format format,
                      const std::filesystem::path& library) {
   const Nvrtc& nvrtc = Nvrtc::at(library);
-  Compilation compilation = nvrtc.compile(kernel.source, kernel.variant.architecture, format);
+  Compilation compilation;
+  try {
+    compilation = nvrtc.compile(kernel.source, kernel.variant, format);
+  } catch (const CompileError& error) {
+    if (!kernel.variant.functions) throw;
+    throw std::invalid_argument(function_errors(error.log()));
+  }
   ++compiles;
   return {{{"variant", kernel.variant},
            {"family", kernel.family},
@@ -139,7 +146,7 @@ cache::Entry compile(const generator::Kernel& kernel, Format format,
 }  // namespace
 
 cache::Key key_of(const generator::Kernel& kernel, Format format) {
-  const auto options = compile_options(kernel.variant.architecture, format);
+  const auto options = compile_options(kernel.variant, format);
   return {"kernel 1", kernel.source, fmt::format("{}", fmt::join(options, "\n"))};
 }
 

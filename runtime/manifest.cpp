@@ -119,6 +119,50 @@ void set_tensors(Call& call, const json& value) {
   }
 }
 
+void set_block_size(Call& call, const json& value) {
+  expect(!value.is_array() || value.size() == 2, "a size, or [queries, keys]", value);
+  call.options.blocks.query_block = whole_number(value.is_array() ? value[0] : value, 1);
+  call.options.blocks.key_block = whole_number(value.is_array() ? value[1] : value, 1);
+}
+
+template <auto kMember>
+void set_function(Call& call, const json& value) {
+  call.options.functions.*kMember = text(value);
+  expect(!(call.options.functions.*kMember).empty(), "CUDA C++", value);
+}
+
+void set_named_tensors(Call& call, const json& value) {
+  constexpr std::string_view kExample =
+      R"(tensors such as {"table": {"dtype": "f32", "shape": [16, 512]}})";
+  expect(value.is_object() && value.size() <= kernel::kMostFunctionTensors,
+         fmt::format("up to {} {}", kernel::kMostFunctionTensors, kExample), value);
+  for (const auto& [name, tensor] : value.items()) {
+    expect(tensor.size() == 2 && tensor.contains("dtype") && tensor.contains("shape") &&
+               tensor["shape"].is_array(),
+           kExample, value);
+    std::vector<std::int64_t> sizes;
+    for (const json& size : tensor["shape"]) sizes.push_back(whole_number(size, 1));
+    call.options.functions.tensors.push_back(
+        {name, {nullptr, generator::parse_any_dtype(text(tensor["dtype"])), Dims(sizes)}});
+  }
+}
+
+// As in C++, 30 is an int and 30.0 a float.
+void set_named_scalars(Call& call, const json& value) {
+  expect(value.is_object() && value.size() <= kernel::kMostFunctionScalars,
+         fmt::format(R"(up to {} numbers such as {{"width": 128, "cap": 30.0}})",
+                     kernel::kMostFunctionScalars),
+         value);
+  for (const auto& [name, number] : value.items()) {
+    NamedScalar& scalar =
+        call.options.functions.scalars.emplace_back(NamedScalar{name, real_number(number)});
+    if (number.is_number_float()) continue;
+    expect(number.get<double>() == number.get<std::int32_t>(), "an int of 32 bits, or a float",
+           number);
+    scalar.value = number.get<std::int32_t>();
+  }
+}
+
 struct Field {
   std::string_view name;
   void (*set)(Call&, const json&);
@@ -145,6 +189,11 @@ constexpr std::array kFields{
     Field{"dropout",
           [](Call& call, const json& value) { call.options.dropout.rate = real_number(value); }},
     Field{"tf32", [](Call& call, const json& value) { call.options.tf32 = flag(value); }},
+    Field{"block_size", set_block_size, true},
+    Field{"mask", set_function<&Functions::mask>},
+    Field{"score", set_function<&Functions::score>},
+    Field{"tensors", set_named_tensors},
+    Field{"scalars", set_named_scalars},
     Field{"layout", set_layout},
     Field{"family", set_family},
     Field{"schedule", set_schedule},

@@ -1,6 +1,19 @@
 #include "runtime/manifest_entry.hpp"
 
 namespace attnjit::runtime {
+namespace {
+
+void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
+  if (!code.mask.empty()) entry["mask"] = code.mask;
+  if (!code.score.empty()) entry["score"] = code.score;
+  for (const auto& [name, dtype, rank] : code.tensors)
+    entry["tensors"][name] = {{"dtype", generator::name_of(dtype)},
+                              {"shape", std::vector(rank, 1)}};
+  for (const auto& [name, is_float] : code.scalars)
+    entry["scalars"][name] = is_float ? nlohmann::json(0.5) : nlohmann::json(1);
+}
+
+}  // namespace
 
 nlohmann::json manifest_entry(const generator::Variant& variant,
                               const generator::Overrides& overrides, bool backward) {
@@ -14,7 +27,8 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
         {variant.key_mask, "key_mask"},
         {variant.alibi, "alibi_slopes"},
         {variant.sinks, "sinks"},
-        {variant.ragged, "kv_lengths"}}) {
+        {variant.ragged, "kv_lengths"},
+        {variant.block_lists && !variant.has_mask_function(), "block_lists"}}) {
     if (has) tensors.emplace_back(name);
   }
 
@@ -33,6 +47,7 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
   add_if(variant.tf32, "tf32", true);
   add_if(variant.layout != generator::Layout::even_heads, "layout",
          kLayoutNames.at(static_cast<std::size_t>(variant.layout)));
+  if (variant.functions) add_functions(entry, *variant.functions);
   add_if(!overrides.family.empty(), "family", overrides.family);
   add_if(!overrides.schedule.empty(), "schedule", overrides.schedule);
   add_if(backward, "backward", true);

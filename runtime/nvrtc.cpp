@@ -64,15 +64,17 @@ std::string without_terminator(std::string text) {
 
 }  // namespace
 
-std::vector<std::string> compile_options(generator::Architecture architecture, Format format) {
-  const std::string name = generator::name_of(architecture);
-  // Without -default-device, NVRTC takes a generic lambda for a host function.
-  if (format == Format::cubin) {
-    return {"-arch=" + name, "-std=c++20", "-default-device", "--ptxas-options=-v"};
-  }
-  // The emulator names the source line of a fault from the line information.
-  return {"-arch=compute" + name.substr(name.find('_')), "-std=c++20", "-default-device",
-          "-lineinfo"};
+std::vector<std::string> compile_options(const generator::Variant& variant, Format format) {
+  const std::string name = generator::name_of(variant.architecture);
+  const bool is_cubin = format == Format::cubin;
+  // Without -default-device, NVRTC takes a generic lambda for a host function. The emulator names
+  // the source line of a fault from the line information.
+  std::vector<std::string> options{
+      is_cubin ? "-arch=" + name : "-arch=compute" + name.substr(name.find('_')), "-std=c++20",
+      "-default-device", is_cubin ? "--ptxas-options=-v" : "-lineinfo"};
+  // Every kernel must round a user's function alike, and each would fuse other products and sums.
+  if (variant.functions) options.emplace_back("-fmad=false");
+  return options;
 }
 
 const Nvrtc& Nvrtc::at(const std::filesystem::path& library) {
@@ -112,14 +114,15 @@ std::vector<generator::Architecture> Nvrtc::architectures() const {
   return known;
 }
 
-Compilation Nvrtc::compile(const std::string& source, generator::Architecture architecture,
+Compilation Nvrtc::compile(const std::string& source, const generator::Variant& variant,
                            Format format) const {
+  const generator::Architecture architecture = variant.architecture;
   if (const std::vector<generator::Architecture> known = architectures();
       std::find(known.begin(), known.end(), architecture) == known.end()) {
     throw std::runtime_error(fmt::format("NVRTC {} cannot compile for {}; it knows {}", version_,
                                          architecture, fmt::join(known, ", ")));
   }
-  return run(source, compile_options(architecture, format), format);
+  return run(source, compile_options(variant, format), format);
 }
 
 Compilation Nvrtc::run(const std::string& source, std::vector<std::string> options,
@@ -150,8 +153,10 @@ Compilation Nvrtc::run(const std::string& source, std::vector<std::string> optio
   std::string log =
       without_terminator(fetch(calls.nvrtcGetProgramLogSize, calls.nvrtcGetProgramLog));
   if (result != NVRTC_SUCCESS) {
-    throw std::runtime_error(fmt::format("NVRTC {}.{} failed ({}):\n{}", major_, minor_,
-                                         calls.nvrtcGetErrorString(result), log));
+    const std::string heading = fmt::format("NVRTC {}.{} failed ({}):\n", major_, minor_,
+                                            calls.nvrtcGetErrorString(result));
+    if (result == NVRTC_ERROR_COMPILATION) throw CompileError(heading, log);
+    throw std::runtime_error(heading + log);
   }
   return {format == Format::cubin
               ? fetch(calls.nvrtcGetCUBINSize, calls.nvrtcGetCUBIN)

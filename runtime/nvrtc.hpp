@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,18 @@ namespace attnjit::runtime {
 enum class Format { cubin, ptx };
 
 // The options that determine the output, target included.
-std::vector<std::string> compile_options(generator::Architecture architecture, Format format);
+std::vector<std::string> compile_options(const generator::Variant& variant, Format format);
+
+// The source is at fault.
+struct CompileError : std::runtime_error {
+  CompileError(const std::string& heading, const std::string& compiler_log)
+      : std::runtime_error(heading + compiler_log), log_start_(heading.size()) {}
+
+  [[nodiscard]] std::string_view log() const { return what() + log_start_; }
+
+ private:
+  std::size_t log_start_;
+};
 
 struct Compilation {
   std::string image;
@@ -26,7 +38,7 @@ class Nvrtc {
   static const Nvrtc& at(const std::filesystem::path& library);
 
   // Threads compile in parallel. Throws std::runtime_error with the compiler's log.
-  [[nodiscard]] Compilation compile(const std::string& source, generator::Architecture architecture,
+  [[nodiscard]] Compilation compile(const std::string& source, const generator::Variant& variant,
                                     Format format) const;
 
   [[nodiscard]] std::vector<generator::Architecture> architectures() const;

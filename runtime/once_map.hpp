@@ -18,8 +18,9 @@ class OnceMap {
  public:
   // Threads that ask for one key wait for the first; other keys are not held up. If `make`
   // throws, the next caller tries again.
-  template <class Make>
-  const Value& get(const Key& key, Make make) {
+  // `key` may be anything that compares with a Key and converts to one.
+  template <class Make, class Like = Key>
+  const Value& get(const Like& key, Make make) {
     Slot& slot = slot_of(key);
     if (!slot.ready.load(std::memory_order_acquire)) {
       const ForkGuard no_fork;
@@ -42,13 +43,14 @@ class OnceMap {
     std::optional<Value> value;
   };
 
-  Slot& slot_of(const Key& key) {
+  template <class Like>
+  Slot& slot_of(const Like& key) {
     for (Slot* newest = newest_.load();;) {
       // The newest first: a tuning run leaves many keys behind.
       for (Slot* slot = newest; slot != nullptr; slot = slot->older) {
         if (slot->key == key) return *slot;
       }
-      auto added = std::make_unique<Slot>(key);
+      auto added = std::make_unique<Slot>(Key(key));
       added->older = newest;
       if (newest_.compare_exchange_strong(newest, added.get())) return *added.release();
     }

@@ -15,6 +15,12 @@ bool adds_groups(const generator::Variant& variant, const generator::Overrides& 
          is_served_by(generator::pair::kFamily, variant, overrides.family);
 }
 
+void add_listing(Passes& passes, const generator::Variant& variant, bool has_key_rows) {
+  passes.add_if(variant.block_lists && has_key_rows, Pass::link_blocks);
+  passes.add_if(variant.is_sparse(), variant.block_lists ? Pass::list_runs : Pass::find_runs);
+  passes.add_if(variant.ragged || variant.is_sparse(), Pass::list_tiles);
+}
+
 }  // namespace
 
 BiasGradient gradient_kind_of(const View& bias) {
@@ -24,13 +30,15 @@ BiasGradient gradient_kind_of(const View& bias) {
 }
 
 WantedGradients every_gradient(const Shape& shape) {
-  return {.bias = gradient_kind_of(shape.bias), .sinks = bool(shape.sinks)};
+  return {.bias = gradient_kind_of(shape.bias),
+          .sinks = bool(shape.sinks),
+          .tensors = shape.functions.has_gradient(shape.functions.tensors())};
 }
 
 Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
   Passes passes;
   passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
-  passes.add_if(variant.ragged, Pass::list_tiles);
+  add_listing(passes, variant, false);
   passes.add_if(true, Pass::forward);
   return passes;
 }
@@ -51,7 +59,7 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   } else {
     const bool together = variant.fits_dk_and_dv();
     passes.add_if(true, Pass::row_terms);
-    passes.add_if(variant.ragged, Pass::list_tiles);
+    add_listing(passes, variant, true);
     passes.add_if(wanted.q && (!has_dqbias || wanted.bias == BiasGradient::any), Pass::dq);
     passes.add_if(has_dqbias, Pass::dqbias);
     passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);
@@ -62,6 +70,8 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);
   passes.add_if(bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || wanted.sinks,
                 Pass::sum);
+  passes.add_if(wanted.tensors, Pass::round_sums);
+  passes.add_if(wanted.tensors, Pass::dtensor);
   return passes;
 }
 

@@ -20,7 +20,7 @@ class Passes {
   [[nodiscard]] const generator::Pass* end() const { return passes_.data() + count_; }
 
  private:
-  std::array<generator::Pass, 10> passes_{};
+  std::array<generator::Pass, 16> passes_{};
   std::size_t count_ = 0;
 };
 
@@ -37,6 +37,7 @@ struct WantedGradients {
   BiasGradient bias = BiasGradient::none;
   bool sinks = false;
   bool copy_of_grad_out = false;  // an aligned one
+  bool tensors = false;           // any that the score function reads
 };
 
 // All that the call has.

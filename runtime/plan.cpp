@@ -72,7 +72,8 @@ const LoadedKernel* load_on(const Device& device, const generator::Kernel& kerne
 NotCached with_advice(const NotCached& miss, const Plan& plan, bool backward) {
   const std::string addition =
       plan.variant.head_size == 0
-          ? "Every manifest covers it:"
+          ? plan.variant.functions ? "Add a call with these functions to the manifest, and"
+                                   : "Every manifest covers it:"
           : fmt::format("Add {} to the manifest's calls, and",
                         manifest_entry(plan.variant, plan.overrides, backward).dump());
   return NotCached{fmt::format("{}. {} run `attnjit warm MANIFEST --arch {}`", miss.what(),

@@ -38,7 +38,8 @@ GradientViews::GradientViews(const Gradients& gradients, const Shape& shape)
       lse("grad_lse", gradients.lse, shape.lse_form()),
       q(matrices_output("grad_q", gradients.q, shape.query_form(shape.head_size, "to match q"))),
       k(matrices_output("grad_k", gradients.k, shape.key_form(shape.head_size, "to match k"))),
-      v(matrices_output("grad_v", gradients.v, shape.key_form(shape.value_size, "to match v"))) {
+      v(matrices_output("grad_v", gradients.v, shape.key_form(shape.value_size, "to match v"))),
+      tensors(shape.functions.gradients(gradients.tensors)) {
   if (is_present(gradients.bias) && !shape.bias)
     refuse("grad_bias: expected a call that has a bias");
   if (is_present(gradients.sinks) && !shape.sinks)

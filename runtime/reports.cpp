@@ -23,6 +23,17 @@ Report report_of(const Explanation& explanation) {
           {"warnings", explanation.warnings}};
 }
 
+Report report_of(const MaskPicture& picture) {
+  return {{"query_block", picture.query_block},
+          {"key_block", picture.key_block},
+          {"blocks", picture.blocks},
+          {"full_blocks", picture.full_blocks},
+          {"partial_blocks", picture.partial_blocks},
+          {"density", picture.density},
+          {"text", picture.text},
+          {"svg", picture.svg}};
+}
+
 Report report_of(const TriedSchedule& tried) {
   return {{"family", tried.family},
           {"schedule", tried.schedule},

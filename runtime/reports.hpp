@@ -14,6 +14,7 @@ using Report = nlohmann::ordered_json;
 
 Report report_of(const std::vector<FamilyReasons>& families);
 Report report_of(const Explanation& explanation);
+Report report_of(const MaskPicture& picture);
 Report report_of(const TriedSchedule& tried);
 Report report_of(const KernelTuning& tuning);
 Report report_of(const Warming& warming);

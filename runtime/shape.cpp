@@ -38,12 +38,17 @@ Shape::Shape(const Attention& call)
       tf32(call.tf32),
       softcap(call.softcap),
       seed(call.dropout.seed),
-      offset(call.dropout.offset) {
+      offset(call.dropout.offset),
+      functions(call.functions) {
   read_sizes(call);
   read_options(call);
   read_sequences(call);
   check_limits();
   read_score_tensors(call);
+  blocks = {call.blocks, {batch, heads(), queries, keys}};
+  if (blocks && q_starts)
+    refuse("expected no block lists for packed sequences; a mask function alone serves them");
+  if (has_rows() || has_keys()) functions.require_elements();
 }
 
 void Shape::read_sizes(const Attention& call) {
@@ -200,7 +205,7 @@ Form Shape::sinks_form() const {
 
 bool Shape::has_pair_form() const {
   if (queries < generator::kFewestSteadyQueries || keys < 2 || !has_rows() ||
-      group_key_heads != group_heads || std::max(batch, groups) < 2) {
+      group_key_heads != group_heads || std::max(batch, groups) < 2 || is_custom()) {
     return false;
   }
   if (!bias) return std::isfinite(masked_score);
@@ -241,8 +246,10 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
           .dropout = dropped_draws > 0,
           .layout = is_whole(head_size) && is_whole(value_size) ? layout : Layout::unaligned,
           .tf32 = tf32 && dtype == DType::f32 && architecture.capability >= 80,
-          .short_keys = is_ragged() ? 0 : generator::short_key_bucket(queries, keys),
-          .pair_form = has_pair_form()};
+          .short_keys = is_ragged() || is_custom() ? 0 : generator::short_key_bucket(queries, keys),
+          .pair_form = has_pair_form(),
+          .block_lists = bool(blocks),
+          .functions = functions.code()};
 }
 
 int Shape::bucket() const {

@@ -7,6 +7,8 @@
 
 #include "attnjit/attnjit.hpp"
 #include "generator/variant.hpp"
+#include "runtime/block_views.hpp"
+#include "runtime/function_views.hpp"
 #include "runtime/view.hpp"
 
 namespace attnjit::runtime {
@@ -48,12 +50,19 @@ struct Shape {
 
   std::int64_t sequences = 0;
   View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
+  BlockViews blocks;
+  FunctionViews functions;
 
   [[nodiscard]] std::int64_t heads() const { return groups * group_heads; }
   [[nodiscard]] std::int64_t key_heads() const { return groups * group_key_heads; }
   [[nodiscard]] bool has_rows() const { return batch > 0 && heads() > 0 && queries > 0; }
   [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
   [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
+
+  [[nodiscard]] bool is_custom() const { return blocks || functions.code(); }
+  [[nodiscard]] bool is_sparse() const {
+    return blocks || (functions.code() && !functions.code()->mask.empty());
+  }
 
   // The sequences that share each length, which over this is their mean.
   [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }

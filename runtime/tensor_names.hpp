@@ -1,11 +1,27 @@
 // A call's tensors by name, as files and Python give them.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "attnjit/attnjit.hpp"
 
 namespace attnjit::runtime {
+
+// The functions' tensors may have any name, so theirs get a prefix.
+inline constexpr std::string_view kNamedPrefix = "tensors.";
+
+inline std::string key_of_named(std::string_view name) {
+  return std::string(kNamedPrefix).append(name);
+}
+
+template <class Lists, class Visit>
+void for_each_list(Lists& lists, Visit visit) {
+  visit("mask_block_cnt", lists.mask_block_cnt);
+  visit("mask_block_idx", lists.mask_block_idx);
+  visit("full_block_cnt", lists.full_block_cnt);
+  visit("full_block_idx", lists.full_block_idx);
+}
 
 // Calls visit(name, tensor) for each input of the forward.
 template <class Visit>
@@ -22,6 +38,8 @@ void for_each_input(Attention& call, Visit visit) {
   visit("alibi_slopes", call.alibi_slopes);
   visit("sinks", call.sinks);
   visit("dropout_state", call.dropout.state);
+  for_each_list(call.blocks, visit);
+  for (auto& [name, tensor] : call.functions.tensors) visit(key_of_named(name).c_str(), tensor);
 }
 
 // Likewise for every tensor of both passes, which is an Input or an Output.
@@ -38,6 +56,8 @@ void for_each_tensor(Attention& call, Gradients& gradients, Visit visit) {
   visit("grad_v", gradients.v);
   visit("grad_bias", gradients.bias);
   visit("grad_sinks", gradients.sinks);
+  for (auto& [name, tensor] : gradients.tensors)
+    visit(("grad_" + key_of_named(name)).c_str(), tensor);
 }
 
 }  // namespace attnjit::runtime

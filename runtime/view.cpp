@@ -188,8 +188,9 @@ void View::require_alignment(std::int64_t alignment) const {
 
 void require_separate(std::span<const View* const> outputs, std::span<const View* const> all) {
   for (const View* const output : outputs) {
+    if (output->data == nullptr) continue;
     for (const View* const other : all) {
-      if (other != output && output->data != nullptr && output->data == other->data) {
+      if (other != output && output->data == other->data) {
         refuse("{}: expected memory of its own, found that of {}", output->name, other->name);
       }
     }

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "attnjit/tensor.hpp"
 #include "generator/variant.hpp"
@@ -107,6 +108,22 @@ template <class Data>
 View required_view(const char* name, const BasicTensor<Data>& tensor, const Form& form) {
   if (!is_present(tensor)) form.check(name, form.dtype, {});
   return {name, tensor, form};
+}
+
+// One list of pointers, from views, arrays of views and other such lists.
+template <class... Parts>
+auto joined(const Parts&... parts) {
+  const auto pointers = []<class Part>(const Part& part) {
+    if constexpr (std::is_same_v<Part, View>) {
+      return std::tuple(&part);
+    } else if constexpr (std::is_same_v<typename Part::value_type, View>) {
+      return std::apply([](const auto&... views) { return std::tuple(&views...); }, part);
+    } else {
+      return part;
+    }
+  };
+  return std::apply([](auto... views) { return std::array{views...}; },
+                    std::tuple_cat(pointers(parts)...));
 }
 
 // Views of one buffer may interleave, so only a shared first element proves an overlap.

@@ -2,6 +2,8 @@
 // built-in types only. Strides count bytes, and an absent tensor's data is null.
 #pragma once
 
+#include "function_inputs.h"
+
 namespace attnjit::kernel {
 
 enum class Element { f16, bf16, f32 };
@@ -129,6 +131,7 @@ struct Call {
   ScoreChanges changes;
   StridedView sinks;
   DropoutOptions dropout;
+  FunctionInputs functions;
 };
 
 // What the forward leaves for the backward: LSE = reference * scale.magnitude + log2_sum * ln 2.
@@ -162,13 +165,43 @@ struct ListedTile {
   int row;
 };
 
-// One head's tiles of a ragged batch, from the most work to the least.
+// The tiles of a plane, from the most work to the least. In a ragged batch a plane is a head, and
+// otherwise a head of one batch entry. Planes share a list unless their sparse masks differ.
 struct TileList {
   ListedTile* tiles;
   Divisor* count;
-  unsigned capacity;
-  unsigned heads;
-  Divisor section_heads;  // that are worked on together; they divide the heads
+  unsigned capacity;  // of one list
+  unsigned planes;
+  Divisor section_planes;  // that are worked on together; they divide the planes
+  Divisor heads;
+  unsigned batch_step;  // in tiles
+  unsigned head_step;
+};
+
+// Columns throughout which a sparse mask treats each strip of a tile's rows alike. A strip has 16
+// rows, and the bounds are multiples of 16. Bit s of `strips` says that strip s is shown, and bit
+// 16 + s that the mask function has the last word on it.
+struct Run {
+  int begin;
+  int end;
+  unsigned strips;
+};
+
+// A tile's runs ascend, after one that shows nothing and begins at column zero.
+struct alignas(16) TileRuns {
+  unsigned last;
+  unsigned count;  // without that one
+  int first_column;
+  float work;
+};
+
+// Each tile has a slot, which sparse/runs.cuh works out. A step is zero where the mask repeats.
+struct RunTable {
+  TileRuns* tiles;
+  Run* runs;
+  unsigned head_slots;
+  unsigned segment_step;
+  unsigned head_step;
 };
 
 // How the pair family's blocks share a call. The divisors are those of a share's index, fastest
@@ -222,6 +255,7 @@ struct Pipeline {
   int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   PairGrid pair;
+  RunTable runs;
 };
 
 struct ForwardArguments {
@@ -236,6 +270,21 @@ struct GradientArguments {
   MatrixView qk;  // dQ or dK
   MatrixView vo;  // dV
   RowView sums;   // of each key's score gradients
+};
+
+// A gradient that many blocks add to, as fixed_point.cuh explains.
+struct FixedPointSums {
+  unsigned long long* magnitudes;  // a count for each of a float's exponents
+  unsigned long long* sums;
+};
+
+constexpr int kFloatExponents = 256;
+
+struct TensorGradientArguments {
+  Pipeline pipeline;
+  FixedPointSums gradient;
+  int tensor;    // among the functions' inputs
+  int measures;  // or else adds
 };
 
 // Counts along the axes that a tensor may broadcast over.

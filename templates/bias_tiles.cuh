@@ -2,7 +2,7 @@
 // that the bias broadcasts over, always in the same order.
 #pragma once
 
-#include "mask.cuh"
+#include "sparse/block_mask.cuh"
 #include "view.cuh"
 
 namespace attnjit::kernel {
@@ -32,7 +32,7 @@ DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action)
   }
 }
 
-// Leaves out the visits that the band hides.
+// Leaves out the visits that the band or a sparse mask hides.
 template <class Config, class Action>
 DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& tile, Action action) {
   const Call& call = args.pipeline.call;
@@ -40,12 +40,12 @@ DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& ti
     Place place = tile.place;
     place.sequence = Config::kRagged ? sequence_at(call.sequences, tile.segment + batch)
                                      : whole_entry(call.sequences, tile.segment + batch);
-    const Mask<Config> mask(call.band, place.sequence, false);
+    BlockMask<Config> mask(args.pipeline, place.sequence);
     if (!mask.meets(place, Config::kBlockM, Config::kBlockN)) continue;
     NO_UNROLL for (int group = 0; group < args.summed.groups; ++group) {
       NO_UNROLL for (int head = 0; head < args.summed.heads; ++head) {
         place.head = tile.place.head + group * call.heads.per_group.value + head;
-        action(place, mask);
+        if (mask.go_to(place)) action(place, mask);
       }
     }
   }

@@ -17,6 +17,11 @@ struct ListTilesArguments {
   TileList list;
   int key_rows;  // whether tiles are of keys
   int tile_rows;
+  // The rest is for a sparse mask. A block makes the list of one batch entry and head.
+  RunTable runs;
+  int listed_heads;
+  int summed_heads;  // the query heads whose work a tile has
+  int is_ragged;
 };
 
 constexpr int kRowTermsThreads = 512;
@@ -65,6 +70,29 @@ struct SumArguments {
   OuterAxes summed;
   int kept_rows;
   int summed_rows;
+};
+
+struct RoundSumsArguments {
+  FixedPointSums source;
+  char* result;
+  Element result_type;
+  long long count;
+};
+
+// For the reference, which cannot run a user's functions itself.
+struct Evaluation {
+  float score;  // before the function, and then after it
+  float slope;
+  int is_shown;
+};
+
+struct EvaluateArguments {
+  FunctionInputs functions;
+  Evaluation* keys;
+  int key_count;
+  int sequence;
+  int head;
+  int query;
 };
 
 constexpr int kSegmentColumns = 64;

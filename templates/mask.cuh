@@ -49,9 +49,9 @@ class BandMask {
 
   DEVICE bool sees_any(int row) const { return u32(row) < u32(rows_) && begin(row) < end(row); }
 
-  // Sets the scores that the band hides to `hidden`.
-  template <int kColumns>
-  DEVICE void apply(Accumulator<kColumns>& scores, const Place& warp, float hidden) const {
+  // Calls hide(r, j, is_hidden) for each of a thread's scores, unless the band shows them all.
+  template <int kColumns, class Hide>
+  DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
     if (shows_all(warp, kWarpRows, kColumns)) return;
     // Worked out ahead of the main loop, the rows' bounds would take registers that it needs.
     const int first_row = warp.row + ptx::lane_read_afresh() / 4;
@@ -60,10 +60,10 @@ class BandMask {
       const int from = kBoundedLow ? own_columns_before(begin(row) - warp.column) : 0;
       const int to = own_columns_before(end(row) - warp.column);
       // Tests of single bits compile to one instruction for several predicates; comparisons do not.
-      UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+      UNROLL for (int j = 0; j < Accumulator<kColumns>::kOwnColumns; ++j) {
         u32 bits = ptx::low_bits(max(to - j / 32 * 32, 0));
         if (kBoundedLow) bits &= ~ptx::low_bits(max(from - j / 32 * 32, 0));
-        if (!(bits & 1u << j % 32)) scores.at(r, j) = hidden;
+        hide(r, j, !(bits & 1u << j % 32));
       }
     }
   }
@@ -83,5 +83,14 @@ class BandMask {
 template <class Config, bool kKeyRows = Config::kKeyRows>
 using Mask = BandMask<kKeyRows ? Config::kBoundedRight : Config::kBoundedLeft,
                       kKeyRows ? Config::kBoundedLeft : Config::kBoundedRight>;
+
+// Sets the scores that a mask hides to `hidden`.
+template <class AnyMask, int kColumns>
+DEVICE void apply(const AnyMask& mask, Accumulator<kColumns>& scores, const Place& warp,
+                  float hidden) {
+  mask.template for_each_hidden<kColumns>(warp, [&](int r, int j, bool is_hidden) {
+    if (is_hidden) scores.at(r, j) = hidden;
+  });
+}
 
 }  // namespace attnjit::kernel

@@ -1,21 +1,15 @@
-// From products to scores: the scale, softcap, a finite key mask, ALiBi, the bias and boolean
-// masks, in that order. Every rounding is spelled out, because the backward must repeat the
-// forward's bit for bit.
+// From products to scores: the scale, softcap, a score function, a finite key mask, ALiBi, the bias
+// and boolean masks, in that order. Every rounding is spelled out, because the backward must repeat
+// the forward's bit for bit.
 #pragma once
 
+#include "accurate_tanh.cuh"
 #include "fragment.cuh"
+#include "functions/place.cuh"
 #include "mask.cuh"
 #include "view.cuh"
 
 namespace attnjit::kernel {
-
-// To a relative error of 2e-6. The hardware's tanh has 5e-4, which a cap of 50 would magnify.
-DEVICE float accurate_tanh(float x) {
-  const float square = __fmul_rn(x, x);
-  const float small = fmaf(__fmul_rn(fmaf(square, 2.f / 15, -1.f / 3), square), x, x);
-  const float large = fmaf(-2.f, ptx::reciprocal(ptx::exp2(x * (2 * kLog2E)) + 1), 1.f);
-  return fabsf(x) < 0.125f ? small : large;
-}
 
 // The elements of a tensor that lie at a thread's scores. Those outside the sequence repeat one
 // from within it.
@@ -63,12 +57,25 @@ struct NoStagedBias {
   DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
 };
 
-// `slopes` gets softcap's derivative. `staged.read(pairs, step)` gives 16 columns of a bias that
-// the family has brought to shared memory.
-template <class Config, int kColumns, class StagedBias>
-DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
-                          Accumulator<kColumns>& scores, Accumulator<kColumns>& slopes) {
-  if constexpr (!Config::kChangesScores) return;
+// The score after the scale and softcap is value * factor. The slope leaves the scale out.
+struct CappedScore {
+  float value;
+  float factor;
+  float slope;
+};
+
+template <class Config>
+DEVICE CappedScore capped_score(const ScoreChanges& changes, float product) {
+  if (!Config::kSoftcap) return {product, changes.scale, 1};
+  const float tangent = accurate_tanh(__fmul_rn(product, changes.scale_over_softcap));
+  return {tangent, changes.softcap, fmaf(-tangent, tangent, 1.f)};
+}
+
+// Calls take(r, j, score, slope), column by column. `staged.read(pairs, step)` gives 16 columns of
+// a bias that the family has brought to shared memory.
+template <class Config, int kColumns, class StagedBias, class Take>
+DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
+                                   Accumulator<kColumns>& products, Take take) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const ScoreChanges& changes = call.changes;
   const ScoreElements<kKeyRows> bias(changes.bias, call.heads, warp);
@@ -81,8 +88,10 @@ DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias&
   const auto first_distance =
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
 
+  [[maybe_unused]] const FunctionPlace<Config> function(call, warp, lane());
+
   u32 pairs[4];
-  UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+  UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
     if (Config::kStagedBias && j % 4 == 0) staged.read(pairs, j / 4);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       float addend = Config::kStagedBias
@@ -94,17 +103,35 @@ DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias&
         const float distance = fabsf(first_distance + float(further));
         addend = fmaf(-alibi_slope, distance, addend);
       }
-      float& score = scores.at(r, j);
-      if (Config::kSoftcap) {
-        score = accurate_tanh(__fmul_rn(score, changes.scale_over_softcap));
-        slopes.at(r, j) = fmaf(-score, score, 1.f);
+      auto [score, factor, slope] = capped_score<Config>(changes, products.at(r, j));
+      if constexpr (Config::kScoreFunction) {
+        const auto changed = function.change(__fmul_rn(score, factor), r, j);
+        score = changed.value;
+        factor = 1;
+        slope *= changed.slope;
       }
       const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
-      score = scaled_score<Config>(score, Config::kSoftcap ? changes.softcap : changes.scale,
-                                   is_masked ? changes.masked_score : 0, addend);
-      if (Config::kBooleanMask && !*mask.at(r, j)) score = -infinity();
-      if (!Config::kFiniteKeyMask && is_masked) score = -infinity();
+      if (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask)
+        score = scaled_score<Config>(score, factor, is_masked ? changes.masked_score : 0, addend);
+      if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked)) {
+        score = -infinity();
+        if (Config::kScoreFunction) slope = 0;  // it may be anything where the score is hidden
+      }
+      take(r, j, score, slope);
     }
+  }
+}
+
+// In place. `slopes` gets softcap's derivative.
+template <class Config, int kColumns, class StagedBias>
+DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
+                          Accumulator<kColumns>& scores, Accumulator<kColumns>& slopes) {
+  if constexpr (Config::kChangesScores) {
+    for_each_changed_score<Config>(call, warp, staged, scores,
+                                   [&](int r, int j, float score, float slope) {
+                                     scores.at(r, j) = score;
+                                     slopes.at(r, j) = slope;
+                                   });
   }
 }
 

@@ -13,7 +13,7 @@ struct Tile {
   int row;
 };
 
-template <class Config, bool kRagged = Config::kRagged>
+template <class Config, bool kListed = Config::kRagged || Config::kSparse>
 class TileCursor;
 
 // Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
@@ -58,15 +58,15 @@ class TileCursor<Config, false> {
   u32 index_;
 };
 
-// Sections of heads go down the sorted list and up it in turn, so the work of a tile is always
+// Sections of planes go down the sorted list and up it in turn, so the work of a tile is always
 // close to that of the one before. Dealing them to the blocks forwards and backwards in turn then
 // evens out the rise or fall. The last section goes down, and so ends on the shortest tiles.
 template <class Config>
 class TileCursor<Config, true> {
  public:
-  DEVICE explicit TileCursor(const Pipeline& pipeline) : list_(&pipeline.list) {}
+  DEVICE explicit TileCursor(const Pipeline& pipeline) : pipeline_(&pipeline) {}
 
-  DEVICE bool valid() const { return index_ < list_->count->value * list_->heads; }
+  DEVICE bool valid() const { return index_ < list().count->value * list().planes; }
 
   // Both steps are odd, so the index's parity tells which way this round goes.
   DEVICE void advance() {
@@ -74,18 +74,24 @@ class TileCursor<Config, true> {
   }
 
   DEVICE Tile tile() const {
-    const Divisor count = *list_->count;
-    const u32 from_end = valid() ? count.value * list_->heads - 1 - index_ : 0;
-    const u32 steps = divide(from_end, list_->section_heads);
+    const Divisor count = *list().count;
+    const u32 from_end = valid() ? count.value * list().planes - 1 - index_ : 0;
+    const u32 steps = divide(from_end, list().section_planes);
     const u32 section = divide(steps, count);
     const u32 step = steps - section * count.value;
-    const ListedTile& listed = list_->tiles[section % 2 ? step : count.value - 1 - step];
-    return {listed.sequence, int(from_end + (section - steps) * list_->section_heads.value),
-            listed.row};
+    const u32 plane = from_end + (section - steps) * list().section_planes.value;
+    const u32 batch = Config::kRagged ? 0 : divide(plane, list().heads);
+    const u32 head = plane - batch * list().heads.value;
+    const u32 first = Config::kSparse ? batch * list().batch_step + head * list().head_step : 0;
+    const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
+    return {Config::kRagged ? listed.sequence : whole_entry(pipeline_->call.sequences, batch),
+            int(head), listed.row};
   }
 
  private:
-  const TileList* list_;
+  DEVICE const TileList& list() const { return pipeline_->list; }
+
+  const Pipeline* pipeline_;
   u32 index_ = blockIdx.x;
 };
 

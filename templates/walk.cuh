@@ -2,7 +2,7 @@
 // nearest keys come first. A tile of keys meets them once for each of its query heads.
 #pragma once
 
-#include "mask.cuh"
+#include "sparse/block_mask.cuh"
 #include "tile_order.cuh"
 
 namespace attnjit::kernel {
@@ -11,22 +11,29 @@ template <class Config>
 class Walk {
  public:
   // A tile that sees nothing still meets one block, all hidden, and needs no path of its own.
-  DEVICE Walk(const Pipeline& pipeline, const Tile& tile)
-      : mask(pipeline.call.band, tile.sequence, Config::kKeyRows) {
+  DEVICE Walk(const Pipeline& pipeline, const Tile& tile) : mask(pipeline, tile.sequence) {
     const int heads = Config::kKeyRows ? pipeline.heads_per_tile : 1;
-    const Columns seen = mask.seen_by(tile.row, Config::kBlockM);
-    first_ = seen.begin;
-    const u32 further = Config::kSingleBlock ? 0 : max(seen.end - 1 - first_, 0);
-    last_ = first_ + further / Config::kBlockN * Config::kBlockN;
-    place = {tile.sequence, tile.head * heads, tile.row, last_};
+    place = {tile.sequence, tile.head * heads, tile.row, 0};
     last_head_ = place.head + heads - 1;
+    if constexpr (!Config::kSparse) {
+      const Columns seen = mask.seen_by(tile.row, Config::kBlockM);
+      first_ = seen.begin;
+      const u32 further = Config::kSingleBlock ? 0 : max(seen.end - 1 - first_, 0);
+      last_ = first_ + further / Config::kBlockN * Config::kBlockN;
+    }
+    place.column = start_head();
   }
 
   DEVICE bool starts_head() const { return place.column == last_; }
   DEVICE bool ends_head() const { return Config::kSingleBlock || place.column == first_; }
-  DEVICE int blocks_left_in_head() const {
-    return u32(place.column - first_) / Config::kBlockN + 1;
+
+  // How many blocks, from this one on, follow each other without a gap.
+  DEVICE int adjacent_blocks() const {
+    int first = first_;
+    if constexpr (Config::kSparse) first = mask.run_start();
+    return u32(place.column - first) / Config::kBlockN + 1;
   }
+
   DEVICE bool is_last() const {
     return ends_head() && (!Config::kKeyRows || place.head == last_head_);
   }
@@ -42,14 +49,32 @@ class Walk {
     if (is_last()) return false;
     const bool next_head = Config::kKeyRows && ends_head();
     place.head += next_head;
-    place.column = next_head ? last_ : place.column - Config::kBlockN;
+    place.column = next_head ? start_head() : next_column();
     return true;
   }
 
-  Mask<Config> mask;
+  BlockMask<Config> mask;
   Place place;
 
  private:
+  // Under a sparse mask, each head has blocks of its own.
+  DEVICE int start_head() {
+    if constexpr (Config::kSparse) {
+      const auto [first, last] = mask.go_to_end(place);
+      first_ = first;
+      last_ = last;
+    }
+    return last_;
+  }
+
+  DEVICE int next_column() {
+    if constexpr (Config::kSparse) {
+      return mask.go_back(place.column);
+    } else {
+      return place.column - Config::kBlockN;
+    }
+  }
+
   int first_;
   int last_;
   int last_head_;

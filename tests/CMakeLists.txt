@@ -6,14 +6,15 @@ if(NOT Catch2_FOUND)
 endif()
 
 add_executable(attnjit_tests
-  support/main.cpp support/attention.cpp
+  support/main.cpp support/attention.cpp support/custom.cpp
   generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp emulator/scalar_code_test.cpp
   runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/context_test.cpp
-  runtime/dropout_test.cpp runtime/forward_test.cpp runtime/general_test.cpp
+  runtime/dropout_test.cpp runtime/forward_test.cpp runtime/function_test.cpp
+  runtime/general_test.cpp
   runtime/mask_test.cpp runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp
-  runtime/random_test.cpp runtime/score_test.cpp runtime/tuner_test.cpp
+  runtime/random_test.cpp runtime/score_test.cpp runtime/sparse_test.cpp runtime/tuner_test.cpp
   runtime/validation_test.cpp runtime/warm_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_runtime attnjit::c Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
@@ -31,7 +32,7 @@ add_executable(attnjit_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../tools/cli/safet
 target_link_libraries(attnjit_fuzz PRIVATE attnjit_runtime -fsanitize=fuzzer)
 
 # The slowest start first.
-foreach(tag compile tuner random general pair scores masks backward forward numerics dropout emulator
-            plan c warm validation generator cache)
+foreach(tag compile tuner random_custom random general pair scores masks sparse functions backward
+            forward numerics dropout emulator plan c warm validation generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

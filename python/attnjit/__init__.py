@@ -8,11 +8,14 @@ from attnjit._core import NotCachedError
 from attnjit._core import version as __version__
 
 __all__ = [
+    "BlockLists",
     "NotCachedError",
     "__version__",
     "attention",
+    "build_blocks",
     "clear_cache",
     "configure_cache",
+    "draw_mask",
     "dropout_mask",
     "explain",
     "explain_backward",
@@ -27,12 +30,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from attnjit._attention import attention
-    from attnjit._inspection import dropout_mask, explain, explain_backward, prepare
+    from attnjit._building import build_blocks
+    from attnjit._custom import BlockLists
+    from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
     from attnjit._merge import merge
     from attnjit._tuning import tune, tune_manifest
 else:
     _MODULES = {
+        "BlockLists": "_custom",
         "attention": "_attention",
+        "build_blocks": "_building",
         "merge": "_merge",
         "tune": "_tuning",
         "tune_manifest": "_tuning",

@@ -94,10 +94,11 @@ def attention(
 def attention(
     q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Unpack[Options]
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Computes dropout(softmax(softcap(scale * q k^T) + ALiBi + bias)) v on the current stream.
+    """Computes dropout(softmax(score_mod(softcap(scale * q k^T)) + ALiBi + bias)) v.
 
-    The output and the LSE are differentiable in q, k, v, bias and sinks, and the same inputs
-    always give the same gradients. q, k and v may also have no head axis, or two.
+    It runs on the current stream. The output and the LSE are differentiable in q, k, v, bias, sinks
+    and the tensors that score_mod reads, and the same inputs always give the same gradients.
+    q, k and v may also have no head axis, or two.
 
     Args:
         q: [batch, queries, heads, head size], in float16, bfloat16 or float32.
@@ -119,8 +120,14 @@ def attention(
         q_starts: Where n packed sequences start and the last one ends; the batch size is one.
         kv_starts: Likewise. Both are int32 tensors, or lists, which each call must upload.
         kv_lengths: How many of its keys each sequence uses.
-        check: Check offsets and lengths that are on the GPU, which waits for it. Kernels
-            otherwise clamp them. Those on the host are always checked.
+        block_mask: `BlockLists`, or FlexAttention's `BlockMask`. Unlisted blocks cost nothing.
+        mask_mod: True where a query sees a key: a callable of (b, h, q_idx, kv_idx), as
+            FlexAttention takes it, or CUDA C++ over those names.
+        score_mod: Likewise, of (score, b, h, q_idx, kv_idx): the new score.
+        tensors: What such text reads as name[i][j].
+        scalars: The ints and floats that it reads by name.
+        check: Check block lists, and offsets and lengths that are on the GPU, which waits for it.
+            Kernels otherwise clamp them. Offsets and lengths on the host are always checked.
         dropout: The rate, from 0 to 1.
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.

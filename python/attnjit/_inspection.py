@@ -60,3 +60,10 @@ def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) ->
     keep = q.new_empty((*rows, v.shape[1]), dtype=torch.bool)
     _core.dropout_mask(entries, capsule("keep", keep), stream_of(q))
     return keep
+
+
+def draw_mask(
+    q: Tensor, k: Tensor, v: Tensor, *, batch: int = 0, head: int = 0, **options: Unpack[Options]
+) -> dict[str, Any]:
+    """The blocks that the band, lists and mask function leave: `density`, `text`, `svg` and counts."""
+    return _core.draw_mask(capsules(entries_of(q, k, v, options)), batch, head, stream_of(q))

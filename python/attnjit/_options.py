@@ -1,13 +1,17 @@
 """The options that describe a call, and their way into the dict that C++ reads."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import torch
 from torch import Tensor
 
 from attnjit import _core
+from attnjit._custom import BlockLists, Function, flatten_custom
 from attnjit._tensors import capsules, stream_of
+
+if TYPE_CHECKING:
+    from torch.nn.attention.flex_attention import BlockMask
 
 
 class Options(TypedDict, total=False):
@@ -26,6 +30,11 @@ class Options(TypedDict, total=False):
     q_starts: Tensor | Sequence[int] | None
     kv_starts: Tensor | Sequence[int] | None
     kv_lengths: Tensor | Sequence[int] | None
+    block_mask: "BlockLists | BlockMask | None"
+    mask_mod: Function | None
+    score_mod: Function | None
+    tensors: Mapping[str, Tensor] | None
+    scalars: Mapping[str, float] | None
     check: bool
     dropout: float | None
     dropout_state: Tensor | tuple[int, int] | None
@@ -36,6 +45,7 @@ class Options(TypedDict, total=False):
 
 _NAMES = Options.__optional_keys__
 _OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths"))
+_CUSTOM = frozenset(("block_mask", "mask_mod", "score_mod", "tensors", "scalars"))
 
 
 def _as_tensor(name: str, numbers: Any) -> Tensor:
@@ -73,6 +83,10 @@ def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> d
     if not _NAMES.issuperset(options):
         unknown, known = min(options.keys() - _NAMES), ", ".join(sorted(_NAMES))
         raise TypeError(f"unknown option {unknown!r}; the options are {known}")
+    if not _CUSTOM.isdisjoint(options):
+        flatten_custom(entries, q.device)
     if not _OFFSETS.isdisjoint(options):
         _place_offsets(entries)
+    if options.get("check"):
+        _core.check_blocks(capsules(entries), stream_of(q))
     return entries

@@ -86,6 +86,26 @@ attnjit_status attnjit_check_sequences(const attnjit_attention* call, attnjit_st
   return guarded([&] { check_sequences(from_c(call), stream); });
 }
 
+attnjit_status attnjit_check_blocks(const attnjit_attention* call, attnjit_stream stream) {
+  return guarded([&] { check_blocks(from_c(call), stream); });
+}
+
+attnjit_status attnjit_build_blocks(const attnjit_functions* functions, int64_t queries,
+                                    int64_t keys, const attnjit_block_lists* lists,
+                                    int32_t sampling, attnjit_stream stream) {
+  static_assert(static_cast<int>(Sampling::five_points) == ATTNJIT_FIVE_POINTS);
+  return guarded([&] {
+    build_blocks(from_c(*required("functions", functions)), queries, keys,
+                 output_lists_of(*required("lists", lists)), static_cast<Sampling>(sampling),
+                 stream);
+  });
+}
+
+attnjit_status attnjit_draw_mask(const attnjit_attention* call, int64_t batch, int64_t head,
+                                 attnjit_stream stream, char** json) {
+  return reported(json, [&] { return draw_mask(from_c(call), batch, head, stream); });
+}
+
 attnjit_status attnjit_dropout_mask(const attnjit_attention* call, const attnjit_tensor* keep,
                                     attnjit_stream stream) {
   return guarded(

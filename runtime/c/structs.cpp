@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 namespace attnjit::c {
@@ -49,12 +50,10 @@ std::function<void(std::string_view)> function_of(attnjit_progress progress) {
   };
 }
 
-}  // namespace
-
-Input input_of(const char* name, const attnjit_tensor& tensor) {
+template <class Data>
+BasicTensor<Data> present_tensor(const char* name, const attnjit_tensor& tensor) {
   constexpr std::array kTypes{DType::f16,     DType::bf16, DType::f32,
                               DType::boolean, DType::i32,  DType::i64};
-  if (tensor.data == nullptr && tensor.rank == 0) return {};
   if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_I64)
     refuse("{}: expected a dtype such as ATTNJIT_BF16, found {}", name, tensor.dtype);
   if (tensor.rank < 0 || tensor.rank > 8)
@@ -63,13 +62,74 @@ Input input_of(const char* name, const attnjit_tensor& tensor) {
   const auto dims = [&](const std::int64_t* values) {
     return values != nullptr ? Dims(std::span(values, tensor.rank)) : Dims();
   };
-  return {tensor.data, kTypes.at(tensor.dtype - ATTNJIT_F16), dims(tensor.sizes),
+  return {const_cast<void*>(tensor.data), kTypes.at(tensor.dtype - ATTNJIT_F16), dims(tensor.sizes),
           dims(tensor.strides)};
 }
 
+template <class Data>
+BasicTensor<Data> tensor_of(const char* name, const attnjit_tensor& tensor) {
+  if (tensor.data == nullptr && tensor.rank == 0) return {};
+  return present_tensor<Data>(name, tensor);
+}
+
+template <class Data>
+BasicBlockLists<Data> lists_of(const attnjit_block_lists& given) {
+  BasicBlockLists<Data> lists{tensor_of<Data>("mask_block_cnt", given.mask_block_cnt),
+                              tensor_of<Data>("mask_block_idx", given.mask_block_idx),
+                              tensor_of<Data>("full_block_cnt", given.full_block_cnt),
+                              tensor_of<Data>("full_block_idx", given.full_block_idx)};
+  if (given.query_block != 0) lists.query_block = given.query_block;
+  if (given.key_block != 0) lists.key_block = given.key_block;
+  return lists;
+}
+
+template <class Item>
+std::span<const Item> named_items(const char* name, const Item* items, std::size_t count) {
+  if (count == 0) return {};
+  const std::span list(required(name, items), count);
+  for (const Item& item : list) required("a name", item.name);
+  return list;
+}
+
+template <class Data>
+std::vector<BasicNamedTensor<Data>> named_tensors(const attnjit_named_tensor* items,
+                                                  std::size_t count) {
+  std::vector<BasicNamedTensor<Data>> tensors;
+  for (const auto& [name, tensor] : named_items("tensors", items, count))
+    tensors.push_back({name, present_tensor<Data>(name, tensor)});
+  return tensors;
+}
+
+NamedScalar scalar_of(const attnjit_named_scalar& given) {
+  if (given.dtype == ATTNJIT_F32) return {given.name, static_cast<float>(given.value)};
+  if (given.dtype != ATTNJIT_I32)
+    refuse("{:.80}: expected the dtype ATTNJIT_I32 or ATTNJIT_F32, found {}", given.name,
+           given.dtype);
+  if (!(given.value >= INT32_MIN && given.value <= INT32_MAX) ||
+      given.value != std::floor(given.value))
+    refuse("{:.80}: expected an int of 32 bits, found {}", given.name, given.value);
+  return {given.name, static_cast<std::int32_t>(given.value)};
+}
+
+}  // namespace
+
+Input input_of(const char* name, const attnjit_tensor& tensor) {
+  return tensor_of<const void>(name, tensor);
+}
+
 Output output_of(const char* name, const attnjit_tensor& tensor) {
-  const Input view = input_of(name, tensor);
-  return {const_cast<void*>(view.data), view.dtype, view.sizes, view.strides};
+  return tensor_of<void>(name, tensor);
+}
+
+OutputBlockLists output_lists_of(const attnjit_block_lists& given) { return lists_of<void>(given); }
+
+Functions from_c(const attnjit_functions& given) {
+  Functions functions{or_empty(given.mask), or_empty(given.score),
+                      named_tensors<const void>(given.tensors, given.tensor_count)};
+  for (const attnjit_named_scalar& scalar :
+       named_items("scalars", given.scalars, given.scalar_count))
+    functions.scalars.push_back(scalar_of(scalar));
+  return functions;
 }
 
 Attention from_c(const attnjit_attention* given) {
@@ -101,7 +161,9 @@ Attention from_c(const attnjit_attention* given) {
           .workspace = {call.workspace, call.workspace_bytes},
           .tf32 = call.tf32,
           .family = or_empty(call.family),
-          .masked_score = optional_of(call.masked_score)};
+          .masked_score = optional_of(call.masked_score),
+          .blocks = lists_of<const void>(call.blocks),
+          .functions = from_c(call.functions)};
 }
 
 Gradients from_c(const attnjit_gradients* given) {
@@ -112,7 +174,8 @@ Gradients from_c(const attnjit_gradients* given) {
           .k = output_of("grad_k", gradients.k),
           .v = output_of("grad_v", gradients.v),
           .bias = output_of("grad_bias", gradients.bias),
-          .sinks = output_of("grad_sinks", gradients.sinks)};
+          .sinks = output_of("grad_sinks", gradients.sinks),
+          .tensors = named_tensors<void>(gradients.tensors, gradients.tensor_count)};
 }
 
 LengthRange from_c(const attnjit_length_range* given) {

@@ -24,6 +24,8 @@ inline const char* or_empty(const char* text) { return text != nullptr ? text : 
 Input input_of(const char* name, const attnjit_tensor& tensor);
 Output output_of(const char* name, const attnjit_tensor& tensor);
 
+Functions from_c(const attnjit_functions& given);
+OutputBlockLists output_lists_of(const attnjit_block_lists& given);
 Attention from_c(const attnjit_attention* given);
 Gradients from_c(const attnjit_gradients* given);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "runtime/read_back.hpp"
 #include "runtime/shape.hpp"
 #include "runtime/tensor_names.hpp"
 
@@ -47,6 +48,70 @@ void add_sequences(Inputs& inputs, const Shape& shape) {
   }
 }
 
+// A copy of what a view spans, which is on the host or on a device, made contiguous.
+HostTensor copy_of(const View& view, const Dims& sizes) {
+  const std::string span = runtime::read_bytes(view, nullptr);
+  HostTensor tensor = HostTensor::unwritten(view.dtype, sizes);
+  const int bytes = generator::bytes_of(view.dtype);
+  for (std::int64_t i = 0; i < tensor.count(); ++i) {
+    std::int64_t offset = 0;
+    std::int64_t rest = i;
+    for (std::size_t axis = view.sizes.size(); axis-- > 0; rest /= view.sizes[axis])
+      offset += rest % view.sizes[axis] * view.strides[axis];
+    tensor.bytes.replace(i * bytes, bytes, span, offset, bytes);
+  }
+  return tensor;
+}
+
+// What the functions read decides which blocks there are, so it is kept where the call has it.
+void add_function_tensors(Inputs& inputs, const Attention& call, const Shape& shape) {
+  for (const auto& [name, tensor] : call.functions.tensors) {
+    const runtime::NamedViews& views = shape.functions.tensors();
+    const View& view = *std::find_if(
+        views.begin(), views.end(), [&name = name](const View& each) { return each.name == name; });
+    inputs[runtime::key_of_named(name)] =
+        view.data != nullptr ? copy_of(view, tensor.sizes)
+        : runtime::is_float(tensor.dtype)
+            ? HostTensor::random(tensor.dtype, tensor.sizes, inputs.tensors.size())
+        : tensor.dtype == DType::boolean
+            ? mostly_true(tensor.sizes)
+            : HostTensor::of_integers(tensor.dtype, tensor.sizes,
+                                      std::vector<std::int64_t>(element_count(tensor.sizes)));
+  }
+}
+
+// Each row has the block on the diagonal as a partial one, and a quarter of the others as full
+// ones.
+void add_random_lists(Inputs& inputs, const Shape& shape) {
+  const std::int64_t rows = runtime::divide_up(shape.queries, shape.blocks.query_block);
+  const std::int64_t width = runtime::divide_up(shape.keys, shape.blocks.key_block);
+  std::minstd_rand engine(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::vector<std::int64_t> diagonal(rows);
+  std::vector<std::int64_t> counts(rows);
+  std::vector<std::int64_t> indices(rows * width);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    diagonal[row] = row * width / rows;
+    for (std::int64_t block = 0; block < width; ++block) {
+      if (block != diagonal[row] && engine() % 4 == 0) indices[row * width + counts[row]++] = block;
+    }
+  }
+  inputs["mask_block_cnt"] =
+      HostTensor::of_integers(DType::i32, {1, 1, 1}, {std::min<std::int64_t>(width, 1)});
+  inputs["mask_block_idx"] = HostTensor::of_integers(DType::i32, {1, 1, rows, 1}, diagonal);
+  inputs["full_block_cnt"] = HostTensor::of_integers(DType::i32, {1, 1, rows}, counts);
+  inputs["full_block_idx"] = HostTensor::of_integers(DType::i32, {1, 1, rows, width}, indices);
+}
+
+void add_lists(Inputs& inputs, const Shape& given, const Shape& shape) {
+  if (!shape.blocks) return;
+  const bool fits = given.batch == shape.batch && given.heads() == shape.heads() &&
+                    given.queries == shape.queries && given.keys <= shape.keys;
+  if (!fits || shape.blocks.partial.counts.data == nullptr) return add_random_lists(inputs, shape);
+  for (const View* const view : shape.blocks.views()) {
+    if (*view) inputs[view->name] = copy_of(*view, runtime::dims_of(view->sizes, view->axes));
+  }
+}
+
 // The shape's counts may differ from those of its tensors.
 Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   // A staged bias stays so.
@@ -80,6 +145,8 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
     for (int i = 0; i < slopes.count(); ++i) slopes.set(i, std::ldexp(1.F, -1 - i % 8));
   }
   add_sequences(inputs, shape);
+  add_lists(inputs, Shape(call), shape);
+  add_function_tensors(inputs, call, shape);
   return inputs;
 }
 

@@ -134,14 +134,12 @@ class Reference {
     const Index key_head = row.head / (q_.heads / k_.heads);
     const Vector& query = q_.row(query_start(q_, row));
     std::vector<VisibleKey> keys;
-    for (Index j = 0; j < sequence.keys; ++j) {
-      if (!scorer_.is_visible(row, j)) continue;
-      const Index k_start = k_.start(sequence.batch, sequence.first_key + j, key_head);
-      const Expected product = dot(query, k_.row(k_start));
-      keys.push_back({j, k_start, v_.start(sequence.batch, sequence.first_key + j, key_head),
-                      scorer_.score(row, j, product.value, product.allowance),
-                      dropout_factor(row, j)});
-    }
+    const auto start = [&](const Matrices& matrices, Index key) {
+      return matrices.start(sequence.batch, sequence.first_key + key, key_head);
+    };
+    const auto product = [&](Index key) { return dot(query, k_.row(start(k_, key))); };
+    for (const auto& [key, score] : scorer_.scores(row, product))
+      keys.push_back({key, start(k_, key), start(v_, key), score, dropout_factor(row, key)});
     return keys;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <string>
@@ -12,9 +13,22 @@
 
 namespace attnjit::reference {
 
+// What a call's functions make of one score.
+struct FunctionResult {
+  double score;  // before them, and then after
+  double slope = 1;
+  bool is_shown = true;
+};
+
+// Fills in the results for one query's keys, given its sequence, its head and its index.
+using RowFunctions =
+    std::function<void(std::int64_t, std::int64_t, std::int64_t, std::span<FunctionResult>)>;
+
 struct Inputs {
   Tensors tensors;      // by the names of runtime/tensor_names.hpp; grad_out asks for gradients
   Attention options{};  // its tensors are not used
+  RowFunctions
+      functions{};  // the host's twin of the call's; without one, the device runs their text
 
   HostTensor& operator[](const std::string& name) { return tensors[name]; }
   const HostTensor& operator[](const std::string& name) const { return tensors.at(name); }

@@ -1,6 +1,9 @@
 #include "runtime/reference/scores.hpp"
 
+#include <algorithm>
 #include <cmath>
+
+#include "runtime/reference/device_functions.hpp"
 
 namespace attnjit::reference {
 namespace {
@@ -44,7 +47,9 @@ std::vector<Sequence> sequences_of(const Inputs& inputs) {
 }
 
 Scorer::Scorer(const Inputs& inputs)
-    : options_(inputs.options),
+    : inputs_(inputs),
+      functions_(inputs.functions),
+      options_(inputs.options),
       q_(inputs["q"].sizes),
       scale_(options_.scale ? *options_.scale
                             : 1 / std::sqrt(static_cast<double>(q_[q_.size() - 1]))),
@@ -54,7 +59,10 @@ Scorer::Scorer(const Inputs& inputs)
       mask_(inputs.find("mask")),
       key_mask_(inputs.find("key_mask")),
       bias_(inputs.find("bias")),
-      slopes_(inputs.find("alibi_slopes")) {}
+      slopes_(inputs.find("alibi_slopes")) {
+  if (!functions_ && !(options_.functions.mask.empty() && options_.functions.score.empty()))
+    functions_ = functions_on_device(inputs);
+}
 
 std::int64_t Scorer::heads_of(const HostTensor& matrices) {
   const Dims& sizes = matrices.sizes;
@@ -86,14 +94,66 @@ double Scorer::masked_score(const Row& row, std::int64_t key) const {
   return options_.masked_score.value_or(-HUGE_VALF);
 }
 
-Score Scorer::score(const Row& row, std::int64_t key, double product, double magnitude) const {
-  Score score{scale_ * product, scale_, product_error() * std::abs(scale_) * magnitude};
+std::vector<Scorer::Listing> Scorer::listings(const Row& row) const {
+  const bool has_lists = inputs_.find("mask_block_cnt") != nullptr;
+  std::vector listings(row.sequence.keys, has_lists ? Listing::hidden : Listing::partial);
+  const std::int64_t batch = row.sequence.batch;
+  const std::int64_t width = options_.blocks.key_block;
+  for (const auto& [name, listing] :
+       {std::pair<std::string, Listing>("full", Listing::full), {"mask", Listing::partial}}) {
+    const HostTensor* const counts = inputs_.find(name + "_block_cnt");
+    if (counts == nullptr) continue;
+    const HostTensor& indices = inputs_[name + "_block_idx"];
+    const std::int64_t own = row.query / options_.blocks.query_block;
+    for (std::int64_t i = 0; i < counts->integer(broadcast_index(*counts, {batch, row.head, own}));
+         ++i) {
+      const std::int64_t first =
+          indices.integer(broadcast_index(indices, {batch, row.head, own, i})) * width;
+      for (std::int64_t key = first; key < std::min(first + width, row.sequence.keys); ++key)
+        listings[key] = listing;
+    }
+  }
+  return listings;
+}
+
+std::vector<std::pair<std::int64_t, Score>> Scorer::scores(
+    const Row& row, const std::function<Expected(std::int64_t)>& product) const {
+  const std::vector<Listing> listed = listings(row);
+  std::vector<std::pair<std::int64_t, Score>> keys;
+  std::vector<FunctionResult> results(row.sequence.keys, {0});
+  for (std::int64_t key = 0; key < row.sequence.keys; ++key) {
+    if (listed[key] == Listing::hidden || !is_visible(row, key)) continue;
+    results[key].score = keys.emplace_back(key, capped(product(key))).second.value;
+  }
+  if (functions_) functions_(row.sequence.index, row.head, row.query, results);
+  std::erase_if(keys, [&](const auto& key) {
+    return listed[key.first] == Listing::partial && !results[key.first].is_shown;
+  });
+  for (auto& [key, score] : keys) {
+    if (const FunctionResult& result = results[key]; !options_.functions.score.empty()) {
+      const double rounding =
+          std::isfinite(result.score) ? 4e-6 * (std::abs(score.value) + std::abs(result.score)) : 0;
+      score = {result.score, score.slope * result.slope,
+               score.error * std::abs(result.slope) + rounding};
+    }
+    score = with_addends(row, key, score);
+  }
+  return keys;
+}
+
+Score Scorer::capped(const Expected& product) const {
+  Score score{scale_ * product.value, scale_,
+              product_error() * std::abs(scale_) * product.allowance};
   if (options_.softcap) {
-    const double capped = std::tanh(score.value / *options_.softcap);
-    score.value = *options_.softcap * capped;
-    score.slope *= 1 - capped * capped;
+    const double tangent = std::tanh(score.value / *options_.softcap);
+    score.value = *options_.softcap * tangent;
+    score.slope *= 1 - tangent * tangent;
     score.error += 4e-6 * std::abs(score.value);
   }
+  return score;
+}
+
+Score Scorer::with_addends(const Row& row, std::int64_t key, Score score) const {
   if (const double masked = masked_score(row, key); masked != 0) {
     score.value = static_cast<float>(score.value + masked);
     score.error += 0x1p-22 * std::abs(masked);

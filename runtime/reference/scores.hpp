@@ -46,21 +46,33 @@ class Scorer {
   // Of a product, relative to the sum of its terms' magnitudes.
   [[nodiscard]] double product_error() const { return product_error_; }
 
-  [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
-
-  // `magnitude` sums the absolute values of the product's terms.
-  [[nodiscard]] Score score(const Row& row, std::int64_t key, double product,
-                            double magnitude) const;
+  // The keys that a query sees, with their scores. `product(key)` gives the product with a key, and
+  // as its allowance the sum of its terms' magnitudes.
+  [[nodiscard]] std::vector<std::pair<std::int64_t, Score>> scores(
+      const Row& row, const std::function<Expected(std::int64_t)>& product) const;
 
   // In a tensor that broadcasts over the scores.
   [[nodiscard]] std::int64_t index_in(const HostTensor& tensor, const Row& row,
                                       std::int64_t key) const;
 
  private:
+  enum class Listing { hidden, partial, full };
+
+  // For each of the sequence's keys. Without lists, all are partial.
+  [[nodiscard]] std::vector<Listing> listings(const Row& row) const;
+
+  // As far as the band and the boolean masks go.
+  [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
+
+  [[nodiscard]] Score capped(const Expected& product) const;
+  [[nodiscard]] Score with_addends(const Row& row, std::int64_t key, Score score) const;
+
   // What the key mask adds.
   [[nodiscard]] double masked_score(const Row& row, std::int64_t key) const;
   [[nodiscard]] std::int64_t distance(const Row& row, std::int64_t key) const;
 
+  const Inputs& inputs_;
+  RowFunctions functions_;
   const Attention& options_;
   const Dims& q_;
   double scale_;

@@ -8,11 +8,23 @@ namespace attnjit::reference {
 
 Attention describe(const Inputs& inputs) {
   Attention call = inputs.options;
+  call.functions.tensors.clear();
+  for (const auto& [name, tensor] : inputs.tensors) {
+    if (name.starts_with(runtime::kNamedPrefix))
+      call.functions.tensors.push_back({name.substr(runtime::kNamedPrefix.size()), {}});
+  }
   runtime::for_each_input(call, [&](const char* name, Input& input) {
     if (const HostTensor* const tensor = inputs.find(name))
       input = {tensor->bytes.data(), tensor->dtype, tensor->sizes};
   });
   return call;
+}
+
+StagedFunctions::StagedFunctions(Functions on_host) : functions(std::move(on_host)) {
+  for (auto& [name, tensor] : functions.tensors) {
+    const std::size_t bytes = element_count(tensor.sizes) * generator::bytes_of(tensor.dtype);
+    tensor.data = buffers.emplace_back(tensor.data, bytes).data();
+  }
 }
 
 StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(inputs)) {
@@ -27,7 +39,13 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
   Tensors hidden;
   if (inputs.find("grad_out") != nullptr) {
     hidden["statistics"] = unwritten(shape.statistics_form());
-    for (const std::string name : {"q", "k", "v", "bias", "sinks"}) {
+    std::vector<std::string> names{"q", "k", "v", "bias", "sinks"};
+    for (const runtime::View& view : shape.functions.tensors()) {
+      if (!shape.functions.has_gradient(view)) continue;
+      names.push_back(runtime::key_of_named(view.name));
+      gradients.tensors.push_back({view.name, {}});
+    }
+    for (const std::string& name : names) {
       if (const HostTensor* const tensor = inputs.find(name)) {
         outputs_["grad_" + name] = HostTensor::unwritten(tensor->dtype, tensor->sizes);
       }

@@ -1,6 +1,7 @@
 // An attention call on device copies of host tensors.
 #pragma once
 
+#include <list>
 #include <map>
 #include <optional>
 
@@ -12,6 +13,14 @@ namespace attnjit::reference {
 
 // The call with its inputs in host memory, which is enough for all but running it.
 Attention describe(const Inputs& inputs);
+
+// Functions whose tensors, which are contiguous, have moved from the host to the device.
+struct StagedFunctions {
+  explicit StagedFunctions(Functions on_host);
+
+  Functions functions;
+  std::list<DeviceBuffer> buffers;
+};
 
 class StagedCall {
  public:

@@ -122,7 +122,7 @@ void Search::compile(std::span<TriedSchedule> round) {
   const auto compile_one = [&](std::size_t i) {
     try {
       image_for(kernel_of(round[i]));
-    } catch (const std::runtime_error& error) {
+    } catch (const std::exception& error) {
       round[i].fault = error.what();
     }
   };

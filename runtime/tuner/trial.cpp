@@ -15,7 +15,7 @@ using reference::HostTensor;
 std::int64_t first_different_row(const HostTensor& found, const HostTensor& expected,
                                  double rounding) {
   constexpr double kRoundings = 8;
-  const std::int64_t columns = expected.sizes[expected.sizes.size() - 1];
+  const std::int64_t columns = expected.sizes.size() > 0 ? *(expected.sizes.end() - 1) : 1;
   std::vector<double> errors(expected.count() / columns);
   std::vector<double> sizes(errors.size());
   double typical = 0;

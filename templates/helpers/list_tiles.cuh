@@ -1,26 +1,41 @@
-// Lists the tiles of a ragged batch from the most work to the least, by a counting sort in one
-// block. Tiles of about equal work come in any order, which no result depends on.
+// Lists the tiles of a ragged batch or a sparse mask from the most work to the least, by a counting
+// sort. Tiles of about equal work come in any order, which no result depends on.
 #pragma once
 
 #include "helper_arguments.h"
 #include "mask.cuh"
 #include "ptx/memory.cuh"
+#include "sparse/runs.cuh"
 
 namespace attnjit::kernel {
 
-// Calls action(tile, bin). A quad shares each segment. There are 32 bins for each doubling of work.
+DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
+  if (!args.runs.tiles) {
+    const BandMask<true, true> mask(args.band, tile.sequence, args.key_rows);
+    const Columns seen = mask.seen_by(tile.row, args.tile_rows);
+    return float(seen.end - seen.begin);
+  }
+  float work = 0;
+  Place place{tile.sequence, int(blockIdx.x % args.listed_heads * args.summed_heads), tile.row, 0};
+  NO_UNROLL for (int i = 0; i < args.summed_heads; ++i, ++place.head) {
+    work += runs_of(args.runs, args.sequences, place, args.key_rows, args.tile_rows).work;
+  }
+  return work;
+}
+
+// Calls action(tile, bin). There are 32 bins for each doubling of work.
 template <class Action>
-DEVICE void for_each_ragged_tile(const ListTilesArguments& args, Action action) {
-  NO_UNROLL for (int segment = threadIdx.x / 4; segment < args.sequences.segments;
-                 segment += kListThreads / 4) {
-    const Sequence sequence = sequence_at(args.sequences, segment);
-    const BandMask<true, true> mask(args.band, sequence, args.key_rows);
+DEVICE void for_each_listed_tile(const ListTilesArguments& args, Action action) {
+  const int segments = args.is_ragged ? args.sequences.segments : 1;
+  const int sharers = max(kListThreads >> (32 - __clz(segments - 1)), 4);  // of a segment
+  NO_UNROLL for (int i = threadIdx.x / sharers; i < segments; i += kListThreads / sharers) {
+    const Sequence sequence = sequence_at(args.sequences, i + blockIdx.x / args.listed_heads);
     const int rows = rows_of(sequence, args.key_rows).slots;
-    NO_UNROLL for (int row = lane_in_quad() * args.tile_rows; row < rows;
-                   row += 4 * args.tile_rows) {
-      const Columns seen = mask.seen_by(row, args.tile_rows);
-      const auto work = float(max(seen.end - seen.begin, 1));
-      action(ListedTile{sequence, row}, (__float_as_uint(0x1p30f) - __float_as_uint(work)) >> 18);
+    NO_UNROLL for (int row = threadIdx.x % sharers * args.tile_rows; row < rows;
+                   row += sharers * args.tile_rows) {
+      const ListedTile tile{sequence, row};
+      const float work = ptx::clamp(work_of(args, tile), 1, 0x1p30f);
+      action(tile, (__float_as_uint(0x1p30f) - __float_as_uint(work)) >> 18);
     }
   }
 }
@@ -33,7 +48,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   bins[own] = 0;
   octaves[own / kWarpSize] = 0;
   __syncthreads();  // the counts start at zero
-  for_each_ragged_tile(args, [&](const ListedTile& /*tile*/, u32 bin) {
+  for_each_listed_tile(args, [&](const ListedTile& /*tile*/, u32 bin) {
     ptx::add_shared(&bins[bin], 1);
     ptx::add_shared(&octaves[bin / kWarpSize], 1);
   });
@@ -45,13 +60,15 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
         (i < own / kWarpSize ? octaves[i] : 0) + (i < own % kWarpSize ? bins[own - lane() + i] : 0);
   }
   // Only offsets that decrease can give more tiles than the list holds.
-  if (own == kListThreads - 1) *args.list.count = divisor_of(min(before, args.list.capacity));
+  if (own == kListThreads - 1 && blockIdx.x == 0)
+    *args.list.count = divisor_of(min(before, args.list.capacity));
   __syncthreads();  // everybody has read the counts
   bins[own] = before;
   __syncthreads();  // each bin holds its first position
-  for_each_ragged_tile(args, [&](const ListedTile& tile, u32 bin) {
+  for_each_listed_tile(args, [&](const ListedTile& tile, u32 bin) {
     const u32 position = ptx::add_shared(&bins[bin], 1);
-    if (position < args.list.capacity) args.list.tiles[position] = tile;
+    if (position < args.list.capacity)
+      args.list.tiles[blockIdx.x * args.list.capacity + position] = tile;
   });
 }
 

@@ -37,7 +37,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
   for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
     Accumulator<kBlockN> sums{};
     bias.wait();
-    for_each_visit<Config>(args, tile, [&](const Place& visit, const Mask<Config>& mask) {
+    for_each_visit<Config>(args, tile, [&](const Place& visit, const BlockMask<Config>& mask) {
       const Place place = visit.for_warp(warp);
       const TermsOfRows terms(args.pipeline.terms, place);
       queries.wait();

@@ -118,7 +118,7 @@ class Forward {
                           unused_slopes);
     if (Config::kStagedBias) finish_reads();
     bias_.release();
-    walk.mask.apply(scores_, place, -infinity());
+    apply(walk.mask, scores_, place, -infinity());
   }
 
   DEVICE void choose_dropout_stream(const Place& place) {

@@ -4,7 +4,6 @@
 #include "bias_tiles.cuh"
 #include "gradient_output.cuh"
 #include "portable/chunks.cuh"
-#include "walk.cuh"
 
 namespace attnjit::kernel::portable {
 
@@ -15,7 +14,7 @@ DEVICE void bias_gradient(const BiasGradientArguments& args) {
   const WarpShare<Config> share;
   for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
     Accumulator<Config::kBlockN> sums[kStrips] = {};
-    for_each_visit<Config>(args, tile, [&](const Place& visit, const Mask<Config>& mask) {
+    for_each_visit<Config>(args, tile, [&](const Place& visit, const BlockMask<Config>& mask) {
       auto chunks = ChunkedProducts<Config>::start(args.pipeline, visit, 1);
       const ChunkedProducts<Config> products(chunks, share);
       UNROLL for (int s = 0; s < kStrips; ++s) {
@@ -35,16 +34,12 @@ DEVICE void key_bias_gradient(const GradientArguments& args) {
   const WarpShare<Config> share;
   NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
-    Walk<Config> walk(args.pipeline, tile);
-    auto chunks =
-        ChunkedProducts<Config>::start(args.pipeline, walk.place, walk.blocks_left_in_head());
     float sums[kStrips][kThreadRows] = {};
-    NO_UNROLL for (bool more = true; more; more = walk.advance()) {
-      const ChunkedProducts<Config> products(chunks, share);
+    for_each_block_products<Config>(args.pipeline, tile, [&](const auto& walk, auto& products) {
       UNROLL for (int s = 0; s < kStrips; ++s) {
         products.gradient(args.pipeline, walk.place, walk.mask, s).gradients.add_rows_to(sums[s]);
       }
-    }
+    });
     UNROLL for (int s = 0; s < kStrips; ++s) {
       GradientOutput<Config>(args, tile, share.row_of(tile, s), OutputPatch(0)).store_sums(sums[s]);
     }

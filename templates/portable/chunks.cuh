@@ -5,6 +5,7 @@
 #include "portable/tile.cuh"
 #include "portable/warp_share.cuh"
 #include "score_gradient.cuh"
+#include "walk.cuh"
 
 namespace attnjit::kernel::portable {
 
@@ -87,7 +88,7 @@ class ChunkedProducts {
 
   // For this warp's strip s of the block at this place.
   DEVICE BlockGradient<kColumns> gradient(const Pipeline& pipeline, const Place& block,
-                                          const Mask<Config>& mask, int s) const {
+                                          const BlockMask<Config>& mask, int s) const {
     const Place place = share_.place_of(block, s);
     const auto terms = terms_for<Config>(
         Config::kKeyRows ? TermsOfRows() : TermsOfRows(pipeline.terms, place),
@@ -104,5 +105,19 @@ class ChunkedProducts {
   WarpShare<Config> share_;
   ChunkStage<Config> last_;
 };
+
+// Calls action(walk, products) for each block that a tile meets.
+template <class Config, class Action>
+DEVICE void for_each_block_products(const Pipeline& pipeline, const Tile& tile, Action action) {
+  Walk<Config> walk(pipeline, tile);
+  NO_UNROLL for (bool more = true; more;) {
+    const int blocks = walk.adjacent_blocks();
+    auto chunks = ChunkedProducts<Config>::start(pipeline, walk.place, blocks);
+    NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
+      ChunkedProducts<Config> products(chunks, WarpShare<Config>());
+      action(walk, products);
+    }
+  }
+}
 
 }  // namespace attnjit::kernel::portable

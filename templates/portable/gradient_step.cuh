@@ -24,8 +24,8 @@ class GradientStep {
 
   // Makes the factors. `place` is that of the whole tile and block. `row_terms` is read only if
   // queries are rows.
-  template <class Vo>
-  DEVICE void differentiate(const Call& call, const Place& place, const Mask<Config>& mask,
+  template <class AnyMask, class Vo>
+  DEVICE void differentiate(const Call& call, const Place& place, const AnyMask& mask,
                             int first_strip, const Vo& own_vo, const DropoutStream& dropout,
                             const TermsOfRows (&row_terms)[kStrips] = {}) {
     const TermsOfColumns<kColumns> column_terms(stage_.terms().address +
@@ -36,25 +36,31 @@ class GradientStep {
       own.column += column_;
       return own;
     };
+    const auto bias_of = [&](int s) {
+      return StagedBias<Config>{stage_.bias(), first_strip + s, column_};
+    };
     Accumulator<kColumns> slopes[kStrips];
     // Most blocks need nothing restored, and pass with one branch.
     bool is_plain = !Config::kChangesScores && !column_offsets &&
                     mask.shows_all(place_of(0), kStrips * kWarpRows, kColumns);
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) is_plain &=
         !row_terms[s].has_offsets();
-    UNROLL for (int s = 0; s < kStrips && !is_plain; ++s) {
+    UNROLL for (int s = 0; s < kStrips && !is_plain && !Config::kScoreFunction; ++s) {
       slopes[s] = restore_scores<Config>(
           call, place_of(s), mask, terms_for<Config>(row_terms[s], column_terms),
-          Config::kKeyRows ? column_offsets : row_terms[s].has_offsets(),
-          StagedBias<Config>{stage_.bias(), first_strip + s, column_}, scores_[s]);
+          Config::kKeyRows ? column_offsets : row_terms[s].has_offsets(), bias_of(s), scores_[s]);
     }
     // With no branch from here on, the compiler spreads the exponentials among the products.
     Accumulator<kColumns> weight_gradients[kStrips] = {};
     if constexpr (Config::kScoreGradient) multiply<Config>(weight_gradients, own_vo, vo());
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      const BlockGradient<kColumns> block = differentiate_restored<Config>(
-          call, place_of(s), terms_for<Config>(row_terms[s], column_terms), dropout,
-          ScoreProducts<kColumns>{scores_[s], weight_gradients[s]}, slopes[s]);
+      const auto terms = terms_for<Config>(row_terms[s], column_terms);
+      const ScoreProducts<kColumns> products{scores_[s], weight_gradients[s]};
+      const BlockGradient<kColumns> block =
+          Config::kScoreFunction ? differentiate_then_mask<Config>(call, place_of(s), mask, terms,
+                                                                   bias_of(s), dropout, products)
+                                 : differentiate_restored<Config>(call, place_of(s), terms, dropout,
+                                                                  products, slopes[s]);
       if (Config::kVoGradient) weights[s].take(block.weights);
       if (Config::kQkGradient) gradients[s].take(block.gradients);
     }

@@ -37,7 +37,7 @@ DEVICE void weigh(const Call& call, const Walk<Config>& walk, int strip, const S
   }
   Accumulator<Config::kBlockN> unused_slopes;
   change_scores<Config>(call, place, bias, scores, unused_slopes);
-  walk.mask.apply(scores, place, -infinity());
+  apply(walk.mask, scores, place, -infinity());
   if constexpr (Config::kSingleBlock) {
     softmax.restart(scores);
     softmax.take_first(scores, weights, dropper<Config>(call, dropout, place));

@@ -48,7 +48,7 @@ class Wide {
     Walk<Config> walk(pipeline, tile);
     NO_UNROLL for (bool first = true, more = true; more; first = false) {
       const Place start = walk.place;
-      const int blocks = min(Config::kSpan, walk.blocks_left_in_head());
+      const int blocks = min(Config::kSpan, walk.adjacent_blocks());
       auto chunks = ChunkedProducts<Config>::start(pipeline, start, blocks);
       NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
         ChunkedProducts<Config> products(chunks, Share());

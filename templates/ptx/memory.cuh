@@ -76,6 +76,22 @@ DEVICE void store_global_if(bool condition, void* address, const u32 (&words)[4]
 // loop, ptxas 13.0 can overwrite a wgmma's operand that the loop's next round still needs.
 DEVICE void keep_alive(const u32 (&words)[4]) { store_global_if(blockIdx.y != 0, nullptr, words); }
 
+// For memory that no kernel writes meanwhile, so the compiler may merge and move the loads.
+template <int kBytes>
+DEVICE auto load_constant(const char* address) {
+  if constexpr (kBytes == 8) {
+    u64 bits;
+    asm("ld.global.nc.u64 %0, [%1];" : "=l"(bits) : "l"(address));
+    return bits;
+  } else {
+    u32 bits;
+    if (kBytes == 1) asm("ld.global.nc.u8 %0, [%1];" : "=r"(bits) : "l"(address));
+    if (kBytes == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(bits) : "l"(address));
+    if (kBytes == 4) asm("ld.global.nc.u32 %0, [%1];" : "=r"(bits) : "l"(address));
+    return bits;
+  }
+}
+
 DEVICE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

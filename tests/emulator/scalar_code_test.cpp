@@ -85,7 +85,7 @@ bool lacks_emulator() {
 
 CUkernel compiled(const std::string& source) {
   const auto& nvrtc = runtime::Nvrtc::at(runtime::find_nvrtc(runtime::kNewestNvrtc).value());
-  return load_ptx(nvrtc.compile(source, architecture(), runtime::Format::ptx).image, "test");
+  return load_ptx(nvrtc.compile(source, {architecture()}, runtime::Format::ptx).image, "test");
 }
 
 // Runs `body` in a thread t for each set of operands. `results` is copied there and back.

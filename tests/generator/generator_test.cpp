@@ -13,7 +13,7 @@ namespace {
 
 using testing::contains;
 
-constexpr Variant kVariant{kHopper, DType::bf16, 128, 128, MaskKind::causal};
+const Variant kVariant{kHopper, DType::bf16, 128, 128, MaskKind::causal};
 
 std::string refusal(const Variant& variant, const Overrides& overrides = {}) {
   return testing::message_of<std::invalid_argument>([&] { generate(variant, 0, overrides); });

@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 using testing::contains;
 
-constexpr Variant kListed{kHopper, DType::bf16, 128, 128, MaskKind::causal};
+const Variant kListed{kHopper, DType::bf16, 128, 128, MaskKind::causal};
 constexpr int kBucket = length_bucket(2000, 2000);
 
 // As version 1 stores it. Every later release must read this.

@@ -8,6 +8,7 @@
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/custom.hpp"
 #include "tests/support/scoped.hpp"
 
 namespace attnjit::testing {
@@ -88,9 +89,9 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
   call.dropout_offset = 9;
   call.family = "portable";
   const Gradients& grad = staged.gradients;
-  const attnjit_gradients gradients{sizeof gradients, in_c(grad.out),  in_c(grad.lse),
-                                    in_c(grad.q),     in_c(grad.k),    in_c(grad.v),
-                                    in_c(grad.bias),  in_c(grad.sinks)};
+  const attnjit_gradients gradients{
+      sizeof gradients, in_c(grad.out),  in_c(grad.lse),   in_c(grad.q), in_c(grad.k),
+      in_c(grad.v),     in_c(grad.bias), in_c(grad.sinks), nullptr,      0};
 
   expect_ok(attnjit_workspace_bytes(&call, &gradients, &call.workspace_bytes));
   attnjit_buffer* workspace = nullptr;
@@ -102,6 +103,67 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
   staged.write_keep_mask();
   check(inputs, staged.outputs());
   attnjit_buffer_destroy(workspace);
+}
+
+TEST_CASE("C builds, checks, draws and trains with block lists and functions", "[c]") {
+  reference::Inputs inputs = Case{.queries = 40, .keys = 70, .head_size = 16}.training();
+  inputs.options.blocks = {.query_block = 16, .key_block = 32};
+  const HostTensor gain = inputs["tensors.gain"] = floats({0.5F});
+  add_mask(inputs, "kv_idx < q_idx + ahead", [](Position at) { return at.kv_idx < at.q_idx + 9; });
+  add_score(inputs, "score * gain[0] * more", [](double score, Position) { return score * 0.75; });
+  inputs.options.functions.scalars = {{"ahead", 9}, {"more", 1.5F}};
+  reference::StagedCall staged(inputs);
+  const Attention& given = staged.call;
+  const attnjit_named_tensor tensor{"gain", in_c(given.functions.tensors[0].tensor)};
+  std::array<attnjit_named_scalar, 2> scalars{
+      {{"ahead", ATTNJIT_I32, 9}, {"more", ATTNJIT_F32, 1.5}}};
+  attnjit_attention call = plain_c_call(given);
+  call.statistics = in_c(given.statistics);
+  call.functions = {
+      given.functions.mask.c_str(), given.functions.score.c_str(), &tensor, 1, scalars.data(), 2};
+
+  const DeviceBuffer memory(sizeof(std::int32_t) * 4 * 9);
+  const std::array<std::int64_t, 4> sizes{1, 1, 3, 3};
+  const auto list = [&](std::ptrdiff_t i) {
+    return attnjit_tensor{static_cast<std::int32_t*>(memory.data()) + 9 * i, ATTNJIT_I32,
+                          i % 2 == 0 ? 3 : 4, sizes.data(), nullptr};
+  };
+  call.blocks = {list(0), list(1), list(2), list(3), 16, 32};
+  expect_ok(
+      attnjit_build_blocks(&call.functions, 40, 70, &call.blocks, ATTNJIT_EVERY_SCORE, nullptr));
+  expect_ok(attnjit_check_blocks(&call, nullptr));
+  const nlohmann::json picture = json_from(attnjit_draw_mask, &call, 0, 0, nullptr);
+  CHECK((picture["full_blocks"] == 1 && picture["partial_blocks"] == 4 && picture["blocks"] == 9));
+
+  const Gradients& grad = staged.gradients;
+  const attnjit_named_tensor grad_gain{"gain", in_c(grad.tensors[0].tensor)};
+  const attnjit_gradients gradients{sizeof gradients,
+                                    in_c(grad.out),
+                                    {},
+                                    in_c(grad.q),
+                                    in_c(grad.k),
+                                    in_c(grad.v),
+                                    {},
+                                    {},
+                                    &grad_gain,
+                                    1};
+  expect_ok(attnjit_workspace_bytes(&call, &gradients, &call.workspace_bytes));
+  const DeviceBuffer workspace(call.workspace_bytes);
+  call.workspace = workspace.data();
+  expect_ok(attnjit_forward(&call, nullptr));
+  expect_ok(attnjit_backward(&call, &gradients, nullptr));
+  const Tensors& outputs = staged.outputs();
+  check_closely(inputs, outputs);
+  // Scaling the gain is the same as scaling q.
+  double expected = 0;
+  for (std::int64_t i = 0; i < inputs["q"].count(); ++i)
+    expected += inputs["q"].get(i) * outputs.at("grad_q").get(i) / gain.get(0);
+  CHECK(std::abs(outputs.at("grad_tensors.gain").get(0) - expected) < 0.1);
+
+  scalars[0].value = 0.5;
+  expect_bad_input(attnjit_forward(&call, nullptr), "ahead: expected an int");
+  call.functions.scalars = nullptr;
+  expect_bad_input(attnjit_forward(&call, nullptr), "scalars: expected a pointer");
 }
 
 TEST_CASE("C merges, shows dropout's mask and advances its state", "[c]") {

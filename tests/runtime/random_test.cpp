@@ -11,6 +11,7 @@
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/custom.hpp"
 
 namespace attnjit::testing {
 namespace {
@@ -20,8 +21,9 @@ using Index = std::int64_t;
 
 class RandomCall {
  public:
-  explicit RandomCall(std::uint64_t seed) : engine_(seed) {
-    seed % 4 == 3 ? draw_pair_call() : draw_any_call();
+  RandomCall(std::uint64_t seed, bool is_custom) : engine_(seed) {
+    seed % 4 == 3 && !is_custom ? draw_pair_call() : draw_any_call();
+    if (is_custom) draw_custom();
     if (one_in(3))
       inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
     if (inputs.find("key_mask") != nullptr && one_in(2))
@@ -62,6 +64,57 @@ class RandomCall {
     fill_unused_slots(inputs, NAN);
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
     if (one_in(3)) inputs.options.family = "portable";
+  }
+
+  void draw_custom() {
+    const bool has_lists = !packed_ && !one_in(3);
+    if (has_lists) draw_lists();
+    if (one_in(2) || (!has_lists && one_in(2))) draw_mask_function();
+    if (one_in(2) || (!has_lists && inputs.options.functions.mask.empty())) draw_score_function();
+  }
+
+  void draw_lists() {
+    const auto block = [&] { return one_in(2) ? 16 << between(0, 3) : 16 * between(1, 13); };
+    inputs.options.blocks = {.query_block = block(), .key_block = block()};
+    const Index rarity = between(1, 6);
+    const Index partial_rarity = between(1, 8);
+    add_lists(inputs, size_or_one(call_.batch), size_or_one(call_.heads),
+              [&](Index, Index, Index, Index) {
+                return !one_in(rarity)          ? Listed::no
+                       : one_in(partial_rarity) ? Listed::partial
+                                                : Listed::full;
+              });
+  }
+
+  void draw_mask_function() {
+    const auto size = static_cast<int>(between(1, 140));
+    inputs.options.functions.scalars.push_back({"size", size});
+    switch (between(0, 2)) {
+      case 0:
+        return add_mask(inputs, "q_idx >= kv_idx || kv_idx < size",
+                        [=](Position at) { return at.q_idx >= at.kv_idx || at.kv_idx < size; });
+      case 1:
+        return add_mask(inputs, "(q_idx / size + kv_idx / size + h) % 3 == 0", [=](Position at) {
+          return (at.q_idx / size + at.kv_idx / size + at.h) % 3 == 0;
+        });
+      default:
+        return add_mask(inputs, "abs(q_idx - kv_idx - 40 * b) < size", [=](Position at) {
+          return std::abs(at.q_idx - at.kv_idx - 40 * at.b) < size;
+        });
+    }
+  }
+
+  void draw_score_function() {
+    if (one_in(2)) {
+      return add_score(inputs, "4 * tanhf(score / 4) * (b % 2 ? -1 : 1)",
+                       [](double score, Position at) {
+                         return 4 * std::tanh(score / 4) * (at.b % 2 != 0 ? -1 : 1);
+                       });
+    }
+    const HostTensor table = inputs["tensors.table"] = noise(DType::f32, {call_.heads, 9});
+    add_score(inputs, "score + table[h][q_idx - kv_idx + 4]", [table](double score, Position at) {
+      return score + table.get(9 * at.h + std::clamp<Index>(at.q_idx - at.kv_idx + 4, 0, 8));
+    });
   }
 
   // The other draws would hardly ever give one.
@@ -217,15 +270,21 @@ class RandomCall {
 };
 
 // ATTNJIT_TEST_SEEDS=FIRST,COUNT picks other seeds.
-TEST_CASE("random features, shapes, layouts and schedules", "[random]") {
+void check_seeds(bool is_custom) {
   const std::string setting = runtime::environment("ATTNJIT_TEST_SEEDS");
   const int first = setting.empty() ? 0 : std::stoi(setting);
   const int count = setting.empty() ? 8 : std::stoi(setting.substr(setting.find(',') + 1));
   for (int seed = first; seed < first + count; ++seed) {
-    const RandomCall call(seed);
+    const RandomCall call(seed, is_custom);
     CAPTURE(seed, call.schedule, call.inputs.options.family);
     CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));
   }
+}
+
+TEST_CASE("random features, shapes, layouts and schedules", "[random]") { check_seeds(false); }
+
+TEST_CASE("the same with random block lists and functions", "[random_custom]") {
+  check_seeds(true);
 }
 
 }  // namespace

@@ -164,7 +164,7 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
       staged.call, staged.gradients, [&](const std::string& name, auto& tensor) {
         const HostTensor* const host =
             unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
-        if (host == nullptr || name == "grad_bias" ||
+        if (host == nullptr || name == "grad_bias" || name.ends_with("_idx") ||
             (!placement.only.empty() && name != placement.only) ||
             host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
           return;

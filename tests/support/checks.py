@@ -80,13 +80,28 @@ def assert_trains(q, k, v, grad_lse=None, **options):
 
     if options.get("dropout"):
         options["keep"] = attnjit.dropout_mask(q, k, v, **options)
-    options = {name: x for name, x in options.items() if name not in ("dropout_state", "schedule")}
+    unknown = "dropout_state", "schedule", "family", "block_mask"  # to the reference
+    options = {name: x for name, x in options.items() if name not in unknown}
     assert_right(out, lse, q, k, v, **options)
     exact = {
         name: x.double() if name in DIFFERENTIABLE else x for name, x in (tensors | options).items()
     }
     assert_gradients_close(found, gradients_of(reference, exact, grad_out, grad_lse)[2], q.dtype)
     return out, lse, found
+
+
+def assert_learns(make_score_mod, tables, q, k, v, **options):
+    """Holds the gradients of the tensors that a score_mod is made from to the reference."""
+    grad_out = noise(*q.shape[:3], v.shape[3], dtype=q.dtype, device=q.device, seed=7)
+
+    def gradients(attend, convert):
+        leaves = [convert(table.detach()).requires_grad_() for table in tables]
+        out, _ = attend(q=q, k=k, v=v, score_mod=make_score_mod(*leaves), **options)
+        return dict(enumerate(torch.autograd.grad(out, leaves, grad_out.to(out.dtype))))
+
+    found = gradients(with_lse, torch.clone)
+    assert all(map(torch.equal, found.values(), gradients(with_lse, torch.clone).values()))
+    assert_gradients_close(found, gradients(reference, torch.Tensor.double), q.dtype)
 
 
 def assert_refused(run, status, *phrases):

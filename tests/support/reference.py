@@ -23,6 +23,16 @@ def _ahead(rows, columns, causal, device):
     return j - i[:, None] - (0 if causal == "top-left" else len(j) - len(i))
 
 
+def at_every_score(function, sequence, heads, queries, keys, device, scores=None):
+    """A mask_mod's results, or with `scores` a score_mod's: [heads, queries, keys]."""
+    leading = () if scores is None else (0,)
+    for axis in (3, 2, 1):
+        function = torch.vmap(function, (*leading, *(0 if i == axis else None for i in range(4))))
+    indices = (torch.arange(count, device=device) for count in (heads, queries, keys))
+    given = () if scores is None else (scores,)
+    return function(*given, torch.tensor(sequence, device=device), *indices)
+
+
 def _softmax(scores, sinks):
     logits = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:2], 1)], -1)
     empty = (logits == -math.inf).all(-1, keepdim=True)
@@ -51,6 +61,8 @@ def reference(
     kv_lengths=None,
     dropout=0,
     keep=None,
+    mask_mod=None,
+    score_mod=None,
 ):
     """The output and the LSE, for four-axis inputs. Dropout needs its `keep` mask."""
     batch, queries, heads, size = q.shape
@@ -69,6 +81,8 @@ def reference(
         scores = q[b, :, rows] @ k[b, :, columns].mT * (size**-0.5 if scale is None else scale)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
+        if score_mod:
+            scores = at_every_score(score_mod, index, *scores.shape, q.device, scores)
         kept = None if key_mask is None else key_mask.expand(batch, full[3])[b, columns]
         if kept is not None and masked_score is not None:
             scores, kept = torch.where(kept, scores, (scores + masked_score).float().double()), None
@@ -83,6 +97,8 @@ def reference(
         visible = (-left <= ahead) & (ahead <= (0 if causal else right))
         if mask is not None:
             visible = visible & mask.expand(full)[here]
+        if mask_mod:
+            visible = visible & at_every_score(mask_mod, index, *scores.shape, q.device)
         if kept is not None:
             visible = visible & kept
         weights, lse[b, :, rows] = _softmax(scores.masked_fill(~visible, -math.inf), sinks)

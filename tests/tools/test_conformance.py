@@ -11,7 +11,11 @@ from tools.conformance.tensors import Tensor
 
 @pytest.mark.parametrize(
     "case",
-    [case for name in ("forward", "training", "general", "openfold") for case in GROUPS[name]],
+    [
+        case
+        for name in ("forward", "training", "general", "openfold", "custom")
+        for case in GROUPS[name]
+    ],
     ids=lambda case: case.name,
 )
 def test_the_command_conforms(build, case):

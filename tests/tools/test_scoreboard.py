@@ -11,7 +11,9 @@ from tools.scoreboard.workload import Inputs, load_workloads
 WORKLOADS = {workload.name: workload for workload in load_workloads()}
 
 
-@pytest.mark.parametrize(("name", "kv_heads"), [("gqa-8k-causal", 2), ("triangle-256", 4)])
+@pytest.mark.parametrize(
+    ("name", "kv_heads"), [("gqa-8k-causal", 2), ("triangle-256", 4), ("prefix-lm", 4)]
+)
 def test_attnjit_computes_the_workload(device, name, kv_heads):
     small = dataclasses.replace(
         WORKLOADS[name], batch=2, heads=4, kv_heads=kv_heads, q_len=150, kv_len=150

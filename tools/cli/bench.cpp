@@ -14,6 +14,7 @@
 #include "runtime/tuner/gpu_timer.hpp"
 #include "runtime/tuner/samples.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/custom.hpp"
 #include "tools/cli/output.hpp"
 
 namespace attnjit::cli {
@@ -39,6 +40,15 @@ double operations(const runtime::Shape& shape, bool backward) {
   const std::int64_t columns =
       backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
   return 2 * scores * static_cast<double>(shape.batch * packed * shape.heads() * columns);
+}
+
+// The share of the band's blocks that the first head of a sparse call has.
+double density_in_band(const reference::Inputs& inputs) {
+  const reference::StagedCall staged(inputs, false);
+  Attention band = staged.call;
+  band.blocks = {};
+  band.functions = {};
+  return std::min(draw_mask(staged.call).density / std::max(draw_mask(band).density, 1e-9), 1.);
 }
 
 // A wrong kernel's time is worthless. Each gets fresh outputs, so that it cannot pass on another's.
@@ -80,7 +90,9 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
                   const runtime::Plan& plan) {
   const std::vector<std::string> schedules = schedules_of(options);
   const std::vector<std::string> spelled = spelled_out(options);
-  const reference::Inputs inputs = random_inputs(options.call.call(), options.call.backward);
+  reference::Inputs inputs = random_inputs(options.call.call(), options.call.backward);
+  if (options.sampling) add_built_lists(inputs, *options.sampling);
+  const double density = shape.is_sparse() ? density_in_band(inputs) : 1;
   for (const std::string& schedule : schedules) check(inputs, schedule, kCheckedRows);
   // The reference for dK and dV needs every row, so they are checked on a smaller call.
   if (options.call.backward) {
@@ -106,7 +118,7 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
   Report results = Report::array();
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const double microseconds = median(times[i]);
-    const double tflops = operations(shape, options.call.backward) / microseconds / 1e6;
+    const double tflops = density * operations(shape, options.call.backward) / microseconds / 1e6;
     results.push_back(
         {{"schedule", spelled[i]}, {"microseconds", microseconds}, {"tflops", tflops}});
     if (!options.json) {

@@ -1,6 +1,7 @@
 // The commands, apart from their flags. Bad input throws std::invalid_argument.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct RunOptions {
   Attention call;  // without tensors
   std::string family;
   std::string schedule;
+  std::optional<Sampling> sampling;  // if lists are to be built
   bool has_attention_flags = false;
   bool keep = false;
   bool check = false;
@@ -32,6 +34,13 @@ struct KernelOptions {
   bool json = false;
 };
 
+struct ExplainOptions {
+  KernelOptions kernel;
+  std::string svg;  // a file for the mask's picture
+  std::int64_t drawn_batch = 0;
+  std::int64_t drawn_head = 0;
+};
+
 struct GenerateOptions {
   KernelOptions kernel;
   std::string emit;    // source, ptx or cubin; empty to go by the output's name
@@ -41,6 +50,7 @@ struct GenerateOptions {
 struct BenchOptions {
   CallDescription call;
   std::vector<std::string> schedules;
+  std::optional<Sampling> sampling;  // if lists are to be built before the timing
   int repeats = 15;
   bool host = false;
   bool json = false;
@@ -67,7 +77,7 @@ struct CacheFlags {
 
 void run(const RunOptions& options);
 void generate(const GenerateOptions& options);
-void explain(const KernelOptions& options);
+void explain(const ExplainOptions& options);
 void bench(const BenchOptions& options);
 void tune(const TuneOptions& options);
 void warm(const WarmFlags& flags);

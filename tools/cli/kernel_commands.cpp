@@ -7,10 +7,12 @@
 
 #include "runtime/dispatch.hpp"
 #include "runtime/passes.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/target.hpp"
 #include "runtime/tuning_file.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/fallback.hpp"
 #include "tools/cli/output.hpp"
 
 namespace attnjit::cli {
@@ -22,7 +24,8 @@ void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
                          const generator::Variant& variant, const generator::Overrides& overrides) {
   const auto bias = shape.bias ? runtime::BiasGradient::any : runtime::BiasGradient::none;
   std::vector<std::string_view> names;
-  for (const generator::Pass run : runtime::backward_passes(variant, {.bias = bias}, overrides)) {
+  for (const generator::Pass run : runtime::backward_passes(
+           variant, {.bias = bias, .tensors = runtime::every_gradient(shape).tensors}, overrides)) {
     if (run == pass) return;
     names.push_back(name_of(run));
   }
@@ -50,6 +53,11 @@ Chosen choose(const KernelOptions& options, const Target& target) {
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(options.pass);
   runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
+  const bool finds_blocks = pass == Pass::find_runs || pass == Pass::build_blocks;
+  if (finds_blocks && !variant.has_mask_function())
+    runtime::refuse("--pass: {} needs --mask", name_of(pass));
+  if (pass == Pass::evaluate && !variant.functions)
+    runtime::refuse("--pass: evaluate needs --mask or --score");
   if (is_gradient(pass)) require_pass_is_run(pass, shape, variant, overrides);
   return {variant.for_pass(pass), choose_kernel(variant.for_pass(pass), shape.bucket(), overrides,
                                                 target.gpu, *runtime::current_tuning())};
@@ -63,6 +71,33 @@ std::vector<std::string> lines_of(const std::vector<FamilyReasons>& families) {
     for (const std::string& reason : reasons) lines.push_back(fmt::format("{} {}", family, reason));
   }
   return lines;
+}
+
+// Only a mask function without lists needs a kernel to run.
+std::optional<MaskPicture> picture_of(const ExplainOptions& options) {
+  constexpr std::int64_t kMostEmulatedScores = std::int64_t{1} << 28;
+  Attention call = call_of(options.kernel);
+  const runtime::Shape shape(call);
+  const bool is_unknown = shape.blocks && shape.blocks.partial.counts.data == nullptr;
+  if (options.svg.empty() &&
+      (is_unknown || (!shape.is_sparse() && shape.band == generator::MaskKind::none)))
+    return std::nullopt;
+  if (is_unknown) runtime::refuse("--svg: expected the lists themselves, from --tensors");
+  if (shape.blocks || !shape.is_sparse())
+    return draw_mask(call, options.drawn_batch, options.drawn_head);
+
+  announce_fallback(fall_back_to_emulator());
+  const std::int64_t scores = shape.queries / shape.packing() * (shape.keys / shape.packing());
+  if (runtime::driver().emulated && scores > kMostEmulatedScores) {
+    constexpr std::string_view kLimit =
+        "the emulator draws mask functions of up to 16384 by 16384 scores";
+    if (!options.svg.empty()) runtime::refuse("--svg: {}", kLimit);
+    progress("no picture: {}", kLimit);
+    return std::nullopt;
+  }
+  const reference::StagedFunctions staged(call.functions);
+  call.functions = staged.functions;
+  return draw_mask(call, options.drawn_batch, options.drawn_head);
 }
 
 std::string what_to_emit(const GenerateOptions& options) {
@@ -96,7 +131,9 @@ void generate(const GenerateOptions& options) {
   }
 }
 
-void explain(const KernelOptions& options) {
+void explain(const ExplainOptions& all) {
+  const KernelOptions& options = all.kernel;
+  if (!all.svg.empty()) check_output_path(all.svg);
   const Target target = runtime::target_of(options.architecture);
   const auto [variant, kernel] = choose(options, target);
   const runtime::Image image = fetch_image(kernel, runtime::Format::cubin, target.newest_nvrtc);
@@ -104,7 +141,11 @@ void explain(const KernelOptions& options) {
   Report report = report_of(explanation);
   if (!options.json) report["families"] = lines_of(explanation.families);
   report["nvrtc"] = image.nvrtc_version;
+  const std::optional<MaskPicture> picture = picture_of(all);
+  if (picture && !all.svg.empty()) write_output(all.svg, picture->svg);
+  if (picture && options.json) (report["mask"] = report_of(*picture)).erase("svg");
   print_report(report, options.json);
+  if (picture && !options.json) fmt::print("\n{}", picture->text);
 }
 
 }  // namespace attnjit::cli

@@ -10,6 +10,7 @@
 #include "runtime/refuse.hpp"
 #include "runtime/shape.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/custom.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -65,6 +66,47 @@ Window parse_window(std::string_view text) {
   return {reach(text.substr(0, comma)), reach(text.substr(comma + 1))};
 }
 
+void add_custom_flags(CLI::App& command, Attention& call) {
+  // An unset shell variable must not come to mean no mask.
+  const auto add_function = [&](const char* flag, std::string& code, const char* help) {
+    const auto set = [&code, flag](const std::string& text) {
+      if (text.empty()) runtime::refuse("{}: expected CUDA C++, found nothing", flag);
+      code = text;
+    };
+    command.add_option_function<std::string>(flag, set, help)->type_name("CODE");
+  };
+  add_function("--mask", call.functions.mask,
+               "True where q_idx sees kv_idx, in batch entry b and head h");
+  add_function("--score", call.functions.score, "The new value of score, likewise");
+  const auto set_scalars = [&call](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) call.functions.scalars.push_back(parse_scalar(text));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--scalar", set_scalars,
+                                                     "A number that they read")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  const auto set_block = [&call](const std::string& text) {
+    const auto size = [](const std::string& part) {
+      return parse_number<int>("--block-size", part, 16, runtime::kLongestSequence);
+    };
+    call.blocks.query_block = size(text.substr(0, text.find(',')));
+    call.blocks.key_block = size(text.substr(text.find(',') + 1));
+  };
+  command
+      .add_option_function<std::string>("--block-size", set_block, "Of block lists; default: 128")
+      ->type_name("QUERIES[,KEYS]");
+}
+
+CLI::Option* add_build_flag(CLI::App& command, std::optional<Sampling>& sampling,
+                            const char* help) {
+  const auto set = [&sampling](const std::string& how) {
+    sampling = how == "exact" ? Sampling::every_score : Sampling::five_points;
+  };
+  return command.add_option_function<std::string>("--build-blocks", set, help)
+      ->check(CLI::IsMember({"exact", "five-points"}));
+}
+
 void add_score_flags(CLI::App& command, Attention& call) {
   const auto set_causal = [&call](const std::string& corner) {
     call.causal = corner == "top-left" ? Causal::top_left : Causal::bottom_right;
@@ -82,6 +124,7 @@ void add_score_flags(CLI::App& command, Attention& call) {
   add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
   add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
   command.add_flag("--tf32", call.tf32, "Round the factors of f32 products to 11 bits, for speed");
+  add_custom_flags(command, call);
 }
 
 void add_family_flag(CLI::App& command, std::string& family) {
@@ -104,6 +147,11 @@ void add_call_flags(CLI::App& command, CallDescription& call) {
       ->check(CLI::IsMember(std::vector<std::string>(runtime::kOptionalTensors.begin(),
                                                      runtime::kOptionalTensors.end())));
   add_score_flags(command, call.options);
+  command
+      .add_option_function<std::string>(
+          "--tensors", [&call](const std::string& file) { add_tensors_from(file, call); },
+          "A safetensors file of block lists and of what the functions read")
+      ->type_name("FILE");
   add_family_flag(command, call.family);
 }
 
@@ -133,6 +181,7 @@ void add_run(CLI::App& app, RunOptions& options) {
       .add_option("-o,--output", options.output, "Gets out, lse and, given grad_out, the gradients")
       ->required();
   add_score_flags(command, options.call);
+  add_build_flag(command, options.sampling, "Build lists from --mask, use them and write them too");
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
   add_family_flag(command, options.family);
   add_schedule_flag(command, options.schedule);
@@ -156,10 +205,20 @@ void add_generate(CLI::App& app, GenerateOptions& options) {
   command.callback([&options] { generate(options); });
 }
 
-void add_explain(CLI::App& app, KernelOptions& options) {
+void add_explain(CLI::App& app, ExplainOptions& options) {
   CLI::App& command =
       *app.add_subcommand("explain", "Show the kernel that a call would get, and why");
-  add_kernel_flags(command, options);
+  add_kernel_flags(command, options.kernel);
+  command.add_option("--svg", options.svg, "Also write the mask's picture to this file")
+      ->type_name("FILE");
+  const auto add_index = [&](const char* flag, std::int64_t& index, const char* help) {
+    const auto set = [&index, flag](const std::string& text) {
+      index = parse_number<int>(flag, text, 0, INT32_MAX);
+    };
+    command.add_option_function<std::string>(flag, set, help)->type_name("N");
+  };
+  add_index("--draw-batch", options.drawn_batch, "The batch entry to draw; default: 0");
+  add_index("--draw-head", options.drawn_head, "The head to draw; default: 0");
   command.callback([&options] { explain(options); });
 }
 
@@ -171,6 +230,8 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   command.add_flag("--backward", options.call.backward, "Time the backward instead of the forward");
   command.add_flag("--host", options.host, "Time the host's work instead of the kernel")
       ->excludes("--backward");
+  add_build_flag(command, options.sampling, "Build lists from --mask before the timing")
+      ->excludes("--host");
   add_json_flag(command, options.json);
   command.callback([&options] { bench(options); });
 }
@@ -263,7 +324,7 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   RunOptions run_options;
   GenerateOptions generate_options;
-  KernelOptions explain_options;
+  ExplainOptions explain_options;
   BenchOptions bench_options;
   TuneOptions tune_options;
   WarmFlags warm_flags;

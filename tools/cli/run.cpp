@@ -3,18 +3,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
-#include "cache/files.hpp"
 #include "runtime/dispatch.hpp"
-#include "runtime/host.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "runtime/refuse.hpp"
 #include "runtime/tensor_names.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/custom.hpp"
+#include "tools/cli/fallback.hpp"
 #include "tools/cli/merge_parts.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/safetensors.hpp"
@@ -36,9 +35,13 @@ void check_names(const Tensors& tensors) {
   runtime::for_each_input(call, [&](const char* name, const Input&) { known.emplace_back(name); });
   known.insert(known.end(), {"grad_out", "grad_lse"});
   for (const auto& [name, tensor] : tensors) {
-    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
-    refuse("unknown tensor '{}'; expected some of {}, or else out_parts and lse_parts alone", name,
-           fmt::join(known, ", "));
+    if (name.starts_with(runtime::kNamedPrefix) ||
+        std::count(known.begin(), known.end(), name) != 0)
+      continue;
+    refuse(
+        "unknown tensor '{}'; expected some of {} and those that a function reads, or else "
+        "out_parts and lse_parts alone",
+        name, fmt::join(known, ", "));
   }
   for (const char* const name : {"q", "k", "v"}) {
     if (!tensors.contains(name)) refuse("expected the tensors q, k and v, found no {}", name);
@@ -47,24 +50,16 @@ void check_names(const Tensors& tensors) {
     refuse("expected grad_out beside grad_lse");
 }
 
-Tensors read_tensors(const std::string& path) {
+Tensors read_tensors(const std::string& path, const Functions& functions) {
+  Tensors tensors = read_safetensors(path);
+  if (holds_parts(tensors)) return tensors;
   try {
-    Tensors tensors = parse_safetensors(cache::read_file(path));
-    if (!holds_parts(tensors)) check_names(tensors);
-    return tensors;
-  } catch (const std::system_error& error) {
-    throw std::invalid_argument(error.what());
+    mark_named_tensors(tensors, functions);
+    check_names(tensors);
   } catch (const std::invalid_argument& error) {
     refuse("{}: {}", path, error.what());
   }
-}
-
-// Returns why the emulator was chosen, if it was.
-std::string fall_back_to_emulator() {
-  if (!runtime::environment("ATTNJIT_EMULATE").empty()) return {};
-  std::string reason = runtime::why_no_gpu();
-  if (!reason.empty()) setenv("ATTNJIT_EMULATE", generator::name_of(generator::kHopper).c_str(), 1);
-  return reason;
+  return tensors;
 }
 
 void announce(const runtime::LoadedKernel& loaded) {
@@ -84,9 +79,11 @@ void check_against_reference(const reference::Inputs& inputs, const Tensors& out
 }
 
 // Nothing is printed before the call has run, so that bad input gets its one message.
-Tensors attend(const reference::Inputs& inputs, const RunOptions& options, Report& report) {
+Tensors attend(reference::Inputs& inputs, const RunOptions& options, Report& report) {
+  Tensors lists = options.sampling ? add_built_lists(inputs, *options.sampling) : Tensors();
   const Attention call = reference::describe(inputs);
   check_sequences(call);
+  check_blocks(call);
   const runtime::Shape shape(call);
   const runtime::ContextScope context;
   const runtime::Plan plan = runtime::plan_of(call, shape, runtime::Layout::even_heads, context);
@@ -108,6 +105,8 @@ Tensors attend(const reference::Inputs& inputs, const RunOptions& options, Repor
                  {"kernel_seconds", loaded.image.seconds}});
   if (options.check) check_against_reference(inputs, outputs, report);
   if (!options.keep) outputs.erase("keep");
+  unmark_named_tensors(outputs);
+  outputs.merge(lists);
   return outputs;
 }
 
@@ -120,7 +119,7 @@ void run(const RunOptions& options) {
   }
   if (options.keep && options.call.dropout.rate == 0)
     refuse("--keep-mask: expected --dropout above zero");
-  reference::Inputs inputs{read_tensors(options.input), options.call};
+  reference::Inputs inputs{read_tensors(options.input, options.call.functions), options.call};
   inputs.options.family = options.family;
   inputs.options.schedule = options.schedule;
   const bool merges = holds_parts(inputs.tensors);
@@ -132,7 +131,7 @@ void run(const RunOptions& options) {
   const Tensors outputs = merges ? merge_parts(inputs["out_parts"], inputs["lse_parts"])
                                  : attend(inputs, options, report);
   const std::string& device = runtime::device(runtime::ContextScope().ordinal()).name;
-  if (!no_gpu.empty()) progress("no GPU ({}), so the emulator runs kernels on the CPU", no_gpu);
+  announce_fallback(no_gpu);
   progress("ran on {}", device);
   report.update({{"device", device}, {"emulated", runtime::driver().emulated}});
   write_output(options.output, serialise_safetensors(outputs));

@@ -9,8 +9,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 #include <stdexcept>
+#include <system_error>
 #include <vector>
 
+#include "cache/files.hpp"
 #include "generator/variant.hpp"
 
 namespace attnjit::cli {
@@ -142,6 +144,16 @@ Tensors parse_safetensors(std::string_view file) {
   }
   check_coverage(std::move(ranges), std::ssize(data));
   return tensors;
+}
+
+Tensors read_safetensors(const std::string& path) {
+  try {
+    return parse_safetensors(cache::read_file(path));
+  } catch (const std::system_error& error) {
+    refuse(error.what());
+  } catch (const std::invalid_argument& error) {
+    refuse(fmt::format("{}: {}", path, error.what()));
+  }
 }
 
 std::string serialise_safetensors(const Tensors& tensors) {

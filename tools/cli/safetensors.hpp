@@ -13,6 +13,9 @@ using reference::Tensors;
 // Throws std::invalid_argument, saying what is wrong with the file.
 Tensors parse_safetensors(std::string_view file);
 
+// Likewise, naming the file too.
+Tensors read_safetensors(const std::string& path);
+
 std::string serialise_safetensors(const Tensors& tensors);
 
 }  // namespace attnjit::cli

@@ -19,10 +19,33 @@ Contender = Callable[[Inputs], Call]
 OURS = "attnjit"
 
 
+def with_functions(x: Inputs, *, lists: bool = True) -> Call:
+    """attnjit with FlexAttention's functions. The lists are built beforehand, as its BlockMask is."""
+    w = x.workload
+    blocks = None
+    if x.mask_function and lists:
+        blocks = attnjit.build_blocks(x.mask_function, w.q_len, w.kv_len, device=x.q.device)
+
+    def call() -> Tensor:
+        q, k, v = (tensor.transpose(1, 2) for tensor in (x.q, x.k, x.v))
+        out, _ = attnjit.attention(
+            q,
+            k,
+            v,
+            return_lse=True,
+            block_mask=blocks,
+            mask_mod=x.mask_function,
+            score_mod=x.score_function,
+        )
+        return out.transpose(1, 2)
+
+    return call
+
+
 def _attnjit(x: Inputs) -> Call:
     w = x.workload
-    if w.mask not in (None, "causal", "window", "documents"):
-        raise NotImplementedError
+    if w.mask in ("prefix", "blocks"):
+        return with_functions(x)
     starts = None
     if w.lengths:
         starts = torch.tensor([0, *accumulate(w.lengths)], dtype=torch.int32, device=x.q.device)

@@ -2,13 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
 
-from tools.scoreboard.contenders import CONTENDERS
+from tools.scoreboard.contenders import CONTENDERS, Contender
 from tools.scoreboard.workload import Inputs, Workload
 
 PASSES = ("fwd", "step")
@@ -43,9 +43,12 @@ class _Entry:
 class Race:
     """The graphs of one process."""
 
-    def __init__(self, passes: Sequence[str]) -> None:
+    def __init__(
+        self, passes: Sequence[str], contenders: Mapping[str, Contender] = CONTENDERS
+    ) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
         self._passes = passes
+        self._contenders = contenders
         self._pool = torch.cuda.graph_pool_handle()
         self._larger_than_l2 = torch.ones(64 << 20, device="cuda")
         self._entries: list[_Entry] = []
@@ -76,7 +79,7 @@ class Race:
         return [entry.result for entry in self._entries]
 
     def _prepare(self, entry: _Entry, x: Inputs) -> None:
-        call = CONTENDERS[entry.result.contender](x)
+        call = self._contenders[entry.result.contender](x)
         entry.held += [x, call]
         with torch.no_grad():
             entry.graphs["fwd"], out, entry.result.first_call_seconds = self._capture(call)

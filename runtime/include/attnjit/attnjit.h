@@ -1,7 +1,7 @@
 // attnjit from C99, and from any language that can call it. Link attnjit_c.
 //
-// Each function and field is that of the same name in attnjit.hpp, cache.hpp and tuning.hpp, which
-// document them. Zero or NULL always means absent, or the default.
+// Each function and field is that of the same name in attnjit.hpp, custom.hpp, cache.hpp and
+// tuning.hpp, which document them. Zero or NULL always means absent, or the default.
 //
 // A struct that starts with `struct_size` may grow at its end. Set that to its sizeof and clear the
 // rest, as `attnjit_attention call = {.struct_size = sizeof call};` does. A compiled program then
@@ -69,6 +69,31 @@ typedef struct attnjit_window {
   int64_t right;
 } attnjit_window;
 
+typedef struct attnjit_block_lists {
+  attnjit_tensor mask_block_cnt, mask_block_idx, full_block_cnt, full_block_idx;
+  int64_t query_block, key_block;
+} attnjit_block_lists;
+
+typedef struct attnjit_named_tensor {
+  const char* name;
+  attnjit_tensor tensor;
+} attnjit_named_tensor;
+
+typedef struct attnjit_named_scalar {
+  const char* name;
+  int32_t dtype;  ///< ATTNJIT_I32 or ATTNJIT_F32.
+  double value;
+} attnjit_named_scalar;
+
+typedef struct attnjit_functions {
+  const char* mask;
+  const char* score;
+  const attnjit_named_tensor* tensors;
+  size_t tensor_count;
+  const attnjit_named_scalar* scalars;
+  size_t scalar_count;
+} attnjit_functions;
+
 typedef struct attnjit_attention {
   size_t struct_size;
   attnjit_tensor q, k, v, out, lse, statistics;
@@ -84,11 +109,15 @@ typedef struct attnjit_attention {
   size_t workspace_bytes;
   const char* family;
   const char* schedule;
+  attnjit_block_lists blocks;
+  attnjit_functions functions;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {
   size_t struct_size;
   attnjit_tensor out, lse, q, k, v, bias, sinks;
+  const attnjit_named_tensor* tensors;
+  size_t tensor_count;
 } attnjit_gradients;
 
 typedef struct attnjit_partial {
@@ -112,6 +141,15 @@ ATTNJIT_EXPORT attnjit_status attnjit_workspace_bytes(const attnjit_attention* c
 
 ATTNJIT_EXPORT attnjit_status attnjit_check_sequences(const attnjit_attention* call,
                                                       attnjit_stream stream);
+ATTNJIT_EXPORT attnjit_status attnjit_check_blocks(const attnjit_attention* call,
+                                                   attnjit_stream stream);
+
+enum { ATTNJIT_EVERY_SCORE = 0, ATTNJIT_FIVE_POINTS };
+
+ATTNJIT_EXPORT attnjit_status attnjit_build_blocks(const attnjit_functions* functions,
+                                                   int64_t queries, int64_t keys,
+                                                   const attnjit_block_lists* lists,
+                                                   int32_t sampling, attnjit_stream stream);
 ATTNJIT_EXPORT attnjit_status attnjit_dropout_mask(const attnjit_attention* call,
                                                    const attnjit_tensor* keep,
                                                    attnjit_stream stream);
@@ -133,6 +171,8 @@ ATTNJIT_EXPORT attnjit_status attnjit_explain(const attnjit_attention* call, att
                                               char** json);
 ATTNJIT_EXPORT attnjit_status attnjit_explain_backward(const attnjit_attention* call,
                                                        attnjit_stream stream, char** json);
+ATTNJIT_EXPORT attnjit_status attnjit_draw_mask(const attnjit_attention* call, int64_t batch,
+                                                int64_t head, attnjit_stream stream, char** json);
 
 /// Gets a line for each step, on the calling thread. Returning true stops the run.
 typedef struct attnjit_progress {

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "attnjit/custom.hpp"
 #include "attnjit/export.hpp"
 #include "attnjit/tensor.hpp"
 
@@ -48,8 +49,8 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
-/// out = dropout(softmax(softcap(scale * q k^T) + ALiBi + bias)) v, over the keys that every mask
-/// shows. A query that sees no key gives zeros.
+/// out = dropout(softmax(score function(softcap(scale * q k^T)) + ALiBi + bias)) v, over the keys
+/// that every mask shows. A query that sees no key gives zeros.
 ///
 /// q, k, v and out may also have no head axis, or two: [batch, length, groups, heads, size].
 struct Attention {
@@ -86,6 +87,9 @@ struct Attention {
   /// If given, `key_mask` adds this to a false key's scores instead of hiding it, as OpenFold does
   /// with -1e9. A row whose keys are all false then gets a mean of their values.
   std::optional<float> masked_score{};
+
+  BlockLists blocks{};
+  Functions functions{};
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -98,6 +102,7 @@ struct Gradients {
   Output v{};
   Output bias{};  ///< Contiguous.
   Output sinks{};
+  std::vector<NamedOutput> tensors{};  ///< Of floats that the functions read. Contiguous.
 };
 
 /// Enqueues the call on `stream`. The first call of its kind loads a kernel from the disk cache,
@@ -111,8 +116,9 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
-/// What `forward` needs: nothing, unless the call has offsets, lengths, wide heads, or a shared
-/// bias whose rows are not aligned to 16 bytes. Data pointers may be null, which counts as aligned.
+/// What `forward` needs: nothing, unless the call has offsets, lengths, block lists, a mask
+/// function, wide heads, or a shared bias whose rows are not aligned to 16 bytes. Data pointers may
+/// be null, which counts as aligned.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// Likewise for `backward`.
@@ -121,6 +127,38 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradient
 /// Kernels clamp offsets and lengths that decrease or overrun. This throws for them instead. They
 /// may be in host memory; if they are on a device, it waits for the stream.
 ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
+
+/// Kernels clamp the counts of block lists, and skip indices that are out of range. This throws for
+/// those instead, and for a block that is listed twice. It reads them as `check_sequences` does.
+ATTNJIT_EXPORT void check_blocks(const Attention& call, Stream stream = nullptr);
+
+/// Five points are a block's corners and its centre. That is unsound: it can miss what a stride or
+/// a thin band shows or hides.
+enum class Sampling { every_score, five_points };
+
+/// Writes the lists of a mask function, in ascending order, for as many batch entries and heads as
+/// they have. All four tensors are needed. A count includes the blocks that its row has no room
+/// for.
+ATTNJIT_EXPORT void build_blocks(const Functions& functions, std::int64_t queries,
+                                 std::int64_t keys, const OutputBlockLists& lists,
+                                 Sampling sampling = Sampling::every_score,
+                                 Stream stream = nullptr);
+
+struct MaskPicture {
+  std::int64_t query_block = 0;
+  std::int64_t key_block = 0;
+  std::int64_t blocks = 0;
+  std::int64_t full_blocks = 0;
+  std::int64_t partial_blocks = 0;
+  double density = 0;  ///< The share of the blocks that are full or partial.
+  std::string text;    ///< For a terminal, in UTF-8.
+  std::string svg;
+};
+
+/// Draws the blocks that the band, the lists and the mask function leave to one batch entry and
+/// head. Only the sizes of q, k and v matter. Unlike other calls, this allocates and synchronises.
+ATTNJIT_EXPORT MaskPicture draw_mask(const Attention& call, std::int64_t batch = 0,
+                                     std::int64_t head = 0, Stream stream = nullptr);
 
 /// Writes which weights the call's dropout keeps, as contiguous [batch, heads, queries, keys]
 /// booleans. Only the sizes of q, k and v matter.

@@ -37,8 +37,9 @@ struct KernelTuning {
   bool kept = false;                   ///< Whether the fastest went into the file.
 };
 
-/// Tunes each main kernel of the call, on random data in memory of its own. The call's data is
-/// not read, and its pointers may be null. Unlike other calls, this allocates and synchronises.
+/// Tunes each main kernel of the call, on random data in memory of its own. Of the call's data it
+/// copies only the block lists and the functions' tensors, and any pointer may be null. Unlike
+/// other calls, this allocates and synchronises.
 ATTNJIT_EXPORT std::vector<KernelTuning> tune(const Attention& call,
                                               const TuningOptions& options = {});
 

@@ -1,0 +1,111 @@
+"""Block lists and functions, and their way into the dict that C++ reads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnjit._tracing import Captures, trace_function
+
+Function = str | Callable[..., Any]
+
+LIST_NAMES = ("mask_block_cnt", "mask_block_idx", "full_block_cnt", "full_block_idx")
+_SHOWS_ALL = "return true;"  # what FlexAttention's default mask traces to
+
+
+@dataclass(frozen=True, eq=False)
+class BlockLists:
+    """For each block of queries, the blocks of keys that it sees, in FlashAttention-4's form.
+
+    Attributes:
+        mask_block_cnt: [batch, heads, query blocks] in int32. Axes of size one broadcast.
+        mask_block_idx: [batch, heads, query blocks, key blocks or fewer]: the blocks on which the
+            mask function has the last word.
+        full_block_cnt: Optional, and likewise.
+        full_block_idx: The blocks that it is not asked about.
+        block_size: Of queries and of keys; multiples of 16.
+        mask_mod: The mask function, unless the call gives it.
+        tensors: What that reads by name, if it is text. A call's own take precedence.
+        scalars: Likewise.
+        lengths: The most queries and keys that the lists are right for.
+    """
+
+    mask_block_cnt: Tensor
+    mask_block_idx: Tensor
+    full_block_cnt: Tensor | None = None
+    full_block_idx: Tensor | None = None
+    block_size: int | tuple[int, int] = 128
+    mask_mod: Function | None = None
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    scalars: Mapping[str, float] = field(default_factory=dict)
+    lengths: tuple[int, int] | None = None
+
+
+def pair_of(size: int | tuple[int, int]) -> tuple[int, int]:
+    return size if isinstance(size, tuple | list) else (size, size)
+
+
+def _lists_of(given: Any) -> BlockLists:
+    if isinstance(given, BlockLists):
+        return given
+    if not hasattr(given, "kv_num_blocks"):
+        found = type(given).__name__
+        raise TypeError(f"block_mask: expected attnjit.BlockLists or a BlockMask, found {found}")
+    return BlockLists(
+        given.kv_num_blocks,
+        given.kv_indices,
+        given.full_kv_num_blocks,
+        given.full_kv_indices,
+        given.BLOCK_SIZE,
+        given.mask_mod,
+        lengths=given.seq_lengths,
+    )
+
+
+def _text_of(role: str, function: Function | None, captures: Captures) -> str | None:
+    if callable(function):
+        return trace_function(role, function, captures)
+    if function is not None and not (isinstance(function, str) and function):
+        raise TypeError(f"{role}: expected a callable or CUDA C++, found {function!r:.80}")
+    return function
+
+
+def _named(kind: str, values: Any) -> dict[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f"{kind}: expected a dict by name, found {type(values).__name__}")
+    return {f"{kind}.{name}": value for name, value in (values or {}).items()}
+
+
+def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
+    found = entries["q"].shape[1], entries["v"].shape[1]
+    if lists.lengths and (found[0] > lists.lengths[0] or found[1] > lists.lengths[1]):
+        raise ValueError(
+            f"block_mask: expected lengths up to its own, {lists.lengths}, found {found}"
+        )
+    own = _text_of("mask_mod", lists.mask_mod, captures)
+    if own not in (None, _SHOWS_ALL):
+        if entries["mask_mod"] not in (None, own):
+            raise ValueError("mask_mod: expected none, since block_mask has another of its own")
+        entries["mask_mod"] = own
+    entries |= {name: getattr(lists, name) for name in LIST_NAMES}
+    entries["block_size"] = pair_of(lists.block_size)
+    entries |= _named("tensors", lists.tensors) | _named("scalars", lists.scalars)
+
+
+def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
+    """Leaves only text, numbers and tensors. A callable is traced in each call, so it may change."""
+    captures = Captures(device)
+    for role in ("mask_mod", "score_mod"):
+        entries[role] = _text_of(role, entries.get(role), captures)
+    if (given := entries.pop("block_mask", None)) is not None:
+        _add_lists(entries, _lists_of(given), captures)
+    for kind in ("tensors", "scalars"):
+        entries |= _named(kind, entries.pop(kind, None))
+    if taken := captures.entries.keys() & entries.keys():
+        raise ValueError(f"{min(taken)}: expected another name, since tracing gives that one")
+    entries |= captures.entries
+    if entries["mask_mod"] is None and entries["score_mod"] is None:
+        for name in captures.entries:
+            del entries[name]

@@ -1,0 +1,200 @@
+"""Values in CUDA C++, with PyTorch's arithmetic on them.
+
+A value is a bool, a float32 or an integer. Integers act as int64, but carry bounds, so that most
+can be C++ ints and divide without a care for signs.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+
+Kind = Literal["bool", "int", "float"]
+Bounds = tuple[int, int]
+
+INT32: Bounds = (-(2**31), 2**31 - 1)
+INT64: Bounds = (-(2**63), 2**63 - 1)
+LOOP_INDEX = "i"
+
+
+@dataclass(frozen=True)
+class Value:
+    text: str
+    kind: Kind
+    bounds: Bounds = (0, 1)
+    length: int | None = None  # of a vector, whose text gives its element LOOP_INDEX
+
+    def at(self, index: str) -> Value:
+        return replace(self, text=re.sub(rf"\b{LOOP_INDEX}\b", index, self.text), length=None)
+
+
+def _fits(bounds: Bounds, limits: Bounds) -> bool:
+    return limits[0] <= bounds[0] and bounds[1] <= limits[1]
+
+
+def literal(number: float) -> Value:
+    if isinstance(number, bool):
+        return Value(str(number).lower(), "bool")
+    if isinstance(number, int):
+        bounds = (number, number)
+        if not _fits(bounds, INT64):
+            raise OverflowError(f"{number} does not fit 64 bits")
+        text = f"({number + 1} - 1)" if number in (INT32[0], INT64[0]) else f"({number})"
+        return Value(text if number < 0 else str(number), "int", bounds)
+    rounded = torch.tensor(number, dtype=torch.float32).item()
+    if not math.isfinite(rounded):
+        return Value("NAN" if math.isnan(rounded) else f"({'-' * (rounded < 0)}INFINITY)", "float")
+    return Value(f"({rounded:#.9g}f)", "float")
+
+
+class Body:
+    """A function's statements, each of which names a value."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+
+    def emit(self, form: str, kind: Kind, *parts: Value, bounds: Bounds = (0, 1)) -> Value:
+        """`form` has a field for each part. A vector stays an expression, for its loop."""
+        text = form.format(*(part.text for part in parts))
+        lengths = {part.length for part in parts} - {None}
+        if len(lengths) > 1:
+            raise ValueError(f"expected vectors of one length, found {lengths}")
+        if lengths:
+            return Value(f"({text})", kind, bounds, lengths.pop())
+        return Value(self._names.setdefault(text, f"x{len(self._names)}"), kind, bounds)
+
+    def text(self, result: Value) -> str:
+        """With only the statements that the result needs."""
+        lines = [f"return {result.text};"]
+        needed = set(re.findall(r"\bx\d+", result.text))
+        for text, name in reversed(self._names.items()):
+            if name in needed:
+                lines.append(f"const auto {name} = {text};")
+                needed.update(re.findall(r"\bx\d+", text))
+        return "\n".join(reversed(lines))
+
+    def convert(self, x: Value, kind: Kind) -> Value:
+        if x.kind == kind:
+            return x
+        if kind == "bool":
+            return self.emit("{} != 0", kind, x)
+        if kind == "float":
+            is_literal = x.kind == "int" and x.bounds[0] == x.bounds[1] and x.length is None
+            return literal(float(x.bounds[0])) if is_literal else self.emit("float({})", kind, x)
+        if x.kind == "bool":
+            return self.emit("int({})", kind, x)
+        return self.emit("(long long)({})", kind, x, bounds=INT64)
+
+    def promote(self, *values: Value, least: Kind = "bool") -> list[Value]:
+        order: list[Kind] = ["bool", "int", "float"]
+        kind = max(least, *(x.kind for x in values), key=order.index)
+        return [self.convert(x, kind) for x in values]
+
+    def integer(self, operator: str, a: Value, b: Value, bounds: Bounds) -> Value:
+        """Works in the narrowest type that holds the result, or wraps as int64 does."""
+        if not _fits(bounds, INT64):
+            form = f"(long long)((unsigned long long)({{}}) {operator} {{}})"
+            return self.emit(form, "int", a, b, bounds=INT64)
+        if _fits(bounds, INT32):
+            return self.emit(f"int({{}} {operator} {{}})", "int", a, b, bounds=bounds)
+        return self.emit(f"(long long)({{}}) {operator} {{}}", "int", a, b, bounds=bounds)
+
+    def arithmetic(self, operator: Literal["+", "-", "*"], a: Value, b: Value) -> Value:
+        if a.kind == b.kind == "bool" and operator != "-":
+            return self.bitwise("|" if operator == "+" else "&", a, b)
+        a, b = self.promote(a, b, least="int")
+        if a.kind == "float":
+            return self.emit(f"{{}} {operator} {{}}", "float", a, b)
+        ends = [{"+": x + y, "-": x - y, "*": x * y}[operator] for x in a.bounds for y in b.bounds]
+        return self.integer(operator, a, b, (min(ends), max(ends)))
+
+    def bitwise(self, operator: Literal["&", "|", "^"], a: Value, b: Value) -> Value:
+        a, b = self.promote(a, b)
+        if a.kind == "float":
+            raise TypeError(f"{operator} takes no floats")
+        if a.kind == "bool":
+            return self.emit(f"bool({{}} {operator} {{}})", "bool", a, b)
+        caps = [x.bounds[1] for x in (a, b) if x.bounds[0] >= 0]
+        top = 2 ** max(max(x, ~x).bit_length() for x in (*a.bounds, *b.bounds)) - 1
+        if operator == "&" and caps:
+            return self.integer(operator, a, b, (0, min(caps)))
+        return self.integer(operator, a, b, (0 if len(caps) == 2 else ~top, top))
+
+    def shift(self, operator: Literal["<<", ">>"], a: Value, b: Value) -> Value:
+        a, b = self.promote(a, b, least="int")
+        if a.kind == "float":
+            raise TypeError(f"{operator} takes no floats")
+        if not _fits(b.bounds, (0, 63)):  # such counts shift everything out
+            in_range = self.emit("(unsigned long long)({}) < 64", "bool", b)
+            count = self.emit("int({} ? {} : 63)", "int", in_range, b, bounds=(0, 63))
+            shifted = self.shift(operator, a, count)
+            return shifted if operator == ">>" else self.select(in_range, shifted, literal(0))
+        ends = [x << y if operator == "<<" else x >> y for x in a.bounds for y in b.bounds]
+        if b.bounds[1] >= 32:
+            a = self.emit("(long long)({})", "int", a, bounds=a.bounds)
+        return self.integer(operator, a, b, (min(ends), max(ends)))
+
+    def compare(self, operator: str, a: Value, b: Value) -> Value:
+        return self.emit(f"{{}} {operator} {{}}", "bool", *self.promote(a, b))
+
+    def select(self, condition: Value, a: Value, b: Value, bounds: Bounds | None = None) -> Value:
+        a, b = self.promote(a, b)
+        bounds = bounds or (min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1]))
+        narrows = a.kind == "int" and _fits(bounds, INT32)
+        form = "int({} ? {} : {})" if narrows else "{} ? {} : {}"
+        return self.emit(form, a.kind, self.convert(condition, "bool"), a, b, bounds=bounds)
+
+    def extreme(self, operator: Literal["<", ">"], a: Value, b: Value) -> Value:
+        """b if it is further that way than a, or is NaN; otherwise a."""
+        a, b = self.promote(a, b)
+        takes_b = self.compare(operator, b, a)
+        if a.kind == "float":
+            takes_b = self.bitwise("|", takes_b, self.compare("!=", b, b))
+        pick = min if operator == "<" else max
+        return self.select(
+            takes_b, b, a, (pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1]))
+        )
+
+    def divide(self, a: Value, b: Value, *, floors: bool) -> tuple[Value, Value]:
+        """A whole quotient and what remains. It is rounded down, or else towards zero."""
+        a, b = self.promote(a, b, least="int")
+        if a.kind == "float":
+            rest = self.emit("fmodf({}, {})", "float", a, b)
+            quotient = self.emit("rintf(({} - {}) / {})", "float", a, rest, b)
+        else:
+            quotient, rest = self._divide_integers(a, b)
+        if not floors or (a.kind == "int" and min(a.bounds[0], b.bounds[0]) >= 0):
+            return quotient, rest
+        overshot = self.emit("bool(({0} != 0) & (({0} < 0) != ({1} < 0)))", "bool", rest, b)
+        rest_bounds = (min(b.bounds[0] + 1, 0), max(b.bounds[1] - 1, 0))
+        return (
+            self.arithmetic("-", quotient, overshot),
+            self.select(overshot, self.arithmetic("+", rest, b), rest, rest_bounds),
+        )
+
+    def _divide_integers(self, a: Value, b: Value) -> tuple[Value, Value]:
+        if b.bounds == (0, 0):
+            raise ZeroDivisionError("integer division by zero")
+        natural = min(a.bounds[0], b.bounds[0]) >= 0
+        if natural and _fits(a.bounds, INT32):
+            a = self.emit("unsigned({})", "int", a, bounds=a.bounds)
+        largest = min(max(map(abs, a.bounds)) // max(b.bounds[0], 1), INT64[1])
+        most_left = max(map(abs, b.bounds)) - 1
+        return (
+            self.integer("/", a, b, (0 if natural else -largest, largest)),
+            self.integer("%", a, b, (0 if natural else -most_left, most_left)),
+        )
+
+    def reduce(self, step: str, first: Value, vector: Value, bounds: Bounds = INT64) -> Value:
+        """`step` makes the next total from `total` and the element {0}."""
+        ctype = {"bool": "bool", "int": "long long", "float": "float"}[first.kind]
+        loop = (
+            f'[&] {{{{ {ctype} total = {{1}}; _Pragma("unroll 4") '
+            f"for (int {LOOP_INDEX} = 0; {LOOP_INDEX} < {vector.length or 1}; ++{LOOP_INDEX}) "
+            f"total = {step}; return total; }}}}()"
+        )
+        return self.emit(loop, first.kind, replace(vector, length=None), first, bounds=bounds)

@@ -1,0 +1,261 @@
+"""Turns a FlexAttention-style callable into CUDA C++, by calling it with symbols."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from attnjit._expressions import INT32, INT64, LOOP_INDEX, Body, Value, literal
+from attnjit._operations import OPERATIONS, kind_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_POSITION = (0, 2**29 + 256)  # a tile may reach past the longest sequence
+_READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
+_DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float32}
+
+
+class Captures:
+    """What the functions of one call read, by the names that their text has for it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.entries: dict[str, Any] = {}
+        self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id its own
+
+    def name_of(self, tensor: Tensor) -> str:
+        if id(tensor) not in self._names:
+            name = f"captured_{len(self._names)}"
+            self._names[id(tensor)] = name, tensor
+            self._add(name, tensor)
+        return self._names[id(tensor)][0]
+
+    def _add(self, name: str, tensor: Tensor) -> None:
+        if tensor.dtype not in _READABLE:
+            tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+        # A number on the host needs no copy, which would wait for the stream.
+        if tensor.device != self.device and tensor.dim() == 0 and not tensor.requires_grad:
+            number = tensor.item()
+            if isinstance(number, float) or INT32[0] <= number <= INT32[1]:
+                self.entries[f"scalars.{name}"] = number
+                return
+        self.entries[f"tensors.{name}"] = tensor.to(self.device)
+
+
+class _Trace:
+    def __init__(self, role: str, captures: Captures) -> None:
+        self.role = role
+        self.captures = captures
+        self.body = Body()
+        self._differentiates = role == "score_mod" and torch.is_grad_enabled()
+
+    def refuse(self, what: str, why: object = "") -> NoReturn:
+        raise NotImplementedError(f"{self.role}: cannot trace {what}{f': {why}' if why else ''}")
+
+    def value_of(self, x: Any) -> Any:
+        """Leaves what is no number as it is."""
+        if isinstance(x, Symbol):
+            return x.value
+        if isinstance(x, Tensor):
+            x = _Indexed(self, x, ())
+        if isinstance(x, _Indexed):
+            return x.read()
+        if isinstance(x, Integral):
+            return literal(x if isinstance(x, bool) else int(x))
+        return literal(float(x)) if isinstance(x, Real) else x
+
+    def apply(self, name: str, *arguments: Any, **options: Any) -> Symbol:
+        if name == "detach":
+            x = self.value_of(arguments[0])
+            has_slope = self.role == "score_mod" and x.kind == "float"
+            return Symbol(self, self.body.emit("float({}).value", x.kind, x) if has_slope else x)
+        if name not in OPERATIONS or options.pop("inplace", False):
+            self.refuse(name, "in place" if name in OPERATIONS else "")
+        if "input" in options and not arguments:
+            arguments = (options.pop("input"),)
+        values = {key: self.value_of(x) for key, x in options.items()}
+        try:
+            return Symbol(
+                self, OPERATIONS[name](self.body, *map(self.value_of, arguments), **values)
+            )
+        except (TypeError, KeyError, AttributeError) as error:
+            self.refuse(f"{name} with these arguments", error)
+
+    def watch_autograd(self, name: str) -> None:
+        """Kernels differentiate the forward as it is written, and would miss a rule of its own."""
+        if self._differentiates and not torch.is_grad_enabled():
+            self.refuse(f"{name} inside no_grad or a custom autograd.Function")
+
+    def index(self, given: Any, size: Value) -> Value:
+        """Negative ones count from the end."""
+        x = self.value_of(given)
+        if not isinstance(x, Value) or x.kind != "int":
+            self.refuse(f"the index {given!r}", "expected an integer")
+        if x.bounds[0] >= 0:
+            return x
+        from_end = self.body.arithmetic("+", x, size)
+        return self.body.select(self.body.compare("<", x, literal(0)), from_end, x, x.bounds)
+
+
+class _Traced:
+    """Sends Python's operators, a tensor's methods and PyTorch's functions to the trace."""
+
+    _trace: _Trace
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        flat = [
+            y
+            for x in (*arguments, *options.values())
+            for y in (x if isinstance(x, tuple | list) else (x,))
+        ]
+        trace = next(x for x in flat if isinstance(x, _Traced))._trace
+        name = function.__name__.removeprefix("special_")
+        library_name = getattr(function, "_qualified_op_name", f"aten::{name}")
+        if library_name == "approx::tanh":  # attn-gym's, for which the exact one stands in
+            return trace.apply(name, *arguments)
+        if not library_name.startswith("aten::"):
+            trace.refuse(library_name)
+        trace.watch_autograd(name)
+        if name == "__getitem__":
+            return _Indexed(trace, arguments[0], ())[arguments[1]]
+        return trace.apply(name[2:-2] if name.startswith("__") else name, *arguments, **options)
+
+    def _apply(self, name: str, *arguments: Any, **options: Any) -> Symbol:
+        self._trace.watch_autograd(name)
+        return self._trace.apply(name, *arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in OPERATIONS and name != "detach":
+            self._trace.refuse(name)
+        if name == "where":
+            return lambda condition, other: self._apply(name, condition, self, other)
+        return lambda *arguments, **options: self._apply(name, self, *arguments, **options)
+
+    @property
+    def device(self) -> torch.device:
+        return self._trace.captures.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self._trace.value_of(self).kind]
+
+    def __bool__(self) -> bool:
+        self._trace.refuse(
+            "if, and, or, not, min or max on a traced value",
+            "use torch.where, &, |, ~ or torch.clamp",
+        )
+
+    def __float__(self) -> float:
+        self._trace.refuse("a traced value as a Python number", "use torch's functions, not math's")
+
+    def __iter__(self) -> Any:
+        length = self._trace.value_of(self).length
+        if length is None:
+            self._trace.refuse("a loop over a single value")
+        return (self[i] for i in range(length))  # type: ignore[index]
+
+
+def _add_operator(name: str) -> None:
+    setattr(_Traced, f"__{name}__", lambda self, *other: self._apply(name, self, *other))
+    setattr(_Traced, f"__r{name}__", lambda self, other: self._apply(name, other, self))
+
+
+for _name in (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "neg", "pos", "abs"),
+    *("and", "or", "xor", "invert", "lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"),
+):
+    _add_operator(_name)
+
+
+class Symbol(_Traced):
+    """A single value, or a vector."""
+
+    def __init__(self, trace: _Trace, value: Value) -> None:
+        self._trace = trace
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"a traced {self.value.kind}"
+
+    def __getitem__(self, index: Any) -> Symbol:
+        if self.value.length is None:
+            self._trace.refuse("an index into a single value")
+        place = self._trace.index(index, literal(self.value.length))
+        return Symbol(self._trace, replace(self.value.at(place.text), length=place.length))
+
+
+class _Indexed(_Traced):
+    """A captured tensor, and the indices of its first axes."""
+
+    def __init__(self, trace: _Trace, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self._trace = trace
+        self._tensor = tensor
+        self._indices = indices
+
+    def __getitem__(self, key: Any) -> _Traced:
+        tensor, indices = (
+            self._tensor,
+            [*self._indices, *(key if isinstance(key, tuple) else (key,))],
+        )
+        if any(x is Ellipsis for x in indices):
+            place = [x is Ellipsis for x in indices].index(True)
+            indices[place : place + 1] = [slice(None)] * (tensor.dim() + 1 - len(indices))
+        if len(indices) > tensor.dim():
+            raise IndexError(f"too many indices for a tensor of {tensor.dim()} axes")
+        sliced = [axis for axis, x in enumerate(indices) if isinstance(x, slice)]
+        if sliced:  # PyTorch takes the slices, whose axes then move behind the indexed ones
+            tensor = tensor[tuple(x if isinstance(x, slice) else slice(None) for x in indices)]
+            tensor = tensor.movedim(sliced, list(range(len(indices) - len(sliced), len(indices))))
+        indexed = _Indexed(
+            self._trace, tensor, tuple(x for x in indices if not isinstance(x, slice))
+        )
+        return (
+            indexed if len(indexed._indices) < tensor.dim() else Symbol(self._trace, indexed.read())
+        )
+
+    def read(self) -> Value:
+        trace, tensor = self._trace, self._tensor
+        name = trace.captures.name_of(tensor)
+        places = [
+            trace.index(x, Value(f"{name}.size({axis})", "int", (0, INT32[1])))
+            for axis, x in enumerate(self._indices)
+        ]
+        for size in tensor.shape[len(places) :]:
+            if size != 1 and any(place.length for place in places):
+                trace.refuse(
+                    f"a value with several axes, from a tensor of the shape {list(tensor.shape)}"
+                )
+            places.append(literal(0) if size == 1 else Value(LOOP_INDEX, "int", (0, size), size))
+        kind = kind_of(tensor.dtype)
+        bounds = (0, 1) if kind != "int" else INT32 if tensor.dtype == torch.int32 else INT64
+        form = name + "[{}]" * len(places) if places or kind != "bool" else f"bool({name})"
+        return trace.body.emit(form, kind, *places, bounds=bounds)
+
+
+def trace_function(role: str, function: Callable[..., Any], captures: Captures) -> str:
+    """`role` is "mask_mod" or "score_mod"."""
+    trace = _Trace(role, captures)
+    arguments = [Value(name, "int", (0, INT32[1])) for name in ("b", "h")]
+    arguments += [Value(name, "int", _POSITION) for name in ("q_idx", "kv_idx")]
+    if role == "score_mod":
+        arguments.insert(0, Value("score", "float"))
+    returned = function(*(Symbol(trace, value) for value in arguments))
+    result = trace.value_of(returned)
+    if not isinstance(result, Value) or result.length is not None:
+        raise TypeError(
+            f"{role}: expected a single value as the result, found {type(returned).__name__}"
+        )
+    if role == "mask_mod" and result.kind != "bool":
+        raise TypeError(f"mask_mod: expected a boolean as the result, found {returned!r}")
+    return trace.body.text(result)

@@ -1,0 +1,100 @@
+// Turns a tile's cells into its runs. A cell is a word like Run::strips, for a range of columns.
+#pragma once
+
+#include "mask.cuh"
+#include "sparse/cells.cuh"
+#include "sparse/runs.cuh"
+
+namespace attnjit::kernel {
+
+// The tile that has this block's slot. It may have no rows.
+DEVICE Place tile_of_slot(const RunJob& job) {
+  const RunTable& table = job.table;
+  const u32 slot = blockIdx.x % table.head_slots;
+  const auto first_slot = [&](int segment) {
+    const Span rows = rows_of(sequence_at(job.sequences, segment), job.key_rows);
+    return slot_of(table, segment, rows, 0, job.tile_rows);
+  };
+  int segment = 0;
+  if (job.sequences.query_starts) {
+    NO_UNROLL for (int high = job.sequences.segments - 1; segment < high;) {
+      const int middle = high - (high - segment) / 2;
+      first_slot(middle) <= slot ? segment = middle : high = middle - 1;
+    }
+  } else if (table.segment_step != 0) {
+    segment = slot / table.segment_step;
+  }
+  const u32 further = min(slot - first_slot(segment), (1u << 30) / job.tile_rows);
+  return {sequence_at(job.sequences, segment), int(blockIdx.x / table.head_slots),
+          int(further * job.tile_rows), 0};
+}
+
+class RunWriter {
+ public:
+  DEVICE explicit RunWriter(const RunJob& job)
+      : tile(tile_of_slot(job)),
+        row_end(min(tile.row + job.tile_rows, rows_of(tile.sequence, job.key_rows).count)),
+        seen(BandMask<true, true>(job.band, tile.sequence, job.key_rows)
+                 .seen_by(tile.row, job.tile_rows)),
+        first_cell(divide(seen.begin, job.cell)),
+        cell_end(seen.begin < seen.end ? int(divide(seen.end - 1, job.cell)) + 1 : first_cell),
+        job_(job) {}
+
+  // `fill(cells)` sets the bits of some cells. The runs go from `first` on, and must fit in `room`
+  // unless the mask function alone decides what is shown.
+  template <class Fill>
+  DEVICE void write(u32 first, u32 room, Fill fill) {
+    first_ = first;
+    most_ = room - 1;
+    for_each_chunk(first_cell, cell_end, fill, [&](const Cells& cells) { append(cells); });
+    if (threadIdx.x == 0) finish();
+  }
+
+  const Place tile;
+  const int row_end;
+  const Columns seen;  // through the band
+  const int first_cell;
+  const int cell_end;
+
+ private:
+  DEVICE Run* runs() const { return job_.table.runs + first_; }
+
+  DEVICE int column_of(int cell) const {
+    return min(max(cell * int(job_.cell.value), seen.begin), round_up(seen.end, kStepDepth));
+  }
+
+  DEVICE void append(const Cells& cells) {
+    NO_UNROLL for (int i = lane(); i - lane() < cells.count; i += kWarpSize) {
+      const u32 strips = cells.at(i);
+      const bool starts = strips != 0 && strips != cells.at(i - 1);
+      const u32 own = rank_in_warp(starts, count_) + starts;
+      if (starts && own <= most_) {
+        runs()[own].begin = column_of(cells.first + i);
+        runs()[own].strips = strips;
+      }
+      if (strips != 0 && strips != cells.at(i + 1) && own <= most_)
+        runs()[own].end = column_of(cells.first + i + 1);
+      rank_in_warp(strips != 0, shown_cells_);
+    }
+  }
+
+  // If the runs do not fit, the last leaves all the rest to the function.
+  DEVICE void finish() const {
+    const u32 count = min(count_, most_);
+    runs()[0] = {0, 0, 0};
+    if (count_ > most_) {
+      runs()[count].end = column_of(cell_end);
+      runs()[count].strips = ~0u;
+    }
+    job_.table.tiles[blockIdx.x] = {first_ + count, count, runs()[min(count, 1u)].begin,
+                                    float(shown_cells_)};
+  }
+
+  const RunJob& job_;
+  u32 first_ = 0;
+  u32 most_ = 0;
+  u32 count_ = 0;
+  u32 shown_cells_ = 0;
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,102 @@
+#include "tools/cli/custom.hpp"
+
+#include <charconv>
+
+#include "runtime/reference/staged_call.hpp"
+#include "runtime/refuse.hpp"
+#include "runtime/shape.hpp"
+#include "runtime/tensor_names.hpp"
+#include "tools/cli/safetensors.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+template <class Number>
+bool parse_whole(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+}  // namespace
+
+NamedScalar parse_scalar(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  const std::string name(text.substr(0, equals));
+  std::string_view value = equals != std::string_view::npos ? text.substr(equals + 1) : "";
+  if (std::int32_t whole = 0; parse_whole(value, whole)) return {name, whole};
+  const bool is_whole = value.find_first_not_of("-0123456789") == std::string_view::npos;
+  if (value.ends_with('f') && !value.ends_with("inf")) value.remove_suffix(1);
+  if (float real = 0; !is_whole && parse_whole(value, real)) return {name, real};
+  runtime::refuse(
+      "--scalar: expected NAME=VALUE, with an int of 32 bits or a float, found '{:.80}'", text);
+}
+
+void mark_named_tensors(Tensors& tensors, const Functions& functions) {
+  Tensors marked;
+  Attention call;
+  Gradients gradients;
+  runtime::for_each_tensor(call, gradients, [&](const char* name, const auto& /*tensor*/) {
+    marked.insert(tensors.extract(name));
+  });
+  for (auto& [name, tensor] : tensors) {
+    const bool is_read =
+        generator::mentions(functions.mask, name) || generator::mentions(functions.score, name);
+    marked[is_read ? runtime::key_of_named(name) : name] = std::move(tensor);
+  }
+  tensors = std::move(marked);
+}
+
+void unmark_named_tensors(Tensors& outputs) {
+  const std::string prefix = "grad_" + runtime::key_of_named("");
+  Tensors unmarked;
+  for (auto& [name, tensor] : outputs)
+    unmarked[name.starts_with(prefix) ? "grad_" + name.substr(prefix.size()) : name] =
+        std::move(tensor);
+  outputs = std::move(unmarked);
+}
+
+void add_tensors_from(const std::string& file, runtime::CallDescription& call) {
+  const auto tensors = std::make_shared<const Tensors>(read_safetensors(file));
+  call.memory = tensors;
+  for (const auto& [name, tensor] : *tensors) {
+    const Input input{tensor.bytes.data(), tensor.dtype, tensor.sizes};
+    bool is_list = false;
+    runtime::for_each_list(call.options.blocks,
+                           [&, &name = name](const char* list_name, Input& list) {
+                             if (name == list_name) list = input;
+                             is_list = is_list || name == list_name;
+                           });
+    if (!is_list) call.options.functions.tensors.push_back({name, input});
+  }
+}
+
+Tensors add_built_lists(reference::Inputs& inputs, Sampling sampling) {
+  Attention call = reference::describe(inputs);
+  if (call.functions.mask.empty() || runtime::Shape(call).blocks ||
+      runtime::is_present(call.q_starts))
+    runtime::refuse("--build-blocks: expected --mask, and neither lists nor packed sequences");
+  const runtime::Shape shape(call);
+  const std::int64_t rows = runtime::divide_up(shape.queries, call.blocks.query_block);
+  const std::int64_t width = runtime::divide_up(shape.keys, call.blocks.key_block);
+  const std::int64_t batch = shape.functions.masks_by_batch() ? shape.batch : 1;
+  const std::int64_t heads = shape.functions.masks_by_head() ? shape.heads() : 1;
+
+  Tensors built;
+  std::map<std::string, DeviceBuffer> buffers;
+  OutputBlockLists lists{.query_block = call.blocks.query_block,
+                         .key_block = call.blocks.key_block};
+  runtime::for_each_list(lists, [&](const std::string& name, Output& list) {
+    const Dims sizes =
+        name.ends_with("cnt") ? Dims{batch, heads, rows} : Dims{batch, heads, rows, width};
+    const std::size_t bytes =
+        (built[name] = reference::HostTensor::unwritten(DType::i32, sizes)).bytes.size();
+    list = {buffers.try_emplace(name, bytes).first->second.data(), DType::i32, sizes};
+  });
+  build_blocks(reference::StagedFunctions(call.functions).functions, shape.queries, shape.keys,
+               lists, sampling);
+  for (auto& [name, tensor] : built) buffers.at(name).copy_to(tensor.bytes.data());
+  inputs.tensors.insert(built.begin(), built.end());
+  return built;
+}
+
+}  // namespace attnjit::cli

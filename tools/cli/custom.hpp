@@ -1,0 +1,27 @@
+// Mask and score functions and block lists, as flags and files give them.
+#pragma once
+
+#include <string>
+
+#include "runtime/call_description.hpp"
+#include "runtime/reference/reference.hpp"
+
+namespace attnjit::cli {
+
+// NAME=VALUE. As in C++, 30 is an int and 30.0 a float.
+NamedScalar parse_scalar(std::string_view text);
+
+// Gives the tensors that the functions mention the prefix that reference::Inputs expects, unless
+// they are the call's own.
+void mark_named_tensors(reference::Tensors& tensors, const Functions& functions);
+
+// Takes that prefix out of the gradients' names.
+void unmark_named_tensors(reference::Tensors& outputs);
+
+// Gives the call the block lists in a file, and all its other tensors for the functions to read.
+void add_tensors_from(const std::string& file, runtime::CallDescription& call);
+
+// Builds lists from the inputs' mask function, at their block size. Returns them too.
+reference::Tensors add_built_lists(reference::Inputs& inputs, Sampling sampling);
+
+}  // namespace attnjit::cli
