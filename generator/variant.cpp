@@ -98,8 +98,9 @@ Variant Variant::for_pass(Pass wanted) const {
             .layout = is_aligned() ? Layout::even_heads : layout};
   }
   if (is_helper(wanted)) {
-    const bool runs_functions =
-        wanted == Pass::find_runs || wanted == Pass::build_blocks || wanted == Pass::evaluate;
+    const bool runs_functions = (wanted == Pass::list_runs && has_mask_function()) ||
+                                wanted == Pass::find_runs || wanted == Pass::build_blocks ||
+                                wanted == Pass::evaluate;
     return {.architecture = architecture,
             .pass = wanted,
             .functions = runs_functions ? functions : SharedCode()};

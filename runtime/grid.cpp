@@ -16,7 +16,7 @@ using generator::Pass;
 using generator::round_up;
 using generator::hopper::kGroupRows;
 
-constexpr std::int64_t kTileCountBytes = 16;
+constexpr std::int64_t kTeamsBytes = sizeof(kernel::Teams);
 constexpr std::int64_t kFloatBytes = sizeof(float);
 
 // Room for as many of a wide kernel's blocks as can run, up to a cap that always holds one.
@@ -85,11 +85,11 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
                         : shape.most_tiles(key_rows ? shape.keys : shape.queries, tile_rows);
   const std::int64_t planes = heads * (shape.is_ragged() ? 1 : shape.batch);
   // A section is as small as can still be dealt evenly, so that its keys stay in L2.
-  constexpr int kRoundsInSection = 4;
-  std::int64_t section = std::min(divide_up(kRoundsInSection * blocks, capacity), planes);
+  constexpr int kHalfRoundsInSection = 7;
+  std::int64_t section = std::min(divide_up(kHalfRoundsInSection * blocks, 2 * capacity), planes);
   while (planes % section != 0) ++section;
-  return {reinterpret_cast<kernel::ListedTile*>(workspace.data + kTileCountBytes),
-          reinterpret_cast<kernel::Divisor*>(workspace.data),
+  return {reinterpret_cast<kernel::ListedTile*>(workspace.data + kTeamsBytes),
+          reinterpret_cast<kernel::Teams*>(workspace.data),
           static_cast<unsigned>(capacity),
           static_cast<unsigned>(planes),
           divisor_of(section),
@@ -99,7 +99,7 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
 }
 
 void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                const Shape& shape, const Device& device, CUstream stream) {
+                const Shape& shape, std::int64_t blocks, const Device& device, CUstream stream) {
   const std::int64_t heads = pipeline.list.heads.value;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
   const kernel::ListTilesArguments arguments{
@@ -108,6 +108,7 @@ void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kerne
       pipeline.list,
       has_key_rows(kernel.variant.pass) ? 1 : 0,
       kernel.schedule.block_m,
+      static_cast<int>(blocks),
       pipeline.runs,
       static_cast<int>(listed_heads),
       static_cast<int>(pipeline.runs.head_step != 0 ? shape.heads() / heads : 1),
@@ -129,7 +130,7 @@ GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspa
         shape.is_sparse() ? MaskPlanes(shape).heads * std::max(slots(false), slots(is_backward))
                           : shape.most_tiles(rows, generator::portable::kStripRows);
     list_bytes =
-        round_up(kTileCountBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)}, kVectorBytes);
+        round_up(kTeamsBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)}, kVectorBytes);
   }
   if (variant.is_wide()) {
     sum_bytes =
@@ -168,9 +169,9 @@ std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& ker
   if (shape.is_sparse())
     pipeline.runs = workspace.runs.write(kernel, shape, pipeline.call, device, stream);
   pipeline.list = tile_list(kernel, shape, heads, blocks, workspace);
-  list_tiles(pipeline, kernel, shape, device, stream);
-  return std::min<std::int64_t>(blocks,
-                                std::int64_t{pipeline.list.capacity} * pipeline.list.planes);
+  blocks = std::min(blocks, std::int64_t{pipeline.list.capacity} * pipeline.list.planes);
+  list_tiles(pipeline, kernel, shape, blocks, device, stream);
+  return blocks;
 }
 
 int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Device& device) {

@@ -59,12 +59,26 @@ double most_runs(const Shape& shape, bool key_rows) {
                                   most_overlapped(height, tile_rows)));
 }
 
+// A bit for each score, up to a cap for each row of each head.
+double answer_lines(const Shape& shape, bool key_rows) {
+  constexpr double kMostBytesForRow = 32;
+  constexpr double kMostBytes = 1 << 28;
+  if (!shape.variant({}).has_mask_function()) return 0;
+  const MaskPlanes planes(shape);
+  const double every_score =
+      product(planes.batch, planes.heads, generator::round_up(rows_of(shape, !key_rows), 128)) / 8;
+  const double for_row =
+      std::min(every_score, product(shape.batch, shape.heads(), kMostBytesForRow));
+  return std::min(product(for_row, generator::round_up(rows_of(shape, key_rows), 128)),
+                  kMostBytes) /
+         kernel::kAnswerLineBytes;
+}
+
 }  // namespace
 
 MaskPlanes::MaskPlanes(const Shape& shape) {
-  const BlockViews& blocks = shape.blocks;
-  const bool by_batch = blocks ? blocks.distinct(kBatch) > 1 : shape.functions.masks_by_batch();
-  const bool by_head = blocks ? blocks.distinct(kHead) > 1 : shape.functions.masks_by_head();
+  const bool by_batch = shape.blocks.distinct(kBatch) > 1 || shape.functions.masks_by_batch();
+  const bool by_head = shape.blocks.distinct(kHead) > 1 || shape.functions.masks_by_head();
   batch = by_batch || shape.is_ragged() ? shape.batch : 1;
   heads = by_head ? shape.heads() : 1;
 }
@@ -86,6 +100,9 @@ RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratc
   most_runs_ = within_limit(std::max(most_runs(shape, false), most_runs(shape, is_backward)));
   tiles_ = row_view(add_words(MaskPlanes(shape).heads * slots, sizeof(kernel::TileRuns))).data;
   runs_ = row_view(add_words(most_runs_, sizeof(kernel::Run))).data;
+  answer_lines_ =
+      within_limit(std::max(answer_lines(shape, false), answer_lines(shape, is_backward)));
+  answers_ = row_view(add_words(answer_lines_, kernel::kAnswerLineBytes)).data;
   const BlockViews& blocks = shape.blocks;
   if (!blocks) return;
   const double chained = is_backward ? product(blocks.distinct(kBatch), blocks.distinct(kHead)) : 0;
@@ -103,7 +120,9 @@ kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shap
   const std::int64_t slots = tile_slots(shape, key_rows, kernel.schedule.block_m);
   const std::int64_t tiles = planes.heads * slots;
   const kernel::RunTable table{reinterpret_cast<kernel::TileRuns*>(tiles_),
-                               reinterpret_cast<kernel::Run*>(runs_), static_cast<unsigned>(slots),
+                               reinterpret_cast<kernel::Run*>(runs_),
+                               reinterpret_cast<unsigned*>(answers_),
+                               static_cast<unsigned>(slots),
                                static_cast<unsigned>(shape.q_starts     ? 1
                                                      : planes.batch > 1 ? slots / planes.batch
                                                                         : 0),
@@ -115,18 +134,20 @@ kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shap
                            kernel.schedule.block_m,
                            divisor_of(generator::round_up(kNarrowestCell, kernel.schedule.block_n)),
                            static_cast<unsigned>(most_runs_ / tiles),
-                           nullptr};
+                           nullptr,
+                           static_cast<unsigned>(answer_lines_ / tiles),
+                           call.functions};
+  const Plan plan(device, kernel.variant, 0, {});
   if (shape.blocks) {
-    write_from_lists(job, shape, tiles, device, stream);
+    write_from_lists(job, shape, tiles, plan, stream);
   } else {
-    const kernel::FindRunsArguments arguments{job, call.functions};
-    launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::find_runs), tiles, &arguments, stream);
+    launch(plan.kernel(Pass::find_runs), tiles, &job, stream);
   }
   return table;
 }
 
 void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                                    const Device& device, CUstream stream) const {
+                                    const Plan& plan, CUstream stream) const {
   const BlockViews& blocks = shape.blocks;
   const bool key_rows = job.key_rows != 0;
   const std::int64_t most_in_tile =
@@ -145,11 +166,11 @@ void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std:
        static_cast<int>(blocks.distinct(kBatch)), static_cast<int>(blocks.distinct(kHead))}};
   if (key_rows) {
     const kernel::LinkBlocksArguments linking{arguments.lists, arguments.chains};
-    launch_over_rows(device, Pass::link_blocks,
+    launch_over_rows(plan.device, Pass::link_blocks,
                      product(2, linking.chains.batches, linking.chains.heads, blocks.query_blocks),
                      &linking, stream);
   }
-  launch(Plan(device).kernel(Pass::list_runs), tiles, &arguments, stream);
+  launch(plan.kernel(Pass::list_runs), tiles, &arguments, stream);
 }
 
 }  // namespace attnjit::runtime

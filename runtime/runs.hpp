@@ -32,11 +32,13 @@ class RunWorkspace {
 
  private:
   void write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                        const Device& device, CUstream stream) const;
+                        const Plan& plan, CUstream stream) const;
 
   char* tiles_ = nullptr;
   char* runs_ = nullptr;
   std::int64_t most_runs_ = 0;
+  char* answers_ = nullptr;
+  std::int64_t answer_lines_ = 0;
   View counters_;  // of claimed runs, and then each chain's first entry; they start at zero
   char* links_ = nullptr;
 };

@@ -46,9 +46,8 @@ class Recipes {
 
   // They are small, and a manifest has no words for `merge` and its like.
   void add_helpers(const Target& target) {
-    for (const Pass pass :
-         {Pass::list_tiles, Pass::link_blocks, Pass::list_runs, Pass::round_sums, Pass::sum,
-          Pass::add_groups, Pass::merge, Pass::dropout_mask, Pass::advance_dropout}) {
+    for (const Pass pass : {Pass::list_tiles, Pass::sum, Pass::add_groups, Pass::merge,
+                            Pass::dropout_mask, Pass::advance_dropout}) {
       add_kernel({{target.architecture}, 0, pass}, {}, target);
     }
   }

@@ -165,11 +165,25 @@ struct ListedTile {
   int row;
 };
 
+// Some of the grid's blocks, and the stretch of every list that they share.
+struct Team {
+  Divisor tiles;
+  unsigned first_tile;
+  unsigned first_block;
+  unsigned blocks;
+};
+
+// Tiles with far more work than the rest have blocks of their own. There may be none.
+struct Teams {
+  Team heavy;
+  Team usual;
+};
+
 // The tiles of a plane, from the most work to the least. In a ragged batch a plane is a head, and
 // otherwise a head of one batch entry. Planes share a list unless their sparse masks differ.
 struct TileList {
   ListedTile* tiles;
-  Divisor* count;
+  Teams* teams;
   unsigned capacity;  // of one list
   unsigned planes;
   Divisor section_planes;  // that are worked on together; they divide the planes
@@ -181,11 +195,15 @@ struct TileList {
 // Columns throughout which a sparse mask treats each strip of a tile's rows alike. A strip has 16
 // rows, and the bounds are multiples of 16. Bit s of `strips` says that strip s is shown, and bit
 // 16 + s that the mask function has the last word on it.
-struct Run {
+struct alignas(16) Run {
   int begin;
   int end;
   unsigned strips;
+  unsigned answers;  // where the function's are kept, as sparse/answers.cuh explains
 };
+
+constexpr unsigned kNoAnswers = ~0u;
+constexpr int kAnswerLineBytes = 128;
 
 // A tile's runs ascend, after one that shows nothing and begins at column zero.
 struct alignas(16) TileRuns {
@@ -199,6 +217,7 @@ struct alignas(16) TileRuns {
 struct RunTable {
   TileRuns* tiles;
   Run* runs;
+  unsigned* answers;
   unsigned head_slots;
   unsigned segment_step;
   unsigned head_step;

@@ -17,6 +17,7 @@ struct ListTilesArguments {
   TileList list;
   int key_rows;  // whether tiles are of keys
   int tile_rows;
+  int blocks;  // of the kernel that reads the lists
   // The rest is for a sparse mask. A block makes the list of one batch entry and head.
   RunTable runs;
   int listed_heads;

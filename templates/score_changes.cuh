@@ -5,7 +5,7 @@
 
 #include "accurate_tanh.cuh"
 #include "fragment.cuh"
-#include "functions/place.cuh"
+#include "functions/calls.cuh"
 #include "mask.cuh"
 #include "view.cuh"
 
@@ -88,8 +88,6 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   const auto first_distance =
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
 
-  [[maybe_unused]] const FunctionPlace<Config> function(call, warp, lane());
-
   u32 pairs[4];
   UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
     if (Config::kStagedBias && j % 4 == 0) staged.read(pairs, j / 4);
@@ -105,7 +103,8 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
       }
       auto [score, factor, slope] = capped_score<Config>(changes, products.at(r, j));
       if constexpr (Config::kScoreFunction) {
-        const auto changed = function.change(__fmul_rn(score, factor), r, j);
+        const auto changed =
+            call_score_function<Config>(call, warp, r, j, __fmul_rn(score, factor));
         score = changed.value;
         factor = 1;
         slope *= changed.slope;

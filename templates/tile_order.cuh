@@ -64,17 +64,19 @@ class TileCursor<Config, false> {
 template <class Config>
 class TileCursor<Config, true> {
  public:
-  DEVICE explicit TileCursor(const Pipeline& pipeline) : pipeline_(&pipeline) {}
+  DEVICE explicit TileCursor(const Pipeline& pipeline) : pipeline_(&pipeline), index_(rank()) {}
 
-  DEVICE bool valid() const { return index_ < list().count->value * list().planes; }
+  DEVICE bool valid() const { return index_ < team().tiles.value * list().planes; }
 
   // Both steps are odd, so the index's parity tells which way this round goes.
   DEVICE void advance() {
-    index_ += (index_ ^ blockIdx.x) % 2 ? 2 * blockIdx.x + 1 : 2 * (gridDim.x - blockIdx.x) - 1;
+    index_ += (index_ ^ rank()) % 2
+                  ? 2 * rank() + 1
+                  : 2 * ((Config::kSparse ? team().blocks : gridDim.x) - rank()) - 1;
   }
 
   DEVICE Tile tile() const {
-    const Divisor count = *list().count;
+    const Divisor count = team().tiles;
     const u32 from_end = valid() ? count.value * list().planes - 1 - index_ : 0;
     const u32 steps = divide(from_end, list().section_planes);
     const u32 section = divide(steps, count);
@@ -82,7 +84,9 @@ class TileCursor<Config, true> {
     const u32 plane = from_end + (section - steps) * list().section_planes.value;
     const u32 batch = Config::kRagged ? 0 : divide(plane, list().heads);
     const u32 head = plane - batch * list().heads.value;
-    const u32 first = Config::kSparse ? batch * list().batch_step + head * list().head_step : 0;
+    const u32 first = Config::kSparse
+                          ? batch * list().batch_step + head * list().head_step + team().first_tile
+                          : 0;
     const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
     return {Config::kRagged ? listed.sequence : whole_entry(pipeline_->call.sequences, batch),
             int(head), listed.row};
@@ -91,8 +95,16 @@ class TileCursor<Config, true> {
  private:
   DEVICE const TileList& list() const { return pipeline_->list; }
 
+  // Only a sparse mask gets a heavy team.
+  DEVICE const Team& team() const {
+    const Teams& teams = *list().teams;
+    return Config::kSparse && blockIdx.x < teams.heavy.blocks ? teams.heavy : teams.usual;
+  }
+
+  DEVICE u32 rank() const { return blockIdx.x - (Config::kSparse ? team().first_block : 0); }
+
   const Pipeline* pipeline_;
-  u32 index_ = blockIdx.x;
+  u32 index_;
 };
 
 }  // namespace attnjit::kernel

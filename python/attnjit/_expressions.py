@@ -27,9 +27,13 @@ class Value:
     kind: Kind
     bounds: Bounds = (0, 1)
     length: int | None = None  # of a vector, whose text gives its element LOOP_INDEX
+    has_score: bool = False  # in it
+    factors: tuple[Value, ...] = ()  # of a product of floats
 
     def at(self, index: str) -> Value:
-        return replace(self, text=re.sub(rf"\b{LOOP_INDEX}\b", index, self.text), length=None)
+        return replace(
+            self, text=re.sub(rf"\b{LOOP_INDEX}\b", index, self.text), length=None, factors=()
+        )
 
 
 def _fits(bounds: Bounds, limits: Bounds) -> bool:
@@ -63,9 +67,11 @@ class Body:
         lengths = {part.length for part in parts} - {None}
         if len(lengths) > 1:
             raise ValueError(f"expected vectors of one length, found {lengths}")
+        has_score = any(part.has_score for part in parts)
         if lengths:
-            return Value(f"({text})", kind, bounds, lengths.pop())
-        return Value(self._names.setdefault(text, f"x{len(self._names)}"), kind, bounds)
+            return Value(f"({text})", kind, bounds, lengths.pop(), has_score)
+        name = self._names.setdefault(text, f"x{len(self._names)}")
+        return Value(name, kind, bounds, None, has_score)
 
     def text(self, result: Value) -> str:
         """With only the statements that the result needs."""
@@ -108,9 +114,20 @@ class Body:
             return self.bitwise("|" if operator == "+" else "&", a, b)
         a, b = self.promote(a, b, least="int")
         if a.kind == "float":
-            return self.emit(f"{{}} {operator} {{}}", "float", a, b)
+            return self._float_arithmetic(operator, a, b)
         ends = [{"+": x + y, "-": x - y, "*": x * y}[operator] for x in a.bounds for y in b.bounds]
         return self.integer(operator, a, b, (min(ends), max(ends)))
+
+    def _float_arithmetic(self, operator: str, a: Value, b: Value) -> Value:
+        """Only a score's arithmetic is fused. The rest may become an index, and rounds as PyTorch's."""
+        if operator == "*":
+            return replace(self.emit("{} * {}", "float", a, b), factors=(a, b))
+        sign = operator.strip("+")
+        if (a.has_score or b.has_score) and b.factors:
+            return self.emit(f"fmaf({sign}{{}}, {{}}, {{}})", "float", *b.factors, a)
+        if (a.has_score or b.has_score) and a.factors:
+            return self.emit(f"fmaf({{}}, {{}}, {sign}{{}})", "float", *a.factors, b)
+        return self.emit(f"{{}} {operator} {{}}", "float", a, b)
 
     def bitwise(self, operator: Literal["&", "|", "^"], a: Value, b: Value) -> Value:
         a, b = self.promote(a, b)

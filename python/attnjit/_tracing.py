@@ -249,7 +249,7 @@ def trace_function(role: str, function: Callable[..., Any], captures: Captures) 
     arguments = [Value(name, "int", (0, INT32[1])) for name in ("b", "h")]
     arguments += [Value(name, "int", _POSITION) for name in ("q_idx", "kv_idx")]
     if role == "score_mod":
-        arguments.insert(0, Value("score", "float"))
+        arguments.insert(0, Value("score", "float", has_score=True))
     returned = function(*(Symbol(trace, value) for value in arguments))
     result = trace.value_of(returned)
     if not isinstance(result, Value) or result.length is not None:

@@ -1,7 +1,7 @@
 // A tensor as a user's function sees it: t[i][j], with each index clamped to its axis.
 #pragma once
 
-#include "functions/place.cuh"
+#include "functions/calls.cuh"
 #include "functions/real.cuh"
 #include "ptx/memory.cuh"
 

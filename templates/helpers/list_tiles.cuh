@@ -3,6 +3,7 @@
 #pragma once
 
 #include "helper_arguments.h"
+#include "helpers/teams.cuh"
 #include "mask.cuh"
 #include "ptx/memory.cuh"
 #include "sparse/runs.cuh"
@@ -23,7 +24,7 @@ DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
   return work;
 }
 
-// Calls action(tile, bin). There are 32 bins for each doubling of work.
+// Calls action(tile, bin).
 template <class Action>
 DEVICE void for_each_listed_tile(const ListTilesArguments& args, Action action) {
   const int segments = args.is_ragged ? args.sequences.segments : 1;
@@ -34,8 +35,7 @@ DEVICE void for_each_listed_tile(const ListTilesArguments& args, Action action) 
     NO_UNROLL for (int row = threadIdx.x % sharers * args.tile_rows; row < rows;
                    row += sharers * args.tile_rows) {
       const ListedTile tile{sequence, row};
-      const float work = ptx::clamp(work_of(args, tile), 1, 0x1p30f);
-      action(tile, (__float_as_uint(0x1p30f) - __float_as_uint(work)) >> 18);
+      action(tile, bin_of(work_of(args, tile)));
     }
   }
 }
@@ -59,9 +59,15 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
     before +=
         (i < own / kWarpSize ? octaves[i] : 0) + (i < own % kWarpSize ? bins[own - lane() + i] : 0);
   }
-  // Only offsets that decrease can give more tiles than the list holds.
-  if (own == kListThreads - 1 && blockIdx.x == 0)
-    *args.list.count = divisor_of(min(before, args.list.capacity));
+  if (blockIdx.x == 0) {
+    u32 tiles = 0;
+    UNROLL for (u32 i = 0; i < kWarpSize; ++i) tiles += octaves[i];
+    // Only offsets that decrease can give more tiles than the list holds.
+    const bool may_split = args.runs.tiles && tiles <= args.list.capacity;
+    const Split split =
+        may_split ? choose_split(bins[own], tiles, args.list.planes, args.blocks) : Split();
+    if (own == 0) *args.list.teams = teams_of(split, min(tiles, args.list.capacity), args.blocks);
+  }
   __syncthreads();  // everybody has read the counts
   bins[own] = before;
   __syncthreads();  // each bin holds its first position

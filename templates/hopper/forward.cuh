@@ -20,6 +20,8 @@ namespace attnjit::kernel::hopper {
 
 template <class Config>
 class Forward {
+  using Hidden = Verdicts<Config, Config::kBlockN>;
+
  public:
   DEVICE Forward(const ForwardArguments& args, Storage<Config> storage, int warp)
       : args_(args),
@@ -35,7 +37,8 @@ class Forward {
 
   DEVICE void run() {
     TileCursor<Config> cursor(args_.pipeline);
-    if (Config::kRagged && !cursor.valid()) return;  // the host only knows a bound on the tiles
+    // The host knows only a bound on listed tiles, and nothing of their teams.
+    if ((Config::kRagged || Config::kSparse) && !cursor.valid()) return;
     TileCursor<Config> previous = cursor;
     for (bool has_previous = false;; has_previous = true) {
       Walk<Config> walk(args_.pipeline, cursor.tile());
@@ -61,18 +64,21 @@ class Forward {
   // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE void first_step(const Walk<Config>& walk, bool has_previous) {
     take_queries();
+    Hidden hidden{walk.mask};
     start_scores();
     if (has_previous) {
       start_output();
       turns_.pass();
       choose_dropout_stream(walk.place);
+      hidden = judge(walk);
       ptx::wgmma_wait<1>();
     } else {
       turns_.pass();
       choose_dropout_stream(walk.place);
+      hidden = judge(walk);
       ptx::wgmma_wait<0>();
     }
-    take_scores(walk, Config::kTileInRegisters || walk.is_last());
+    take_scores(walk, hidden, Config::kTileInRegisters || walk.is_last());
     softmax_.restart(scores_);
     wait_for_output();
     if (has_previous) values_.release();
@@ -83,8 +89,9 @@ class Forward {
     start_scores();
     start_output();
     turns_.pass();
+    const Hidden hidden = judge(walk);
     ptx::wgmma_wait<1>();
-    take_scores(walk, !Config::kTileInRegisters && walk.is_last());
+    take_scores(walk, hidden, !Config::kTileInRegisters && walk.is_last());
     wait_for_output();
     values_.release();
     softmax_.take_next(scores_, weights_, output_, drop(walk));
@@ -107,7 +114,12 @@ class Forward {
     ptx::wgmma_commit();
   }
 
-  DEVICE void take_scores(const Walk<Config>& walk, bool last_use_of_queries) {
+  DEVICE Hidden judge(const Walk<Config>& walk) const {
+    return walk.mask.template judge<Config::kBlockN>(walk.place.for_warp(warp_));
+  }
+
+  DEVICE void take_scores(const Walk<Config>& walk, const Hidden& hidden,
+                          bool last_use_of_queries) {
     ptx::pin(scores_.values);
     keys_.release();
     if (last_use_of_queries) queries_.release();
@@ -118,7 +130,7 @@ class Forward {
                           unused_slopes);
     if (Config::kStagedBias) finish_reads();
     bias_.release();
-    apply(walk.mask, scores_, place, -infinity());
+    apply(hidden, scores_, place, -infinity());
   }
 
   DEVICE void choose_dropout_stream(const Place& place) {

@@ -12,7 +12,6 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
                       Accumulator<kColumns>& products, Accumulator<kColumns> gradients,
                       FixedPointAdder& adder) {
   const Call& call = args.pipeline.call;
-  const FunctionPlace<Config> function(call, warp, lane());
   NO_UNROLL for (int read = 0, reads = 1; read < reads; ++read) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       if (!uses(warp.sequence.queries, warp.row + row_in_warp(r))) continue;
@@ -20,7 +19,8 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
         if (gradients.at(r, j) == 0) continue;  // as it is for a hidden score
         const CappedScore score = capped_score<Config>(call.changes, products.at(r, j));
         Probe probe{args.tensor, read};
-        const auto changed = function.change(__fmul_rn(score.value, score.factor), r, j, &probe);
+        const auto changed = call_score_function<Config>(
+            call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
         if (changed.varies) adder.add(probe.element, gradients.at(r, j) * changed.slope);
         reads = max(reads, probe.reads);
       }

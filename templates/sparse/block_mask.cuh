@@ -2,11 +2,32 @@
 // runs from block to block. Blocks lie at multiples of their width, whatever the runs' bounds.
 #pragma once
 
-#include "functions/place.cuh"
 #include "mask.cuh"
-#include "sparse/runs.cuh"
+#include "sparse/answers.cuh"
 
 namespace attnjit::kernel {
+
+// What is hidden from one strip in one block. It needs no scores, so it can be worked out while
+// their product runs.
+template <class Config, int kColumns>
+struct Verdicts {
+  static constexpr int kWords = round_up(kColumns, kWordColumns) / kWordColumns;
+
+  Mask<Config> band;
+  bool hides_any = false;   // beyond what the band does
+  u32 hidden[kWords] = {};  // as in a line of answers
+
+  template <int, class Hide>
+  DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
+    band.template for_each_hidden<kColumns>(warp, hide);
+    if (!Config::kSparse || !hides_any) return;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      UNROLL for (int j = 0; j < Accumulator<kColumns>::kOwnColumns; ++j) {
+        hide(r, j, (hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
+      }
+    }
+  }
+};
 
 template <class Config, bool kSparse = Config::kSparse>
 class BlockMask : public Mask<Config> {
@@ -15,6 +36,11 @@ class BlockMask : public Mask<Config> {
       : Mask<Config>(pipeline.call.band, sequence, Config::kKeyRows) {}
 
   DEVICE bool go_to(const Place& /*block*/) { return true; }
+
+  template <int kColumns>
+  DEVICE Verdicts<Config, kColumns> judge(const Place& /*warp*/) const {
+    return {*this};
+  }
 };
 
 template <class Config>
@@ -67,27 +93,25 @@ class BlockMask<Config, true> : public Mask<Config> {
     return is_plain_ && Mask<Config>::shows_all(place, rows, columns);
   }
 
+  template <int kColumns>
+  DEVICE auto judge(const Place& warp) const {
+    Verdicts<Config, kColumns> verdicts{*this};
+    if (is_plain_ || read_answers(verdicts, warp)) return verdicts;
+    constexpr u32 kAllSteps = (1u << kColumns / kStepDepth) - 1;
+    const Steps steps = steps_at(warp);
+    const u32 partial = Config::kMaskFunction ? steps.partial & kAllSteps : 0;
+    verdicts.hides_any = partial != 0 || (steps.shown & kAllSteps) != kAllSteps;
+    UNROLL for (int w = 0; w < verdicts.kWords; ++w) verdicts.hidden[w] =
+        bits_of_steps(~steps.shown >> 4 * w);
+    if constexpr (Config::kMaskFunction) {
+      if (partial != 0) add_function(verdicts.hidden, warp, partial);
+    }
+    return verdicts;
+  }
+
   template <int kColumns, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
-    Mask<Config>::template for_each_hidden<kColumns>(warp, hide);
-    if (is_plain_) return;
-    const Steps steps = steps_at(warp);
-    constexpr int kOwnColumns = Accumulator<kColumns>::kOwnColumns;
-    constexpr u32 kAllSteps = (1u << kColumns / kStepDepth) - 1;
-    if ((steps.shown & kAllSteps) != kAllSteps) {
-      UNROLL for (int j = 0; j < kOwnColumns; ++j) {
-        UNROLL for (int r = 0; r < kThreadRows; ++r) hide(r, j, !(steps.shown & 1u << j / 4));
-      }
-    }
-    if constexpr (Config::kMaskFunction) {
-      if ((steps.partial & kAllSteps) == 0) return;
-      // Worked out ahead of the main loop, what depends on the rows would take its registers.
-      const FunctionPlace<Config> at(pipeline_->call, warp, ptx::lane_read_afresh());
-      UNROLL for (int j = 0; j < kOwnColumns; ++j) {
-        const bool is_partial = steps.partial & 1u << j / 4;
-        UNROLL for (int r = 0; r < kThreadRows; ++r) hide(r, j, !at.shows(r, j) && is_partial);
-      }
-    }
+    judge<kColumns>(warp).template for_each_hidden<kColumns>(warp, hide);
   }
 
  private:
@@ -96,6 +120,47 @@ class BlockMask<Config, true> : public Mask<Config> {
     u32 shown = 0;
     u32 partial = 0;
   };
+
+  // From a bit for each of four steps to a word of Verdicts::hidden.
+  DEVICE static u32 bits_of_steps(u32 steps) {
+    return ((steps & 1) | (steps & 2) << 3 | (steps & 4) << 6 | (steps & 8) << 9) * 0xf000f;
+  }
+
+  template <int kColumns>
+  DEVICE bool read_answers(Verdicts<Config, kColumns>& verdicts, const Place& warp) const {
+    constexpr bool kIsAligned = kColumns % kWordColumns == 0 || kWordColumns % kColumns == 0;
+    if (!Config::kMaskFunction || !kIsAligned) return false;
+    const Run run = run_at(run_);
+    if (run.answers == kNoAnswers || warp.column < run.begin || run.end < warp.column + kColumns)
+      return false;
+    constexpr int kStrips = Config::kBlockM / kWarpRows;
+    const u32* const first = answer_at(pipeline_->runs, run, kStrips, strip_of(warp), warp.column,
+                                       ptx::lane_read_afresh());
+    const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
+    UNROLL for (int w = 0; w < verdicts.kWords; ++w) verdicts.hidden[w] =
+        first[w * kStrips * kWarpSize] >> skipped;
+    verdicts.hides_any = true;
+    return true;
+  }
+
+  // Each lane asks about all rows in its own columns, which reads a tensor along them in one go.
+  template <int kWords>
+  DEVICE void add_function(u32 (&hidden)[kWords], Place warp, u32 partial_steps) const {
+    // Worked out ahead of the main loop, what depends on these would take its registers.
+    const int own = ptx::lane_read_afresh();
+    ptx::pin(warp.row);
+    u32 bits[kWords];
+    ask_mask_function<Config, Config::kKeyRows, 4>(bits, pipeline_->call.functions,
+                                                   warp.sequence.index, warp.head, warp.row,
+                                                   warp.column + 2 * own);
+    UNROLL for (int w = 0; w < kWords; ++w) {
+      hidden[w] |= own_hidden_bits(bits[w], own) & bits_of_steps(partial_steps >> 4 * w);
+    }
+  }
+
+  DEVICE static u32 strip_of(const Place& warp) {
+    return u32(warp.row) % Config::kBlockM / kWarpRows;
+  }
 
   DEVICE const Run& run_at(u32 index) const { return pipeline_->runs.runs[index]; }
 
@@ -115,7 +180,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   DEVICE Steps steps_at(const Place& warp) const {
-    const u32 strip = u32(warp.row) % Config::kBlockM / kWarpRows;
+    const u32 strip = strip_of(warp);
     Steps steps;
     NO_UNROLL for (u32 index = run_;; --index) {
       const Run run = run_at(index);

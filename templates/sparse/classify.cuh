@@ -2,6 +2,7 @@
 // every score.
 #pragma once
 
+#include "functions/calls.cuh"
 #include "sparse/cells.cuh"
 
 namespace attnjit::kernel {
@@ -26,23 +27,23 @@ DEVICE void classify(const FunctionInputs& inputs, const MaskRows& rows, const C
   const int sharers = max(kWarps / strips, 1);
   NO_UNROLL for (int piece = warp_index(); piece < strips * sharers; piece += kWarps) {
     const int strip = piece / sharers;
+    const int row = rows.begin + strip * kWarpRows;
+    const u32 existing_rows = ptx::low_bits(2 * (rows.end - row));
     NO_UNROLL for (int i = piece % sharers; i < cells.count; i += sharers) {
       const int begin = (cells.first + i) * rows.cell_columns;
       const int end = min(begin + rows.cell_columns, rows.columns);
-      bool any = false;
-      bool all = true;
-      NO_UNROLL for (int first = begin; first < end; first += 2 * kWarpSize) {
-        UNROLL for (int n = 0; n < 2 * kWarpRows; ++n) {
-          const int row = min(rows.begin + strip * kWarpRows + n / 2, rows.end - 1);
-          const int column = min(first + n % 2 * kWarpSize + lane(), end - 1);
-          const bool shows = Config::Functions::mask(
-              inputs, rows.sequence, rows.head, kKeyRows ? column : row, kKeyRows ? row : column);
-          any |= shows;
-          all &= shows;
-        }
+      u32 shown = 0;
+      u32 hidden = 0;
+      NO_UNROLL for (int column = begin + 2 * lane(); column < end; column += kWordColumns) {
+        u32 bits[1];
+        ask_mask_function<Config, kKeyRows, kWarpRows>(bits, inputs, rows.sequence, rows.head, row,
+                                                       column);
+        const u32 existing = existing_rows & (column + 1 < end ? ~0u : 0x55555555);
+        shown |= bits[0] & existing;
+        hidden |= ~bits[0] & existing;
       }
-      any = __any_sync(kAllLanes, any);
-      all = __all_sync(kAllLanes, all);
+      const bool any = __any_sync(kAllLanes, shown != 0);
+      const bool all = __all_sync(kAllLanes, hidden == 0);
       if (lane() == 0) action(strip, cells.first + i, any, all);
     }
   }

@@ -71,6 +71,7 @@ class RunWriter {
       if (starts && own <= most_) {
         runs()[own].begin = column_of(cells.first + i);
         runs()[own].strips = strips;
+        runs()[own].answers = kNoAnswers;
       }
       if (strips != 0 && strips != cells.at(i + 1) && own <= most_)
         runs()[own].end = column_of(cells.first + i + 1);
@@ -81,7 +82,7 @@ class RunWriter {
   // If the runs do not fit, the last leaves all the rest to the function.
   DEVICE void finish() const {
     const u32 count = min(count_, most_);
-    runs()[0] = {0, 0, 0};
+    runs()[0] = {0, 0, 0, kNoAnswers};
     if (count_ > most_) {
       runs()[count].end = column_of(cell_end);
       runs()[count].strips = ~0u;

@@ -101,13 +101,13 @@ SCORES = {
 }
 
 
-def assert_matches_flex(device, score_mod=None, mask_mod=None, **options):
+def assert_matches_flex(device, score_mod=None, mask_mod=None, their_score_mod=None, **options):
     """Eager FlexAttention has a backward only on the GPU."""
     tensors = inputs(queries=LENGTH, keys=LENGTH, heads=HEADS, size=16, device=device)
     ours = [x.requires_grad_(device == "cuda") for x in tensors]
     theirs = [x.detach().float().transpose(1, 2).requires_grad_(device == "cuda") for x in tensors]
     blocks = mask_mod and create_block_mask(mask_mod, 1, HEADS, LENGTH, LENGTH, device)
-    expected = flex_attention(*theirs, score_mod, blocks).transpose(1, 2)
+    expected = flex_attention(*theirs, their_score_mod or score_mod, blocks).transpose(1, 2)
     found = attnjit.attention(*ours, score_mod=score_mod, **{"block_mask": blocks} | options)
     results = [{"out": x.detach()} for x in (found, expected)]
     if device == "cuda":
@@ -143,7 +143,10 @@ def test_block_masks(device, name):
 def test_scores(device, name):
     shapes, make = SCORES[name]
     tables = [noise(*shape, dtype=torch.float32, device=device) for shape in shapes]
-    assert_matches_flex(device, make(device, *tables), schedule="block_n=32" * (device == "cpu"))
+    # Eager FlexAttention cannot differentiate the approximate tanh, which there is the exact one.
+    theirs = SCORES["softcap"][1](device) if name == "approximate_softcap" else None
+    schedule = "block_n=32" * (device == "cpu")
+    assert_matches_flex(device, make(device, *tables), their_score_mod=theirs, schedule=schedule)
 
 
 @pytest.mark.gpu

@@ -123,6 +123,14 @@ TEST_CASE("short rows of indices over many blocks, with rows and columns that ha
   check_closely(inputs, run(inputs));
 }
 
+TEST_CASE("tiles with far more work than the rest", "[sparse]") {
+  reference::Inputs inputs = Case{.queries = 1400, .keys = 1400, .head_size = 16}.training();
+  add_lists(inputs, 1, 1, [](Index, Index, Index row, Index column) {
+    return row == 3 || (row == column && row != 7) ? Listed::full : Listed::no;
+  });
+  check_closely(inputs, run(inputs));
+}
+
 TEST_CASE("bad lists are named by the check, and keep kernels in bounds without it", "[sparse]") {
   reference::Inputs inputs = Case{.queries = 300, .keys = 300}.training();
   add_lists(inputs, 1, 1, causal_blocks);
@@ -195,7 +203,7 @@ TEST_CASE("the workspace of a long sparse call goes by its lists", "[sparse]") {
                    {nullptr, DType::i32, {1, 1, length / 128, width}}};
     return static_cast<double>(workspace_bytes(call, {.out = matrix}) - dense);
   };
-  CHECK(extra_bytes(1 << 18, 21) < 14 * (2048 * 21 * 4));
+  CHECK(extra_bytes(1 << 18, 21) < 18 * (2048 * 21 * 4));
   CHECK(extra_bytes(1 << 22, 21) <= 16 * extra_bytes(1 << 18, 21));
 }
 

@@ -44,7 +44,7 @@ def with_functions(x: Inputs, *, lists: bool = True) -> Call:
 
 def _attnjit(x: Inputs) -> Call:
     w = x.workload
-    if w.mask in ("prefix", "blocks"):
+    if w.mask in ("prefix", "global", "blocks"):
         return with_functions(x)
     starts = None
     if w.lengths:

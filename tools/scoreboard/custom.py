@@ -60,6 +60,11 @@ def follow_density() -> None:
     for density in _DENSITIES:
         off_diagonal = (density * side - 1) / (side - 1)
         race.enter(dataclasses.replace(sparse, name=f"{density:.1%}", density=off_diagonal), OURS)
+    # A band of five blocks, and one whole row and column: 5.4% of the blocks, unevenly spread.
+    race.enter(
+        dataclasses.replace(sparse, name="5.4%, global", mask="global", window=256, prefix=128),
+        OURS,
+    )
     results = race.run()
     for result in results:
         print(f"{result.workload:16}", _cell(result, results[0]))

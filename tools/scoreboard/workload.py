@@ -88,6 +88,10 @@ class Inputs:
             case "documents":
                 document = torch.repeat_interleave(torch.tensor(w.lengths, device=device))
                 return lambda _b, _h, i, j: (i >= j) & (document[i] == document[j])
+            case "global":
+                return lambda _b, _h, i, j: (
+                    ((i - j).abs() < w.window) | (i < w.prefix) | (j < w.prefix)
+                )
             case "blocks":
                 side = w.q_len // w.block
                 blocks = torch.rand(side, side, device=device) < w.density
