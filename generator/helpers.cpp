@@ -25,7 +25,7 @@ constexpr std::array kHelpers{
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
     Helper{Pass::link_blocks, "sparse/list_runs.cuh", "LinkBlocksArguments"},
     Helper{Pass::list_runs, "sparse/list_runs.cuh", "ListRunsArguments"},
-    Helper{Pass::find_runs, "sparse/find_runs.cuh", "RunJob", kernel::kClassifyThreads},
+    Helper{Pass::find_runs, "sparse/find_runs.cuh", "FindRunsArguments", kernel::kClassifyThreads},
     Helper{Pass::build_blocks, "sparse/build_blocks.cuh", "BuildBlocksArguments",
            kernel::kClassifyThreads},
     Helper{Pass::evaluate, "helpers/evaluate.cuh", "EvaluateArguments"},
@@ -54,9 +54,6 @@ Kernel helper_kernel(const Variant& variant) {
     config.define("kAligned", variant.is_aligned());
   }
   config.define_functions(variant);
-  // It then asks the function about the partial blocks too.
-  if (variant.pass == Pass::list_runs && variant.functions)
-    kernel.threads = kernel::kClassifyThreads;
   SourceText source;
   source.include(helper.file);
   add_functions(source, config, variant);

@@ -26,7 +26,7 @@ bool is_plain(const Variant& variant) {
 }
 bool has_dropout(const Variant& variant) { return variant.dropout; }
 bool is_unmasked_dropout(const Variant& variant) { return is_unmasked(variant) && variant.dropout; }
-bool has_softcap(const Variant& variant) { return variant.softcap; }
+bool has_slopes(const Variant& variant) { return variant.softcap || variant.has_score_function(); }
 
 // In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
 // sequence's end and along a causal diagonal.
@@ -67,7 +67,7 @@ constexpr std::array kTable{
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
-    Entry{Pass::dq, 128, chained({}), 0, has_softcap},
+    Entry{Pass::dq, 128, chained({}), 0, has_slopes},
     Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 1024,
           is_plain},
     Entry{Pass::dq, 64, kHeldTile},

@@ -98,7 +98,7 @@ Variant Variant::for_pass(Pass wanted) const {
             .layout = is_aligned() ? Layout::even_heads : layout};
   }
   if (is_helper(wanted)) {
-    const bool runs_functions = (wanted == Pass::list_runs && has_mask_function()) ||
+    const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
                                 wanted == Pass::find_runs || wanted == Pass::build_blocks ||
                                 wanted == Pass::evaluate;
     return {.architecture = architecture,

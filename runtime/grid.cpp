@@ -99,9 +99,13 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
 }
 
 void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                const Shape& shape, std::int64_t blocks, const Device& device, CUstream stream) {
+                const Shape& shape, std::int64_t blocks, const Device& device,
+                const GridWorkspace& workspace, CUstream stream) {
   const std::int64_t heads = pipeline.list.heads.value;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
+  const std::int64_t lists = listed_batches * listed_heads;
+  const std::int64_t slots = MaskPlanes(shape).heads * pipeline.runs.head_slots;
+  const std::int64_t answer_lines = slots > 0 ? workspace.runs.answer_lines() / slots : 0;
   const kernel::ListTilesArguments arguments{
       pipeline.call.sequences,
       pipeline.call.band,
@@ -112,8 +116,12 @@ void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kerne
       pipeline.runs,
       static_cast<int>(listed_heads),
       static_cast<int>(pipeline.runs.head_step != 0 ? shape.heads() / heads : 1),
-      shape.is_ragged() ? 1 : 0};
-  launch(Plan(device).kernel(Pass::list_tiles), listed_batches * listed_heads, &arguments, stream);
+      shape.is_ragged() ? 1 : 0,
+      static_cast<unsigned>(lists),
+      static_cast<unsigned>(answer_lines),
+      pipeline.call.functions};
+  launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::list_tiles),
+         lists + (answer_lines > 0 ? slots : 0), &arguments, stream);
 }
 
 }  // namespace
@@ -170,7 +178,7 @@ std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& ker
     pipeline.runs = workspace.runs.write(kernel, shape, pipeline.call, device, stream);
   pipeline.list = tile_list(kernel, shape, heads, blocks, workspace);
   blocks = std::min(blocks, std::int64_t{pipeline.list.capacity} * pipeline.list.planes);
-  list_tiles(pipeline, kernel, shape, blocks, device, stream);
+  list_tiles(pipeline, kernel, shape, blocks, device, workspace, stream);
   return blocks;
 }
 

@@ -59,14 +59,17 @@ double most_runs(const Shape& shape, bool key_rows) {
                                   most_overlapped(height, tile_rows)));
 }
 
-// A bit for each score, up to a cap for each row of each head.
-double answer_lines(const Shape& shape, bool key_rows) {
-  constexpr double kMostBytesForRow = 32;
+// A bit for each score, up to a cap for each row of each head. With lists, a tile gets a few times
+// the most that one of their rows can need.
+double most_answer_lines(const Shape& shape, bool key_rows) {
+  constexpr double kMostBytesForRow = 64;
   constexpr double kMostBytes = 1 << 28;
   if (!shape.variant({}).has_mask_function()) return 0;
   const MaskPlanes planes(shape);
-  const double every_score =
-      product(planes.batch, planes.heads, generator::round_up(rows_of(shape, !key_rows), 128)) / 8;
+  double columns = product(generator::round_up(rows_of(shape, !key_rows), 128));
+  if (shape.blocks)
+    columns = std::min(columns, product(4, shape.blocks.partial.width(), shape.blocks.key_block));
+  const double every_score = product(planes.batch, planes.heads, columns) / 8;
   const double for_row =
       std::min(every_score, product(shape.batch, shape.heads(), kMostBytesForRow));
   return std::min(product(for_row, generator::round_up(rows_of(shape, key_rows), 128)),
@@ -100,8 +103,8 @@ RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratc
   most_runs_ = within_limit(std::max(most_runs(shape, false), most_runs(shape, is_backward)));
   tiles_ = row_view(add_words(MaskPlanes(shape).heads * slots, sizeof(kernel::TileRuns))).data;
   runs_ = row_view(add_words(most_runs_, sizeof(kernel::Run))).data;
-  answer_lines_ =
-      within_limit(std::max(answer_lines(shape, false), answer_lines(shape, is_backward)));
+  answer_lines_ = within_limit(
+      std::max(most_answer_lines(shape, false), most_answer_lines(shape, is_backward)));
   answers_ = row_view(add_words(answer_lines_, kernel::kAnswerLineBytes)).data;
   const BlockViews& blocks = shape.blocks;
   if (!blocks) return;
@@ -134,20 +137,18 @@ kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shap
                            kernel.schedule.block_m,
                            divisor_of(generator::round_up(kNarrowestCell, kernel.schedule.block_n)),
                            static_cast<unsigned>(most_runs_ / tiles),
-                           nullptr,
-                           static_cast<unsigned>(answer_lines_ / tiles),
-                           call.functions};
-  const Plan plan(device, kernel.variant, 0, {});
+                           nullptr};
   if (shape.blocks) {
-    write_from_lists(job, shape, tiles, plan, stream);
+    write_from_lists(job, shape, tiles, device, stream);
   } else {
-    launch(plan.kernel(Pass::find_runs), tiles, &job, stream);
+    const kernel::FindRunsArguments arguments{job, call.functions};
+    launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::find_runs), tiles, &arguments, stream);
   }
   return table;
 }
 
 void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                                    const Plan& plan, CUstream stream) const {
+                                    const Device& device, CUstream stream) const {
   const BlockViews& blocks = shape.blocks;
   const bool key_rows = job.key_rows != 0;
   const std::int64_t most_in_tile =
@@ -166,11 +167,11 @@ void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std:
        static_cast<int>(blocks.distinct(kBatch)), static_cast<int>(blocks.distinct(kHead))}};
   if (key_rows) {
     const kernel::LinkBlocksArguments linking{arguments.lists, arguments.chains};
-    launch_over_rows(plan.device, Pass::link_blocks,
+    launch_over_rows(device, Pass::link_blocks,
                      product(2, linking.chains.batches, linking.chains.heads, blocks.query_blocks),
                      &linking, stream);
   }
-  launch(plan.kernel(Pass::list_runs), tiles, &arguments, stream);
+  launch(Plan(device).kernel(Pass::list_runs), tiles, &arguments, stream);
 }
 
 }  // namespace attnjit::runtime

@@ -30,9 +30,11 @@ class RunWorkspace {
                                        const kernel::Call& call, const Device& device,
                                        CUstream stream) const;
 
+  [[nodiscard]] std::int64_t answer_lines() const { return answer_lines_; }
+
  private:
   void write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                        const Plan& plan, CUstream stream) const;
+                        const Device& device, CUstream stream) const;
 
   char* tiles_ = nullptr;
   char* runs_ = nullptr;

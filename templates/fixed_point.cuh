@@ -15,7 +15,7 @@ class FixedPointUnit {
   DEVICE explicit FixedPointUnit(const FixedPointSums& sums) {
     float bound = 0;  // over 2^(top - 126), which exceeds any float whose exponent field is `top`
     int top = 0;
-    NO_UNROLL for (int exponent = kFloatExponents - 1; exponent >= 0; --exponent) {
+    _Pragma("unroll 16") for (int exponent = kFloatExponents - 1; exponent >= 0; --exponent) {
       const u64 count = sums.magnitudes[exponent];
       if (count != 0 && bound == 0) top = exponent;
       bound += float(count) * power_of_two(max(min(exponent - top, 0), -126));
@@ -43,20 +43,28 @@ class FixedPointUnit {
   bool is_finite_;
 };
 
+struct Term {
+  u64 element;
+  float value;
+};
+
 // A thread's terms. Those that follow each other to one element cost a single atomic.
 class FixedPointAdder {
  public:
   DEVICE FixedPointAdder(const FixedPointSums& sums, bool measures)
       : sums_(sums), measures_(measures), unit_(sums) {}
 
-  DEVICE void add(u64 element, float term) {
+  template <int kCount>
+  DEVICE void add(const Term (&terms)[kCount]) {
     if (measures_) {
-      pending_ += fabsf(term);
+      UNROLL for (int i = 0; i < kCount; ++i) pending_ += fabsf(terms[i].value);
       return;
     }
-    if (element != element_) flush();
-    element_ = element;
-    pending_ += term;
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      if (terms[i].element != element_) flush();
+      element_ = terms[i].element;
+      pending_ += terms[i].value;
+    }
   }
 
   // For the whole warp, after work whose bounds are the same in every run.

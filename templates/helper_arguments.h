@@ -23,6 +23,10 @@ struct ListTilesArguments {
   int listed_heads;
   int summed_heads;  // the query heads whose work a tile has
   int is_ragged;
+  // Any blocks after those keep the mask function's answers, which then costs no launch.
+  unsigned lists;
+  unsigned answer_lines;  // for each tile
+  FunctionInputs functions;
 };
 
 constexpr int kRowTermsThreads = 512;

@@ -46,10 +46,8 @@ struct RunJob {
   int key_rows;
   int tile_rows;
   Divisor cell;
-  unsigned room;          // for each tile's runs; if zero, a tile claims what it needs
-  unsigned* claimed;      // starts at zero
-  unsigned answer_lines;  // for each tile
-  FunctionInputs functions;
+  unsigned room;      // for each tile's runs; if zero, a tile claims what it needs
+  unsigned* claimed;  // starts at zero
 };
 
 struct ListRunsArguments {
@@ -59,6 +57,11 @@ struct ListRunsArguments {
 };
 
 constexpr int kClassifyThreads = 1024;
+
+struct FindRunsArguments {
+  RunJob job;
+  FunctionInputs functions;
+};
 
 struct BuildBlocksArguments {
   BlockLists lists;

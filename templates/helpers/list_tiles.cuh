@@ -6,7 +6,7 @@
 #include "helpers/teams.cuh"
 #include "mask.cuh"
 #include "ptx/memory.cuh"
-#include "sparse/runs.cuh"
+#include "sparse/keep_answers.cuh"
 
 namespace attnjit::kernel {
 
@@ -44,6 +44,10 @@ template <class Config>
 DEVICE void list_tiles(const ListTilesArguments& args) {
   __shared__ u32 bins[kListThreads];
   __shared__ u32 octaves[kListThreads / kWarpSize];
+  if constexpr (Config::kMaskFunction) {
+    if (blockIdx.x >= args.lists)
+      return keep_answers<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
+  }
   const u32 own = threadIdx.x;
   bins[own] = 0;
   octaves[own / kWarpSize] = 0;

@@ -63,19 +63,17 @@ class Forward {
   // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
   // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE void first_step(const Walk<Config>& walk, bool has_previous) {
+    const Hidden hidden = judge(walk);
     take_queries();
-    Hidden hidden{walk.mask};
     start_scores();
     if (has_previous) {
       start_output();
       turns_.pass();
       choose_dropout_stream(walk.place);
-      hidden = judge(walk);
       ptx::wgmma_wait<1>();
     } else {
       turns_.pass();
       choose_dropout_stream(walk.place);
-      hidden = judge(walk);
       ptx::wgmma_wait<0>();
     }
     take_scores(walk, hidden, Config::kTileInRegisters || walk.is_last());
@@ -86,10 +84,10 @@ class Forward {
   }
 
   DEVICE void step(const Walk<Config>& walk) {
+    const Hidden hidden = judge(walk);
     start_scores();
     start_output();
     turns_.pass();
-    const Hidden hidden = judge(walk);
     ptx::wgmma_wait<1>();
     take_scores(walk, hidden, !Config::kTileInRegisters && walk.is_last());
     wait_for_output();
@@ -114,6 +112,7 @@ class Forward {
     ptx::wgmma_commit();
   }
 
+  // First in a step, since a sparse mask's answers take about as long to load as a product to run.
   DEVICE Hidden judge(const Walk<Config>& walk) const {
     return walk.mask.template judge<Config::kBlockN>(walk.place.for_warp(warp_));
   }

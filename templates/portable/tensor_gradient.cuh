@@ -12,19 +12,22 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
                       Accumulator<kColumns>& products, Accumulator<kColumns> gradients,
                       FixedPointAdder& adder) {
   const Call& call = args.pipeline.call;
+  constexpr int kOwnColumns = Accumulator<kColumns>::kOwnColumns;
   NO_UNROLL for (int read = 0, reads = 1; read < reads; ++read) {
-    UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      if (!uses(warp.sequence.queries, warp.row + row_in_warp(r))) continue;
-      UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
-        if (gradients.at(r, j) == 0) continue;  // as it is for a hidden score
-        const CappedScore score = capped_score<Config>(call.changes, products.at(r, j));
-        Probe probe{args.tensor, read};
-        const auto changed = call_score_function<Config>(
-            call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
-        if (changed.varies) adder.add(probe.element, gradients.at(r, j) * changed.slope);
-        reads = max(reads, probe.reads);
-      }
+    Term terms[kThreadRows * kOwnColumns];
+    UNROLL for (int i = 0; i < kThreadRows * kOwnColumns; ++i) {
+      // Two scores on one diagonal follow each other, since they often read the same element.
+      const int r = i % 2;
+      const int j = (i / 2 + 2 * r) % kOwnColumns;
+      const CappedScore score = capped_score<Config>(call.changes, products.at(r, j));
+      Probe probe{args.tensor, read};
+      const auto changed = call_score_function<Config>(call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
+      // A hidden score's gradient is zero, and its slope may be anything.
+      const bool counts = uses(warp.sequence.queries, warp.row + row_in_warp(r)) && gradients.at(r, j) != 0;
+      terms[i] = {probe.element, counts && changed.varies ? gradients.at(r, j) * changed.slope : 0};
+      reads = max(reads, probe.reads);
     }
+    adder.add(terms);
   }
 }
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "sparse/classify.cuh"
-#include "sparse/keep_answers.cuh"
 #include "sparse/run_writer.cuh"
 
 namespace attnjit::kernel {
 
 template <class Config>
-DEVICE void find_runs(const RunJob& job) {
+DEVICE void find_runs(const FindRunsArguments& args) {
+  const RunJob& job = args.job;
   RunWriter writer(job);
   const Place& tile = writer.tile;
   const MaskRows rows{tile.sequence.index, tile.head,       tile.row,
@@ -17,10 +17,9 @@ DEVICE void find_runs(const RunJob& job) {
     const auto take = [&](int strip, int cell, bool shows_any, bool shows_all) {
       if (shows_any) cells.set(cell, shown_strips(1u << strip, !shows_all));
     };
-    job.key_rows ? classify<Config, true>(job.functions, rows, cells, take)
-                 : classify<Config, false>(job.functions, rows, cells, take);
+    job.key_rows ? classify<Config, true>(args.functions, rows, cells, take)
+                 : classify<Config, false>(args.functions, rows, cells, take);
   });
-  keep_answers<Config>(job, tile);
 }
 
 }  // namespace attnjit::kernel

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "helpers/rows.cuh"
-#include "sparse/keep_answers.cuh"
 #include "sparse/lists.cuh"
 #include "sparse/run_writer.cuh"
 
@@ -31,7 +30,7 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RunWriter
   const int sharers = key_rows ? 1 : 2;  // the warps that take a row of blocks
   const int first = divide(tile.row, height);
   const int pieces = (int(divide(writer.row_end - 1, height)) + 1 - first) * sharers;
-  NO_UNROLL for (int piece = warp_index(); piece < pieces; piece += blockDim.x / kWarpSize) {
+  NO_UNROLL for (int piece = warp_index(); piece < pieces; piece += kHelperWarps) {
     const int row = first + piece / sharers;
     const int offset = row * int(height.value) - tile.row;
     const u32 strips = bits_between(
@@ -78,7 +77,6 @@ DEVICE void list_runs(const ListRunsArguments& args) {
   writer.write(room.first, room.runs, [&](const Cells& cells) {
     for_each_listed_block(args, writer, [&](int cell, u32 strips) { cells.set(cell, strips); });
   });
-  if constexpr (Config::kMaskFunction) keep_answers<Config>(args.job, writer.tile);
 }
 
 }  // namespace attnjit::kernel

@@ -7,32 +7,10 @@
 
 namespace attnjit::kernel {
 
-// The tile that has this block's slot. It may have no rows.
-DEVICE Place tile_of_slot(const RunJob& job) {
-  const RunTable& table = job.table;
-  const u32 slot = blockIdx.x % table.head_slots;
-  const auto first_slot = [&](int segment) {
-    const Span rows = rows_of(sequence_at(job.sequences, segment), job.key_rows);
-    return slot_of(table, segment, rows, 0, job.tile_rows);
-  };
-  int segment = 0;
-  if (job.sequences.query_starts) {
-    NO_UNROLL for (int high = job.sequences.segments - 1; segment < high;) {
-      const int middle = high - (high - segment) / 2;
-      first_slot(middle) <= slot ? segment = middle : high = middle - 1;
-    }
-  } else if (table.segment_step != 0) {
-    segment = slot / table.segment_step;
-  }
-  const u32 further = min(slot - first_slot(segment), (1u << 30) / job.tile_rows);
-  return {sequence_at(job.sequences, segment), int(blockIdx.x / table.head_slots),
-          int(further * job.tile_rows), 0};
-}
-
 class RunWriter {
  public:
   DEVICE explicit RunWriter(const RunJob& job)
-      : tile(tile_of_slot(job)),
+      : tile(tile_in_slot(job.table, job.sequences, job.key_rows, job.tile_rows, blockIdx.x)),
         row_end(min(tile.row + job.tile_rows, rows_of(tile.sequence, job.key_rows).count)),
         seen(BandMask<true, true>(job.band, tile.sequence, job.key_rows)
                  .seen_by(tile.row, job.tile_rows)),

@@ -21,6 +21,26 @@ DEVICE u32 slot_of(const RunTable& table, int segment, const Span& rows, int row
   return segment * table.segment_step + u32(rows.start + row) / tile_rows;
 }
 
+// The reverse, for a slot that is counted through all heads. The tile may have no rows.
+DEVICE Place tile_in_slot(const RunTable& table, const SequenceLayout& layout, bool key_rows,
+                          u32 tile_rows, u32 index) {
+  const u32 slot = index % table.head_slots;
+  const auto first_slot = [&](int segment) {
+    return slot_of(table, segment, rows_of(sequence_at(layout, segment), key_rows), 0, tile_rows);
+  };
+  int segment = 0;
+  if (layout.query_starts) {
+    NO_UNROLL for (int high = layout.segments - 1; segment < high;) {
+      const int middle = high - (high - segment) / 2;
+      first_slot(middle) <= slot ? segment = middle : high = middle - 1;
+    }
+  } else if (table.segment_step != 0) {
+    segment = slot / table.segment_step;
+  }
+  const u32 further = min(slot - first_slot(segment), (1u << 30) / tile_rows);
+  return {sequence_at(layout, segment), int(index / table.head_slots), int(further * tile_rows), 0};
+}
+
 // Rows outside every sequence, and bad offsets, get another tile's runs. The band hides them.
 DEVICE const TileRuns& runs_of(const RunTable& table, const SequenceLayout& layout,
                                const Place& tile, bool key_rows, u32 tile_rows) {
