@@ -50,8 +50,9 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
 
 std::string Config::instantiate(const Kernel& kernel, std::string_view function,
                                 std::string_view arguments) const {
-  const std::string blocks =
-      is_helper(kernel.variant.pass) ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
+  // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
+  const bool streams = is_helper(kernel.variant.pass) && kernel.variant.pass != Pass::list_tiles;
+  const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
   return fmt::format(R"cuda(struct Config {{
 {}}};
 

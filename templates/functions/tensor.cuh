@@ -20,28 +20,32 @@ DEVICE u32 clamp_index(Integer index, int last) {
 template <Stored kType, int kRank, class Float, int kAxis = 0>
 class NamedTensor {
  public:
-  // `probe` is null unless it is for this tensor.
-  DEVICE NamedTensor(const FunctionTensor& layout, Probe* probe, u64 offset = 0, u64 element = 0)
-      : layout_(layout), probe_(probe), offset_(offset), element_(element) {}
+  // `index` is its place among the inputs. There may be no probe.
+  DEVICE NamedTensor(const FunctionInputs& inputs, int index, Probe* probe, u64 offset = 0,
+                     u64 element = 0)
+      : inputs_(inputs), index_(index), probe_(probe), offset_(offset), element_(element) {}
 
   template <class Integer>
   DEVICE auto operator[](Integer index) const requires requires {
     index % 2;
   }
   {
-    const int last = layout_.last[kAxis];
+    const int last = layout().last[kAxis];
     const u32 clamped = clamp_index(index + 0, last);
     return NamedTensor<kType, kRank, Float, kAxis + 1>(
-               layout_, probe_, offset_ + ptx::wide_product(clamped, layout_.strides[kAxis]),
+               inputs_, index_, probe_,
+               offset_ + ptx::wide_product(clamped, layout().strides[kAxis]),
                element_ * (u64(last) + 1) + clamped)
         .resolved();
   }
 
-  DEVICE int size(int axis) const { return layout_.last[max(min(kAxis + axis, kRank - 1), 0)] + 1; }
+  DEVICE int size(int axis) const {
+    return layout().last[max(min(kAxis + axis, kRank - 1), 0)] + 1;
+  }
 
   // The element, once every axis has its index.
   DEVICE auto resolved() const {
-    [[maybe_unused]] const char* const at = layout_.data + offset_;
+    [[maybe_unused]] const char* const at = layout().data + offset_;
     if constexpr (kAxis < kRank) {
       return *this;
     } else if constexpr (kType == Stored::boolean) {
@@ -61,15 +65,21 @@ class NamedTensor {
  private:
   DEVICE Float probed(float value) const {
     if constexpr (__is_class(Float)) {
-      if (probe_ && probe_->reads++ == probe_->wanted_read) {
-        probe_->element = element_;
-        return {value, 1, true, false};
+      if (probe_) {
+        const bool counts = probe_->tensor == index_;
+        const bool is_wanted = counts && probe_->reads == probe_->wanted_read;
+        probe_->reads += counts;
+        probe_->element = is_wanted ? element_ : probe_->element;
+        return {value, 1, is_wanted, false};
       }
     }
     return value;
   }
 
-  const FunctionTensor& layout_;
+  DEVICE const FunctionTensor& layout() const { return inputs_.tensors[index_]; }
+
+  const FunctionInputs& inputs_;
+  int index_;
   Probe* probe_;
   u64 offset_;
   u64 element_;
@@ -77,8 +87,7 @@ class NamedTensor {
 
 template <Stored kType, int kRank, class Float>
 DEVICE auto named_tensor(const FunctionInputs& inputs, int index, Probe* probe) {
-  Probe* const own = probe && probe->tensor == index ? probe : nullptr;
-  return NamedTensor<kType, kRank, Float>(inputs.tensors[index], own).resolved();
+  return NamedTensor<kType, kRank, Float>(inputs, index, probe).resolved();
 }
 
 }  // namespace attnjit::kernel

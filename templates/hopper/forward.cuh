@@ -20,8 +20,6 @@ namespace attnjit::kernel::hopper {
 
 template <class Config>
 class Forward {
-  using Hidden = Verdicts<Config, Config::kBlockN>;
-
  public:
   DEVICE Forward(const ForwardArguments& args, Storage<Config> storage, int warp)
       : args_(args),
@@ -43,8 +41,9 @@ class Forward {
     for (bool has_previous = false;; has_previous = true) {
       Walk<Config> walk(args_.pipeline, cursor.tile());
       const RowTotals totals = softmax_.totals();
+      bool has_more = false;
       if (cursor.valid()) {
-        first_step(walk, has_previous);
+        has_more = first_step(walk, has_previous);
       } else {
         start_output();
         wait_for_output();
@@ -53,7 +52,7 @@ class Forward {
       if (!cursor.valid()) return;
 
       output_is_empty_ = true;
-      NO_UNROLL while (walk.advance()) step(walk);
+      NO_UNROLL while (has_more) has_more = step(walk);
       previous = cursor;
       cursor.advance();
     }
@@ -62,8 +61,8 @@ class Forward {
  private:
   // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
   // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
-  DEVICE void first_step(const Walk<Config>& walk, bool has_previous) {
-    const Hidden hidden = judge(walk);
+  DEVICE bool first_step(Walk<Config>& walk, bool has_previous) {
+    judge(walk);
     take_queries();
     start_scores();
     if (has_previous) {
@@ -76,23 +75,28 @@ class Forward {
       choose_dropout_stream(walk.place);
       ptx::wgmma_wait<0>();
     }
-    take_scores(walk, hidden, Config::kTileInRegisters || walk.is_last());
+    take_scores(walk, Config::kTileInRegisters || walk.is_last());
     softmax_.restart(scores_);
+    const auto dropout = drop(walk);
+    const bool has_more = move_on(walk);
     wait_for_output();
     if (has_previous) values_.release();
-    softmax_.take_first(scores_, weights_, drop(walk));
+    softmax_.take_first(scores_, weights_, dropout);
+    return has_more;
   }
 
-  DEVICE void step(const Walk<Config>& walk) {
-    const Hidden hidden = judge(walk);
+  DEVICE bool step(Walk<Config>& walk) {
     start_scores();
     start_output();
     turns_.pass();
     ptx::wgmma_wait<1>();
-    take_scores(walk, hidden, !Config::kTileInRegisters && walk.is_last());
+    take_scores(walk, !Config::kTileInRegisters && walk.is_last());
+    const auto dropout = drop(walk);
+    const bool has_more = move_on(walk);
     wait_for_output();
     values_.release();
-    softmax_.take_next(scores_, weights_, output_, drop(walk));
+    softmax_.take_next(scores_, weights_, output_, dropout);
+    return has_more;
   }
 
   DEVICE void take_queries() {
@@ -112,13 +116,19 @@ class Forward {
     ptx::wgmma_commit();
   }
 
-  // First in a step, since a sparse mask's answers take about as long to load as a product to run.
-  DEVICE Hidden judge(const Walk<Config>& walk) const {
-    return walk.mask.template judge<Config::kBlockN>(walk.place.for_warp(warp_));
+  // While the warpgroup waits for its product anyway: a sparse mask's loads and branches would
+  // otherwise delay its next turn.
+  DEVICE bool move_on(Walk<Config>& walk) {
+    if (!walk.advance()) return false;
+    judge(walk);
+    return true;
   }
 
-  DEVICE void take_scores(const Walk<Config>& walk, const Hidden& hidden,
-                          bool last_use_of_queries) {
+  DEVICE void judge(const Walk<Config>& walk) {
+    hidden_ = walk.mask.template judge<Config::kBlockN>(walk.place.for_warp(warp_));
+  }
+
+  DEVICE void take_scores(const Walk<Config>& walk, bool last_use_of_queries) {
     ptx::pin(scores_.values);
     keys_.release();
     if (last_use_of_queries) queries_.release();
@@ -129,7 +139,7 @@ class Forward {
                           unused_slopes);
     if (Config::kStagedBias) finish_reads();
     bias_.release();
-    apply(hidden, scores_, place, -infinity());
+    apply(walk.mask.with(hidden_), scores_, place, -infinity());
   }
 
   DEVICE void choose_dropout_stream(const Place& place) {
@@ -168,6 +178,7 @@ class Forward {
   OutputPatch patch_;
   Softmax<Config> softmax_;
   DropoutStream dropout_;
+  Verdicts<Config::kBlockN> hidden_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
   Accumulator<Config::kBlockN> scores_;
   Operand<Config::kType, Config::kBlockN> weights_;

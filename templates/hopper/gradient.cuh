@@ -21,7 +21,6 @@ class Gradient {
   static constexpr bool kSumsRows = !Config::kQkGradient && !Config::kVoGradient;
   using QkRing = typename Storage<Config>::QkRing;
   using VoRing = typename Storage<Config>::VoRing;
-  using Hidden = Verdicts<Config, kBlockN>;
 
  public:
   DEVICE Gradient(const GradientArguments& args, Storage<Config> storage, int warp)
@@ -43,10 +42,10 @@ class Gradient {
       take_tile(walk.place.for_warp(warp_));
       start_scores(qk_);
       start_weight_gradients();
-      Hidden hidden = wait_for_products(walk);
+      wait_for_products(walk);
       NO_UNROLL for (bool first = true;; first = false) {
         if (Config::kTileInRegisters ? first : walk.is_last()) resident_.release();
-        take_block(walk, hidden, first);
+        take_block(walk, first);
         product_turns_.take();
         start_gradients(first);
         if (!walk.advance()) {
@@ -64,7 +63,7 @@ class Gradient {
         }
         start_weight_gradients();
         product_turns_.pass();
-        hidden = wait_for_products(walk);
+        wait_for_products(walk);
       }
       store(cursor.tile());
     }
@@ -95,8 +94,8 @@ class Gradient {
   }
 
   // Whatever does not depend on the products is done here, while they run.
-  DEVICE Hidden wait_for_products(const Walk<Config>& walk) {
-    const Hidden hidden = walk.mask.template judge<kBlockN>(walk.place.for_warp(warp_));
+  DEVICE void wait_for_products(const Walk<Config>& walk) {
+    hidden_ = walk.mask.template judge<kBlockN>(walk.place.for_warp(warp_));
     if (Config::kDropout && walk.starts_head()) {
       dropout_ = {call_.dropout, walk.place.sequence.index, walk.place.head};
     }
@@ -108,14 +107,13 @@ class Gradient {
     if (Config::kScoreGradient) ptx::pin(products_.weight_gradients.values);
     if (!Config::kQkGradient) qk_.release();
     if (!Config::kVoGradient) vo_.release();
-    return hidden;
   }
 
-  DEVICE void take_block(const Walk<Config>& walk, const Hidden& hidden, bool first) {
+  DEVICE void take_block(const Walk<Config>& walk, bool first) {
     const Place place = walk.place.for_warp(warp_);
     arithmetic_turns_.take();
     BlockGradient<kBlockN> block =
-        differentiate<Config>(call_, place, hidden, terms(), has_offsets_,
+        differentiate<Config>(call_, place, walk.mask.with(hidden_), terms(), has_offsets_,
                               StagedBias<Config>{bias_.tile(), warp_}, dropout_, products_);
     if (Config::kVoGradient) pack(block.weights, weights_);
     if (Config::kQkGradient) pack(block.gradients, gradients_);
@@ -179,6 +177,7 @@ class Gradient {
   OutputPatch patch_;
   TermsOfRows row_terms_;
   bool has_offsets_;
+  Verdicts<kBlockN> hidden_;
   DropoutStream dropout_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
   ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;

@@ -21,9 +21,11 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
       const int j = (i / 2 + 2 * r) % kOwnColumns;
       const CappedScore score = capped_score<Config>(call.changes, products.at(r, j));
       Probe probe{args.tensor, read};
-      const auto changed = call_score_function<Config>(call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
+      const auto changed = call_score_function<Config>(
+          call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
       // A hidden score's gradient is zero, and its slope may be anything.
-      const bool counts = uses(warp.sequence.queries, warp.row + row_in_warp(r)) && gradients.at(r, j) != 0;
+      const bool counts =
+          uses(warp.sequence.queries, warp.row + row_in_warp(r)) && gradients.at(r, j) != 0;
       terms[i] = {probe.element, counts && changed.varies ? gradients.at(r, j) * changed.slope : 0};
       reads = max(reads, probe.reads);
     }

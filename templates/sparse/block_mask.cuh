@@ -7,23 +7,28 @@
 
 namespace attnjit::kernel {
 
-// What is hidden from one strip in one block. It needs no scores, so it can be worked out while
-// their product runs.
-template <class Config, int kColumns>
+// What a sparse mask hides from one strip in one block. It needs no scores, so it can be worked out
+// while a product runs.
+template <int kColumns>
 struct Verdicts {
   static constexpr int kWords = round_up(kColumns, kWordColumns) / kWordColumns;
 
-  Mask<Config> band;
-  bool hides_any = false;   // beyond what the band does
+  bool hides_any = false;
   u32 hidden[kWords] = {};  // as in a line of answers
+};
+
+template <class Config, int kColumns>
+struct JudgedMask {
+  const Mask<Config>& band;
+  const Verdicts<kColumns>& verdicts;
 
   template <int, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
     band.template for_each_hidden<kColumns>(warp, hide);
-    if (!Config::kSparse || !hides_any) return;
+    if (!verdicts.hides_any) return;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       UNROLL for (int j = 0; j < Accumulator<kColumns>::kOwnColumns; ++j) {
-        hide(r, j, (hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
+        hide(r, j, (verdicts.hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
       }
     }
   }
@@ -38,8 +43,13 @@ class BlockMask : public Mask<Config> {
   DEVICE bool go_to(const Place& /*block*/) { return true; }
 
   template <int kColumns>
-  DEVICE Verdicts<Config, kColumns> judge(const Place& /*warp*/) const {
-    return {*this};
+  DEVICE Verdicts<kColumns> judge(const Place& /*warp*/) const {
+    return {};
+  }
+
+  template <int kColumns>
+  DEVICE const Mask<Config>& with(const Verdicts<kColumns>& /*none*/) const {
+    return *this;
   }
 };
 
@@ -95,7 +105,7 @@ class BlockMask<Config, true> : public Mask<Config> {
 
   template <int kColumns>
   DEVICE auto judge(const Place& warp) const {
-    Verdicts<Config, kColumns> verdicts{*this};
+    Verdicts<kColumns> verdicts;
     if (is_plain_ || read_answers(verdicts, warp)) return verdicts;
     constexpr u32 kAllSteps = (1u << kColumns / kStepDepth) - 1;
     const Steps steps = steps_at(warp);
@@ -109,9 +119,14 @@ class BlockMask<Config, true> : public Mask<Config> {
     return verdicts;
   }
 
+  template <int kColumns>
+  DEVICE JudgedMask<Config, kColumns> with(const Verdicts<kColumns>& verdicts) const {
+    return {*this, verdicts};
+  }
+
   template <int kColumns, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
-    judge<kColumns>(warp).template for_each_hidden<kColumns>(warp, hide);
+    with(judge<kColumns>(warp)).template for_each_hidden<kColumns>(warp, hide);
   }
 
  private:
@@ -127,7 +142,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   template <int kColumns>
-  DEVICE bool read_answers(Verdicts<Config, kColumns>& verdicts, const Place& warp) const {
+  DEVICE bool read_answers(Verdicts<kColumns>& verdicts, const Place& warp) const {
     constexpr bool kIsAligned = kColumns % kWordColumns == 0 || kWordColumns % kColumns == 0;
     if (!Config::kMaskFunction || !kIsAligned) return false;
     const Run run = run_at(run_);
