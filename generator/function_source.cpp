@@ -65,20 +65,24 @@ void add_functions(SourceText& source, Config& config, const Variant& variant) {
   if (!code.score.empty()) source.include("functions/real_math.cuh");
   source.write(kWrapperFile, fmt::format("{}struct attnjit_functions {{\n", kPrelude));
   if (!code.mask.empty()) {
-    add_function(source,
-                 fmt::format("DEVICE static bool mask(\n"
-                             "    const attnjit::kernel::FunctionInputs& attnjit_inputs{}) {{\n{}",
-                             parameters_of(code.mask), declarations(code, code.mask, false)),
-                 kMaskFile, code.mask);
+    add_function(
+        source,
+        fmt::format(
+            "DEVICE static bool mask(\n"
+            "    [[maybe_unused]] const attnjit::kernel::FunctionInputs& attnjit_inputs{}) {{\n{}",
+            parameters_of(code.mask), declarations(code, code.mask, false)),
+        kMaskFile, code.mask);
   }
   if (!code.score.empty()) {
-    add_function(source,
-                 fmt::format("DEVICE static attnjit_real score(\n"
-                             "    const attnjit::kernel::FunctionInputs& attnjit_inputs,\n"
-                             "    attnjit::kernel::Probe* attnjit_probe, attnjit_real score{}) {{\n"
-                             "{}#define float attnjit_real\n",
-                             parameters_of(code.score), declarations(code, code.score, true)),
-                 kScoreFile, code.score);
+    add_function(
+        source,
+        fmt::format("DEVICE static attnjit_real score(\n"
+                    "    [[maybe_unused]] const attnjit::kernel::FunctionInputs& attnjit_inputs,\n"
+                    "    [[maybe_unused]] attnjit::kernel::Probe* attnjit_probe,\n"
+                    "    attnjit_real score{}) {{\n"
+                    "{}#define float attnjit_real\n",
+                    parameters_of(code.score), declarations(code, code.score, true)),
+        kScoreFile, code.score);
   }
   source.write(kWrapperFile, "#undef float\n};\n");
   config.alias("Functions", "attnjit_functions");

@@ -58,7 +58,11 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::dqkv) return fused_schedule(variant);
   if (!uses_tensor_cores(variant))
     return {.block_m = 64, .block_n = 32, .span = variant.is_wide() ? 4 : 1};
-  if (variant.pass == Pass::dtensor) return {.block_m = 64, .block_n = 32};
+  if (variant.pass == Pass::dtensor) {
+    return variant.is_wide() || variant.dtype == DType::f32
+               ? Schedule{.block_m = 64, .block_n = 32}
+               : Schedule{.block_m = 64, .block_n = 64, .stages = 3};
+  }
   if (variant.pass == Pass::dbias || variant.pass == Pass::dkeybias) return kFewRows;
   if (variant.is_wide()) return wide_schedule(variant);
   if (bucket == 0) return kFewRows;

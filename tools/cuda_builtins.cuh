@@ -18,7 +18,21 @@
 int min(int, int);
 unsigned min(unsigned, unsigned);
 int max(int, int);
-float fabsf(float);
+float fabsf(float), ceilf(float), floorf(float), truncf(float), rintf(float), roundf(float);
+float expf(float), exp2f(float), expm1f(float), sqrtf(float), rsqrtf(float);
+float logf(float), log2f(float), log10f(float), log1pf(float), erff(float), erfcf(float);
+float sinf(float), cosf(float), tanf(float), asinf(float), acosf(float), atanf(float);
+float sinhf(float), coshf(float), powf(float, float), fmodf(float, float);
+float __expf(float), __logf(float), __sinf(float), __cosf(float);
+long long __float2ll_rn(float);
+int __popc(unsigned), __clz(int), __ffs(int);
+unsigned __ballot_sync(unsigned, bool);
+template <class T>
+T atomicAdd(T*, T);
+template <class T>
+T atomicOr(T*, T);
+template <class T>
+T atomicExch(T*, T);
 float fmaf(float, float, float);
 float fmaxf(float, float);
 float fminf(float, float);

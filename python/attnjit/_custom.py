@@ -95,7 +95,7 @@ def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -
 
 
 def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
-    """Leaves only text, numbers and tensors. A callable is traced in each call, so it may change."""
+    """Leaves only text, numbers and tensors. Each call traces a callable, which may change."""
     captures = Captures(device)
     for role in ("mask_mod", "score_mod"):
         entries[role] = _text_of(role, entries.get(role), captures)

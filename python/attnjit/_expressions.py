@@ -119,7 +119,7 @@ class Body:
         return self.integer(operator, a, b, (min(ends), max(ends)))
 
     def _float_arithmetic(self, operator: str, a: Value, b: Value) -> Value:
-        """Only a score's arithmetic is fused. The rest may become an index, and rounds as PyTorch's."""
+        """Only a score's arithmetic is fused. The rest may become an index, so rounds as usual."""
         if operator == "*":
             return replace(self.emit("{} * {}", "float", a, b), factors=(a, b))
         sign = operator.strip("+")

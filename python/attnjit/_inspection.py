@@ -65,5 +65,5 @@ def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) ->
 def draw_mask(
     q: Tensor, k: Tensor, v: Tensor, *, batch: int = 0, head: int = 0, **options: Unpack[Options]
 ) -> dict[str, Any]:
-    """The blocks that the band, lists and mask function leave: `density`, `text`, `svg` and counts."""
+    """The blocks that band, lists and mask function leave: `density`, `text`, `svg` and counts."""
     return _core.draw_mask(capsules(entries_of(q, k, v, options)), batch, head, stream_of(q))

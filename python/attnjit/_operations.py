@@ -1,4 +1,4 @@
-"""PyTorch's operations by name, on values in CUDA C++. Each takes a Body, then PyTorch's arguments."""
+"""PyTorch's operations by name, on values in CUDA C++. Each takes a Body, then its arguments."""
 
 import math
 from collections.abc import Callable
@@ -161,7 +161,10 @@ def _binary(method: Callable[..., Value], operator: str) -> Operation:
     return lambda body, a, other: method(body, operator, a, other)
 
 
-_SMOOTH = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh erf erfc"
+_SMOOTH = (
+    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt "
+    "sin cos tan asin acos atan sinh cosh tanh erf erfc"
+)
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _BITS: dict[str, Literal["&", "|", "^"]] = {"and": "&", "or": "|", "xor": "^"}
 _CASTS: dict[Kind, str] = {"bool": "bool", "int": "int long", "float": "float double half bfloat16"}

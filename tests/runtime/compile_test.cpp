@@ -71,8 +71,24 @@ TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a
   }
 }
 
+generator::SharedCode simple_functions() {
+  return generator::SharedCode({.mask = "q_idx >= kv_idx",
+                                .score = "score + slopes[h] * (kv_idx - q_idx)",
+                                .tensors = {{"slopes", DType::f32, 1}},
+                                .scalars = {}});
+}
+
+TEST_CASE("simple functions neither serialise nor spill more than a few words", "[compile]") {
+  check_resources({.architecture = generator::kHopper,
+                   .head_size = 128,
+                   .value_size = 128,
+                   .functions = simple_functions()},
+                  generator::bucket_count() - 1, BiasGradient::none, 64);
+}
+
 // Too slow for every run: tools/test-architectures has it.
 TEST_CASE("every kind of kernel assembles for every architecture that NVRTC knows", "[.cubins]") {
+  using generator::Pass;
   using generator::Variant;
   for (const generator::Architecture on : Nvrtc::at(*find_nvrtc(kNewestNvrtc)).architectures()) {
     if (on.capability < 60) continue;
@@ -88,7 +104,14 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
                        .head_size = 259,
                        .value_size = 70,
                        .layout = generator::Layout::unaligned};
+    Variant custom = plain;
+    custom.functions = simple_functions();
     std::vector<std::future<Resources>> compiles;
+    for (const Pass pass : {Pass::forward, Pass::dtensor, Pass::find_runs, Pass::list_runs,
+                            Pass::link_blocks, Pass::list_tiles, Pass::build_blocks}) {
+      compiles.push_back(std::async(std::launch::async, resources_of,
+                                    generate(custom.for_pass(pass), 1, {"portable", ""})));
+    }
     for (const Variant& variant : {featured, short_keys, wide}) {
       Passes passes = backward_passes(
           variant, {.bias = variant == featured ? BiasGradient::any : BiasGradient::none});

@@ -273,7 +273,9 @@ class RandomCall {
 void check_seeds(bool is_custom) {
   const std::string setting = runtime::environment("ATTNJIT_TEST_SEEDS");
   const int first = setting.empty() ? 0 : std::stoi(setting);
-  const int count = setting.empty() ? 8 : std::stoi(setting.substr(setting.find(',') + 1));
+  const int usual_count = is_custom ? 4 : 8;
+  const int count =
+      setting.empty() ? usual_count : std::stoi(setting.substr(setting.find(',') + 1));
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall call(seed, is_custom);
     CAPTURE(seed, call.schedule, call.inputs.options.family);

@@ -20,7 +20,7 @@ OURS = "attnjit"
 
 
 def with_functions(x: Inputs, *, lists: bool = True) -> Call:
-    """attnjit with FlexAttention's functions. The lists are built beforehand, as its BlockMask is."""
+    """attnjit with FlexAttention's functions. Like its BlockMask, the lists are built once."""
     w = x.workload
     blocks = None
     if x.mask_function and lists:

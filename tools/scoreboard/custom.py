@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import attnjit
-from tools.scoreboard.contenders import CONTENDERS, OURS, with_functions
+from tools.scoreboard.contenders import CONTENDERS, OURS, Contender, with_functions
 from tools.scoreboard.timing import PASSES, Race, Result
 from tools.scoreboard.workload import Inputs, load_workloads
 
@@ -24,7 +24,7 @@ _BUILT_IN = (
     "softcap-causal",
     "alibi-causal",
 )
-_FORMS = {
+_FORMS: dict[str, Contender] = {
     "built in": CONTENDERS[OURS],
     "with lists": with_functions,
     "functions alone": partial(with_functions, lists=False),
@@ -89,8 +89,8 @@ def run_long_mask() -> None:
     """One head, so that the rows' own statistics hide as little as they can."""
     print("a 1% mask, one head of 128")
     for length in (2**16, 2**17, 2**18):
-        shape = {"heads": 1, "kv_heads": 1, "q_len": length, "kv_len": length}
-        x = Inputs(dataclasses.replace(_WORKLOADS["sparse-12pct"], density=0.01, **shape))  # type: ignore[arg-type]
+        one_head = dataclasses.replace(_WORKLOADS["sparse-12pct"], heads=1, kv_heads=1)
+        x = Inputs(dataclasses.replace(one_head, q_len=length, kv_len=length, density=0.01))
         print(f"{length:<16}", _long_mask_costs(x))
 
 
@@ -117,7 +117,8 @@ def _long_mask_costs(x: Inputs) -> str:
     )
     return (
         f"lists {lists / 2**20:.2f} MiB, built in {_milliseconds(build):.1f} ms; a step takes "
-        f"{_milliseconds(step):.2f} ms and {extra / 2**20:.1f} MiB beyond its results; error {error:.4f}"
+        f"{_milliseconds(step):.2f} ms and {extra / 2**20:.1f} MiB beyond its results; "
+        f"error {error:.4f}"
     )
 
 
