@@ -35,8 +35,8 @@ constexpr std::string_view kGradientPrefix = "grad_";
 
 NamedScalar scalar_of(std::string_view name, nb::handle value) {
   if (PyIndex_Check(value.ptr()) == 0)
-    return {std::string(name), converted<float>(name, value, "a number")};
-  return {std::string(name), converted<std::int32_t>(name, value, "an int of 32 bits, or a float")};
+    return {std::string(name), converted<double>(name, value, "a number")};
+  return {std::string(name), converted<std::int64_t>(name, value, "an int of 32 bits, or a float")};
 }
 
 // Returns false for the name of a tensor.

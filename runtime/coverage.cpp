@@ -53,6 +53,17 @@ Passes every_pass(const Shape& shape, const generator::Variant& variant,
   return passes;
 }
 
+// As a caller of build_blocks gives it, who has no use for the score function or what that reads.
+generator::SharedCode mask_alone(generator::FunctionCode code) {
+  const auto is_unread = [&](const auto& named) {
+    return !generator::mentions(code.mask, named.name);
+  };
+  code.score.clear();
+  std::erase_if(code.tensors, is_unread);
+  std::erase_if(code.scalars, is_unread);
+  return generator::SharedCode(std::move(code));
+}
+
 }  // namespace
 
 void check_lengths(const LengthRange& lengths) {
@@ -92,11 +103,12 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       if (may_have_pair_form) add_passes(bucket);
     }
   }
+  if (!variant.has_mask_function()) return kernels;
   // A mask function may come with lists or without.
-  for (const Pass pass :
-       {Pass::build_blocks, Pass::find_runs, Pass::list_runs, Pass::link_blocks}) {
-    if (variant.has_mask_function()) kernels.push_back({variant, 0, pass});
-  }
+  for (const Pass pass : {Pass::build_blocks, Pass::find_runs, Pass::list_runs, Pass::link_blocks})
+    kernels.push_back({variant, 0, pass});
+  like.functions = mask_alone(*variant.functions);
+  kernels.push_back({like, 0, Pass::build_blocks});
   return kernels;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "runtime/once_map.hpp"
 #include "runtime/refuse.hpp"
@@ -19,8 +20,17 @@ auto find_named(const List& items, const std::string& name) {
   return found != items.end() ? &*found : nullptr;
 }
 
-bool holds_float(const NamedScalar& scalar) { return std::holds_alternative<float>(scalar.value); }
+bool holds_float(const NamedScalar& scalar) { return std::holds_alternative<double>(scalar.value); }
 int rank_of(const NamedInput& named) { return static_cast<int>(named.tensor.sizes.size()); }
+
+unsigned bits_of(const NamedScalar& scalar) {
+  if (holds_float(scalar))
+    return std::bit_cast<unsigned>(static_cast<float>(std::get<double>(scalar.value)));
+  const std::int64_t whole = std::get<std::int64_t>(scalar.value);
+  if (!std::in_range<std::int32_t>(whole))
+    refuse("{}: expected an int of 32 bits, or a float, found {}", scalar.name, whole);
+  return static_cast<unsigned>(whole);
+}
 
 // Code as a caller gave it, and as kernels get it.
 struct KnownCode {
@@ -89,10 +99,8 @@ FunctionViews::FunctionViews(const Functions& functions) {
     const std::string& name = code_->tensors[i].name;
     views.at(i) = named_view(name.c_str(), find_named(functions.tensors, name)->tensor);
   }
-  for (std::size_t i = 0; i < code_->scalars.size(); ++i) {
-    scalars_.at(i) = std::visit([](auto value) { return std::bit_cast<unsigned>(value); },
-                                find_named(functions.scalars, code_->scalars[i].name)->value);
-  }
+  for (std::size_t i = 0; i < code_->scalars.size(); ++i)
+    scalars_.at(i) = bits_of(*find_named(functions.scalars, code_->scalars[i].name));
 }
 
 const NamedViews& FunctionViews::tensors() const {

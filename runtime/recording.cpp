@@ -1,5 +1,7 @@
 #include "runtime/recording.hpp"
 
+#include <bit>
+#include <cmath>
 #include <variant>
 
 #include "generator/document.hpp"
@@ -32,6 +34,24 @@ bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
              manifest_entry(plan.variant, plan.overrides, backward);
 }
 
+// A window's width, say, decides how much work a mask function leaves.
+void add_function_values(nlohmann::json& entry, const FunctionViews& functions) {
+  const generator::FunctionCode& code = *functions.code();
+  for (std::size_t i = 0; i < code.tensors.size(); ++i) {
+    const View& view = functions.tensors().at(i);
+    const Dims sizes = dims_of(view.sizes, view.axes);
+    for (int axis = 0; axis < code.tensors[i].rank; ++axis)
+      entry["tensors"][view.name]["shape"][axis] = std::max<std::int64_t>(sizes[axis], 1);
+  }
+  const kernel::FunctionInputs inputs = functions.inputs();
+  for (std::size_t i = 0; i < code.scalars.size(); ++i) {
+    nlohmann::json& value = entry["scalars"][code.scalars[i].name];
+    const auto real = std::bit_cast<float>(inputs.scalars[i]);
+    if (!code.scalars[i].is_float) value = std::bit_cast<std::int32_t>(inputs.scalars[i]);
+    if (code.scalars[i].is_float && std::isfinite(real)) value = real;  // JSON has no others
+  }
+}
+
 // The sizes matter only to the tuner. A packed batch counts as one of its mean lengths.
 nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backward) {
   const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
@@ -43,6 +63,9 @@ nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backw
   entry["queries"] = count(shape.queries / shape.packing());
   entry["keys"] = count(shape.keys / shape.packing());
   if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
+  if (shape.blocks && !plan.variant.has_mask_function())
+    entry["block_size"] = {shape.blocks.query_block, shape.blocks.key_block};
+  if (shape.functions.code()) add_function_values(entry, shape.functions);
   return entry;
 }
 

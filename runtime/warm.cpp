@@ -28,6 +28,7 @@ struct Recipe {
   std::string schedule;
   Format format;
   int newest_nvrtc;
+  int call;  // the number of the first that needs it
 
   [[nodiscard]] generator::Kernel kernel() const {
     return generate(variant, bucket, {family, schedule});
@@ -53,11 +54,14 @@ class Recipes {
   }
 
   void add_call(const CallDescription& description, const Target& target, bool backward) {
+    call_ = description.number;
     Attention call = description.call();
     call.schedule = description.schedule;
     const Shape shape(call);
     const generator::Variant variant = shape.variant(target.architecture, description.layout);
     const generator::Overrides overrides = overrides_of(call);
+    // The reference of `run --check` asks the device for the functions' results.
+    if (variant.functions) add_kernel({variant, 0, Pass::evaluate}, overrides, target);
     // A forced family or schedule may suit only some of the lengths, and calls at others fail.
     std::map<Pass, std::exception_ptr>
         refusals;  // null for a pass that some length has a kernel for
@@ -98,7 +102,8 @@ class Recipes {
                     std::string(kernel.family),
                     is_helper(needed.pass) ? "" : kernel.schedule_text(),
                     Format::cubin,
-                    target.newest_nvrtc};
+                    target.newest_nvrtc,
+                    call_};
       recipes_.push_back(recipe);
       recipe.format = Format::ptx;
       if (emulated_architecture() == target.architecture) recipes_.push_back(recipe);
@@ -117,7 +122,17 @@ class Recipes {
   std::set<std::string> requests_;
   std::set<std::string> keys_;
   std::vector<Recipe> recipes_;
+  int call_ = 0;
 };
+
+template <class Work>
+void blaming_call(const std::filesystem::path& manifest, int number, Work work) {
+  try {
+    work();
+  } catch (const std::invalid_argument& error) {
+    refuse("{}: call {}: {}", manifest.string(), number, error.what());
+  }
+}
 
 std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const WarmOptions& options) {
   const ForkGuard no_fork;
@@ -129,12 +144,10 @@ std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const War
        options.architectures.empty() ? std::vector<std::string>(1) : options.architectures) {
     const Target target = target_of(architecture);
     for (const CallDescription& call : calls) {
-      try {
+      blaming_call(manifest, call.number, [&] {
         recipes.add_call(call, target, false);
         if (call.backward || options.backward) recipes.add_call(call, target, true);
-      } catch (const std::invalid_argument& error) {
-        refuse("{}: call {}: {}", manifest.string(), call.number, error.what());
-      }
+      });
     }
     recipes.add_helpers(target);
   }
@@ -168,7 +181,9 @@ Warming warm(const std::filesystem::path& manifest, const WarmOptions& options) 
   // A directory that is named is for shipping, so the umask decides who may read it.
   if (!options.directory.empty()) std::filesystem::create_directories(options.directory);
   const auto compile = [&](std::size_t i) {
-    add_image(cache, missing[i].kernel(), missing[i].format, missing[i].newest_nvrtc);
+    const Recipe& recipe = missing[i];
+    blaming_call(manifest, recipe.call,
+                 [&] { add_image(cache, recipe.kernel(), recipe.format, recipe.newest_nvrtc); });
   };
   const auto announce = [&](std::size_t i) {
     const Recipe& recipe = missing[i];

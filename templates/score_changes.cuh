@@ -112,10 +112,10 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
       const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
       if (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask)
         score = scaled_score<Config>(score, factor, is_masked ? changes.masked_score : 0, addend);
-      if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked)) {
+      if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
         score = -infinity();
-        if (Config::kScoreFunction) slope = 0;  // it may be anything where the score is hidden
-      }
+      // A hidden score's weight of zero cancels only a finite slope. A constant one needs no test.
+      if (Config::kScoreFunction && !(fabsf(slope) < infinity()) && score == -infinity()) slope = 0;
       take(r, j, score, slope);
     }
   }

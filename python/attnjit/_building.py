@@ -41,9 +41,13 @@ def build_blocks(
     device = torch.empty(0, device=device).device
     entries: dict[str, Any] = {"mask_mod": mask_mod, "tensors": tensors, "scalars": scalars}
     flatten_custom(entries, device)
-    for name, count, index in (("batch", batch, "b"), ("heads", heads, "h")):
-        if count is None and _core.mentions(entries["mask_mod"] or "", index):
-            raise ValueError(f"{name}: expected a count, since the mask function reads {index}")
+    reads_b, reads_h = (_core.mentions(entries["mask_mod"] or "", index) for index in "bh")
+    for name, is_missing in (
+        ("batch", reads_b and batch is None),
+        ("heads", reads_h and heads is None),
+    ):
+        if is_missing:
+            raise ValueError(f"{name}: expected a count, since the mask function reads {name[0]}")
     entries["block_size"] = height, width = pair_of(block_size)
     planes = [1 if count is None else count for count in (batch, heads)]
     if min(queries, keys, *planes) < 0 or min(height, width) < 1:
@@ -71,4 +75,6 @@ def build_blocks(
         dict(tensors or {}),
         dict(scalars or {}),
         (queries, keys),
+        batch if reads_b else None,
+        heads if reads_h else None,
     )

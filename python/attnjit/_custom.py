@@ -1,5 +1,6 @@
 """Block lists and functions, and their way into the dict that C++ reads."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,9 +28,11 @@ class BlockLists:
         full_block_idx: The blocks that it is not asked about.
         block_size: Of queries and of keys; multiples of 16.
         mask_mod: The mask function, unless the call gives it.
-        tensors: What that reads by name, if it is text. A call's own take precedence.
+        tensors: What that reads by name, if it is text.
         scalars: Likewise.
         lengths: The most queries and keys that the lists are right for.
+        batch: The only batch size that they are right for, if the mask function reads b.
+        heads: Likewise, for h.
     """
 
     mask_block_cnt: Tensor
@@ -41,6 +44,8 @@ class BlockLists:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     scalars: Mapping[str, float] = field(default_factory=dict)
     lengths: tuple[int, int] | None = None
+    batch: int | None = None
+    heads: int | None = None
 
 
 def pair_of(size: int | tuple[int, int]) -> tuple[int, int]:
@@ -78,12 +83,20 @@ def _named(kind: str, values: Any) -> dict[str, Any]:
     return {f"{kind}.{name}": value for name, value in (values or {}).items()}
 
 
-def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
-    found = entries["q"].shape[1], entries["v"].shape[1]
+def _check_sizes(lists: BlockLists, q: Tensor, v: Tensor) -> None:
+    found = q.shape[1], v.shape[1]
     if lists.lengths and (found[0] > lists.lengths[0] or found[1] > lists.lengths[1]):
         raise ValueError(
             f"block_mask: expected lengths up to its own, {lists.lengths}, found {found}"
         )
+    counts = {"batch": (lists.batch, q.shape[0]), "heads": (lists.heads, math.prod(q.shape[2:-1]))}
+    for name, (own, count) in counts.items():
+        if own not in (None, count):
+            raise ValueError(f"block_mask: it was built for {name}={own}, and q has {count}")
+
+
+def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
+    _check_sizes(lists, entries["q"], entries["v"])
     own = _text_of("mask_mod", lists.mask_mod, captures)
     if own not in (None, _SHOWS_ALL):
         if entries["mask_mod"] not in (None, own):
@@ -91,7 +104,12 @@ def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -
         entries["mask_mod"] = own
     entries |= {name: getattr(lists, name) for name in LIST_NAMES}
     entries["block_size"] = pair_of(lists.block_size)
-    entries |= _named("tensors", lists.tensors) | _named("scalars", lists.scalars)
+    for name, value in (
+        _named("tensors", lists.tensors) | _named("scalars", lists.scalars)
+    ).items():
+        given = entries.setdefault(name, value)
+        if given is not value and (isinstance(value, Tensor) or given != value):
+            raise ValueError(f"{name}: expected the one that block_mask was built with")
 
 
 def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
@@ -99,10 +117,10 @@ def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
     captures = Captures(device)
     for role in ("mask_mod", "score_mod"):
         entries[role] = _text_of(role, entries.get(role), captures)
-    if (given := entries.pop("block_mask", None)) is not None:
-        _add_lists(entries, _lists_of(given), captures)
     for kind in ("tensors", "scalars"):
         entries |= _named(kind, entries.pop(kind, None))
+    if (given := entries.pop("block_mask", None)) is not None:
+        _add_lists(entries, _lists_of(given), captures)
     if taken := captures.entries.keys() & entries.keys():
         raise ValueError(f"{min(taken)}: expected another name, since tracing gives that one")
     entries |= captures.entries

@@ -1,11 +1,12 @@
 """Values in CUDA C++, with PyTorch's arithmetic on them.
 
-A value is a bool, a float32 or an integer. Integers act as int64, but carry bounds, so that most
-can be C++ ints and divide without a care for signs.
+A value is a bool, a float32 or an integer. Integers wrap as their PyTorch type does, and carry
+bounds, so that most can be C++ ints and divide without a care for signs.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from dataclasses import dataclass, replace
@@ -20,6 +21,14 @@ INT32: Bounds = (-(2**31), 2**31 - 1)
 INT64: Bounds = (-(2**63), 2**63 - 1)
 LOOP_INDEX = "i"
 
+_INTEGERS = {
+    torch.uint8: "unsigned char",
+    torch.int8: "signed char",
+    torch.int16: "short",
+    torch.int32: "int",
+    torch.int64: "long long",
+}
+
 
 @dataclass(frozen=True)
 class Value:
@@ -29,6 +38,7 @@ class Value:
     length: int | None = None  # of a vector, whose text gives its element LOOP_INDEX
     has_score: bool = False  # in it
     factors: tuple[Value, ...] = ()  # of a product of floats
+    dtype: torch.dtype | None = None  # which a Python number lacks, as does an unfinished result
 
     def at(self, index: str) -> Value:
         return replace(
@@ -40,6 +50,29 @@ def _fits(bounds: Bounds, limits: Bounds) -> bool:
     return limits[0] <= bounds[0] and bounds[1] <= limits[1]
 
 
+def kind_of(dtype: torch.dtype) -> Kind:
+    if dtype in _INTEGERS:
+        return "int"
+    if dtype == torch.bool:
+        return "bool"
+    if dtype.is_floating_point and dtype.itemsize <= torch.float32.itemsize:
+        return "float"
+    raise TypeError(f"kernels have no {dtype}; use float32 or int64")
+
+
+def bounds_of(dtype: torch.dtype) -> Bounds:
+    return (torch.iinfo(dtype).min, torch.iinfo(dtype).max) if dtype in _INTEGERS else (0, 1)
+
+
+def result_type(kind: Kind, operands: list[Value]) -> torch.dtype:
+    """As PyTorch promotes: a vector's type goes before a single value's, and a number has none."""
+    if kind != "int":
+        return torch.bool if kind == "bool" else torch.float32
+    typed = [(x.dtype, x.length) for x in operands if x.dtype and x.kind == "int"]
+    dtypes = [dtype for dtype, length in typed if length] or [dtype for dtype, _ in typed]
+    return functools.reduce(torch.promote_types, dtypes or [torch.int64])
+
+
 def literal(number: float) -> Value:
     if isinstance(number, bool):
         return Value(str(number).lower(), "bool")
@@ -49,7 +82,7 @@ def literal(number: float) -> Value:
             raise OverflowError(f"{number} does not fit 64 bits")
         text = f"({number + 1} - 1)" if number in (INT32[0], INT64[0]) else f"({number})"
         return Value(text if number < 0 else str(number), "int", bounds)
-    rounded = torch.tensor(number, dtype=torch.float32).item()
+    rounded = torch.tensor(number, dtype=torch.float32, device="cpu").item()
     if not math.isfinite(rounded):
         return Value("NAN" if math.isnan(rounded) else f"({'-' * (rounded < 0)}INFINITY)", "float")
     return Value(f"({rounded:#.9g}f)", "float")
@@ -94,6 +127,12 @@ class Body:
         if x.kind == "bool":
             return self.emit("int({})", kind, x)
         return self.emit("(long long)({})", kind, x, bounds=INT64)
+
+    def cast(self, x: Value, dtype: torch.dtype) -> Value:
+        x, bounds = self.convert(x, kind_of(dtype)), bounds_of(dtype)
+        if x.kind == "int" and not _fits(x.bounds, bounds):
+            x = self.emit(f"+({_INTEGERS[dtype]})({{}})", "int", x, bounds=bounds)
+        return replace(x, dtype=dtype)
 
     def promote(self, *values: Value, least: Kind = "bool") -> list[Value]:
         order: list[Kind] = ["bool", "int", "float"]

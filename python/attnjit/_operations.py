@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -103,29 +104,32 @@ def _leaky_relu(body: Body, x: Value, negative_slope: Value | None = None) -> Va
     return _formula("{0} > 0 ? {0} : {0} * {1}", body, x, negative_slope or literal(0.01))
 
 
-def kind_of(dtype: torch.dtype) -> Kind:
-    return "bool" if dtype == torch.bool else "float" if dtype.is_floating_point else "int"
+def _type_of(target: Any) -> torch.dtype | None:
+    """Gives none for a device, and for a number, which is a device's index or a flag."""
+    if target in (bool, int, float):
+        return torch.empty(0, dtype=target, device="cpu").dtype
+    if isinstance(target, str) and not target.startswith(("cpu", "cuda")):
+        raise TypeError(f"expected a dtype or a device, found {target!r}")
+    if isinstance(target, str | torch.device | None):
+        return None
+    return target if isinstance(target, torch.dtype) else target.dtype
 
 
-def _to(body: Body, x: Value, *targets: Any, dtype: torch.dtype | None = None, **_: Any) -> Value:
-    for target in (*targets, dtype):
-        if isinstance(target, Value):
-            return body.convert(x, target.kind)
-        if isinstance(target, torch.dtype):
-            if target.itemsize < 4 and kind_of(target) == "int":
-                raise TypeError(f"{target} would wrap; use int32 or int64")
-            return body.convert(x, kind_of(target))
-    return x
+def _to(
+    body: Body, x: Value, *targets: Any, dtype: Any = None, other: Any = None, **_: Any
+) -> Value:
+    found = [own for target in (*targets, dtype, other) if (own := _type_of(target))]
+    return body.cast(x, found[0]) if found else x
 
 
 def _filled(body: Body, like: Value, fill_value: Value, dtype: Any = None, **_: Any) -> Value:
-    return _to(body, fill_value, dtype or like)
+    return replace(_to(body, fill_value, dtype or like), length=like.length)
 
 
 def _new(body: Body, like: Value, size: Any, fill_value: Value, **options: Any) -> Value:
     if size != ():
         raise TypeError("expected the size ()")
-    return _filled(body, like, fill_value, **options)
+    return _filled(body, replace(like, length=None), fill_value, **options)
 
 
 def _fold(name: str, body: Body, x: Value, dim: Value | None = None) -> Value:
@@ -136,9 +140,24 @@ def _fold(name: str, body: Body, x: Value, dim: Value | None = None) -> Value:
         return body.reduce(step, literal(name == "all"), body.convert(x, "bool"), (0, 1))
     (x,) = body.promote(x, least="int")
     if name == "sum":
-        return body.reduce("total + {0}", body.convert(_ZERO, x.kind), x)
+        total = body.reduce("total + {0}", body.convert(_ZERO, x.kind), x)
+        return body.cast(total, torch.int64) if x.kind == "int" else total
     operator = ">" if name == "amax" else "<"
     return body.reduce(f"{{0}} {operator} total || {{0}} != {{0}} ? {{0}} : total", x.at("0"), x)
+
+
+def _dot(body: Body, a: Value, b: Value) -> Value:
+    return replace(_fold("sum", body, body.arithmetic("*", a, b)), dtype=None)
+
+
+def _furthest(body: Body, operator: Literal["<", ">"], a: Value, b: Value) -> Value:
+    """Equal floats share the gradient."""
+    furthest = body.extreme(operator, a, b)
+    if furthest.kind != "float":
+        return furthest
+    return _formula(
+        "{0} == {1} && isfinite({0}) ? {0} + 0.5f * ({1} - {0}) : {2}", body, a, b, furthest
+    )
 
 
 def _extreme(
@@ -148,7 +167,7 @@ def _extreme(
         return _fold("amax" if operator == ">" else "amin", body, x)
     if x.length is not None and other.length is None:
         raise TypeError("along an axis, use amax or amin")
-    return body.extreme(operator, x, other)
+    return _furthest(body, operator, x, other)
 
 
 def _unsqueeze(_: Body, x: Value, dim: Value) -> Value:
@@ -167,7 +186,15 @@ _SMOOTH = (
 )
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _BITS: dict[str, Literal["&", "|", "^"]] = {"and": "&", "or": "|", "xor": "^"}
-_CASTS: dict[Kind, str] = {"bool": "bool", "int": "int long", "float": "float double half bfloat16"}
+_CASTS = {
+    "bool": torch.bool,
+    "byte": torch.uint8,
+    "short": torch.int16,
+    "int": torch.int32,
+    "long": torch.int64,
+    "float half bfloat16": torch.float32,
+    "double": torch.float64,
+}
 
 # Each key holds the names of one operation.
 _BY_NAMES: dict[str, Operation] = {
@@ -190,8 +217,8 @@ _BY_NAMES: dict[str, Operation] = {
     "rshift bitwise_right_shift": _binary(Body.shift, ">>"),
     "where": lambda body, condition, input, other: body.select(condition, input, other),
     "masked_fill": lambda body, x, mask, value: body.select(mask, body.convert(value, x.kind), x),
-    "maximum": _binary(Body.extreme, ">"),
-    "minimum": _binary(Body.extreme, "<"),
+    "maximum": _binary(_furthest, ">"),
+    "minimum": _binary(_furthest, "<"),
     "max": partial(_extreme, ">"),
     "min": partial(_extreme, "<"),
     "clamp clip clamp_min": _clamp,
@@ -214,7 +241,7 @@ _BY_NAMES: dict[str, Operation] = {
     "new_full": _new,
     "new_ones": partial(_new, fill_value=_ONE),
     "new_zeros": partial(_new, fill_value=_ZERO),
-    "dot inner matmul": lambda body, a, b: _fold("sum", body, body.arithmetic("*", a, b)),
+    "dot inner matmul": _dot,
     "mean": lambda body, x, dim=None: _divide(
         body, _fold("sum", body, x, dim), literal(x.length or 1)
     ),
@@ -233,7 +260,7 @@ _BY_NAMES: dict[str, Operation] = {
         for name, operator in _BITS.items()
     },
     **{f"logical_{name}": partial(_logical, operator) for name, operator in _BITS.items()},
-    **{names: partial(Body.convert, kind=kind) for kind, names in _CASTS.items()},
+    **{names: partial(Body.cast, dtype=dtype) for names, dtype in _CASTS.items()},
 }
 
 OPERATIONS = {name: operation for names, operation in _BY_NAMES.items() for name in names.split()}

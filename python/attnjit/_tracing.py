@@ -9,15 +9,23 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch import Tensor
 
-from attnjit._expressions import INT32, INT64, LOOP_INDEX, Body, Value, literal
-from attnjit._operations import OPERATIONS, kind_of
+from attnjit._expressions import (
+    INT32,
+    LOOP_INDEX,
+    Body,
+    Value,
+    bounds_of,
+    kind_of,
+    literal,
+    result_type,
+)
+from attnjit._operations import OPERATIONS
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 _POSITION = (0, 2**29 + 256)  # a tile may reach past the longest sequence
 _READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
-_DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float32}
 
 
 class Captures:
@@ -37,7 +45,7 @@ class Captures:
 
     def _add(self, name: str, tensor: Tensor) -> None:
         if tensor.dtype not in _READABLE:
-            tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+            tensor = tensor.float() if tensor.is_floating_point() else tensor.int()
         # A number on the host needs no copy, which would wait for the stream.
         if tensor.device != self.device and tensor.dim() == 0 and not tensor.requires_grad:
             number = tensor.item()
@@ -73,18 +81,24 @@ class _Trace:
         if name == "detach":
             x = self.value_of(arguments[0])
             has_slope = self.role == "score_mod" and x.kind == "float"
-            return Symbol(self, self.body.emit("float({}).value", x.kind, x) if has_slope else x)
+            return self._symbol(self.body.emit("float({}).value", x.kind, x) if has_slope else x)
         if name not in OPERATIONS or options.pop("inplace", False):
             self.refuse(name, "in place" if name in OPERATIONS else "")
         if "input" in options and not arguments:
             arguments = (options.pop("input"),)
-        values = {key: self.value_of(x) for key, x in options.items()}
+        operands = [self.value_of(x) for x in arguments]
+        named = {key: self.value_of(x) for key, x in options.items()}
         try:
-            return Symbol(
-                self, OPERATIONS[name](self.body, *map(self.value_of, arguments), **values)
-            )
+            result = OPERATIONS[name](self.body, *operands, **named)
         except (TypeError, KeyError, AttributeError) as error:
             self.refuse(f"{name} with these arguments", error)
+        return self._symbol(result, *operands, *named.values())
+
+    def _symbol(self, result: Value, *operands: Any) -> Symbol:
+        values = [x for x in operands if isinstance(x, Value)]
+        return Symbol(
+            self, self.body.cast(result, result.dtype or result_type(result.kind, values))
+        )
 
     def watch_autograd(self, name: str) -> None:
         """Kernels differentiate the forward as it is written, and would miss a rule of its own."""
@@ -125,6 +139,8 @@ class _Traced:
         if not library_name.startswith("aten::"):
             trace.refuse(library_name)
         trace.watch_autograd(name)
+        if function is Tensor.where:
+            return _Indexed(trace, arguments[0], ()).where(*arguments[1:], **options)
         if name == "__getitem__":
             return _Indexed(trace, arguments[0], ())[arguments[1]]
         return trace.apply(name[2:-2] if name.startswith("__") else name, *arguments, **options)
@@ -147,8 +163,8 @@ class _Traced:
         return self._trace.captures.device
 
     @property
-    def dtype(self) -> torch.dtype:
-        return _DTYPES[self._trace.value_of(self).kind]
+    def dtype(self) -> Any:
+        return self._trace.value_of(self).dtype
 
     def __bool__(self) -> bool:
         self._trace.refuse(
@@ -204,6 +220,8 @@ class _Indexed(_Traced):
         self._indices = indices
 
     def __getitem__(self, key: Any) -> _Traced:
+        if any(getattr(self._trace.value_of(x), "length", None) for x in self._indices):
+            self._refuse_axes()
         tensor, indices = (
             self._tensor,
             [*self._indices, *(key if isinstance(key, tuple) else (key,))],
@@ -224,32 +242,38 @@ class _Indexed(_Traced):
             indexed if len(indexed._indices) < tensor.dim() else Symbol(self._trace, indexed.read())
         )
 
+    def _refuse_axes(self) -> NoReturn:
+        shape = list(self._tensor.shape)
+        self._trace.refuse(f"a value with several axes, from a tensor of the shape {shape}")
+
     def read(self) -> Value:
         trace, tensor = self._trace, self._tensor
+        try:
+            kind = kind_of(tensor.dtype)
+        except TypeError as error:
+            trace.refuse("a captured tensor", error)
         name = trace.captures.name_of(tensor)
         places = [
             trace.index(x, Value(f"{name}.size({axis})", "int", (0, INT32[1])))
             for axis, x in enumerate(self._indices)
         ]
-        for size in tensor.shape[len(places) :]:
-            if size != 1 and any(place.length for place in places):
-                trace.refuse(
-                    f"a value with several axes, from a tensor of the shape {list(tensor.shape)}"
-                )
+        unindexed = tensor.shape[len(places) :]
+        if len(unindexed) + any(place.length for place in places) > 1:
+            self._refuse_axes()
+        for size in unindexed:
             places.append(literal(0) if size == 1 else Value(LOOP_INDEX, "int", (0, size), size))
-        kind = kind_of(tensor.dtype)
-        bounds = (0, 1) if kind != "int" else INT32 if tensor.dtype == torch.int32 else INT64
         form = name + "[{}]" * len(places) if places or kind != "bool" else f"bool({name})"
-        return trace.body.emit(form, kind, *places, bounds=bounds)
+        element = trace.body.emit(form, kind, *places, bounds=bounds_of(tensor.dtype))
+        return replace(element, dtype=tensor.dtype)
 
 
 def trace_function(role: str, function: Callable[..., Any], captures: Captures) -> str:
     """`role` is "mask_mod" or "score_mod"."""
     trace = _Trace(role, captures)
-    arguments = [Value(name, "int", (0, INT32[1])) for name in ("b", "h")]
-    arguments += [Value(name, "int", _POSITION) for name in ("q_idx", "kv_idx")]
+    arguments = [Value(name, "int", (0, INT32[1]), dtype=torch.int64) for name in ("b", "h")]
+    arguments += [Value(name, "int", _POSITION, dtype=torch.int64) for name in ("q_idx", "kv_idx")]
     if role == "score_mod":
-        arguments.insert(0, Value("score", "float", has_score=True))
+        arguments.insert(0, Value("score", "float", has_score=True, dtype=torch.float32))
     returned = function(*(Symbol(trace, value) for value in arguments))
     result = trace.value_of(returned)
     if not isinstance(result, Value) or result.length is not None:

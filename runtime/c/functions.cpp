@@ -95,8 +95,8 @@ attnjit_status attnjit_build_blocks(const attnjit_functions* functions, int64_t 
                                     int32_t sampling, attnjit_stream stream) {
   static_assert(static_cast<int>(Sampling::five_points) == ATTNJIT_FIVE_POINTS);
   return guarded([&] {
-    build_blocks(from_c(*required("functions", functions)), queries, keys,
-                 output_lists_of(*required("lists", lists)), static_cast<Sampling>(sampling),
+    build_blocks(from_c(required("functions", functions)), queries, keys,
+                 output_lists_of(required("lists", lists)), static_cast<Sampling>(sampling),
                  stream);
   });
 }

@@ -73,7 +73,9 @@ BasicTensor<Data> tensor_of(const char* name, const attnjit_tensor& tensor) {
 }
 
 template <class Data>
-BasicBlockLists<Data> lists_of(const attnjit_block_lists& given) {
+BasicBlockLists<Data> lists_of(const attnjit_block_lists* pointer) {
+  if (pointer == nullptr) return {};
+  const attnjit_block_lists given = sized_copy<152>("blocks", pointer);
   BasicBlockLists<Data> lists{tensor_of<Data>("mask_block_cnt", given.mask_block_cnt),
                               tensor_of<Data>("mask_block_idx", given.mask_block_idx),
                               tensor_of<Data>("full_block_cnt", given.full_block_cnt),
@@ -101,14 +103,14 @@ std::vector<BasicNamedTensor<Data>> named_tensors(const attnjit_named_tensor* it
 }
 
 NamedScalar scalar_of(const attnjit_named_scalar& given) {
-  if (given.dtype == ATTNJIT_F32) return {given.name, static_cast<float>(given.value)};
+  if (given.dtype == ATTNJIT_F32) return {given.name, given.value};
   if (given.dtype != ATTNJIT_I32)
     refuse("{:.80}: expected the dtype ATTNJIT_I32 or ATTNJIT_F32, found {}", given.name,
            given.dtype);
   if (!(given.value >= INT32_MIN && given.value <= INT32_MAX) ||
       given.value != std::floor(given.value))
     refuse("{:.80}: expected an int of 32 bits, found {}", given.name, given.value);
-  return {given.name, static_cast<std::int32_t>(given.value)};
+  return {given.name, static_cast<std::int64_t>(given.value)};
 }
 
 }  // namespace
@@ -121,9 +123,11 @@ Output output_of(const char* name, const attnjit_tensor& tensor) {
   return tensor_of<void>(name, tensor);
 }
 
-OutputBlockLists output_lists_of(const attnjit_block_lists& given) { return lists_of<void>(given); }
+OutputBlockLists output_lists_of(const attnjit_block_lists* given) { return lists_of<void>(given); }
 
-Functions from_c(const attnjit_functions& given) {
+Functions from_c(const attnjit_functions* pointer) {
+  if (pointer == nullptr) return {};
+  const attnjit_functions given = sized_copy<56>("functions", pointer);
   Functions functions{or_empty(given.mask), or_empty(given.score),
                       named_tensors<const void>(given.tensors, given.tensor_count)};
   for (const attnjit_named_scalar& scalar :
@@ -135,7 +139,7 @@ Functions from_c(const attnjit_functions& given) {
 Attention from_c(const attnjit_attention* given) {
   static_assert(static_cast<int>(Causal::top_left) == ATTNJIT_CAUSAL_TOP_LEFT &&
                 static_cast<int>(Causal::bottom_right) == ATTNJIT_CAUSAL_BOTTOM_RIGHT);
-  const attnjit_attention call = sized_copy<600>("call", required("call", given));
+  const attnjit_attention call = sized_copy<424>("call", required("call", given));
   const attnjit_window& window = call.window;
   return {.q = input_of("q", call.q),
           .k = input_of("k", call.k),

@@ -24,12 +24,12 @@ inline const char* or_empty(const char* text) { return text != nullptr ? text : 
 Input input_of(const char* name, const attnjit_tensor& tensor);
 Output output_of(const char* name, const attnjit_tensor& tensor);
 
-Functions from_c(const attnjit_functions& given);
-OutputBlockLists output_lists_of(const attnjit_block_lists& given);
 Attention from_c(const attnjit_attention* given);
 Gradients from_c(const attnjit_gradients* given);
 
 // For these, null gives the defaults.
+Functions from_c(const attnjit_functions* pointer);
+OutputBlockLists output_lists_of(const attnjit_block_lists* given);
 LengthRange from_c(const attnjit_length_range* given);
 TuningOptions from_c(const attnjit_tuning_options* given);
 CacheSettings from_c(const attnjit_cache_settings* given);

@@ -63,6 +63,9 @@ def test_built_lists_are_flex_attentions(device):
         ValueError, match="heads: expected a count, since the mask function reads h"
     ):
         attnjit.build_blocks(mask, 384, 384, batch=2, device=device)
+    first_only = attnjit.build_blocks(mask, 384, 384, **options | {"batch": 1})
+    with pytest.raises(ValueError, match="built for batch=1, and q has 2"):
+        attnjit.attention(*inputs(2, 384, 384, 3, 3, device=device), block_mask=first_only)
 
 
 def test_a_block_mask_for_a_longer_input_serves_or_is_refused(device):
@@ -97,6 +100,8 @@ def test_text_reads_tensors_and_scalars_which_the_lists_remember(device):
     picture = attnjit.draw_mask(q, k, v, block_mask=blocks)
     assert picture["text"].splitlines()[:2] == ["▒▒▒▒", "▒▒ ·"]
     assert picture["density"] == 0.75
+    with pytest.raises(ValueError, match="more: expected the one that block_mask was built with"):
+        attnjit.attention(q, k, v, block_mask=blocks, scalars={"more": 90})
     repeated = dataclasses.replace(blocks, mask_block_idx=torch.zeros_like(blocks.mask_block_idx))
     with pytest.raises(ValueError, match="expected each block once"):
         attnjit.attention(q, k, v, block_mask=repeated, check=True)

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import attnjit
-from tests.support.checks import assert_trains, inputs, noise
+from tests.support.checks import assert_learns, assert_trains, inputs, noise
 from tests.support.reference import at_every_score
 
 SIDE = 32
@@ -88,6 +88,33 @@ def test_indexing_vectors_and_conversions_are_pytorchs(device):
     )
 
 
+def test_integers_wrap_as_their_types_do(device):
+    wide = torch.arange(SIDE, device=device) ** 6 * 3 - 7
+    byte, word = wide.to(torch.uint8), wide.int()
+    starts = torch.tensor([0, 5, 17], device=device)
+    assert_traced_exactly(
+        [
+            lambda _b, _h, i, j: byte[i] - byte[j] + (~byte[i] >> 1),
+            lambda _b, _h, i, j: word[i] * word[j] // 3 + (word[j] << 9) % 11 + byte[i] * j,
+            lambda _b, _h, i, j: (wide[i] * j).int() // 5 + (i * j).to(torch.int8) + (i * 9).byte(),
+            lambda _b, _h, i, j: (i / 2).to(int) + j.to(bool) + (j / 3).type_as(word) * word[i],
+            lambda _b, _h, i, j: (byte + byte[j]).sum() + (i / 2).to(i.device) * 2,
+            lambda _b, _h, i, j: (
+                torch.ones_like(starts + i).sum() + starts.where(starts < j, i).sum()
+            ),
+        ],
+        device,
+    )
+
+
+def test_equal_values_share_the_gradient_of_their_maximum(device):
+    def larger(table):
+        return lambda s, _b, _h, i, j: s * (1 + torch.maximum(table[i % 3], table[j % 3] * 2))
+
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    assert_learns(larger, [torch.zeros(3, device=device)], q, k, v)
+
+
 def test_every_operation_on_scores_has_pytorchs_value_and_gradient(device):
     log_sigmoid = functional.logsigmoid if device == "cpu" else torch.tanh  # vmap fails on a GPU
 
@@ -126,7 +153,11 @@ class StraightThrough(torch.autograd.Function):
         (lambda s, i: s if i > 3 else -s, "if, and, or"),
         (lambda s, _i: math.tanh(s), "Python number"),
         (lambda s, _i: StraightThrough.apply(s), "round inside no_grad or a custom autograd"),
-        (lambda s, i: s + i.to(torch.int8), "torch.int8 would wrap"),
+        (lambda s, _i: s.double(), "kernels have no torch.float64"),
+        (lambda s, i: s + torch.ones(3).double()[i], "a captured tensor: kernels have no"),
+        (lambda s, _i: s.type("torch.LongTensor"), "expected a dtype or a device"),
+        (lambda s, _i: (s + torch.ones(3, 1)).sum(), "several axes"),
+        (lambda s, i: s + torch.ones(3, 3)[torch.arange(3) + i][0].sum(), "several axes"),
         (lambda s, _i: s + torch.ones(3, 3), "several axes"),
         (lambda s, _i: torch.ones(3)[s], "the index a traced float"),
         (lambda s, _i: torch.round(s, decimals=1), "round with these arguments"),

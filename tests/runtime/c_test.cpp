@@ -119,8 +119,13 @@ TEST_CASE("C builds, checks, draws and trains with block lists and functions", "
       {{"ahead", ATTNJIT_I32, 9}, {"more", ATTNJIT_F32, 1.5}}};
   attnjit_attention call = plain_c_call(given);
   call.statistics = in_c(given.statistics);
-  call.functions = {
-      given.functions.mask.c_str(), given.functions.score.c_str(), &tensor, 1, scalars.data(), 2};
+  attnjit_functions functions{sizeof functions,
+                              given.functions.mask.c_str(),
+                              given.functions.score.c_str(),
+                              &tensor,
+                              1,
+                              scalars.data(),
+                              2};
 
   const DeviceBuffer memory(sizeof(std::int32_t) * 4 * 9);
   const std::array<std::int64_t, 4> sizes{1, 1, 3, 3};
@@ -128,9 +133,10 @@ TEST_CASE("C builds, checks, draws and trains with block lists and functions", "
     return attnjit_tensor{static_cast<std::int32_t*>(memory.data()) + 9 * i, ATTNJIT_I32,
                           i % 2 == 0 ? 3 : 4, sizes.data(), nullptr};
   };
-  call.blocks = {list(0), list(1), list(2), list(3), 16, 32};
-  expect_ok(
-      attnjit_build_blocks(&call.functions, 40, 70, &call.blocks, ATTNJIT_EVERY_SCORE, nullptr));
+  const attnjit_block_lists lists{sizeof lists, list(0), list(1), list(2), list(3), 16, 32};
+  call.functions = &functions;
+  call.blocks = &lists;
+  expect_ok(attnjit_build_blocks(&functions, 40, 70, &lists, ATTNJIT_EVERY_SCORE, nullptr));
   expect_ok(attnjit_check_blocks(&call, nullptr));
   const nlohmann::json picture = json_from(attnjit_draw_mask, &call, 0, 0, nullptr);
   CHECK((picture["full_blocks"] == 1 && picture["partial_blocks"] == 4 && picture["blocks"] == 9));
@@ -162,8 +168,10 @@ TEST_CASE("C builds, checks, draws and trains with block lists and functions", "
 
   scalars[0].value = 0.5;
   expect_bad_input(attnjit_forward(&call, nullptr), "ahead: expected an int");
-  call.functions.scalars = nullptr;
+  functions.scalars = nullptr;
   expect_bad_input(attnjit_forward(&call, nullptr), "scalars: expected a pointer");
+  functions.struct_size = 0;
+  expect_bad_input(attnjit_forward(&call, nullptr), "functions: expected struct_size");
 }
 
 TEST_CASE("C merges, shows dropout's mask and advances its state", "[c]") {

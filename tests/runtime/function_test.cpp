@@ -98,6 +98,14 @@ TEST_CASE("a score function may be NaN, and so may its slope, where a mask hides
   check_closely(inputs, run(inputs));
 }
 
+TEST_CASE("a score of minus infinity has no gradient, whatever its slope", "[functions]") {
+  reference::Inputs inputs = Case{.queries = 40, .keys = 70}.training();
+  inputs.options.family = GENERATE("", "portable");
+  add_score(inputs, "score + logf(kv_idx % 3 == 1 ? score - score : 1.f)",
+            [](double score, Position at) { return at.kv_idx % 3 == 1 ? -INFINITY : score; });
+  check_closely(inputs, run(inputs));
+}
+
 TEST_CASE("tensors of every type are read within their bounds, and values change without a compile",
           "[functions]") {
   const auto inputs_with = [](int width, float gain, Index length) {
@@ -187,6 +195,7 @@ TEST_CASE("names and sizes are checked before anything compiles", "[functions]")
   CHECK_THAT(refusal({{"a = 1; int c", table}}), contains("letters, digits and underscores"));
   CHECK_THAT(refusal({{"q_idx", table}}), contains("q_idx: expected another name"));
   CHECK_THAT(refusal({{"t", table}}, {{"t", 1}}), contains("found two"));
+  CHECK_THAT(refusal({}, {{"n", std::int64_t{1} << 31}}), contains("n: expected an int of 32"));
   CHECK_THAT(refusal(std::vector<NamedInput>(17)), contains("16 named tensors at most"));
   CHECK_THAT(refusal({{"t", {nullptr, DType::f32, {1, 1, 1, 1, 1, 1}}}}),
              contains("5 axes at most"));

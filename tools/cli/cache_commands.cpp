@@ -1,7 +1,11 @@
 // attnjit warm and attnjit cache. Neither needs a GPU.
 
+#include <fmt/ranges.h>
+
 #include <ctime>
+#include <iterator>
 #include <map>
+#include <sstream>
 
 #include "runtime/cache_settings.hpp"
 #include "tools/cli/commands.hpp"
@@ -15,6 +19,21 @@ std::string date_of(const CachedKernel& kernel) {
   std::tm local{};
   localtime_r(&seconds, &local);
   return fmt::format("{}-{:02}-{:02}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday);
+}
+
+// A function may run to pages, and --json has all of it.
+std::string short_call_of(const CachedKernel& kernel) {
+  if (kernel.call.empty()) return {};
+  Report call = Report::parse(kernel.call);
+  for (const char* const function : {"mask", "score"}) {
+    if (!call.contains(function)) continue;
+    std::istringstream text(call[function].get<std::string>());
+    const std::string words = fmt::to_string(
+        fmt::join(std::vector<std::string>(std::istream_iterator<std::string>(text), {}), " "));
+    const std::string start = fmt::format("{:.60}", words);
+    call[function] = start == words ? words : start + "...";
+  }
+  return runtime::json_text(call);
 }
 
 }  // namespace
@@ -32,7 +51,7 @@ void list_entries(const CacheFlags& flags) {
     fmt::print("{} {:>5} KiB  {:<7}{:<6}{:<9}{:<16}{}\n", date_of(kernel),
                (kernel.bytes + 1023) / 1024, kernel.architecture, kernel.format, kernel.family,
                kernel.damaged ? "damaged" : kernel.pass,
-               kernel.damaged ? kernel.file : kernel.call);
+               kernel.damaged ? kernel.file : short_call_of(kernel));
   }
 }
 

@@ -39,6 +39,7 @@ struct ExplainOptions {
   std::string svg;  // a file for the mask's picture
   std::int64_t drawn_batch = 0;
   std::int64_t drawn_head = 0;
+  bool has_block_size = false;
 };
 
 struct GenerateOptions {

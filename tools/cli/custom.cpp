@@ -17,6 +17,25 @@ bool parse_whole(std::string_view text, Number& number) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
+bool is_calls_own(std::string_view name) {
+  bool is_own = false;
+  Attention call;
+  Gradients gradients;
+  runtime::for_each_tensor(call, gradients, [&](const char* own, const auto& /*tensor*/) {
+    is_own = is_own || name == own;
+  });
+  return is_own;
+}
+
+// A local variable may well be called k or bias, so names like those count only with an index.
+bool is_read(const Functions& functions, const std::string& name) {
+  std::string text = functions.mask + "\n" + functions.score;
+  if (!is_calls_own(name)) return generator::mentions(text, name);
+  for (auto at = text.find('['); at != std::string::npos; at = text.find('[', at))
+    text.replace(at, 1, "_attnjit_index ");
+  return generator::mentions(text, name + "_attnjit_index");
+}
+
 }  // namespace
 
 NamedScalar parse_scalar(std::string_view text) {
@@ -26,22 +45,20 @@ NamedScalar parse_scalar(std::string_view text) {
   if (std::int32_t whole = 0; parse_whole(value, whole)) return {name, whole};
   const bool is_whole = value.find_first_not_of("-0123456789") == std::string_view::npos;
   if (value.ends_with('f') && !value.ends_with("inf")) value.remove_suffix(1);
-  if (float real = 0; !is_whole && parse_whole(value, real)) return {name, real};
+  if (double real = 0; !is_whole && parse_whole(value, real)) return {name, real};
   runtime::refuse(
       "--scalar: expected NAME=VALUE, with an int of 32 bits or a float, found '{:.80}'", text);
 }
 
 void mark_named_tensors(Tensors& tensors, const Functions& functions) {
   Tensors marked;
-  Attention call;
-  Gradients gradients;
-  runtime::for_each_tensor(call, gradients, [&](const char* name, const auto& /*tensor*/) {
-    marked.insert(tensors.extract(name));
-  });
   for (auto& [name, tensor] : tensors) {
-    const bool is_read =
-        generator::mentions(functions.mask, name) || generator::mentions(functions.score, name);
-    marked[is_read ? runtime::key_of_named(name) : name] = std::move(tensor);
+    const bool is_named = is_read(functions, name);
+    if (is_named && is_calls_own(name))
+      runtime::refuse("{}: the call has its own of that name, so a function's needs another", name);
+    if (name.starts_with(runtime::kNamedPrefix))
+      runtime::refuse("{}: expected a name without '{}'", name, runtime::kNamedPrefix);
+    marked[is_named ? runtime::key_of_named(name) : name] = std::move(tensor);
   }
   tensors = std::move(marked);
 }
@@ -58,15 +75,21 @@ void unmark_named_tensors(Tensors& outputs) {
 void add_tensors_from(const std::string& file, runtime::CallDescription& call) {
   const auto tensors = std::make_shared<const Tensors>(read_safetensors(file));
   call.memory = tensors;
+  Attention& options = call.options;
+  bool has_lists = false;
   for (const auto& [name, tensor] : *tensors) {
     const Input input{tensor.bytes.data(), tensor.dtype, tensor.sizes};
-    bool is_list = false;
-    runtime::for_each_list(call.options.blocks,
-                           [&, &name = name](const char* list_name, Input& list) {
-                             if (name == list_name) list = input;
-                             is_list = is_list || name == list_name;
-                           });
-    if (!is_list) call.options.functions.tensors.push_back({name, input});
+    runtime::for_each_list(options.blocks, [&, &name = name](const char* list_name, Input& list) {
+      if (name != list_name) return;
+      list = input;
+      has_lists = true;
+    });
+    if (is_read(options.functions, name)) options.functions.tensors.push_back({name, input});
+  }
+  if (!has_lists && options.functions.tensors.empty()) {
+    runtime::refuse(
+        "{}: expected mask_block_cnt and mask_block_idx, or a tensor that --mask or --score reads",
+        file);
   }
 }
 

@@ -11,14 +11,14 @@ namespace attnjit::cli {
 // NAME=VALUE. As in C++, 30 is an int and 30.0 a float.
 NamedScalar parse_scalar(std::string_view text);
 
-// Gives the tensors that the functions mention the prefix that reference::Inputs expects, unless
-// they are the call's own.
+// Gives the tensors that the functions read the prefix that reference::Inputs expects.
 void mark_named_tensors(reference::Tensors& tensors, const Functions& functions);
 
 // Takes that prefix out of the gradients' names.
 void unmark_named_tensors(reference::Tensors& outputs);
 
-// Gives the call the block lists in a file, and all its other tensors for the functions to read.
+// Gives the call the block lists in a file, and the tensors that its functions read. It ignores
+// the others, so that the inputs and outputs of `run` serve.
 void add_tensors_from(const std::string& file, runtime::CallDescription& call);
 
 // Builds lists from the inputs' mask function, at their block size. Returns them too.

@@ -73,30 +73,36 @@ std::vector<std::string> lines_of(const std::vector<FamilyReasons>& families) {
   return lines;
 }
 
-// Only a mask function without lists needs a kernel to run.
-std::optional<MaskPicture> picture_of(const ExplainOptions& options) {
+// Empty if nothing prevents it. Reading lists takes a driver, and a mask function a kernel.
+std::string why_no_picture(const runtime::Shape& shape) {
   constexpr std::int64_t kMostEmulatedScores = std::int64_t{1} << 28;
+  if (!shape.is_sparse()) return {};
+  if (shape.blocks && shape.blocks.partial.counts.data == nullptr)
+    return "the lists themselves are missing; give them with --tensors";
+  const std::string no_gpu = fall_back_to_emulator();
+  if (!runtime::emulated_architecture())
+    return runtime::why_no_gpu().empty() ? "" : "there is no GPU, and the emulator is off";
+  if (shape.blocks) return {};
+  if (shape.queries / shape.packing() * (shape.keys / shape.packing()) > kMostEmulatedScores)
+    return "the emulator draws mask functions of up to 16384 by 16384 scores";
+  announce_fallback(no_gpu);
+  return {};
+}
+
+std::optional<MaskPicture> picture_of(const ExplainOptions& options) {
   Attention call = call_of(options.kernel);
   const runtime::Shape shape(call);
-  const bool is_unknown = shape.blocks && shape.blocks.partial.counts.data == nullptr;
-  if (options.svg.empty() &&
-      (is_unknown || (!shape.is_sparse() && shape.band == generator::MaskKind::none)))
+  if (options.svg.empty() && !shape.is_sparse() && shape.band == generator::MaskKind::none)
     return std::nullopt;
-  if (is_unknown) runtime::refuse("--svg: expected the lists themselves, from --tensors");
-  if (shape.blocks || !shape.is_sparse())
-    return draw_mask(call, options.drawn_batch, options.drawn_head);
-
-  announce_fallback(fall_back_to_emulator());
-  const std::int64_t scores = shape.queries / shape.packing() * (shape.keys / shape.packing());
-  if (runtime::driver().emulated && scores > kMostEmulatedScores) {
-    constexpr std::string_view kLimit =
-        "the emulator draws mask functions of up to 16384 by 16384 scores";
-    if (!options.svg.empty()) runtime::refuse("--svg: {}", kLimit);
-    progress("no picture: {}", kLimit);
+  if (const std::string reason = why_no_picture(shape); !reason.empty()) {
+    if (!options.svg.empty()) runtime::refuse("--svg: {}", reason);
+    progress("no picture: {}", reason);
     return std::nullopt;
   }
-  const reference::StagedFunctions staged(call.functions);
-  call.functions = staged.functions;
+  if (options.has_block_size && !shape.blocks)
+    progress("--block-size applies to block lists, and this call has none");
+  std::optional<reference::StagedFunctions> staged;
+  if (shape.is_sparse() && !shape.blocks) call.functions = staged.emplace(call.functions).functions;
   return draw_mask(call, options.drawn_batch, options.drawn_head);
 }
 

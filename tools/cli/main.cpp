@@ -1,159 +1,21 @@
-// The attnjit command's flags and exit status.
+// The attnjit command's subcommands, their own flags, and its exit status.
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdio>
 #include <new>
 #include <stdexcept>
 
 #include "runtime/quantity.hpp"
 #include "runtime/refuse.hpp"
-#include "runtime/shape.hpp"
+#include "tools/cli/call_flags.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/custom.hpp"
+#include "tools/cli/number_flags.hpp"
 
 namespace attnjit::cli {
 namespace {
 
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
-
-// CLI11 would read 010 as octal, and wrap a negative number.
-template <class Number>
-Number parse_number(std::string_view flag, std::string_view text, Number least, Number most) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-    runtime::refuse("{}: expected a whole number from {} to {}, found '{}'", flag, least, most,
-                    text);
-  }
-  return value;
-}
-
-template <class Target>
-void add_count(CLI::App& command, const std::string& flag, Target& target,
-               const std::string& help) {
-  const auto parse = [&target, flag](const std::string& text) {
-    target = parse_number<int>(flag, text, 1, runtime::kLongestSequence);
-  };
-  command.add_option_function<std::string>(flag, parse, help)->type_name("N");
-}
-
-void add_bits(CLI::App& command, const std::string& flag, std::uint64_t& target,
-              const std::string& help) {
-  const auto parse = [&target, flag](const std::string& text) {
-    target = parse_number<std::uint64_t>(flag, text, 0, UINT64_MAX);
-  };
-  command.add_option_function<std::string>(flag, parse, help)->type_name("N");
-}
-
-template <class Target>
-void add_real(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
-  command
-      .add_option_function<float>(
-          flag, [&target](float value) { target = value; }, help)
-      ->check(CLI::Number.description(""));
-}
-
-Window parse_window(std::string_view text) {
-  const auto comma = text.find(',');
-  if (comma == std::string_view::npos)
-    runtime::refuse("--window: expected LEFT,RIGHT, found '{}'", text);
-  const auto reach = [](std::string_view part) {
-    part.remove_prefix(std::min(part.find_first_not_of(' '), part.size()));
-    return parse_number<std::int64_t>("--window", part, -1, INT64_MAX);
-  };
-  return {reach(text.substr(0, comma)), reach(text.substr(comma + 1))};
-}
-
-void add_custom_flags(CLI::App& command, Attention& call) {
-  // An unset shell variable must not come to mean no mask.
-  const auto add_function = [&](const char* flag, std::string& code, const char* help) {
-    const auto set = [&code, flag](const std::string& text) {
-      if (text.empty()) runtime::refuse("{}: expected CUDA C++, found nothing", flag);
-      code = text;
-    };
-    command.add_option_function<std::string>(flag, set, help)->type_name("CODE");
-  };
-  add_function("--mask", call.functions.mask,
-               "True where q_idx sees kv_idx, in batch entry b and head h");
-  add_function("--score", call.functions.score, "The new value of score, likewise");
-  const auto set_scalars = [&call](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) call.functions.scalars.push_back(parse_scalar(text));
-  };
-  command
-      .add_option_function<std::vector<std::string>>("--scalar", set_scalars,
-                                                     "A number that they read")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
-  const auto set_block = [&call](const std::string& text) {
-    const auto size = [](const std::string& part) {
-      return parse_number<int>("--block-size", part, 16, runtime::kLongestSequence);
-    };
-    call.blocks.query_block = size(text.substr(0, text.find(',')));
-    call.blocks.key_block = size(text.substr(text.find(',') + 1));
-  };
-  command
-      .add_option_function<std::string>("--block-size", set_block, "Of block lists; default: 128")
-      ->type_name("QUERIES[,KEYS]");
-}
-
-CLI::Option* add_build_flag(CLI::App& command, std::optional<Sampling>& sampling,
-                            const char* help) {
-  const auto set = [&sampling](const std::string& how) {
-    sampling = how == "exact" ? Sampling::every_score : Sampling::five_points;
-  };
-  return command.add_option_function<std::string>("--build-blocks", set, help)
-      ->check(CLI::IsMember({"exact", "five-points"}));
-}
-
-void add_score_flags(CLI::App& command, Attention& call) {
-  const auto set_causal = [&call](const std::string& corner) {
-    call.causal = corner == "top-left" ? Causal::top_left : Causal::bottom_right;
-  };
-  command.add_option_function<std::string>("--causal", set_causal, "Causal mask, and its corner")
-      ->check(CLI::IsMember({"top-left", "bottom-right"}));
-  const auto set_window = [&call](const std::string& text) { call.window = parse_window(text); };
-  command
-      .add_option_function<std::string>("--window", set_window, "Keys seen on each side; -1 is all")
-      ->type_name("LEFT,RIGHT");
-  add_real(command, "--scale", call.scale, "Default: 1/sqrt(head size)");
-  add_real(command, "--softcap", call.softcap, "Bound scores by X * tanh(score / X)");
-  add_real(command, "--masked-score", call.masked_score, "What key_mask adds, instead of hiding");
-  add_real(command, "--dropout", call.dropout.rate, "The rate, from 0 (default) to 1");
-  add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
-  add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
-  command.add_flag("--tf32", call.tf32, "Round the factors of f32 products to 11 bits, for speed");
-  add_custom_flags(command, call);
-}
-
-void add_family_flag(CLI::App& command, std::string& family) {
-  command.add_option("--family", family, "Force a kernel family: pair, hopper or portable");
-}
-
-void add_call_flags(CLI::App& command, CallDescription& call) {
-  command.add_option("--dtype", call.dtype, "f16, bf16 (default) or f32");
-  add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128");
-  add_count(command, "--value-size", call.value_size, "Default: as --head-size");
-  add_count(command, "--batch", call.batch, "Default: 4");
-  add_count(command, "--sequences", call.sequences, "Pack so many, in place of --batch");
-  add_count(command, "--heads", call.heads, "Default: 16");
-  add_count(command, "--kv-heads", call.key_heads, "Default: as --heads");
-  add_count(command, "--queries", call.queries, "Default: 4096");
-  add_count(command, "--keys", call.keys, "Default: as --queries");
-  command.add_option("--with", call.with, "Optional tensors that the call has")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::IsMember(std::vector<std::string>(runtime::kOptionalTensors.begin(),
-                                                     runtime::kOptionalTensors.end())));
-  add_score_flags(command, call.options);
-  command
-      .add_option_function<std::string>(
-          "--tensors", [&call](const std::string& file) { add_tensors_from(file, call); },
-          "A safetensors file of block lists and of what the functions read")
-      ->type_name("FILE");
-  add_family_flag(command, call.family);
-}
 
 template <class Schedules>
 CLI::Option* add_schedule_flag(CLI::App& command, Schedules& schedules) {
@@ -219,7 +81,10 @@ void add_explain(CLI::App& app, ExplainOptions& options) {
   };
   add_index("--draw-batch", options.drawn_batch, "The batch entry to draw; default: 0");
   add_index("--draw-head", options.drawn_head, "The head to draw; default: 0");
-  command.callback([&options] { explain(options); });
+  command.callback([&options, &command] {
+    options.has_block_size = command.count("--block-size") != 0;
+    explain(options);
+  });
 }
 
 void add_bench(CLI::App& app, BenchOptions& options) {

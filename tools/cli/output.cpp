@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <stdexcept>
 
 #include "cache/files.hpp"
@@ -11,16 +12,29 @@ namespace attnjit::cli {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// Further lines, which a function's text may have, stay in their column.
+void print_field(std::string_view label, std::string text) {
+  std::erase(text, '\r');
+  std::istringstream lines(text);
+  std::string line;
+  std::getline(lines, line);
+  fmt::print("{:<18} {}\n", label, line);
+  while (std::getline(lines, line)) fmt::print("{:<20} {}\n", "", line);
+}
+
+}  // namespace
+
 void print_report(const Report& report, bool json) {
   if (json) return fmt::print("{}\n", runtime::json_text(report, 2));
   for (const auto& [name, value] : report.items()) {
     std::string label = name;
     std::replace(label.begin(), label.end(), '_', ' ');
     for (const Report& item : value.is_array() ? value : Report::array({value})) {
-      fmt::print("{:<18} {}\n", label,
-                 item.is_string()         ? item.get<std::string>()
-                 : item.is_number_float() ? fmt::format("{:.5g}", item.get<double>())
-                                          : runtime::json_text(item));
+      print_field(label, item.is_string()         ? item.get<std::string>()
+                         : item.is_number_float() ? fmt::format("{:.5g}", item.get<double>())
+                                                  : runtime::json_text(item));
     }
   }
 }

@@ -70,6 +70,7 @@ typedef struct attnjit_window {
 } attnjit_window;
 
 typedef struct attnjit_block_lists {
+  size_t struct_size;
   attnjit_tensor mask_block_cnt, mask_block_idx, full_block_cnt, full_block_idx;
   int64_t query_block, key_block;
 } attnjit_block_lists;
@@ -86,6 +87,7 @@ typedef struct attnjit_named_scalar {
 } attnjit_named_scalar;
 
 typedef struct attnjit_functions {
+  size_t struct_size;
   const char* mask;
   const char* score;
   const attnjit_named_tensor* tensors;
@@ -109,8 +111,8 @@ typedef struct attnjit_attention {
   size_t workspace_bytes;
   const char* family;
   const char* schedule;
-  attnjit_block_lists blocks;
-  attnjit_functions functions;
+  const attnjit_block_lists* blocks;
+  const attnjit_functions* functions;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {

@@ -37,7 +37,8 @@ using NamedOutput = BasicNamedTensor<void>;
 
 struct NamedScalar {
   std::string name;
-  std::variant<std::int32_t, float> value;
+  std::variant<std::int64_t, double>
+      value;  ///< Functions get an int, which it must fit, or a float.
 };
 
 /// Each function is a CUDA C++ expression, or a body that returns, over the ints b, h, q_idx and
