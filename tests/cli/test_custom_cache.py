@@ -104,7 +104,7 @@ def test_record_warm_and_serve(command, device, tmp_path):
     lines = command("cache", "list", "shipped").stdout.splitlines()
     entries = report_of(command("cache", "list", "shipped", "--json"))["entries"]
     assert len(lines) == len(entries) == warming["kernels"]
-    assert any("const int k = m..." in line for line in lines)
+    assert any(re.search(r'"score":"// Größere[^"]{40,60}\.\.\."', line) for line in lines)
     assert {entry["call"].get("score") for entry in entries if entry["call"]} == {None, SCORE}
 
     serving = {"ATTNJIT_CACHE_DIR": tmp_path / "shipped", "ATTNJIT_COMPILE": "off"}
