@@ -31,7 +31,7 @@ add_executable(attnjit_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../tools/cli/safet
 target_link_libraries(attnjit_fuzz PRIVATE attnjit_runtime -fsanitize=fuzzer)
 
 # The slowest start first.
-foreach(tag compile tuner random_custom random general pair scores masks sparse functions backward
-            forward numerics dropout emulator plan c warm validation generator cache)
+foreach(tag tuner random_custom random general pair scores masks sparse functions backward
+            forward numerics dropout compile emulator plan c warm validation generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

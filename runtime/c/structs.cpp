@@ -139,7 +139,7 @@ Functions from_c(const attnjit_functions* pointer) {
 Attention from_c(const attnjit_attention* given) {
   static_assert(static_cast<int>(Causal::top_left) == ATTNJIT_CAUSAL_TOP_LEFT &&
                 static_cast<int>(Causal::bottom_right) == ATTNJIT_CAUSAL_BOTTOM_RIGHT);
-  const attnjit_attention call = sized_copy<424>("call", required("call", given));
+  const attnjit_attention call = sized_copy<616>("call", required("call", given));
   const attnjit_window& window = call.window;
   return {.q = input_of("q", call.q),
           .k = input_of("k", call.k),
@@ -171,7 +171,7 @@ Attention from_c(const attnjit_attention* given) {
 }
 
 Gradients from_c(const attnjit_gradients* given) {
-  const attnjit_gradients gradients = sized_copy<232>("gradients", required("gradients", given));
+  const attnjit_gradients gradients = sized_copy<248>("gradients", required("gradients", given));
   return {.out = input_of("grad_out", gradients.out),
           .lse = input_of("grad_lse", gradients.lse),
           .q = output_of("grad_q", gradients.q),

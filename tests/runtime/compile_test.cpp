@@ -44,7 +44,9 @@ void check_resources(const generator::Variant& variant, int bucket,
   }
 }
 
-TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]") {
+// Those tagged [.spills] or [.cubins] are too slow for every run: tools/test-architectures has
+// them.
+TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]") {
   for (const generator::Variant& variant : testing::plain_variants()) {
     for (int bucket = 0; bucket < generator::bucket_count(); ++bucket)
       check_resources(variant, bucket);
@@ -58,7 +60,7 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[compile]")
 
 // The pair family's dqbias sits at its register limit.
 TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a few words",
-          "[compile]") {
+          "[.spills]") {
   for (const int size : {8, 32}) {
     check_resources({.architecture = generator::kHopper,
                      .head_size = size,
@@ -78,7 +80,7 @@ generator::SharedCode simple_functions() {
                                 .scalars = {}});
 }
 
-TEST_CASE("simple functions neither serialise nor spill more than a few words", "[compile]") {
+TEST_CASE("simple functions neither serialise nor spill more than a few words", "[.spills]") {
   check_resources({.architecture = generator::kHopper,
                    .head_size = 128,
                    .value_size = 128,
@@ -86,7 +88,6 @@ TEST_CASE("simple functions neither serialise nor spill more than a few words", 
                   generator::bucket_count() - 1, BiasGradient::none, 64);
 }
 
-// Too slow for every run: tools/test-architectures has it.
 TEST_CASE("every kind of kernel assembles for every architecture that NVRTC knows", "[.cubins]") {
   using generator::Pass;
   using generator::Variant;

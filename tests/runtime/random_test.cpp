@@ -34,6 +34,8 @@ class RandomCall {
     draw_schedules();
   }
 
+  [[nodiscard]] bool is_aligned() const { return is_aligned_; }
+
   reference::Inputs inputs;
   Placement placement;
   std::string schedule;
@@ -280,6 +282,11 @@ void check_seeds(bool is_custom) {
     const RandomCall call(seed, is_custom);
     CAPTURE(seed, call.schedule, call.inputs.options.family);
     CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));
+    // The emulator runs PTX, so this shows that the kernels also assemble to real cubins.
+    Attention described = reference::describe(call.inputs);
+    described.schedule = call.is_aligned() ? std::string_view(call.schedule) : "";
+    CHECK(explain(described).registers > 0);
+    CHECK_FALSE(explain_backward(described).empty());
   }
 }
 

@@ -33,7 +33,7 @@ CallDescription random_description(std::mt19937& random) {
   call.queries = length();
   call.keys = length();
   for (const std::string_view tensor : kOptionalTensors) {
-    if (maybe()) call.with.emplace_back(tensor);
+    if (maybe() && (tensor != "block_lists" || !call.sequences)) call.with.emplace_back(tensor);
   }
   call.layout = static_cast<Layout>(random() % 3);
   call.options.causal = static_cast<Causal>(random() % 3);

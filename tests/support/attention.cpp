@@ -173,9 +173,6 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
         placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
       });
 
-  // Under the emulator this also shows that the kernels assemble to real cubins.
-  if (inputs.find("grad_out") != nullptr) CHECK_FALSE(explain_backward(staged.call).empty());
-  CHECK(explain(staged.call).registers > 0);
   staged.run();
   Tensors outputs = staged.outputs();
   for (auto& [name, tensor] : outputs) {
