@@ -11,10 +11,10 @@ add_custom_command(
   COMMENT "Embedding the kernel templates and the schedule table"
   VERBATIM)
 
-add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp document.cpp family.cpp
-            function_code.cpp function_source.cpp helpers.cpp hopper.cpp hopper_resources.cpp
-            hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp pair_resources.cpp pass.cpp
-            portable.cpp portable_resources.cpp portable_schedules.cpp schedule.cpp
-            schedule_table.cpp source_text.cpp spelling.cpp variant.cpp wgmma.cpp)
+add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp decode.cpp document.cpp
+            family.cpp function_code.cpp function_source.cpp helpers.cpp hopper.cpp
+            hopper_resources.cpp hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp
+            pair_resources.cpp pass.cpp portable.cpp portable_resources.cpp portable_schedules.cpp
+            schedule.cpp schedule_table.cpp source_text.cpp spelling.cpp variant.cpp wgmma.cpp)
 target_include_directories(attnjit_generator PUBLIC include)
 target_link_libraries(attnjit_generator PUBLIC attnjit_options attnjit_fmt attnjit_json)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <limits>
 
@@ -42,5 +43,22 @@ constexpr int short_key_bucket(std::int64_t queries, std::int64_t keys) {
   const bool is_short = keys <= kMostShortKeys && queries >= kFewestSteadyQueries;
   return is_short ? static_cast<int>(round_up(keys, kShortKeyStep)) : 0;
 }
+
+inline constexpr int kMostDecodedQueries = 64;
+
+// Whether reading the keys takes longer than the arithmetic on them.
+constexpr bool is_decoding(std::int64_t queries, std::int64_t keys) {
+  constexpr int kKeysPerQuery = 8;
+  return queries <= kMostDecodedQueries && keys >= kKeysPerQuery * (queries - 1);
+}
+
+// All that a call's lengths decide about its kernels.
+struct LengthClass {
+  int bucket;
+  int short_keys;
+  bool decoding;
+
+  auto operator<=>(const LengthClass&) const = default;
+};
 
 }  // namespace attnjit::generator

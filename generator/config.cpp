@@ -22,6 +22,7 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kQkGradient", writes_dq_or_dk(variant.pass));
   define("kVoGradient", writes_dv(variant.pass));
   define("kRagged", variant.ragged);
+  define("kPaged", variant.paged);
   define("kBoundedLeft", variant.mask == MaskKind::window);
   define("kBoundedRight", variant.mask != MaskKind::none);
   define("kChangesScores", variant.changes_scores());
@@ -51,7 +52,8 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
 std::string Config::instantiate(const Kernel& kernel, std::string_view function,
                                 std::string_view arguments) const {
   // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
-  const bool streams = is_helper(kernel.variant.pass) && kernel.variant.pass != Pass::list_tiles;
+  const Pass pass = kernel.variant.pass;
+  const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
   return fmt::format(R"cuda(struct Config {{
 {}}};

@@ -6,6 +6,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "generator/decode.hpp"
 #include "generator/hopper.hpp"
 #include "generator/pair.hpp"
 #include "generator/portable.hpp"
@@ -17,6 +18,8 @@ namespace {
 constexpr std::array kFamilies{
     Family{pair::kFamily, pair::judge_variant, pair::default_schedule, pair::judge_schedule,
            pair::kernel_of},
+    Family{decode::kFamily, decode::judge_variant, decode::default_schedule, decode::judge_schedule,
+           decode::kernel_of},
     Family{hopper::kFamily, hopper::judge_variant, hopper::default_schedule, hopper::judge_schedule,
            hopper::kernel_of},
     Family{portable::kFamily, portable::judge_variant, portable::default_schedule,
@@ -36,10 +39,14 @@ void require_known(std::string_view forced) {
 
 bool declines(const Family& family, const Variant& variant, std::string_view forced,
               Reasons reasons) {
-  // Only one family has this pass.
-  if (variant.pass == Pass::dtensor) forced = "";
+  // Only one family has dtensor, and one has no backward.
+  if (variant.pass == Pass::dtensor || (forced == decode::kFamily && is_gradient(variant.pass)))
+    forced = "";
   reasons.add_if(!forced.empty() && forced != family.name, "is passed over, since {} is forced",
                  forced);
+  reasons.add_if(variant.quantised && family.name != decode::kFamily,
+                 "takes no quantised keys and values");
+  reasons.add_if(variant.paged && is_gradient(variant.pass), "has no backward for pages");
   family.judge_variant(variant, reasons);
   return reasons.any();
 }

@@ -77,7 +77,8 @@ SharedCode::SharedCode(FunctionCode code) {
             "{}: expected {} axes at most, found {}", tensor.name, kernel::kMostFunctionAxes,
             tensor.rank);
     require(tensor.dtype >= DType::f16 && tensor.dtype <= DType::i64,
-            "{}: expected a value of attnjit::DType", tensor.name);
+            "{}: expected the type f16, bf16, f32, bool, i32 or i64, found {}", tensor.name,
+            name_of(tensor.dtype));
   }
   for (const ScalarName& scalar : code.scalars) check_name(scalar.name, names);
   const auto by_name = [](const auto& a, const auto& b) { return a.name < b.name; };

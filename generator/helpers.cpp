@@ -5,7 +5,9 @@
 
 #include "generator/config.hpp"
 #include "generator/function_source.hpp"
+#include "generator/occupancy.hpp"
 #include "generator/source_text.hpp"
+#include "templates/decode_arguments.h"
 #include "templates/helper_arguments.h"
 #include "templates/sparse_arguments.h"
 
@@ -33,6 +35,8 @@ constexpr std::array kHelpers{
     Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
     Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
+    Helper{Pass::merge_splits, "decode/merge_splits.cuh", "DecodeArguments",
+           kernel::kMergeWarps* kWarpSize},
     Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
     Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
 };

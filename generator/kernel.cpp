@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "generator/decode.hpp"
 #include "generator/family.hpp"
 #include "generator/helpers.hpp"
 #include "generator/pair.hpp"
@@ -35,7 +36,9 @@ Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) 
   if (is_helper(variant.pass)) return helper_kernel(variant);
   const auto [family, schedule] = choose_schedule(variant, bucket, overrides);
   Variant baked = variant;
-  baked.pair_form = family.name == pair::kFamily;  // other families share kernels between the forms
+  // Other families share kernels between the forms.
+  baked.pair_form = family.name == pair::kFamily;
+  baked.decoding = family.name == decode::kFamily;
   return family.kernel_of(baked, schedule);
 }
 

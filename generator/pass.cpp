@@ -10,29 +10,11 @@
 namespace attnjit::generator {
 namespace {
 
-constexpr std::array<std::string_view, 23> kNames{"forward",
-                                                  "dq",
-                                                  "dkv",
-                                                  "dk",
-                                                  "dv",
-                                                  "dqkv",
-                                                  "dbias",
-                                                  "dqbias",
-                                                  "dkeybias",
-                                                  "dtensor",
-                                                  "row_terms",
-                                                  "list_tiles",
-                                                  "link_blocks",
-                                                  "list_runs",
-                                                  "find_runs",
-                                                  "build_blocks",
-                                                  "evaluate",
-                                                  "round_sums",
-                                                  "sum",
-                                                  "add_groups",
-                                                  "merge",
-                                                  "dropout_mask",
-                                                  "advance_dropout"};
+constexpr std::array<std::string_view, 24> kNames{
+    "forward",     "dq",         "dkv",       "dk",           "dv",           "dqkv",
+    "dbias",       "dqbias",     "dkeybias",  "dtensor",      "row_terms",    "list_tiles",
+    "link_blocks", "list_runs",  "find_runs", "build_blocks", "evaluate",     "round_sums",
+    "sum",         "add_groups", "merge",     "merge_splits", "dropout_mask", "advance_dropout"};
 
 }  // namespace
 

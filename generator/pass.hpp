@@ -29,6 +29,7 @@ enum class Pass {
   sum,
   add_groups,
   merge,
+  merge_splits,
   dropout_mask,
   advance_dropout,
 };

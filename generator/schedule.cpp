@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "generator/decode.hpp"
 #include "generator/hopper.hpp"
 #include "generator/pair.hpp"
 #include "generator/portable.hpp"
@@ -51,6 +52,8 @@ constexpr std::array kFields{
     Field{portable::kFamily, "block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
     Field{pair::kFamily, "block_m", &Schedule::block_m, has_schedule, 64, 256, 64},
     Field{hopper::kFamily, "block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
+    Field{decode::kFamily, "block_m", &Schedule::block_m, has_softmax, 16, decode::kMostTileRows,
+          16},
     Field{"", "block_n", &Schedule::block_n, has_schedule, 16, 256, 16},
     Field{"", "stages", &Schedule::stages, has_schedule, 1, 8},
     Field{portable::kFamily, "strips", &Schedule::strips, has_schedule, 1, 2},
@@ -61,6 +64,7 @@ constexpr std::array kFields{
     Field{portable::kFamily, "span", &Schedule::span, may_be_wide, 1, 16},
     Field{portable::kFamily, "paired", &Schedule::paired, is_one_gradient, 0, 1},
     Field{portable::kFamily, "late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
+    Field{decode::kFamily, "late_loads", &Schedule::late_loads, has_softmax, 0, 1},
     Field{hopper::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
     Field{pair::kFamily, "tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
     Field{hopper::kFamily, "bias_stages", &Schedule::bias_stages, has_schedule, 1, 8},

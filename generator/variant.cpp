@@ -44,6 +44,10 @@ constexpr std::array kFeatures{
     feature<&Variant::tf32>("tf32"),
     feature<&Variant::pair_form>("pair"),
     feature<&Variant::block_lists>("block_lists"),
+    feature<&Variant::decoding>("decode"),
+    feature<&Variant::paged>("paged"),
+    feature<&Variant::quantised, DType::e4m3>("e4m3"),
+    feature<&Variant::quantised, DType::i8>("i8"),
 };
 
 constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
@@ -54,6 +58,19 @@ std::vector<std::string_view> features_of(const Variant& variant) {
     if (each.is_in(variant)) names.push_back(each.name);
   }
   return names;
+}
+
+// Each type has equally many spellings.
+DType spelled_type(std::string_view text, std::span<const DType> types,
+                   std::span<const std::string_view> spellings, std::string_view expected) {
+  constexpr std::string_view kModule = "torch.";
+  std::string name = lower_case(text);
+  if (name.starts_with(kModule)) name.erase(0, kModule.size());
+  const auto found = std::find(spellings.begin(), spellings.end(), name);
+  if (found != spellings.end())
+    return types[(found - spellings.begin()) * types.size() / spellings.size()];
+  throw std::invalid_argument(fmt::format("expected the type {}, found '{:.80}'{}", expected, text,
+                                          suggestion(name, spellings)));
 }
 
 }  // namespace
@@ -83,6 +100,10 @@ std::string_view name_of(DType dtype) {
       return "i32";
     case DType::i64:
       return "i64";
+    case DType::e4m3:
+      return "e4m3";
+    case DType::i8:
+      return "i8";
   }
   return "an unknown type";
 }
@@ -108,6 +129,7 @@ Variant Variant::for_pass(Pass wanted) const {
   Variant variant = *this;
   variant.pass = wanted;
   variant.block_lists = block_lists && !has_mask_function();
+  variant.decoding = decoding && wanted == Pass::forward;
   variant.sinks = sinks && wanted == Pass::forward;
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   return variant;
@@ -142,18 +164,18 @@ Architecture parse_architecture(std::string_view text) {
 }
 
 DType parse_dtype(std::string_view text) {
-  // Each type has a row.
   constexpr std::array<std::string_view, 12> kSpellings{"f16",  "fp16",  "float16",  "half",    //
                                                         "bf16", "bfp16", "bfloat16", "bfloat",  //
                                                         "f32",  "fp32",  "float32",  "float"};
-  constexpr std::array kTypes{DType::f16, DType::bf16, DType::f32};
-  constexpr std::string_view kModule = "torch.";
-  std::string name = lower_case(text);
-  if (name.starts_with(kModule)) name.erase(0, kModule.size());
-  const auto* const found = std::find(kSpellings.begin(), kSpellings.end(), name);
-  if (found != kSpellings.end()) return kTypes.at((found - kSpellings.begin()) / 4);
-  throw std::invalid_argument(fmt::format("expected the type f16, bf16 or f32, found '{:.80}'{}",
-                                          text, suggestion(name, kSpellings)));
+  return spelled_type(text, std::array{DType::f16, DType::bf16, DType::f32}, kSpellings,
+                      "f16, bf16 or f32");
+}
+
+DType parse_quantised_dtype(std::string_view text) {
+  constexpr std::array<std::string_view, 8> kSpellings{
+      "e4m3", "fp8",  "fp8_e4m3", "float8_e4m3fn",  //
+      "i8",   "int8", "s8",       "qint8"};
+  return spelled_type(text, std::array{DType::e4m3, DType::i8}, kSpellings, "e4m3 or i8");
 }
 
 void to_json(nlohmann::json& json, const Variant& variant) {

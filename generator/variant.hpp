@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -35,9 +36,11 @@ enum class BiasKind { none, staged, direct, direct_f32 };
 // whole 16-byte vectors. With even heads, groups and heads can be counted through as one axis.
 enum class Layout { even_heads, uneven_heads, unaligned };
 
+constexpr bool is_quantised(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
+
 constexpr int bytes_of(DType dtype) {
   if (dtype == DType::f16 || dtype == DType::bf16) return 2;
-  return dtype == DType::boolean ? 1 : dtype == DType::i64 ? 8 : 4;
+  return dtype == DType::boolean || is_quantised(dtype) ? 1 : dtype == DType::i64 ? 8 : 4;
 }
 
 constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) {
@@ -66,6 +69,10 @@ struct Variant {
   bool pair_form = false;  // as Shape::has_pair_form gives
   bool block_lists = false;
   SharedCode functions{};
+  bool decoding = false;  // as Shape::length_class gives
+  bool paged = false;
+  std::optional<DType>
+      quantised{};  // the type of keys and values, if it is not that of the queries
 
   bool operator==(const Variant&) const = default;
 
@@ -116,6 +123,7 @@ std::string lower_case(std::string_view text);
 // These take the usual spellings in either case, and throw std::invalid_argument for others.
 Architecture parse_architecture(std::string_view text);
 DType parse_dtype(std::string_view text);
+DType parse_quantised_dtype(std::string_view text);
 
 void to_json(nlohmann::json& json, const Variant& variant);
 

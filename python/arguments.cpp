@@ -53,8 +53,11 @@ bool set_option(Attention& call, std::string_view name, nb::handle value) {
     call.schedule = converted<std::string_view>(name, value, "text such as 'stages=2'");
   } else if (name == "family") {
     call.family = converted<std::string_view>(name, value, "a name such as 'portable'");
-  } else if (name == "tf32") {
-    call.tf32 = converted<bool>(name, value, "True or False");
+  } else if (name == "splits") {
+    call.splits = converted<std::int64_t>(name, value, "an integer");
+  } else if (name == "tf32" || name == "batch_invariant") {
+    (name == "tf32" ? call.tf32 : call.batch_invariant) =
+        converted<bool>(name, value, "True or False");
   } else if (name == "window") {
     std::tie(call.window.left, call.window.right) =
         converted<std::pair<std::int64_t, std::int64_t>>(name, value,
@@ -103,14 +106,17 @@ const nb::ndarray<>& Capsules::open(std::string_view name, nb::handle capsule) {
 
 DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
   using Code = nb::dlpack::dtype_code;
+  constexpr int kE4m3Code = 10;  // kDLFloat8_e4m3fn, which nanobind does not name
   const auto code = static_cast<Code>(array.dtype().code);
   const int bits = array.dtype().bits;
   if (code == Code::Float && bits <= 32 && bits >= 16) return bits == 16 ? DType::f16 : DType::f32;
   if (code == Code::Bfloat && bits == 16) return DType::bf16;
   if (code == Code::Int && bits >= 32) return bits == 32 ? DType::i32 : DType::i64;
+  if (code == Code::Int && bits == 8) return DType::i8;
+  if (array.dtype().code == kE4m3Code) return DType::e4m3;
   if (code == Code::Bool) return DType::boolean;
-  refuse("{}: expected the type f16, bf16, f32, bool, i32 or i64, found {} of {} bits", name,
-         code == Code::Float ? "a float" : "another kind", bits);
+  refuse("{}: expected the type f16, bf16, f32, e4m3, bool, i8, i32 or i64, found {} of {} bits",
+         name, code == Code::Float ? "a float" : "another kind", bits);
 }
 
 Arguments::Arguments(const nb::dict& entries, bool takes_host_memory)

@@ -59,6 +59,7 @@ kernel::SequenceLayout sequence_layout(const Shape& shape) {
   return {static_cast<int>(shape.queries),
           static_cast<int>(shape.keys),
           static_cast<int>(shape.segments()),
+          shape.page_table ? 1 : 0,
           static_cast<const int*>(shape.q_starts.data),
           static_cast<const int*>(shape.kv_starts.data),
           static_cast<const int*>(shape.kv_lengths.data)};
@@ -94,7 +95,9 @@ kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const vo
                   readable(shape.mask), readable(shape.key_mask)},
       .sinks = strided_view(shape.sinks),
       .dropout = dropout_options(shape),
-      .functions = shape.functions.inputs()};
+      .functions = shape.functions.inputs(),
+      .pages = {row_view(shape.page_table), divisor_of(shape.page_size),
+                static_cast<int>(shape.pool_pages - 1)}};
 }
 
 }  // namespace attnjit::runtime

@@ -12,18 +12,36 @@ void add_lists(BlockLists& lists, std::int64_t queries, std::int64_t keys) {
   lists.mask_block_idx = lists.full_block_idx = {nullptr, DType::i32, {1, 1, rows, width}};
 }
 
+// The pool has just the pages that the sequences fill.
+void add_pages(Attention& call, std::int64_t sequences, std::int64_t keys, std::int64_t page_size) {
+  const std::int64_t pages = divide_up(keys, page_size);
+  call.k.sizes[0] = sequences * pages;
+  call.k.sizes[1] = page_size;
+  call.page_table = {nullptr, DType::i32, {sequences, pages}};
+  call.kv_lengths = {nullptr, DType::i32, {sequences}};
+  call.kv_starts = {};
+}
+
 }  // namespace
 
 Attention CallDescription::call() const {
   const DType type = generator::parse_dtype(dtype);
   const std::int64_t entries = sequences ? 1 : batch;
-  const std::int64_t length = keys.value_or(queries);
+  std::int64_t length = keys.value_or(queries);
   const std::int64_t shared_heads = key_heads.value_or(heads);
   Attention call = options;
   call.q = {nullptr, type, {entries, queries, heads, head_size}};
-  call.k = {nullptr, type, {entries, length, shared_heads, head_size}};
-  call.v = {nullptr, type, {entries, length, shared_heads, value_size.value_or(head_size)}};
+  call.k = {nullptr,
+            key_dtype.empty() ? type : generator::parse_quantised_dtype(key_dtype),
+            {entries, length, shared_heads, head_size}};
   if (sequences) call.q_starts = call.kv_starts = {nullptr, DType::i32, {*sequences + 1}};
+  if (page_size) {
+    add_pages(call, sequences.value_or(batch), divide_up(length, sequences.value_or(1)),
+              *page_size);
+    length = call.page_table.sizes[1] * *page_size;
+  }
+  call.v = call.k;
+  call.v.sizes[3] = value_size.value_or(head_size);
   call.family = family;
   for (const std::string& name : with) {
     if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};

@@ -27,6 +27,8 @@ struct CallDescription {
   std::optional<std::int64_t> keys;
   std::optional<std::int64_t> value_size;
   std::optional<std::int64_t> sequences;  // if they are packed
+  std::optional<std::int64_t> page_size;
+  std::string key_dtype;  // empty unless keys and values are quantised
   std::vector<std::string> with;
   std::string family;
   bool backward = false;

@@ -13,31 +13,28 @@ namespace {
 using generator::BiasKind;
 using generator::kBucketEnds;
 using generator::kShortKeyStep;
-using generator::length_bucket;
 using generator::Pass;
-using generator::short_key_bucket;
 
-// Each is a length bucket and a bucket of short keys.
-std::set<std::pair<int, int>> buckets_within(const LengthRange& lengths, const Shape& shape) {
-  // One length from each stretch in which neither kind of bucket changes.
+std::set<generator::LengthClass> classes_within(const LengthRange& lengths, const Shape& shape) {
+  // Both ends of each stretch in which neither kind of bucket changes.
   const auto samples = [](std::int64_t least, std::int64_t most) {
     std::set<std::int64_t> chosen{least, most};
+    const auto add_around = [&](std::int64_t end) {
+      for (const int step : {-1, 0, 1}) chosen.insert(std::clamp(end + step, least, most));
+    };
     for (int length = 0; length <= generator::kMostShortKeys; length += kShortKeyStep)
-      chosen.insert(std::clamp<std::int64_t>(length, least, most));
-    for (const std::int64_t end : kBucketEnds) chosen.insert(std::clamp(end, least, most));
+      add_around(length);
+    for (const std::int64_t end : kBucketEnds) add_around(end);
     return chosen;
   };
-  std::set<std::pair<int, int>> buckets;
+  std::set<generator::LengthClass> classes;
   // A packed batch goes by the mean length of its sequences.
   for (const std::int64_t queries :
        samples(shape.q_starts ? 0 : lengths.min_queries, lengths.max_queries)) {
-    for (const std::int64_t keys :
-         samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys)) {
-      buckets.emplace(length_bucket(queries, keys),
-                      shape.is_ragged() || shape.is_custom() ? 0 : short_key_bucket(queries, keys));
-    }
+    for (const std::int64_t keys : samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys))
+      classes.insert(shape.length_class(queries, keys));
   }
-  return buckets;
+  return classes;
 }
 
 Passes every_pass(const Shape& shape, const generator::Variant& variant,
@@ -82,7 +79,8 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
   std::vector<BiasKind> biases{variant.bias};
   if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts)
     biases = {BiasKind::staged, BiasKind::direct};
-  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) && !shape.is_custom() &&
+  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) &&
+                                  shape.may_have_pair_form() &&
                                   lengths.max_queries >= generator::kFewestSteadyQueries;
 
   std::vector<NeededKernel> kernels;
@@ -93,9 +91,10 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
         kernels.push_back({like, bucket, pass});
     }
   };
-  for (const auto& [bucket, short_keys] : buckets_within(lengths, shape)) {
+  for (const auto& [bucket, short_keys, decoding] : classes_within(lengths, shape)) {
     for (const BiasKind bias : biases) {
       like.short_keys = short_keys;
+      like.decoding = decoding;
       like.bias = bias;
       like.pair_form = false;
       add_passes(bucket);

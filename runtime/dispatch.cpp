@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <cstdlib>
-
 #include "generator/family.hpp"
 #include "runtime/compile_log.hpp"
 #include "runtime/recording.hpp"
@@ -34,6 +32,8 @@ std::vector<std::string> inputs_of(Attention call) {
   add_if(call.masked_score.has_value(), "masked_score", call.masked_score.value_or(0));
   add_if(call.dropout.rate > 0, "dropout", call.dropout.rate);
   add_if(call.tf32, "tf32", true);
+  add_if(call.splits > 0, "splits", call.splits);
+  add_if(call.batch_invariant, "batch_invariant", true);
   add_if(is_present(call.blocks.mask_block_cnt), "block size",
          std::pair(call.blocks.query_block, call.blocks.key_block));
   add_if(!call.functions.mask.empty(), "mask function", call.functions.mask);
@@ -44,9 +44,7 @@ std::vector<std::string> inputs_of(Attention call) {
 }
 
 generator::Overrides overrides_of(const Attention& call) {
-  const char* const from_environment =
-      call.family.empty() ? std::getenv("ATTNJIT_FAMILY") : nullptr;
-  return {from_environment != nullptr ? from_environment : call.family, call.schedule};
+  return {forced_family(call), call.schedule};
 }
 
 void require_family(const Attention& call, const generator::Variant& variant,

@@ -9,7 +9,6 @@ namespace attnjit::runtime {
 // A line for each tensor and option.
 std::vector<std::string> inputs_of(Attention call);
 
-// The call's own, or else the family that ATTNJIT_FAMILY names.
 generator::Overrides overrides_of(const Attention& call);
 
 // Throws std::invalid_argument, with the inputs and every family's reasons, if none serves the

@@ -100,7 +100,7 @@ attnjit::MaskPicture attnjit::draw_mask(const Attention& call, std::int64_t batc
            shape.sequences, shape.heads(), batch, head);
   }
   const FirstPlane plane{static_cast<int>(batch), static_cast<int>(head)};
-  const ScoreCounts scores{1, 1, shape.queries / shape.packing(), shape.keys / shape.packing()};
+  const ScoreCounts scores{1, 1, shape.mean_queries(), shape.mean_keys()};
   if (shape.blocks) {
     const HostLists lists(shape.blocks, stream);
     return Drawing(shape, scores, shape.blocks.query_block, shape.blocks.key_block)

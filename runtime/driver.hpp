@@ -34,6 +34,7 @@
   X(kernel_set_attribute, cuKernelSetAttribute, 12000)      \
   X(tensor_map_encode_tiled, cuTensorMapEncodeTiled, 12000) \
   X(launch_kernel, cuLaunchKernel, 4000)                    \
+  X(launch_with_attributes, cuLaunchKernelEx, 11060)        \
   X(memory_allocate, cuMemAlloc, 3020)                      \
   X(memory_free, cuMemFree, 3020)                           \
   X(copy_to_device, cuMemcpyHtoD, 3020)                     \

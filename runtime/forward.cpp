@@ -1,5 +1,6 @@
 #include "runtime/forward.hpp"
 
+#include "generator/decode.hpp"
 #include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
@@ -14,6 +15,7 @@ ForwardScratch::ForwardScratch(const Shape& shape, void* workspace)
     : grid(shape, false, workspace) {
   Scratch scratch(workspace, grid.bytes);
   bias_copy = add_bias_copy(shape, scratch);
+  splits = {shape, scratch};
   bytes = scratch.bytes();
 }
 
@@ -36,6 +38,9 @@ void ForwardLaunch::enqueue(CUstream stream) const { launch(loaded, blocks, &arg
 
 void enqueue_forward(const Plan& plan, const Problem& problem, void* workspace, CUstream stream) {
   const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  if (loaded.kernel.family == generator::decode::kFamily)
+    return DecodeLaunch(plan, problem, ForwardScratch(problem.shape, workspace).splits)
+        .enqueue(stream);
   for_each_value_slice(loaded.kernel, [&](auto slice_of) {
     Problem part = problem;
     part.v = slice_of(problem.v);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/decode.hpp"
 #include "runtime/grid.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/plan.hpp"
@@ -12,6 +13,7 @@ struct ForwardScratch {
 
   GridWorkspace grid;
   View bias_copy;
+  SplitWorkspace splits;
   std::size_t bytes;
 };
 

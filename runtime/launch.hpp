@@ -12,6 +12,10 @@ namespace attnjit::runtime {
 void launch(const LoadedKernel& loaded, std::int64_t blocks, const void* arguments,
             CUstream stream);
 
+// For a kernel that waits for the one before it by itself, and so may start while that one runs.
+void launch_early(const LoadedKernel& loaded, std::int64_t blocks, const void* arguments,
+                  CUstream stream);
+
 // For helpers that give each warp a row at a time. The rows are counted as a float, since their
 // number can pass any integer's range.
 void launch_over_rows(const Device& device, generator::Pass pass, double rows,

@@ -27,7 +27,7 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
         {variant.key_mask, "key_mask"},
         {variant.alibi, "alibi_slopes"},
         {variant.sinks, "sinks"},
-        {variant.ragged, "kv_lengths"},
+        {variant.ragged && !variant.paged, "kv_lengths"},
         {variant.block_lists && !variant.has_mask_function(), "block_lists"}}) {
     if (has) tensors.emplace_back(name);
   }
@@ -45,6 +45,8 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
   add_if(variant.softcap, "softcap", 50);
   add_if(variant.dropout, "dropout", 0.1);
   add_if(variant.tf32, "tf32", true);
+  add_if(variant.paged, "page_size", 16);
+  if (variant.quantised) entry["kv_dtype"] = generator::name_of(*variant.quantised);
   add_if(variant.layout != generator::Layout::even_heads, "layout",
          kLayoutNames.at(static_cast<std::size_t>(variant.layout)));
   if (variant.functions) add_functions(entry, *variant.functions);

@@ -77,6 +77,10 @@ void set_dtype(Call& call, const json& value) {
   call.dtype = generator::name_of(generator::parse_dtype(text(value)));
 }
 
+void set_key_dtype(Call& call, const json& value) {
+  call.key_dtype = generator::name_of(generator::parse_quantised_dtype(text(value)));
+}
+
 void set_causal(Call& call, const json& value) {
   constexpr std::array<std::string_view, 2> kCorners{"top-left", "bottom-right"};
   call.options.causal = one_of(kCorners, value) == 0 ? Causal::top_left : Causal::bottom_right;
@@ -166,6 +170,12 @@ constexpr std::array kFields{
     Field{"kv_heads", set_count<&Call::key_heads>},
     Field{"queries", set_count<&Call::queries>},
     Field{"keys", set_count<&Call::keys>},
+    Field{"page_size", set_count<&Call::page_size>},
+    Field{"kv_dtype", set_key_dtype},
+    Field{"splits",
+          [](Call& call, const json& value) { call.options.splits = whole_number(value, 0); }},
+    Field{"batch_invariant",
+          [](Call& call, const json& value) { call.options.batch_invariant = flag(value); }},
     Field{"with", set_tensors, true},
     Field{"causal", set_causal},
     Field{"window", set_window, true},

@@ -1,5 +1,6 @@
 #include "runtime/passes.hpp"
 
+#include "generator/decode.hpp"
 #include "generator/family.hpp"
 #include "generator/pair.hpp"
 
@@ -38,7 +39,9 @@ WantedGradients every_gradient(const Shape& shape) {
 Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
   Passes passes;
   passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
-  add_listing(passes, variant, false);
+  const bool decodes = is_served_by(generator::decode::kFamily, variant, overrides.family);
+  if (!decodes) add_listing(passes, variant, false);
+  passes.add_if(decodes, Pass::merge_splits);
   passes.add_if(true, Pass::forward);
   return passes;
 }

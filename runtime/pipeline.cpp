@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "generator/hopper.hpp"
 #include "generator/pair.hpp"
@@ -77,6 +78,15 @@ class TensorWriter {
   const void* stand_in_;
 };
 
+// The most that divide every place at which a block of keys can start or cross into another page.
+int page_box_rows(const Shape& shape, int block_n) {
+  constexpr int kSkippedKeys = 16;  // a window or a sparse mask skips multiples of this
+  const bool skips = shape.band == generator::MaskKind::window || shape.is_sparse();
+  return static_cast<int>(std::gcd(shape.page_size, shape.kv_starts ? 1
+                                                    : skips         ? kSkippedKeys
+                                                                    : block_n));
+}
+
 // templates/pair/tiles.cuh gives the axes.
 void describe_pair_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                           const Problem& problem, const Sources& sources) {
@@ -132,8 +142,10 @@ void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel
   if (needs_score_gradient(kernel.variant.pass)) {
     maps.write(pipeline.resident_vo, key_rows ? problem.v : sources.grad_out, kGroupRows, ragged);
   }
-  maps.write(pipeline.streamed_qk, key_rows ? problem.q : problem.k, block_n, ragged);
-  maps.write(pipeline.streamed_vo, key_rows ? sources.grad_out : problem.v, block_n, ragged);
+  const int box_rows = pipeline.page_box_rows =
+      shape.page_table ? page_box_rows(shape, block_n) : block_n;
+  maps.write(pipeline.streamed_qk, key_rows ? problem.q : problem.k, box_rows, ragged);
+  maps.write(pipeline.streamed_vo, key_rows ? sources.grad_out : problem.v, box_rows, ragged);
   if (key_rows && kernel.variant.pass != generator::Pass::dqkv)
     maps.write(pipeline.streamed_terms, sources.terms, block_n, ragged);
   if (kernel.variant.bias == generator::BiasKind::staged) {

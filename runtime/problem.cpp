@@ -10,6 +10,12 @@ View matrices_output(const char* name, const Output& tensor, const Form& form) {
   return View(name, tensor, form).require_writable();
 }
 
+View gradient_of_out(const Input& tensor, const Shape& shape) {
+  if (shape.page_table || shape.key_dtype != shape.dtype)
+    refuse("expected neither pages nor quantised keys in a backward; they serve the forward alone");
+  return required_view("grad_out", tensor, shape.query_form(shape.value_size, "to match out"));
+}
+
 Form out_form(const Shape& shape) { return shape.query_form(shape.value_size, "to match q and v"); }
 
 }  // namespace
@@ -33,8 +39,7 @@ Problem::Problem(const Attention& call, const Shape& call_shape)
 }
 
 GradientViews::GradientViews(const Gradients& gradients, const Shape& shape)
-    : out(required_view("grad_out", gradients.out,
-                        shape.query_form(shape.value_size, "to match out"))),
+    : out(gradient_of_out(gradients.out, shape)),
       lse("grad_lse", gradients.lse, shape.lse_form()),
       q(matrices_output("grad_q", gradients.q, shape.query_form(shape.head_size, "to match q"))),
       k(matrices_output("grad_k", gradients.k, shape.key_form(shape.head_size, "to match k"))),

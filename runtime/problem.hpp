@@ -32,7 +32,8 @@ struct Problem : Matrices {
   [[nodiscard]] auto views() const {
     return joined(shape.blocks.views(), shape.functions.tensors(), q, k, v, out, lse, statistics,
                   shape.q_starts, shape.kv_starts, shape.kv_lengths, shape.mask, shape.key_mask,
-                  shape.bias, shape.alibi_slopes, shape.sinks, shape.dropout_state);
+                  shape.bias, shape.alibi_slopes, shape.sinks, shape.dropout_state,
+                  shape.page_table, shape.k_scale, shape.v_scale);
   }
 };
 

@@ -60,8 +60,9 @@ nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backw
   entry["batch"] = count(shape.sequences * shape.groups);
   entry["heads"] = count(shape.group_heads);
   if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
-  entry["queries"] = count(shape.queries / shape.packing());
-  entry["keys"] = count(shape.keys / shape.packing());
+  entry["queries"] = count(shape.mean_queries());
+  entry["keys"] = count(shape.mean_keys());
+  if (shape.page_table) entry["page_size"] = shape.page_size;
   if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
   if (shape.blocks && !plan.variant.has_mask_function())
     entry["block_size"] = {shape.blocks.query_block, shape.blocks.key_block};

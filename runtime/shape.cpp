@@ -2,20 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
-#include "generator/buckets.hpp"
+#include "generator/decode.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
 namespace {
 
-using generator::BiasKind;
 using generator::MaskKind;
 
 constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t kFewestTileRows = 64;
+constexpr std::int64_t kMostSplits = 256;
 
 Form list_form(DType dtype, std::int64_t count, const char* reason) {
   return {dtype, "c", {1, 1, 1, 1, count}, reason};
@@ -34,20 +32,29 @@ Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
 Shape::Shape(const Attention& call)
     : orders(axis_orders("q", call.q.sizes)),
       dtype(call.q.dtype),
+      key_dtype(generator::is_quantised(call.k.dtype) ? call.k.dtype : dtype),
       causal(call.causal),
       tf32(call.tf32),
       softcap(call.softcap),
       seed(call.dropout.seed),
       offset(call.dropout.offset),
+      splits(call.splits),
+      batch_invariant(call.batch_invariant),
+      must_decode(key_dtype != dtype || forced_family(call) == generator::decode::kFamily),
       functions(call.functions) {
   read_sizes(call);
   read_options(call);
   read_sequences(call);
   check_limits();
+  read_scales(call);
   read_score_tensors(call);
   blocks = {call.blocks, {batch, heads(), queries, keys}};
   if (blocks && q_starts)
     refuse("expected no block lists for packed sequences; a mask function alone serves them");
+  if (blocks && must_decode)
+    refuse(
+        "expected no block lists with quantised keys, splits or the decode family; a mask function "
+        "alone serves them");
   if (has_rows() || has_keys()) functions.require_elements();
 }
 
@@ -66,6 +73,7 @@ void Shape::read_sizes(const Attention& call) {
   group_key_heads = k[kHead];
   queries = q[kRow];
   keys = k[kRow];
+  if (is_present(call.page_table)) read_pages(call);
   head_size = q[kColumn];
   value_size = call.v.sizes[call.v.sizes.size() - 1];
   key_form(head_size, "to match q's batch and head size").check("k", call.k.dtype, call.k.sizes);
@@ -77,6 +85,36 @@ void Shape::read_sizes(const Attention& call) {
         "length, heads, head size)",
         group_heads, group_key_heads);
   }
+}
+
+void Shape::read_pages(const Attention& call) {
+  pool_pages = call.k.sizes[0];
+  page_size = call.k.sizes[1];
+  const Dims& sizes = call.page_table.sizes;
+  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
+    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
+  if (pool_pages < 1 || pool_pages > kMostTiles || page_size < 1 || page_size > kLongestSequence)
+    refuse("k: expected a pool of 1 to 2^31 - 1 pages of 1 to 2^29 keys, found the shape {}",
+           text_of(call.k.sizes));
+  if (sizes[1] > kLongestSequence / page_size) {
+    refuse("page_table: expected room for at most {} keys, found {} pages of {}", kLongestSequence,
+           sizes[1], page_size);
+  }
+  if (!is_present(call.kv_lengths)) refuse("expected kv_lengths beside page_table");
+  keys = sizes[1] * page_size;
+}
+
+void Shape::read_scales(const Attention& call) {
+  const Form form{DType::f32,
+                  orders.slopes,
+                  {sequences, groups, group_key_heads, 1, 1},
+                  "(sequences, key heads)",
+                  true};
+  k_scale = {"k_scale", call.k_scale, form};
+  v_scale = {"v_scale", call.v_scale, form};
+  if ((k_scale || v_scale) && key_dtype == dtype)
+    refuse("{}: expected k and v in e4m3 or i8, found {}", k_scale ? "k_scale" : "v_scale",
+           generator::name_of(dtype));
 }
 
 void Shape::read_options(const Attention& call) {
@@ -96,6 +134,12 @@ void Shape::read_options(const Attention& call) {
   if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
   if (call.window.left >= 0) band = MaskKind::window;
 
+  if (splits < 0 || splits > kMostSplits)
+    refuse("splits: expected a count from 1 to {}, or 0 to leave it open, found {}", kMostSplits,
+           splits);
+  if (splits > 1 && forced_family(call) != generator::decode::kFamily)
+    refuse("splits: expected 1 at most, since the family '{:.80}' is forced", call.family);
+
   const float rate = call.dropout.rate;
   if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
   dropped_draws = static_cast<int>(std::lround(rate * kDropoutDraws));
@@ -106,7 +150,8 @@ void Shape::read_options(const Attention& call) {
 
 void Shape::read_sequences(const Attention& call) {
   sequences = batch;
-  if (is_present(call.q_starts) != is_present(call.kv_starts)) {
+  const bool is_paged = is_present(call.page_table);
+  if (!is_paged && is_present(call.q_starts) != is_present(call.kv_starts)) {
     refuse("expected both q_starts and kv_starts or neither, found only {}",
            is_present(call.q_starts) ? "q_starts" : "kv_starts");
   }
@@ -117,13 +162,16 @@ void Shape::read_sequences(const Attention& call) {
     }
     if (batch != 1) refuse("q: expected a batch size of 1 for packed sequences, found {}", batch);
     sequences = sizes[0] - 1;
-    const Form starts = list_form(DType::i32, sequences + 1, "to match q_starts");
-    q_starts = View("q_starts", call.q_starts, starts).require_contiguous();
-    kv_starts = View("kv_starts", call.kv_starts, starts).require_contiguous();
   }
-  kv_lengths = View("kv_lengths", call.kv_lengths,
-                    list_form(DType::i32, sequences, "(one for each sequence)"))
-                   .require_contiguous();
+  const Form starts = list_form(DType::i32, sequences + 1, "to match q_starts");
+  const Form each = list_form(DType::i32, sequences, "(one for each sequence)");
+  q_starts = View("q_starts", call.q_starts, starts).require_contiguous();
+  kv_starts = View("kv_starts", call.kv_starts, is_paged ? each : starts).require_contiguous();
+  kv_lengths = View("kv_lengths", call.kv_lengths, each).require_contiguous();
+  if (!is_paged) return;
+  page_table = {"page_table",
+                call.page_table,
+                {DType::i32, "br", {sequences, 1, 1, keys / page_size, 1}, "(sequences, pages)"}};
 }
 
 void Shape::read_score_tensors(const Attention& call) {
@@ -176,7 +224,9 @@ Form Shape::query_form(std::int64_t columns, const char* reason) const {
 }
 
 Form Shape::key_form(std::int64_t columns, const char* reason) const {
-  return {dtype, orders.matrices, {batch, groups, group_key_heads, keys, columns}, reason};
+  const auto [entries, rows] =
+      page_size > 0 ? std::pair(pool_pages, page_size) : std::pair(batch, keys);
+  return {key_dtype, orders.matrices, {entries, groups, group_key_heads, rows, columns}, reason};
 }
 
 Form Shape::score_form(DType type, bool broadcasts) const {
@@ -201,59 +251,6 @@ Form Shape::statistics_form() const {
 
 Form Shape::sinks_form() const {
   return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
-}
-
-bool Shape::has_pair_form() const {
-  if (queries < generator::kFewestSteadyQueries || keys < 2 || !has_rows() ||
-      group_key_heads != group_heads || std::max(batch, groups) < 2 || is_custom()) {
-    return false;
-  }
-  if (!bias) return std::isfinite(masked_score);
-  const auto is = [&](std::int64_t own_batch, std::int64_t own_groups) {
-    return bias.sizes == Extents{own_batch, own_groups, group_heads, queries, keys};
-  };
-  // A bias whose elements overlap would grow in a copy.
-  const double elements =
-      std::accumulate(bias.sizes.begin(), bias.sizes.end(), 1., std::multiplies());
-  return ((batch > 1 && is(1, groups)) || (groups > 1 && is(batch, 1))) &&
-         elements * generator::bytes_of(bias.dtype) <= static_cast<double>(bias.bytes);
-}
-
-generator::Variant Shape::variant(generator::Architecture architecture, Layout layout) const {
-  // TMA cannot start a box at just any key, as packed sequences would need.
-  const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
-                               bias.sizes[kGroup] * bias.sizes[kHead] == heads();
-  const bool stageable = bias.layout() == Layout::even_heads && one_head_stride && !q_starts;
-  const auto is_whole = [&](std::int64_t size) {
-    return size % (kVectorBytes / generator::bytes_of(dtype)) == 0;
-  };
-  return {.architecture = architecture,
-          .dtype = dtype,
-          .head_size = head_size,
-          .value_size = value_size,
-          .mask = band,
-          .ragged = is_ragged(),
-          .bias = !bias                      ? BiasKind::none
-                  : bias.dtype == DType::f32 ? BiasKind::direct_f32
-                  : stageable                ? BiasKind::staged
-                                             : BiasKind::direct,
-          .boolean_mask = bool(mask),
-          .key_mask = bool(key_mask),
-          .finite_key_mask = std::isfinite(masked_score),
-          .softcap = softcap.has_value(),
-          .alibi = bool(alibi_slopes),
-          .sinks = bool(sinks),
-          .dropout = dropped_draws > 0,
-          .layout = is_whole(head_size) && is_whole(value_size) ? layout : Layout::unaligned,
-          .tf32 = tf32 && dtype == DType::f32 && architecture.capability >= 80,
-          .short_keys = is_ragged() || is_custom() ? 0 : generator::short_key_bucket(queries, keys),
-          .pair_form = has_pair_form(),
-          .block_lists = bool(blocks),
-          .functions = functions.code()};
-}
-
-int Shape::bucket() const {
-  return generator::length_bucket(queries / packing(), keys / packing());
 }
 
 }  // namespace attnjit::runtime

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "attnjit/attnjit.hpp"
+#include "generator/buckets.hpp"
 #include "generator/variant.hpp"
 #include "runtime/block_views.hpp"
 #include "runtime/function_views.hpp"
@@ -32,10 +33,13 @@ struct Shape {
   std::int64_t group_heads = 0;
   std::int64_t group_key_heads = 0;
   std::int64_t queries = 0;
-  std::int64_t keys = 0;
+  std::int64_t keys = 0;  // with pages, as many as a row of the table has room for
   std::int64_t head_size = 0;
   std::int64_t value_size = 0;
   DType dtype;
+  DType key_dtype;
+  std::int64_t pool_pages = 0;
+  std::int64_t page_size = 0;
 
   Causal causal;
   Window window;  // with the causal mask in it, and kLongestSequence for no bound
@@ -47,9 +51,13 @@ struct Shape {
   int dropped_draws = 0;  // of kDropoutDraws
   std::uint64_t seed;
   std::uint64_t offset;
+  std::int64_t splits;
+  bool batch_invariant;
+  bool must_decode;  // whatever its lengths
 
   std::int64_t sequences = 0;
   View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
+  View page_table, k_scale, v_scale;
   BlockViews blocks;
   FunctionViews functions;
 
@@ -64,8 +72,9 @@ struct Shape {
     return blocks || (functions.code() && !functions.code()->mask.empty());
   }
 
-  // The sequences that share each length, which over this is their mean.
-  [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }
+  // Of one sequence.
+  [[nodiscard]] std::int64_t mean_queries() const { return queries / packing(); }
+  [[nodiscard]] std::int64_t mean_keys() const { return page_table ? keys : keys / packing(); }
 
   // The parts that a batch is cut into, as kernel::SequenceLayout describes them.
   [[nodiscard]] std::int64_t segments() const { return q_starts ? sequences + 2 : batch; }
@@ -87,16 +96,34 @@ struct Shape {
   // Of the forward pass, given the worst layout of the matrices.
   [[nodiscard]] generator::Variant variant(generator::Architecture architecture,
                                            Layout layout = Layout::even_heads) const;
-  [[nodiscard]] int bucket() const;
+
+  // Of this call, and of one like it with other mean lengths.
+  [[nodiscard]] generator::LengthClass length_class() const {
+    return length_class(mean_queries(), mean_keys());
+  }
+  [[nodiscard]] generator::LengthClass length_class(std::int64_t own_queries,
+                                                    std::int64_t own_keys) const;
+  [[nodiscard]] int bucket() const { return length_class().bucket; }
+
+  [[nodiscard]] bool may_have_pair_form() const {
+    return !is_custom() && !page_table && !must_decode && !batch_invariant;
+  }
 
  private:
+  [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }
+
   void read_sizes(const Attention& call);
   void read_options(const Attention& call);
   void read_sequences(const Attention& call);
+  void read_pages(const Attention& call);
+  void read_scales(const Attention& call);
   void read_score_tensors(const Attention& call);
   void check_limits() const;
 };
 
 Form dropout_state_form();
+
+// The call's own, or else the family that its splits need or that ATTNJIT_FAMILY names.
+std::string_view forced_family(const Attention& call);
 
 }  // namespace attnjit::runtime

@@ -32,6 +32,9 @@ void for_each_input(Attention& call, Visit visit) {
   visit("q_starts", call.q_starts);
   visit("kv_starts", call.kv_starts);
   visit("kv_lengths", call.kv_lengths);
+  visit("page_table", call.page_table);
+  visit("k_scale", call.k_scale);
+  visit("v_scale", call.v_scale);
   visit("mask", call.mask);
   visit("key_mask", call.key_mask);
   visit("bias", call.bias);

@@ -81,6 +81,7 @@ struct SequenceLayout {
   int queries;
   int keys;
   int segments;
+  int is_paged;  // each sequence then has `keys` places of its own, and starts at its key_starts
   const int* query_starts;
   const int* key_starts;
   const int* key_lengths;
@@ -122,6 +123,13 @@ struct DropoutOptions {
   float kept_scale;
 };
 
+// A pool of keys and values has a page where others have a batch entry.
+struct Pages {
+  RowView table;  // its batch entries are sequences, and its rows their pages
+  Divisor size;
+  int last;  // of the pool
+};
+
 // What defines the attention, whichever pass computes it.
 struct Call {
   SequenceLayout sequences;
@@ -132,6 +140,7 @@ struct Call {
   StridedView sinks;
   DropoutOptions dropout;
   FunctionInputs functions;
+  Pages pages;
 };
 
 // What the forward leaves for the backward: LSE = reference * scale.magnitude + log2_sum * ln 2.
@@ -275,6 +284,7 @@ struct Pipeline {
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   PairGrid pair;
   RunTable runs;
+  int page_box_rows;  // that TMA copies at a time; no such box crosses a page's end
 };
 
 struct ForwardArguments {

@@ -20,6 +20,11 @@ constexpr float kLog2E = 1.4426950408889634f;
 
 constexpr int bytes_of(Element type) { return type == Element::f32 ? 4 : 2; }
 
+// For f32, a little less, which leaves room for a rounding.
+constexpr float largest_of(Element type) {
+  return type == Element::f16 ? 0x1.ffcp15f : type == Element::bf16 ? 0x1.fep127f : 0x1.fffff8p127f;
+}
+
 constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
 struct alignas(kChunkBytes) Chunk {

@@ -68,9 +68,9 @@ class BandMask {
     }
   }
 
- private:
   DEVICE int begin(int row) const { return kBoundedLow ? max(row + low_, 0) : 0; }
 
+ private:
   // Negative for rows well above the band.
   DEVICE int end(int row) const { return kBoundedHigh ? min(columns_, row + high_ + 1) : columns_; }
 

@@ -12,9 +12,7 @@ namespace attnjit::kernel {
 // come out a little above them; the factor is then lowered by as much, to keep the result finite.
 template <Element kType, int kColumns>
 DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
-  constexpr float kLargest = kType == Element::f16    ? 0x1.ffcp15f
-                             : kType == Element::bf16 ? 0x1.fep127f
-                                                      : 0x1.fffff8p127f;
+  constexpr float kLargest = largest_of(kType);
   float peak = 0;
   UNROLL for (int j = 0; j < output.kOwnColumns; ++j) peak = fmaxf(peak, fabsf(output.at(r, j)));
   const float inverse = ptx::reciprocal(sum);
@@ -37,7 +35,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     rows.empty[r] = sum == 0;
     rows.factor[r] = normaliser<Config::kType>(output, r, sum);
     RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],
-                             Softmax<Config>::log2_of(sum)};
+                             ptx::log2(Softmax<Config>::unscaled(sum))};
     float lse = log_sum_exp(statistics, call.scale);
     if (Config::kSinks && uses(queries, row)) {
       const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);

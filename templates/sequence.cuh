@@ -29,13 +29,21 @@ DEVICE Span packed_span(const int* starts, int segment, int segments, int rows) 
   return {start, first || last ? 0 : slots, slots};
 }
 
+DEVICE Span paged_span(const SequenceLayout& layout, const Sequence& sequence) {
+  if (sequence.queries.count == 0) return {};
+  const int start =
+      layout.key_starts ? min(max(layout.key_starts[sequence.index], 0), layout.keys) : 0;
+  return {start, layout.keys - start, layout.keys - start};
+}
+
 DEVICE Sequence sequence_at(const SequenceLayout& layout, int segment) {
   Sequence sequence = whole_entry(layout, segment);
   if (layout.query_starts) {
     sequence = {max(min(segment - 1, layout.segments - 3), 0), 0,
                 packed_span(layout.query_starts, segment, layout.segments, layout.queries),
-                packed_span(layout.key_starts, segment, layout.segments, layout.keys)};
+                layout.is_paged ? Span{} : packed_span(layout.key_starts, segment, layout.segments, layout.keys)};
   }
+  if (layout.is_paged) sequence.keys = paged_span(layout, sequence);
   if (layout.key_lengths && sequence.keys.count > 0) {
     sequence.keys.count = min(max(layout.key_lengths[sequence.index], 0), sequence.keys.count);
   }
@@ -62,12 +70,15 @@ struct Source {
   int row;
   int head;
   int batch;
+  int sequence = 0;
+  const Pages* pages = nullptr;  // of keys, for kernels that have pages
 };
 
 // The keys or the queries of a place.
 DEVICE Source source_of(const Call& call, const Place& place, bool keys, int row) {
   const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
-  return {keys ? place.sequence.keys : place.sequence.queries, row, head, place.sequence.batch};
+  const Sequence& own = place.sequence;
+  return {keys ? own.keys : own.queries, row, head, own.batch, own.index, keys ? &call.pages : nullptr};
 }
 
 }  // namespace attnjit::kernel

@@ -80,10 +80,8 @@ class Softmax {
 
   DEVICE RowTotals totals() const { return totals_; }
 
-  // Of a row's weights without their headroom; -inf for a row with no visible key.
-  DEVICE static float log2_of(float row_sum) {
-    return ptx::log2(row_sum * float(1ull << kHeadroom));
-  }
+  // The sum of a row's weights without their headroom.
+  DEVICE static float unscaled(float row_sum) { return row_sum * float(1ull << kHeadroom); }
 
  private:
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,

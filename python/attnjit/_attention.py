@@ -120,19 +120,27 @@ def attention(
         q_starts: Where n packed sequences start and the last one ends; the batch size is one.
         kv_starts: Likewise. Both are int32 tensors, or lists, which each call must upload.
         kv_lengths: How many of its keys each sequence uses.
+        page_table: [sequences, pages] in int32. k and v are then pools, [pages, page size, key
+            heads, size]. It needs kv_lengths, and kv_starts may say how far into its pages each
+            sequence starts. There is no gradient.
+        k_scale: For k and v in float8_e4m3fn or int8: what k's elements are multiplied by, in
+            float32. It broadcasts to [sequences, key heads]. There is no gradient.
+        v_scale: Likewise.
+        splits: Cuts each sequence's keys into so many parts. By default the whole batch decides.
+        batch_invariant: Gives each sequence the same bits, whatever else the batch holds.
         block_mask: `BlockLists`, or FlexAttention's `BlockMask`. Unlisted blocks cost nothing.
         mask_mod: True where a query sees a key: a callable of (b, h, q_idx, kv_idx), as
             FlexAttention takes it, or CUDA C++ over those names.
         score_mod: Likewise, of (score, b, h, q_idx, kv_idx): the new score.
         tensors: What such text reads as name[i][j].
         scalars: The ints and floats that it reads by name.
-        check: Check block lists, and offsets and lengths that are on the GPU, which waits for it.
-            Kernels otherwise clamp them. Offsets and lengths on the host are always checked.
+        check: Check block lists, and offsets, lengths and pages that are on the GPU, which waits
+            for it. Kernels otherwise clamp them. Those on the host are always checked.
         dropout: The rate, from 0 to 1.
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.
         tf32: Lets products of float32 tensors round their factors to 11 bits, for speed.
-        family: Forces a kernel family: "pair", "hopper" or "portable".
+        family: Forces a kernel family: "pair", "decode", "hopper" or "portable".
         schedule: Changes to the default schedules, such as "stages=2,dq.stages=2".
 
     Returns:

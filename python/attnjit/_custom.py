@@ -83,8 +83,10 @@ def _named(kind: str, values: Any) -> dict[str, Any]:
     return {f"{kind}.{name}": value for name, value in (values or {}).items()}
 
 
-def _check_sizes(lists: BlockLists, q: Tensor, v: Tensor) -> None:
-    found = q.shape[1], v.shape[1]
+def _check_sizes(lists: BlockLists, entries: dict[str, Any]) -> None:
+    q, table = entries["q"], entries.get("page_table")
+    pages = 1 if table is None else torch.as_tensor(table).shape[-1]
+    found = q.shape[1], entries["v"].shape[1] * pages
     if lists.lengths and (found[0] > lists.lengths[0] or found[1] > lists.lengths[1]):
         raise ValueError(
             f"block_mask: expected lengths up to its own, {lists.lengths}, found {found}"
@@ -96,7 +98,7 @@ def _check_sizes(lists: BlockLists, q: Tensor, v: Tensor) -> None:
 
 
 def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
-    _check_sizes(lists, entries["q"], entries["v"])
+    _check_sizes(lists, entries)
     own = _text_of("mask_mod", lists.mask_mod, captures)
     if own not in (None, _SHOWS_ALL):
         if entries["mask_mod"] not in (None, own):

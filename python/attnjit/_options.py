@@ -30,6 +30,11 @@ class Options(TypedDict, total=False):
     q_starts: Tensor | Sequence[int] | None
     kv_starts: Tensor | Sequence[int] | None
     kv_lengths: Tensor | Sequence[int] | None
+    page_table: Tensor | Sequence[Sequence[int]] | None
+    k_scale: Tensor | None
+    v_scale: Tensor | None
+    splits: int | None
+    batch_invariant: bool | None
     block_mask: "BlockLists | BlockMask | None"
     mask_mod: Function | None
     score_mod: Function | None
@@ -44,7 +49,7 @@ class Options(TypedDict, total=False):
 
 
 _NAMES = Options.__optional_keys__
-_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths"))
+_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table"))
 _CUSTOM = frozenset(("block_mask", "mask_mod", "score_mod", "tensors", "scalars"))
 
 

@@ -52,9 +52,9 @@ std::function<void(std::string_view)> function_of(attnjit_progress progress) {
 
 template <class Data>
 BasicTensor<Data> present_tensor(const char* name, const attnjit_tensor& tensor) {
-  constexpr std::array kTypes{DType::f16,     DType::bf16, DType::f32,
-                              DType::boolean, DType::i32,  DType::i64};
-  if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_I64)
+  constexpr std::array kTypes{DType::f16, DType::bf16, DType::f32,  DType::boolean,
+                              DType::i32, DType::i64,  DType::e4m3, DType::i8};
+  if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_I8)
     refuse("{}: expected a dtype such as ATTNJIT_BF16, found {}", name, tensor.dtype);
   if (tensor.rank < 0 || tensor.rank > 8)
     refuse("{}: expected a rank from 0 to 8, found {}", name, tensor.rank);
@@ -139,7 +139,7 @@ Functions from_c(const attnjit_functions* pointer) {
 Attention from_c(const attnjit_attention* given) {
   static_assert(static_cast<int>(Causal::top_left) == ATTNJIT_CAUSAL_TOP_LEFT &&
                 static_cast<int>(Causal::bottom_right) == ATTNJIT_CAUSAL_BOTTOM_RIGHT);
-  const attnjit_attention call = sized_copy<616>("call", required("call", given));
+  const attnjit_attention call = sized_copy<720>("call", required("call", given));
   const attnjit_window& window = call.window;
   return {.q = input_of("q", call.q),
           .k = input_of("k", call.k),
@@ -167,7 +167,12 @@ Attention from_c(const attnjit_attention* given) {
           .family = or_empty(call.family),
           .masked_score = optional_of(call.masked_score),
           .blocks = lists_of<const void>(call.blocks),
-          .functions = from_c(call.functions)};
+          .functions = from_c(call.functions),
+          .page_table = input_of("page_table", call.page_table),
+          .k_scale = input_of("k_scale", call.k_scale),
+          .v_scale = input_of("v_scale", call.v_scale),
+          .splits = call.splits,
+          .batch_invariant = call.batch_invariant};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

@@ -50,16 +50,41 @@ std::uint16_t to_f16(float value) {
   return (std::signbit(value) ? 0x8000 : 0) + (exponent + 14) * 1024 + significand;
 }
 
+float from_e4m3(std::uint8_t bits) {
+  const int exponent = bits >> 3 & 15;
+  const int significand = (bits & 7) + (exponent == 0 ? 0 : 8);
+  const float magnitude =
+      (bits & 127) == 127 ? NAN
+                          : std::ldexp(static_cast<float>(significand), std::max(exponent, 1) - 10);
+  return (bits & 128) != 0 ? -magnitude : magnitude;
+}
+
+std::uint8_t to_e4m3(float value) {
+  if (std::isnan(value)) return 127;
+  const float magnitude = std::min(std::abs(value), 448.F);  // there is no infinity
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-6F));
+  const auto significand = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  return (std::signbit(value) ? 128 : 0) + (exponent + 6) * 8 + significand;
+}
+
+std::int8_t to_i8(float value) {
+  return static_cast<std::int8_t>(std::nearbyint(std::fmin(std::fmax(value, -128.F), 127.F)));
+}
+
 }  // namespace
 
 float element_value(DType dtype, const char* element) {
   if (dtype == DType::f32) return load<float>(element);
+  if (dtype == DType::e4m3) return from_e4m3(load<std::uint8_t>(element));
+  if (dtype == DType::i8) return load<std::int8_t>(element);
   const auto bits = load<std::uint16_t>(element);
   return dtype == DType::f16 ? from_f16(bits) : std::bit_cast<float>(std::uint32_t{bits} << 16);
 }
 
 void set_element(DType dtype, char* element, float value) {
   if (dtype == DType::f32) return store(element, value);
+  if (dtype == DType::e4m3) return store(element, to_e4m3(value));
+  if (dtype == DType::i8) return store(element, to_i8(value));
   store(element, dtype == DType::f16 ? to_f16(value) : to_bf16(value));
 }
 

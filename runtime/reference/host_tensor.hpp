@@ -10,7 +10,7 @@
 
 namespace attnjit::reference {
 
-// Conversions round to the nearest value, ties to even.
+// Conversions round to the nearest value, ties to even. Those to 8 bits saturate.
 float element_value(DType dtype, const char* element);
 void set_element(DType dtype, char* element, float value);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "runtime/read_back.hpp"
@@ -38,14 +39,21 @@ void add_sequences(Inputs& inputs, const Shape& shape) {
       values.push_back(i * rows / shape.sequences);
     return HostTensor::of_integers(DType::i32, {shape.sequences + 1}, values);
   };
-  if (shape.q_starts) {
-    inputs["q_starts"] = starts(shape.queries);
-    inputs["kv_starts"] = starts(shape.keys);
-  }
-  if (shape.kv_lengths) {
-    const std::vector lengths(shape.sequences, shape.keys / (shape.q_starts ? shape.sequences : 1));
-    inputs["kv_lengths"] = HostTensor::of_integers(DType::i32, {shape.sequences}, lengths);
-  }
+  if (shape.q_starts) inputs["q_starts"] = starts(shape.queries);
+  if (shape.q_starts && !shape.page_table) inputs["kv_starts"] = starts(shape.keys);
+  if (shape.kv_lengths)
+    inputs["kv_lengths"] = HostTensor::of_integers(DType::i32, {shape.sequences},
+                                                   std::vector(shape.sequences, shape.mean_keys()));
+  if (!shape.page_table) return;
+  std::vector<std::int64_t> pages(shape.pool_pages);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::shuffle(pages.begin(), pages.end(),
+               std::minstd_rand(1));  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  inputs["page_table"] =
+      HostTensor::of_integers(DType::i32, {shape.sequences, shape.keys / shape.page_size}, pages);
+  if (shape.kv_starts)
+    inputs["kv_starts"] = HostTensor::of_integers(DType::i32, {shape.sequences},
+                                                  std::vector<std::int64_t>(shape.sequences));
 }
 
 // A copy of what a view spans, which is on the host or on a device, made contiguous.
@@ -118,6 +126,10 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   if (Shape(call).variant({}).bias == generator::BiasKind::staged)
     shape.keys = generator::round_up(shape.keys, 8);
   shape.sequences = shape.q_starts ? std::max<std::int64_t>(shape.sequences, 1) : shape.batch;
+  if (shape.page_table) {
+    shape.keys = generator::round_up(std::max<std::int64_t>(shape.keys, 1), shape.page_size);
+    shape.pool_pages = std::max<std::int64_t>(shape.sequences, 1) * shape.keys / shape.page_size;
+  }
   Inputs inputs{{}, call};
   Gradients unused;
   runtime::for_each_tensor(inputs.options, unused, [](const char*, auto& tensor) { tensor = {}; });

@@ -51,7 +51,7 @@ struct VisibleKey {
   Index k_start;
   Index v_start;
   Score score;
-  double kept;  // dropout's factor
+  double kept;  // dropout's factor, and that of quantised values
   double weight = 0;
 };
 
@@ -135,11 +135,18 @@ class Reference {
     const Vector& query = q_.row(query_start(q_, row));
     std::vector<VisibleKey> keys;
     const auto start = [&](const Matrices& matrices, Index key) {
-      return matrices.start(sequence.batch, sequence.first_key + key, key_head);
+      return matrices.start(0, stored_row(inputs_, sequence, key), key_head);
     };
-    const auto product = [&](Index key) { return dot(query, k_.row(start(k_, key))); };
+    const double key_scale = scale_of(inputs_, "k_scale", sequence, key_head);
+    const double value_scale = scale_of(inputs_, "v_scale", sequence, key_head);
+    const auto product = [&](Index key) {
+      Expected scaled;
+      scaled.add(dot(query, k_.row(start(k_, key))), key_scale);
+      return scaled;
+    };
     for (const auto& [key, score] : scorer_.scores(row, product))
-      keys.push_back({key, start(k_, key), start(v_, key), score, dropout_factor(row, key)});
+      keys.push_back(
+          {key, start(k_, key), start(v_, key), score, value_scale * dropout_factor(row, key)});
     return keys;
   }
 

@@ -16,6 +16,14 @@ std::int64_t broadcast_index(const HostTensor& tensor, const Dims& place) {
   return index;
 }
 
+// In a tensor with a value for each sequence and each head of some matrices.
+std::int64_t index_of_head(const HostTensor& tensor, const Dims& matrices, const Sequence& sequence,
+                           std::int64_t head) {
+  return broadcast_index(tensor, matrices.size() == 5
+                                     ? Dims{sequence.index, head / matrices[3], head % matrices[3]}
+                                     : Dims{sequence.index, head});
+}
+
 }  // namespace
 
 std::vector<Sequence> sequences_of(const Inputs& inputs) {
@@ -27,13 +35,14 @@ std::vector<Sequence> sequences_of(const Inputs& inputs) {
     Sequence& sequence =
         sequences.emplace_back(Sequence{i, i, 0, queries, 0, inputs["k"].sizes[1]});
     if (q_starts != nullptr) {
-      const HostTensor& kv_starts = inputs["kv_starts"];
-      sequence = {i,
-                  0,
-                  q_starts->integer(i),
-                  q_starts->integer(i + 1) - q_starts->integer(i),
-                  kv_starts.integer(i),
-                  kv_starts.integer(i + 1) - kv_starts.integer(i)};
+      sequence.batch = 0;
+      sequence.first_query = q_starts->integer(i);
+      sequence.queries = q_starts->integer(i + 1) - sequence.first_query;
+    }
+    if (const HostTensor* const kv_starts = inputs.find("kv_starts")) {
+      sequence.first_key = kv_starts->integer(i);
+      if (inputs.find("page_table") == nullptr)
+        sequence.keys = kv_starts->integer(i + 1) - sequence.first_key;
     }
     if (const HostTensor* const lengths = inputs.find("kv_lengths"))
       sequence.keys = lengths->integer(i);
@@ -44,6 +53,21 @@ std::vector<Sequence> sequences_of(const Inputs& inputs) {
     sequences.push_back({.first_query = end, .queries = queries - end});
   }
   return sequences;
+}
+
+std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key) {
+  const std::int64_t rows = inputs["k"].sizes[1];
+  const std::int64_t place = sequence.first_key + key;
+  const HostTensor* const table = inputs.find("page_table");
+  if (table == nullptr) return sequence.batch * rows + place;
+  return table->integer(sequence.index * table->sizes[1] + place / rows) * rows + place % rows;
+}
+
+double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence,
+                std::int64_t key_head) {
+  const HostTensor* const scales = inputs.find(name);
+  if (scales == nullptr || sequence.index < 0) return 1;
+  return scales->get(index_of_head(*scales, inputs["k"].sizes, sequence, key_head));
 }
 
 Scorer::Scorer(const Inputs& inputs)
@@ -160,9 +184,7 @@ Score Scorer::with_addends(const Row& row, std::int64_t key, Score score) const 
   }
   double addend = 0;
   if (slopes_ != nullptr) {
-    const Dims place = q_.size() == 5 ? Dims{row.sequence.index, row.head / q_[3], row.head % q_[3]}
-                                      : Dims{row.sequence.index, row.head};
-    addend -= slopes_->get(broadcast_index(*slopes_, place)) *
+    addend -= slopes_->get(index_of_head(*slopes_, q_, row.sequence, row.head)) *
               std::abs(static_cast<double>(distance(row, key)));
   }
   if (bias_ != nullptr) addend += bias_->get(index_in(*bias_, row, key));

@@ -21,6 +21,13 @@ struct Sequence {
 // Between them they hold every query. The offsets must be valid.
 std::vector<Sequence> sequences_of(const Inputs& inputs);
 
+// Where a sequence's key lies in k and v, with their first two axes counted as one.
+std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key);
+
+// The factor in k_scale or v_scale, or one.
+double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence,
+                std::int64_t key_head);
+
 // Heads are counted through all groups, and queries from the start of their sequence.
 struct Row {
   const Sequence& sequence;

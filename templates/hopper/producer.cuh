@@ -3,9 +3,27 @@
 #pragma once
 
 #include "hopper/storage.cuh"
+#include "pages.cuh"
 #include "walk.cuh"
 
 namespace attnjit::kernel::hopper {
+
+// A whole warp loads a block from pages, and each lane some of its boxes.
+template <class Config, class Ring>
+DEVICE void load_pages(const Pipeline& pipeline, Ring& ring, const MappedTensor& tensor, Source from) {
+  const int box_rows = pipeline.page_box_rows;
+  int row = lane() * box_rows;
+  from.row += row;
+  int page = row < Config::kBlockN ? look_up_page(from) : 0;  // before the wait, which hides it
+  ring.load_together([&](auto tile, u32 barrier) {
+    NO_UNROLL while (row < Config::kBlockN) {
+      tile.load_box(barrier, tensor, BoxSource<true>{in_page(from, page)}, row, box_rows);
+      row += kWarpSize * box_rows;
+      from.row += kWarpSize * box_rows;
+      if (row < Config::kBlockN) page = look_up_page(from);
+    }
+  });
+}
 
 // Each `for_each_...(action)` calls the action with the places at which its rings load.
 template <class Config, class Tiles, class Blocks, class Biases>
@@ -15,14 +33,18 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
   const auto streamed = [&](const Place& place) {
     return BoxSource<Config::kRagged>{source_of(pipeline.call, place, !kKeyRows, place.column)};
   };
-  if (warp == 0 && lane() == 0) {
-    auto qk = storage.qk();
-    for_each_block([&](const Place& place) { qk.load(pipeline.streamed_qk, streamed(place)); });
-  }
-  if (warp == 1 && lane() == 0) {
-    auto vo = storage.vo();
-    for_each_block([&](const Place& place) { vo.load(pipeline.streamed_vo, streamed(place)); });
-  }
+  const auto stream = [&](auto ring, const MappedTensor& tensor) {
+    for_each_block([&](const Place& place) {
+      if constexpr (Config::kPaged) {
+        load_pages<Config>(pipeline, ring, tensor, streamed(place));
+      } else {
+        ring.load(tensor, streamed(place));
+      }
+    });
+  };
+  const bool streams = Config::kPaged || lane() == 0;
+  if (warp == 0 && streams) stream(storage.qk(), pipeline.streamed_qk);
+  if (warp == 1 && streams) stream(storage.vo(), pipeline.streamed_vo);
   if (warp == 2 && lane() < storage.kGroups) {
     auto resident = storage.resident(lane());
     for_each_tile([&](const Place& place) {

@@ -55,6 +55,18 @@ class Ring {
     advance();
   }
 
+  // For a loading warp, whose lanes share the copies.
+  template <class Copy>
+  DEVICE void load_together(Copy copy) {
+    if (lane() == 0) {
+      wait_until_empty();
+      ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
+    }
+    __syncwarp();  // the stage is free, and its barrier expects the bytes
+    copy(tile(), full());
+    advance();
+  }
+
   // For warps that write a stage themselves.
   DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_ ^ 1); }
 

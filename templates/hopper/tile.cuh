@@ -32,10 +32,17 @@ struct SharedTile {
   template <class From>
   DEVICE void load(u32 barrier, const MappedTensor& tensor, const From& from,
                    int column = 0) const {
-    const auto [row, inner, outer] = from.corner_in(tensor, kRows);
+    load_box(barrier, tensor, from, 0, kRows, column);
+  }
+
+  // The swizzle goes by the address, so a box may start at any row.
+  template <class From>
+  DEVICE void load_box(u32 barrier, const MappedTensor& tensor, const From& from, int first_row,
+                       int rows, int column = 0) const {
+    const auto [row, inner, outer] = from.corner_in(tensor, rows);
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      ptx::tma_load(address + p * kPanelBytes, barrier, tensor.map, column + p * kPanelColumns, row,
-                    inner, outer);
+      ptx::tma_load(address + p * kPanelBytes + first_row * kRowBytes, barrier, tensor.map,
+                    column + p * kPanelColumns, row, inner, outer);
     }
   }
 

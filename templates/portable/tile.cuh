@@ -3,9 +3,8 @@
 // any others end in an idle chunk, which puts them an odd number of chunks apart.
 #pragma once
 
+#include "pages.cuh"
 #include "ptx/copy.cuh"
-#include "sequence.cuh"
-#include "view.cuh"
 
 namespace attnjit::kernel::portable {
 
@@ -19,6 +18,7 @@ struct SharedTile {
   static constexpr bool kIsSwizzled = kElementBytes == 2 && kChunks % 8 == 0;
   static constexpr int kRowBytes = (kChunks + !kIsSwizzled) * kChunkBytes;
   static constexpr int kBytes = kColumns > 0 ? kRows* kRowBytes : 0;
+  static constexpr int kAcross = kChunks == 2 || kChunks == 4 ? kChunks : 8;  // lanes copy a row
 
   u32 address;
 
@@ -44,17 +44,19 @@ struct SharedTile {
   // For rows that start aligned. `kWhole` says that they end so too.
   template <bool kWhole>
   DEVICE void load_chunks(const MatrixView& view, const Source& from, int column, int size) const {
-    constexpr int kAcross = kChunks == 2 || kChunks == 4 ? kChunks : 8;
     constexpr int kDown = Config::kThreads / kAcross;
     const int own_row = threadIdx.x / kAcross;
     const int own_chunk = threadIdx.x % kAcross;
     const int rows_left = from.span.count - from.row - own_row;
     const int bytes_left = (size - column) * kElementBytes - own_chunk * kChunkBytes;
+    const int own_byte = column * kElementBytes + own_chunk * kChunkBytes;
     const char* first = row_address<Config::kEvenHeads>(view, from.batch, from.head,
                                                         from.span.start + from.row + own_row) +
-                        (column * kElementBytes + own_chunk * kChunkBytes);
+                        own_byte;
     UNROLL for (int row = 0; row < kRows; row += kDown, first += kDown * view.row_stride) {
       if (row + kDown > kRows && row + own_row >= kRows) break;
+      if (Config::kPaged && from.pages)
+        first = paged_row<Config::kEvenHeads>(view, from, row + own_row) + own_byte;
       UNROLL for (int index = 0; index < kChunks; index += kAcross) {
         if (index + kAcross > kChunks && index + own_chunk >= kChunks) break;
         const int left = bytes_left - index * kChunkBytes;
@@ -63,6 +65,23 @@ struct SharedTile {
         const u32 to =
             chunk(row % 8 + own_row, own_chunk) + row / 8 * 8 * kRowBytes + index * kChunkBytes;
         ptx::copy_chunk(to, first + index * kChunkBytes, row < rows_left && left > 0 ? bytes : 0);
+      }
+    }
+  }
+
+  // One warp starts to copy aligned rows, of which lane r has the address of row r. Those from
+  // `rows` on arrive as zeros.
+  DEVICE void gather(const char* lanes_row, int rows) const {
+    const int own_chunk = lane() % kAcross;
+    UNROLL for (int first = 0; first < kRows; first += kWarpSize / kAcross) {
+      const int row = first + lane() / kAcross;
+      const auto* const from =
+          reinterpret_cast<const char*>(__shfl_sync(kAllLanes, reinterpret_cast<u64>(lanes_row), row));
+      UNROLL for (int index = own_chunk, i = 0; i < kChunks; i += kAcross, index += kAcross) {
+        if (i + kAcross > kChunks && index >= kChunks) break;
+        const bool exists = row < rows && index * kChunkBytes < kColumns * kElementBytes;
+        ptx::copy_chunk(chunk(row, own_chunk) + i * kChunkBytes, from + index * kChunkBytes,
+                        exists ? kChunkBytes : 0);
       }
     }
   }
@@ -98,15 +117,15 @@ struct SharedTile {
 
   DEVICE void load_words(const MatrixView& view, const Source& from, int column, int size) const {
     constexpr u32 kWords = kChunks > 0 ? 4 * kChunks : 1;
-    const char* const first =
-        row_address<false>(view, from.batch, from.head, from.span.start + from.row);
+    const char* const first = first_row_of<false>(view, from);
     // Calls action(address, element, how many elements the row has from there on).
     const auto for_own_words = [&](auto action) {
       _Pragma("unroll 4") for (u32 i = threadIdx.x; i < kRows * kWords; i += Config::kThreads) {
         const int row = i / kWords;
         const int at = column + i % kWords * (4 / kElementBytes);
-        action(chunk(row, i % kWords / 4) + i % 4 * 4,
-               first + row * view.row_stride + at * view.column_stride,
+        const char* const own_row = Config::kPaged && from.pages ? paged_row<false>(view, from, row)
+                                                                 : first + row * view.row_stride;
+        action(chunk(row, i % kWords / 4) + i % 4 * 4, own_row + at * view.column_stride,
                from.row + row < from.span.count ? size - at : 0);
       }
     };

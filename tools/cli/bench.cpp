@@ -6,6 +6,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "generator/decode.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/forward.hpp"
 #include "runtime/passes.hpp"
@@ -27,9 +28,8 @@ constexpr std::int64_t kCheckedRows = 16;
 
 // Two operations for each column of each score in the band, in two products or the backward's five.
 double operations(const runtime::Shape& shape, bool backward) {
-  const std::int64_t packed = shape.packing();
-  const std::int64_t queries = shape.queries / packed;
-  const std::int64_t keys = shape.keys / packed;
+  const std::int64_t queries = shape.mean_queries();
+  const std::int64_t keys = shape.mean_keys();
   const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : keys - queries;
   double scores = 0;
   for (std::int64_t own = diagonal; own < diagonal + queries; ++own) {
@@ -39,7 +39,7 @@ double operations(const runtime::Shape& shape, bool backward) {
   }
   const std::int64_t columns =
       backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
-  return 2 * scores * static_cast<double>(shape.batch * packed * shape.heads() * columns);
+  return 2 * scores * static_cast<double>(shape.sequences * shape.heads() * columns);
 }
 
 // The share of the band's blocks that the first head of a sparse call has.
@@ -139,6 +139,17 @@ double host_microseconds(int calls, const std::function<void()>& enqueue) {
   return elapsed.count() / calls;
 }
 
+// Of the main kernels, with their arguments ready.
+std::function<void()> bare_launch(const runtime::Plan& plan, const runtime::Problem& problem,
+                                  void* workspace) {
+  const auto on_null_stream = [](auto launch) { return [launch] { launch.enqueue(nullptr); }; };
+  const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  if (loaded.kernel.family != generator::decode::kFamily)
+    return on_null_stream(runtime::ForwardLaunch(loaded, problem, plan.device, workspace));
+  return on_null_stream(runtime::DecodeLaunch(
+      plan, problem, runtime::ForwardScratch(problem.shape, workspace).splits));
+}
+
 void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   constexpr int kCalls = 200;  // few enough that the launch queue never fills
   if (options.schedules.size() > 1)
@@ -149,17 +160,16 @@ void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   const auto call = [&] { forward(staged.call); };
 
   const runtime::Shape staged_shape(staged.call);
-  const runtime::ForwardLaunch launch(plan.kernel(generator::Pass::forward),
-                                      {staged.call, staged_shape}, plan.device,
-                                      staged.call.workspace.data);
+  const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  const auto bare = bare_launch(plan, {staged.call, staged_shape}, staged.call.workspace.data);
   std::vector<double> calls;
   std::vector<double> launches;
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     calls.push_back(host_microseconds(kCalls, call));
-    launches.push_back(host_microseconds(kCalls, [&] { launch.enqueue(nullptr); }));
+    launches.push_back(host_microseconds(kCalls, bare));
   }
   print_report({{"device", plan.device.name},
-                {"from_cache", launch.loaded.image.from_cache},
+                {"from_cache", loaded.image.from_cache},
                 {"first_call_ms", first_call / 1e3},
                 {"later_call_us", median(calls)},
                 {"bare_launch_us", median(launches)}},

@@ -97,11 +97,14 @@ void add_score_flags(CLI::App& command, Attention& call) {
   add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
   add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
   command.add_flag("--tf32", call.tf32, "Round the factors of f32 products to 11 bits, for speed");
+  add_count(command, "--splits", call.splits, "Cut each sequence's keys into so many parts");
+  command.add_flag("--batch-invariant", call.batch_invariant,
+                   "Give each sequence the same bits in any batch");
   add_custom_flags(command, call);
 }
 
 void add_family_flag(CLI::App& command, std::string& family) {
-  command.add_option("--family", family, "Force a kernel family: pair, hopper or portable");
+  command.add_option("--family", family, "Force a kernel family: pair, decode, hopper or portable");
 }
 
 void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
@@ -114,6 +117,8 @@ void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
   add_count(command, "--kv-heads", call.key_heads, "Default: as --heads");
   add_count(command, "--queries", call.queries, "Default: 4096");
   add_count(command, "--keys", call.keys, "Default: as --queries");
+  add_count(command, "--page-size", call.page_size, "Keep keys and values in pages of so many");
+  command.add_option("--kv-dtype", call.key_dtype, "e4m3 or i8; default: as --dtype");
   command.add_option("--with", call.with, "Optional tensors that the call has")
       ->delimiter(',')
       ->allow_extra_args(false)

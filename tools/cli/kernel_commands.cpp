@@ -83,7 +83,7 @@ std::string why_no_picture(const runtime::Shape& shape) {
   if (!runtime::emulated_architecture())
     return runtime::why_no_gpu().empty() ? "" : "there is no GPU, and the emulator is off";
   if (shape.blocks) return {};
-  if (shape.queries / shape.packing() * (shape.keys / shape.packing()) > kMostEmulatedScores)
+  if (shape.mean_queries() * shape.mean_keys() > kMostEmulatedScores)
     return "the emulator draws mask functions of up to 16384 by 16384 scores";
   announce_fallback(no_gpu);
   return {};

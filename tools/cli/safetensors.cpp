@@ -23,12 +23,14 @@ using reference::HostTensor;
 
 constexpr std::uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 constexpr int kDeepestNesting = 8;
-constexpr std::array<std::pair<DType, std::string_view>, 6> kTypeNames{{{DType::f16, "F16"},
+constexpr std::array<std::pair<DType, std::string_view>, 8> kTypeNames{{{DType::f16, "F16"},
                                                                         {DType::bf16, "BF16"},
                                                                         {DType::f32, "F32"},
                                                                         {DType::boolean, "BOOL"},
                                                                         {DType::i32, "I32"},
-                                                                        {DType::i64, "I64"}}};
+                                                                        {DType::i64, "I64"},
+                                                                        {DType::e4m3, "F8_E4M3"},
+                                                                        {DType::i8, "I8"}}};
 
 [[noreturn]] void refuse(const std::string& message) { throw std::invalid_argument(message); }
 
@@ -73,8 +75,9 @@ DType dtype_of(const std::string& name, const json& entry) {
   for (const auto& [dtype, type_name] : kTypeNames) {
     if (found == std::string(type_name)) return dtype;
   }
-  refuse(fmt::format("{}: expected the type F16, BF16, F32, BOOL, I32 or I64, found {}", name,
-                     found.dump()));
+  refuse(
+      fmt::format("{}: expected the type F16, BF16, F32, F8_E4M3, BOOL, I8, I32 or I64, found {}",
+                  name, found.dump()));
 }
 
 HostTensor parse_tensor(const std::string& name, const json& entry, std::string_view data) {

@@ -167,6 +167,14 @@ void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsign
       device().memory);
 }
 
+// Kernels run one after another here, which every attribute allows.
+void launch_with_attributes(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                            void** extra) {
+  launch_kernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
+                arguments, extra);
+}
+
 // Gives a function above the driver's form: one call at a time, and a result for an exception.
 template <auto kFunction, class... Arguments>
 CUresult guarded(Arguments... arguments) noexcept {
@@ -214,6 +222,7 @@ void* find_call(std::string_view symbol) {
       ATTNJIT_CALL(cuKernelSetAttribute, 12000, set_kernel_attribute),
       ATTNJIT_CALL(cuTensorMapEncodeTiled, 12000, encode_tensor_map),
       ATTNJIT_CALL(cuLaunchKernel, 4000, launch_kernel),
+      ATTNJIT_CALL(cuLaunchKernelEx, 11060, launch_with_attributes),
       ATTNJIT_CALL(cuMemAlloc, 3020, allocate),
       ATTNJIT_CALL(cuMemFree, 3020, release),
       ATTNJIT_CALL(cuMemcpyHtoD, 3020, copy_to_device),

@@ -42,7 +42,16 @@ ATTNJIT_EXPORT const char* attnjit_version(void);
 /// For the text that a function puts in `*json`, which is NULL after a failure.
 ATTNJIT_EXPORT void attnjit_free(char* json);
 
-enum { ATTNJIT_F16 = 1, ATTNJIT_BF16, ATTNJIT_F32, ATTNJIT_BOOL, ATTNJIT_I32, ATTNJIT_I64 };
+enum {
+  ATTNJIT_F16 = 1,
+  ATTNJIT_BF16,
+  ATTNJIT_F32,
+  ATTNJIT_BOOL,
+  ATTNJIT_I32,
+  ATTNJIT_I64,
+  ATTNJIT_E4M3,
+  ATTNJIT_I8
+};
 enum { ATTNJIT_CAUSAL_TOP_LEFT = 1, ATTNJIT_CAUSAL_BOTTOM_RIGHT };
 
 typedef struct attnjit_tensor {
@@ -113,6 +122,9 @@ typedef struct attnjit_attention {
   const char* schedule;
   const attnjit_block_lists* blocks;
   const attnjit_functions* functions;
+  attnjit_tensor page_table, k_scale, v_scale;
+  bool batch_invariant;
+  int32_t splits;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {

@@ -82,7 +82,7 @@ struct Attention {
   Workspace workspace{};  ///< Of `workspace_bytes`.
 
   bool tf32 = false;  ///< Lets products of f32 tensors round their factors to 11 bits, for speed.
-  std::string_view family{};  ///< Forces a kernel family: "pair", "hopper" or "portable".
+  std::string_view family{};  ///< Forces a kernel family: "pair", "decode", "hopper" or "portable".
 
   /// If given, `key_mask` adds this to a false key's scores instead of hiding it, as OpenFold does
   /// with -1e9. A row whose keys are all false then gets a mean of their values.
@@ -90,6 +90,22 @@ struct Attention {
 
   BlockLists blocks{};
   Functions functions{};
+
+  /// [sequences, pages] in i32. k and v are then pools, [pages, page size, key heads, size], and a
+  /// sequence's keys run through the pages in its row. It needs `kv_lengths`. `kv_starts` is then
+  /// optional, and [sequences]: how far into those pages each sequence starts.
+  Input page_table{};
+
+  /// For k and v in e4m3 or i8: what their elements are multiplied by. Each broadcasts to
+  /// [sequences, key heads], in f32.
+  Input k_scale{};
+  Input v_scale{};
+
+  /// Into how many parts each sequence's keys are cut, up to 256. Zero goes by the whole batch.
+  std::int64_t splits = 0;
+
+  /// Makes the forward's bits for a sequence the same, whatever else the batch holds.
+  bool batch_invariant = false;
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -116,16 +132,17 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
-/// What `forward` needs: nothing, unless the call has offsets, lengths, block lists, a mask
-/// function, wide heads, or a shared bias whose rows are not aligned to 16 bytes. Data pointers may
-/// be null, which counts as aligned.
+/// What `forward` needs: nothing, unless the call decodes, or has offsets, lengths, block lists, a
+/// mask function, wide heads, or a shared bias whose rows are not aligned to 16 bytes. Data
+/// pointers may be null, which counts as aligned.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// Likewise for `backward`.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
 
-/// Kernels clamp offsets and lengths that decrease or overrun. This throws for them instead. They
-/// may be in host memory; if they are on a device, it waits for the stream.
+/// Kernels clamp offsets and lengths that decrease or overrun, and pages outside the pool. This
+/// throws for them instead. They may be in host memory; if they are on a device, it waits for the
+/// stream.
 ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
 
 /// Kernels clamp the counts of block lists, and skip indices that are out of range. This throws for

@@ -93,14 +93,19 @@ Action fence(Decoder& decoder) {
   };
 }
 
+// The kernel before has always ended.
+Action grid_dependence(Decoder& decoder) {
+  decoder.demand(!decoder.take_any({"launch_dependents", "wait"}).empty());
+  decoder.demand_target(90, false);
+  return [](Warp& /*warp*/, LaneMask /*lanes*/) { return Outcome::next; };
+}
+
 }  // namespace
 
 const InstructionSet& barrier_instructions() {
   static const InstructionSet set{
-      {"bar", named_barrier},
-      {"barrier", named_barrier},
-      {"mbarrier", memory_barrier},
-      {"fence", fence},
+      {"bar", named_barrier}, {"barrier", named_barrier},          {"mbarrier", memory_barrier},
+      {"fence", fence},       {"griddepcontrol", grid_dependence},
   };
   return set;
 }

@@ -96,7 +96,19 @@ Action float_to_float(Decoder& decoder, Type to, Type from) {
   }));
 }
 
+Action e4m3_to_halves(Decoder& decoder) {
+  decoder.require({"rn", "f16x2"});
+  decoder.demand_target(89, false);
+  const auto value = [](u64 byte) {
+    const auto moved = static_cast<std::uint16_t>((byte & 0x80) << 8 | (byte & 0x7f) << 7);
+    return (byte & 0x7f) == 0x7f ? NAN : 256 * widen(Half::f16, moved);
+  };
+  return decoder.lanewise<1>(
+      [value](u64 a) { return narrow_pair(Half::f16, value(a), value(a >> 8)); });
+}
+
 Action convert(Decoder& decoder) {
+  if (decoder.take("e4m3x2")) return e4m3_to_halves(decoder);
   if (decoder.take("tf32")) return round_to_tf32(decoder);
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();

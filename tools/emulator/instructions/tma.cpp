@@ -66,14 +66,15 @@ struct Box {
 };
 
 void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryBarrier& barrier) {
-  const unsigned alignment = std::max(128, 8 * box.map.swizzle_bytes);
-  if (destination % alignment != 0) {
-    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: this box needs {} bytes",
-                alignment);
+  constexpr unsigned kAlignment = 128;
+  if (destination % kAlignment != 0) {
+    throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: a box needs {} bytes", kAlignment);
   }
+  // The swizzle goes by the address, and not by the place in the box.
   std::vector<std::byte> data(box.bytes());
   for (std::size_t offset = 0; offset < data.size(); offset += kChunkBytes) {
-    box.read_chunk(block.global, offset, &data.at(swizzled(offset, box.map.swizzle_bytes)));
+    box.read_chunk(block.global, offset,
+                   &data.at(swizzled(destination + offset, box.map.swizzle_bytes) - destination));
   }
   std::byte* const target = block.shared.at(destination, data.size());
   std::memset(target, 0xff, data.size());

@@ -1,0 +1,79 @@
+// The forward for few queries, which memory limits. A tile has as many strips as its rows need, and
+// the warps that this leaves over share each strip's keys. One kernel so serves any number of
+// queries and heads, and a sequence's arithmetic depends on its own sizes alone.
+#pragma once
+
+#include "decode/byte_products.cuh"
+#include "decode/piece_end.cuh"
+#include "decode/stage.cuh"
+#include "portable/stream.cuh"
+#include "portable/tensor_products.cuh"
+#include "ptx/dependent_launch.cuh"
+
+namespace attnjit::kernel::decode {
+
+template <class Config>
+DEVICE void take_block(const Strip<Config>& strip, Stage<Config> stage, int block, int first_key,
+                       Softmax<Config>& softmax, Accumulator<Config::kValueSize> (&output)[1]) {
+  Accumulator<Config::kBlockN> scores[1] = {};
+  Operand<Config::kType, Config::kBlockN> weights[1];
+  if constexpr (Config::kBytes == Bytes::none) {
+    portable::multiply<Config>(scores, strip, stage.keys(block));
+  } else {
+    multiply_bytes<Config>(scores[0], strip, stage.keys(block));
+  }
+  strip.to_scores(scores[0], first_key);
+  softmax.take_next(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
+  if constexpr (Config::kBytes == Bytes::none) {
+    portable::accumulate<Config>(output, weights, stage.values(block));
+  } else {
+    accumulate_bytes<Config>(output[0], weights[0], stage.values(block));
+  }
+}
+
+template <class Config>
+DEVICE void forward(const DecodeArguments& args) {
+  constexpr int kWarps = Config::kBlockM / kWarpRows;
+  static_assert(Config::kStageBytes >= kWarps * Stage<Config>::kBlockBytes &&
+                    Config::kStageBytes >= WarpParts<Config>::kBytes,
+                "the generator sizes the launch from its own count");
+  const int warp = warp_index();
+  PieceCursor<Config> cursor(args);
+  auto stages = portable::stream_of<Config::kStages, Config::kStageBytes>(
+      ptx::dynamic_shared_memory(), StageLoader<Config>(args, cursor, warp));
+  ptx::let_next_kernel_start();
+
+  NO_UNROLL for (; cursor.valid(); cursor.advance()) {
+    const Piece piece = cursor.piece();
+    const int log2_strips = 32 - __clz((piece.rows - 1) / kWarpRows);
+    const int own_strip = warp & ((1 << log2_strips) - 1);
+    const bool has_rows = own_strip * kWarpRows < piece.rows;
+    const Strip<Config> strip(args, piece, own_strip);
+    Softmax<Config> softmax(args.call.scale);
+    softmax.clear();
+    Accumulator<Config::kValueSize> output[1] = {};
+
+    Stage<Config> stage;
+    int first_key = piece.keys.begin;
+    NO_UNROLL do {
+      stage = {stages.take()};
+      if (!Config::kLateLoads) stages.refill();
+      NO_UNROLL for (int block = warp >> log2_strips; has_rows && block < kWarps;
+                     block += kWarps >> log2_strips) {
+        const int key = first_key + block * Config::kBlockN;
+        if (key < piece.keys.end) take_block(strip, stage, block, key, softmax, output);
+      }
+      if (Config::kLateLoads) stages.refill();
+      first_key += cursor.kStageKeys;
+    }
+    while (first_key < piece.keys.end);
+
+    const WarpParts<Config> parts{stage.address};
+    __syncthreads();  // everybody has read the stage
+    if (has_rows) parts.write(warp, output[0], softmax.totals());
+    __syncthreads();  // every warp's part is there
+    end_piece(args, piece, 1 << log2_strips, parts);
+  }
+}
+
+}  // namespace attnjit::kernel::decode

@@ -1,0 +1,175 @@
+// How blocks share a batch. A tile's rows are a sequence's queries, each with all the heads that
+// read one key head. Laid end to end, the tiles' keys make one line, measured in stages. Each team
+// takes an equal share of it, which every warp works out from the lengths by itself.
+#pragma once
+
+#include "decode_arguments.h"
+#include "mask.cuh"
+
+namespace attnjit::kernel::decode {
+
+DEVICE u32 divide_up(u32 count, u32 size) { return (count + size - 1) / size; }
+
+// A tile, and some of its keys.
+struct Piece {
+  Sequence sequence;
+  int key_head;
+  int first_row;
+  int rows;
+  Columns keys;
+  u32 part;   // among the tile's; of a share's first piece, only whether it is zero
+  u32 parts;  // right where `part` is zero, and otherwise more than one
+};
+
+template <class Config>
+class PieceCursor {
+ public:
+  static constexpr int kStageKeys = Config::kBlockM / kWarpRows * Config::kBlockN;
+
+  DEVICE explicit PieceCursor(const DecodeArguments& args) : args_(&args) {
+    const u64 offset = Config::kRagged ? search_batch() : divide_batch();
+    if (!valid()) return;
+    enter(segment_);
+    unit_ = offset / own_.stages;
+    stage_ = offset - u64(unit_) * own_.stages;
+    // A part that may not be cut belongs to the share that it starts in.
+    if (part_stages_ > 0)
+      move_to(min(divide_up(stage_, part_stages_) * part_stages_, own_.stages));
+  }
+
+  DEVICE bool valid() const { return left_ > 0; }
+  DEVICE void advance() { move_to(end_stage()); }
+
+  DEVICE Piece piece() const {
+    const Divisor& group = args_->call.heads.per_key_head;
+    const u32 head_group = own_.tiles > 1 ? unit_ / own_.tiles : unit_;
+    const int first_row = (unit_ - head_group * own_.tiles) * Config::kBlockM;
+    const int rows = min(int(sequence_.queries.slots * group.value) - first_row, Config::kBlockM);
+    const int key_head = (head_group - team()) * grid().team_blocks.value + blockIdx.x;
+
+    // The line has the keys that any of the sequence's queries sees. This tile may see fewer.
+    const int first_query = divide(first_row, group);
+    const Columns seen =
+        mask_of(sequence_).seen_by(first_query, divide(first_row + rows - 1, group) + 1 - first_query);
+    const u32 first_stage = max(int(stage_), (seen.begin - own_.first_key) / kStageKeys);
+    const Columns keys{own_.first_key + int(first_stage) * kStageKeys,
+                       min(own_.first_key + int(end_stage()) * kStageKeys, seen.end)};
+    if (part_stages_ > 0) {
+      return {sequence_, key_head, first_row, rows, keys, stage_ / part_stages_,
+              divide_up(own_.stages, part_stages_)};
+    }
+    const u32 later = divide_up(own_.stages - end_stage(), share_);
+    return {sequence_, key_head, first_row, rows, keys, stage_, 1 + (stage_ > 0) + later};
+  }
+
+ private:
+  // A sequence's stretch of the line: a unit for each tile of each group of key heads.
+  struct Stretch {
+    int first_key;
+    u32 stages;  // of one unit. One that sees nothing still has its rows to write.
+    u32 tiles;
+  };
+
+  DEVICE const DecodeGrid& grid() const { return args_->grid; }
+  DEVICE u32 team() const { return divide(blockIdx.x, grid().team_blocks); }
+
+  DEVICE Mask<Config> mask_of(const Sequence& sequence) const {
+    return {args_->call.band, sequence, false};
+  }
+
+  DEVICE Sequence sequence_in(int segment) const {
+    const SequenceLayout& layout = args_->call.sequences;
+    return Config::kRagged ? sequence_at(layout, segment) : whole_entry(layout, segment);
+  }
+
+  DEVICE Stretch stretch_of(const Sequence& sequence) const {
+    const Mask<Config> mask = mask_of(sequence);
+    const int keys = mask.seen_by(0, sequence.queries.count).end - mask.begin(0);
+    return {mask.begin(0), divide_up(max(keys, 1), kStageKeys),
+            divide_up(sequence.queries.slots * args_->call.heads.per_key_head.value, Config::kBlockM)};
+  }
+
+  DEVICE u64 length_of(int segment) const {
+    const Stretch stretch = stretch_of(sequence_in(segment));
+    return ptx::wide_product(stretch.tiles * grid().head_groups, stretch.stages);
+  }
+
+  // Returns where the share starts.
+  DEVICE u64 take_share(u64 line) {
+    const u64 share = (line + grid().teams - 1) / grid().teams;
+    const u64 start = team() * share;
+    share_ = share < 1u << 30 ? share : 1u << 30;
+    left_ = start + share < line ? share : line - start;
+    return start;
+  }
+
+  // These two find the share's first segment, and return how far into that it starts.
+  DEVICE u64 divide_batch() {
+    const u64 each = length_of(0);
+    const u64 start = take_share(each * args_->call.sequences.segments);
+    segment_ = start / each;
+    return start - segment_ * each;
+  }
+
+  // Each round narrows the search to one lane's segments.
+  DEVICE u64 search_batch() {
+    const int segments = args_->call.sequences.segments;
+    u64 offset = 0;
+    NO_UNROLL for (int count = segments;;) {
+      const int each = divide_up(count, kWarpSize);
+      u64 own = 0;
+      NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i)
+          own += length_of(segment_ + i);
+      u64 end = own;
+      UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
+        const u64 earlier = __shfl_sync(kAllLanes, end, lane() - distance);
+        if (lane() >= distance) end += earlier;
+      }
+      if (count == segments) offset = take_share(__shfl_sync(kAllLanes, end, kWarpSize - 1));
+      if (!valid()) return 0;
+      const int holder = __popc(__ballot_sync(kAllLanes, end <= offset));
+      offset -= __shfl_sync(kAllLanes, end - own, holder);
+      segment_ += holder * each;
+      count = min(each, count - holder * each);
+      if (count <= 1) return offset;
+    }
+  }
+
+  DEVICE void enter(int segment) {
+    segment_ = segment;
+    sequence_ = sequence_in(segment);
+    own_ = stretch_of(sequence_);
+    unit_ = 0;
+    if (grid().cut == Cut::by_count) part_stages_ = divide_up(own_.stages, grid().parts);
+    if (grid().cut == Cut::by_own_sizes) {
+      const u32 parts = max(grid().parts / max(sequence_.queries.count, 1), 1u);
+      part_stages_ = max(divide_up(own_.stages, parts), u32(kLongPartKeys / kStageKeys));
+    }
+  }
+
+  DEVICE u32 end_stage() const {
+    const long long most = part_stages_ > 0 ? part_stages_ : left_;
+    return stage_ + most < own_.stages ? stage_ + most : own_.stages;
+  }
+
+  DEVICE void move_to(u32 stage) {
+    left_ -= stage - stage_;
+    stage_ = stage;
+    if (stage_ < own_.stages) return;
+    stage_ = 0;
+    ++unit_;
+    NO_UNROLL while (valid() && unit_ == own_.tiles * grid().head_groups) enter(segment_ + 1);
+  }
+
+  const DecodeArguments* args_;
+  long long left_;  // of the share
+  u32 share_;
+  int segment_ = 0;
+  Sequence sequence_;
+  Stretch own_;
+  u32 part_stages_ = 0;  // zero where shares cut the keys
+  u32 unit_;
+  u32 stage_;
+};
+
+}  // namespace attnjit::kernel::decode

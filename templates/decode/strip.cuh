@@ -1,0 +1,97 @@
+// A warp's 16 rows of a tile, which mix queries and heads, from their products to their scores.
+#pragma once
+
+#include "decode/pieces.cuh"
+#include "score_changes.cuh"
+
+namespace attnjit::kernel::decode {
+
+struct PackedRow {
+  int query;
+  int head;
+};
+
+DEVICE PackedRow packed_row(const Call& call, const Piece& piece, int row) {
+  const Divisor& group = call.heads.per_key_head;
+  const int query = divide(piece.first_row + row, group);
+  return {query, int(piece.first_row + row + (piece.key_head - query) * group.value)};
+}
+
+// One, if the call has no such scales.
+DEVICE float scale_of(const StridedView& scales, const DecodeArguments& args, const Piece& piece,
+                      int head) {
+  if (!scales.data || piece.sequence.queries.count == 0) return 1;
+  return *address<float>(scales, args.key_heads, piece.sequence.index,
+                         divide(head, args.key_heads.per_key_head));
+}
+
+template <class Config>
+class Strip {
+  static constexpr bool kIsQuantised = Config::kBytes != Bytes::none;
+  static constexpr int kRowBytes = Config::kHeadSize * bytes_of(Config::kType);
+
+ public:
+  static constexpr int kSteps = round_up(kRowBytes, 32) / 32;
+
+  // Rows past the tile's end repeat its last.
+  DEVICE Strip(const DecodeArguments& args, const Piece& piece, int index)
+      : call_(args.call), sequence_(piece.sequence) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      rows_[r] = packed_row(call_, piece, min(index * kWarpRows + row_in_warp(r), piece.rows - 1));
+      load_query(args.q, r);
+      factors_[r] = (Config::kChangesScores ? 1 : call_.scale.sign) *
+                    (kIsQuantised ? scale_of(args.key_scales, args, piece, rows_[r].head) : 1);
+    }
+  }
+
+  DEVICE void read_left(u32 (&words)[4], int /*row*/, int step) const {
+    UNROLL for (int i = 0; i < 4; ++i) words[i] = held[step][i];
+  }
+
+  DEVICE void to_scores(Accumulator<Config::kBlockN>& products, int first_key) const {
+    if (kIsQuantised || factors_[0] != 1) products.scale_rows(factors_);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      // A strip of this row's head, placed so that its row r is this one. The other is dropped.
+      const Place place{sequence_, rows_[r].head, rows_[r].query - row_in_warp(r), first_key};
+      if constexpr (Config::kChangesScores) {
+        for_each_changed_score<Config>(call_, place, NoStagedBias(), products,
+                                       [&](int own, int j, float score, float /*slope*/) {
+                                         if (own == r) products.at(r, j) = score;
+                                       });
+      }
+      const auto hide = [&](int own, int j, bool is_hidden) {
+        if (own == r && is_hidden) products.at(r, j) = -infinity();
+      };
+      Mask<Config>(call_.band, sequence_, false)
+          .template for_each_hidden<Config::kBlockN>(place, hide);
+      if constexpr (Config::kMaskFunction) {
+        UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
+          hide(r, j,
+               !Config::Functions::mask(call_.functions, sequence_.index, place.head,
+                                        rows_[r].query, first_key + column_in_warp(j)));
+        }
+      }
+    }
+  }
+
+  u32 held[kSteps][4];  // the queries
+
+ private:
+  DEVICE void load_query(const MatrixView& q, int r) {
+    const char* const row = row_address<Config::kEvenHeads>(
+        q, sequence_.batch, rows_[r].head, sequence_.queries.start + rows_[r].query);
+    UNROLL for (int i = 0; i < 2 * kSteps; ++i) {
+      const int byte = kIsQuantised ? i / 2 * 32 + i % 2 * 4 + lane_in_quad() * 8
+                                    : i * kChunkBytes + lane_in_quad() * 4;
+      const bool exists = sequence_.queries.count > 0 && i * kChunkBytes < kRowBytes;
+      held[i / 2][i % 2 * 2 + r] = exists ? *reinterpret_cast<const u32*>(row + byte) : 0;
+    }
+  }
+
+  const Call& call_;
+  const Sequence& sequence_;
+  PackedRow rows_[kThreadRows];
+  float factors_[kThreadRows];
+};
+
+}  // namespace attnjit::kernel::decode

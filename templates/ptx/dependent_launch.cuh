@@ -1,0 +1,20 @@
+// From sm_90 on, a kernel can start while the one before it runs, and wait for that one inside.
+#pragma once
+
+#include "base.cuh"
+
+namespace attnjit::kernel::ptx {
+
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace attnjit::kernel::ptx
