@@ -28,7 +28,8 @@ std::int64_t slots_for_shares(const Shape& shape, std::int64_t tile_rows) {
   const double stages = static_cast<double>(all_rows(shape)) *
                         static_cast<double>(divide_up(shape.keys, kFewestStageKeys));
   const auto blocks = static_cast<std::int64_t>(std::min(stages, kMostBlocks));
-  return std::min(2 * blocks * tile_rows, kMostFloats / kernel::slot_floats(shape.value_size));
+  return std::min<std::int64_t>(2 * blocks * tile_rows,
+                                kMostFloats / kernel::slot_floats(shape.value_size));
 }
 
 kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,

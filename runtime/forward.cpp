@@ -76,7 +76,9 @@ void load_first_kernels(const Plan& plan, const Problem& problem) {
 }  // namespace
 
 void forward(const Attention& call, Stream stream) {
-  const Shape shape(call);
+  Shape shape(call);
+  // Decoding can do without a workspace, by leaving the keys whole.
+  if (call.workspace.bytes == 0 && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
   const ContextScope context(stream, call.q.data);
   const Problem problem(call, shape);
   const Plan plan = plan_of(call, shape, problem.layout(), context);

@@ -43,3 +43,13 @@ def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
     for layer in layers:
         checked = command("run", layer, "-o", "out", "--causal=top-left", "--check")
         assert checked.returncode == 0, checked.stderr
+
+
+@pytest.mark.gpu
+def test_the_c_decode_loop_runs_from_a_warmed_cache(command, execute, build, root):
+    if not (build / "example_decode").exists():
+        pytest.skip("needs the driver's library to link to")
+    assert command("warm", root / "examples/manifests/llama.json", "-o", "kernels").returncode == 0
+    alone = {"ATTNJIT_NVRTC": "/nonexistent", "ATTNJIT_CACHE_DIR": "own"}
+    run = execute(build / "example_decode", "kernels", **alone)
+    assert run.stdout == "1 keys: 0 1 2\n101 keys: 50 51 52\n201 keys: 100 101 102\n", run.stderr

@@ -113,6 +113,14 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
       compiles.push_back(std::async(std::launch::async, resources_of,
                                     generate(custom.for_pass(pass), 1, {"portable", ""})));
     }
+    Variant decoding = plain;
+    decoding.head_size = decoding.value_size = 48;
+    decoding.decoding = decoding.paged = decoding.ragged = true;
+    if (on.capability >= 75) decoding.quantised = DType::e4m3;
+    for (const Pass pass : {Pass::forward, Pass::merge_splits}) {
+      compiles.push_back(
+          std::async(std::launch::async, resources_of, generate(decoding.for_pass(pass), 0, {})));
+    }
     for (const Variant& variant : {featured, short_keys, wide}) {
       Passes passes = backward_passes(
           variant, {.bias = variant == featured ? BiasGradient::any : BiasGradient::none});

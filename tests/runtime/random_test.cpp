@@ -12,6 +12,7 @@
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
+#include "tests/support/decode.hpp"
 
 namespace attnjit::testing {
 namespace {
@@ -19,22 +20,29 @@ namespace {
 using generator::Pass;
 using Index = std::int64_t;
 
+enum class Kind { usual, custom, decoding };
+
 class RandomCall {
  public:
-  RandomCall(std::uint64_t seed, bool is_custom) : engine_(seed) {
-    seed % 4 == 3 && !is_custom ? draw_pair_call() : draw_any_call();
-    if (is_custom) draw_custom();
-    if (one_in(3))
+  RandomCall(std::uint64_t seed, Kind kind) : engine_(seed) {
+    if (kind == Kind::decoding) {
+      draw_decoding_call();
+    } else {
+      seed % 4 == 3 && kind == Kind::usual ? draw_pair_call() : draw_any_call();
+    }
+    if (kind == Kind::custom) draw_custom();
+    if (trains() && one_in(3))
       inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
     if (inputs.find("key_mask") != nullptr && one_in(2))
       inputs.options.masked_score = one_in(2) ? -1e9F : -3.F;
-    placement = {.gap = 8 * between(0, 2), .shift = one_in(4) ? 1 : 0};
+    placement = {.gap = (trains() ? 8 : 16) * between(0, 2), .shift = one_in(4) ? 1 : 0};
     if (!is_aligned_) placement = {.gap = between(1, 3), .column_step = one_in(4) ? 2 : 1};
     for (int i = 2; i > 0; --i) std::swap(placement.order[i], placement.order[between(0, i)]);
     draw_schedules();
   }
 
   [[nodiscard]] bool is_aligned() const { return is_aligned_; }
+  [[nodiscard]] bool trains() const { return inputs.find("grad_out") != nullptr; }
 
   reference::Inputs inputs;
   Placement placement;
@@ -66,6 +74,58 @@ class RandomCall {
     fill_unused_slots(inputs, NAN);
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
     if (one_in(3)) inputs.options.family = "portable";
+  }
+
+  // One in four is a prefill from pages, for the other families.
+  void draw_decoding_call() {
+    const bool prefills = one_in(4);
+    const bool has_bf16 = architecture().capability >= 80;
+    const bool quantises = !prefills && one_in(3);
+    draw_sizes();
+    if (!prefills) {
+      is_aligned_ = true;
+      const auto size = [&] { return (quantises ? 16 : 8) * between(1, one_in(3) ? 16 : 8); };
+      call_.head_size = size();
+      call_.value_size = one_in(3) ? size() : call_.head_size;
+      call_.queries = between(1, one_in(3) ? 40 : 3);
+      call_.keys *= one_in(3) ? 8 : 1;
+      call_.key_heads = between(1, one_in(3) ? 6 : 2);
+      call_.heads = call_.key_heads * between(1, 7);
+      if (!has_bf16 || (quantises && call_.dtype == DType::f32)) call_.dtype = DType::f16;
+    }
+    const Index page_size = !prefills && one_in(3) ? 0
+                            : one_in(2)            ? between(1, 40)
+                                                   : 8 << between(0, 5);
+    if (page_size > 0) call_.keys = generator::round_up(call_.keys, page_size);
+    inputs = call_.inputs();
+    draw_sequences();
+    if (page_size > 0) draw_pages(page_size);
+    if (one_in(2)) draw_score_tensors();
+    if (one_in(5)) inputs.options.softcap = 5;
+    if (one_in(5)) draw_mask_function();
+    if (one_in(5)) draw_score_function();
+    fill_unused_slots(inputs, NAN);
+    if (quantises)
+      quantise(inputs, one_in(2) ? DType::e4m3 : DType::i8,
+               {size_or_one(sequences_), size_or_one(call_.key_heads)});
+    inputs.options.batch_invariant = one_in(4);
+    inputs.options.family = !prefills ? "decode" : one_in(3) ? "portable" : "";
+    if (!prefills && one_in(3)) inputs.options.splits = between(1, 30);
+    if (prefills && one_in(4)) inputs.options.dropout = {0.3F, engine_()};
+  }
+
+  void draw_pages(Index page_size) {
+    add_pages(inputs, sequences_, call_.keys / page_size, page_size);
+    const bool has_starts = one_in(4);
+    std::vector<Index> starts;
+    std::vector<Index> lengths;
+    for (Index i = 0; i < sequences_; ++i) {
+      starts.push_back(has_starts ? between(0, call_.keys / 2) : 0);
+      lengths.push_back(one_in(3) ? call_.keys - starts[i] : between(0, call_.keys - starts[i]));
+    }
+    inputs["kv_lengths"] = offsets(lengths);
+    inputs["kv_starts"] = offsets(starts);
+    if (!has_starts) inputs.tensors.erase("kv_starts");
   }
 
   void draw_custom() {
@@ -219,8 +279,11 @@ class RandomCall {
     // A staged bias takes the most room, so what fits with one fits without.
     if (variant.bias == generator::BiasKind::direct && variant.dtype != DType::f32)
       variant.bias = generator::BiasKind::staged;
-    runtime::Passes passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
-                                                      {family, one_in(3) ? "dq.stages=2" : ""});
+    runtime::Passes passes;
+    if (trains()) {
+      passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
+                                        {family, one_in(3) ? "dq.stages=2" : ""});
+    }
     passes.add_if(true, Pass::forward);
     for (const Pass pass : passes) {
       if (!is_helper(pass) && !one_in(3))
@@ -233,7 +296,7 @@ class RandomCall {
     const generator::Family& family = *generator::family_for(variant, forced);
     const bool is_hopper = family.name == "hopper";
     for (;;) {
-      generator::Schedule drawn{.block_m = family.name != "portable"
+      generator::Schedule drawn{.block_m = family.name != "portable" && family.name != "decode"
                                                ? 64 * field(is_hopper ? 2 : 1, 4)
                                                : 16 * field(1, 16),
                                 .block_n = 16 * field(1, is_hopper || one_in(4) ? 16 : 6),
@@ -272,28 +335,33 @@ class RandomCall {
 };
 
 // ATTNJIT_TEST_SEEDS=FIRST,COUNT picks other seeds.
-void check_seeds(bool is_custom) {
+void check_seeds(Kind kind, int usual_count) {
   const std::string setting = runtime::environment("ATTNJIT_TEST_SEEDS");
   const int first = setting.empty() ? 0 : std::stoi(setting);
-  const int usual_count = is_custom ? 4 : 8;
   const int count =
       setting.empty() ? usual_count : std::stoi(setting.substr(setting.find(',') + 1));
   for (int seed = first; seed < first + count; ++seed) {
-    const RandomCall call(seed, is_custom);
+    const RandomCall call(seed, kind);
     CAPTURE(seed, call.schedule, call.inputs.options.family);
     CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));
     // The emulator runs PTX, so this shows that the kernels also assemble to real cubins.
     Attention described = reference::describe(call.inputs);
     described.schedule = call.is_aligned() ? std::string_view(call.schedule) : "";
     CHECK(explain(described).registers > 0);
-    CHECK_FALSE(explain_backward(described).empty());
+    if (call.trains()) CHECK_FALSE(explain_backward(described).empty());
   }
 }
 
-TEST_CASE("random features, shapes, layouts and schedules", "[random]") { check_seeds(false); }
+TEST_CASE("random features, shapes, layouts and schedules", "[random]") {
+  check_seeds(Kind::usual, 8);
+}
 
 TEST_CASE("the same with random block lists and functions", "[random_custom]") {
-  check_seeds(true);
+  check_seeds(Kind::custom, 4);
+}
+
+TEST_CASE("the same with few queries, pages and quantised keys", "[random_decode]") {
+  check_seeds(Kind::decoding, 8);
 }
 
 }  // namespace

@@ -35,6 +35,8 @@ CallDescription random_description(std::mt19937& random) {
   for (const std::string_view tensor : kOptionalTensors) {
     if (maybe() && (tensor != "block_lists" || !call.sequences)) call.with.emplace_back(tensor);
   }
+  if (maybe()) call.page_size = pick({1, 16});
+  call.options.batch_invariant = maybe();
   call.layout = static_cast<Layout>(random() % 3);
   call.options.causal = static_cast<Causal>(random() % 3);
   call.options.tf32 = maybe();
@@ -50,7 +52,7 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
     std::mt19937 random(seed);
     const CallDescription call = random_description(random);
     const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
-    const bool backward = random() % 2 == 0;
+    const bool backward = random() % 2 == 0 && !call.page_size;
     const Shape shape(call.call());
     const generator::Variant variant = shape.variant(architecture, call.layout);
 

@@ -127,15 +127,17 @@ void refill(HostTensor& tensor,
 void fill_unused_slots(reference::Inputs& inputs, float value) {
   const std::vector<reference::Sequence> sequences = reference::sequences_of(inputs);
   for (const std::string name : {"q", "k", "v", "grad_out"}) {
+    if (inputs.find(name) == nullptr) continue;
     HostTensor& tensor = inputs[name];
     const bool of_keys = name == "k" || name == "v";
     const std::int64_t row_size = tensor.sizes[2] * tensor.sizes[3];
     std::vector<bool> used(tensor.sizes[0] * tensor.sizes[1]);
     for (const reference::Sequence& sequence : sequences) {
-      const std::int64_t first =
-          sequence.batch * tensor.sizes[1] + (of_keys ? sequence.first_key : sequence.first_query);
-      if (sequence.index >= 0)
-        std::fill_n(used.begin() + first, of_keys ? sequence.keys : sequence.queries, true);
+      if (sequence.index < 0) continue;
+      for (std::int64_t i = 0; i < (of_keys ? sequence.keys : sequence.queries); ++i) {
+        used[of_keys ? reference::stored_row(inputs, sequence, i)
+                     : sequence.batch * tensor.sizes[1] + sequence.first_query + i] = true;
+      }
     }
     for (std::int64_t row = 0; row < std::ssize(used); ++row) {
       for (std::int64_t i = 0; i < row_size && !used[row]; ++i)

@@ -11,11 +11,7 @@ from tools.conformance.tensors import Tensor
 
 @pytest.mark.parametrize(
     "case",
-    [
-        case
-        for name in ("forward", "training", "general", "openfold", "custom")
-        for case in GROUPS[name]
-    ],
+    [case for group in GROUPS.values() for case in group],
     ids=lambda case: case.name,
 )
 def test_the_command_conforms(build, case):

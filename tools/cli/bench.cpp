@@ -142,7 +142,9 @@ double host_microseconds(int calls, const std::function<void()>& enqueue) {
 // Of the main kernels, with their arguments ready.
 std::function<void()> bare_launch(const runtime::Plan& plan, const runtime::Problem& problem,
                                   void* workspace) {
-  const auto on_null_stream = [](auto launch) { return [launch] { launch.enqueue(nullptr); }; };
+  const auto on_null_stream = [](const auto& launch) {
+    return [launch] { launch.enqueue(nullptr); };
+  };
   const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
   if (loaded.kernel.family != generator::decode::kFamily)
     return on_null_stream(runtime::ForwardLaunch(loaded, problem, plan.device, workspace));

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import attnjit
 from tools.scoreboard.contenders import CONTENDERS, OURS, Contender, with_functions
-from tools.scoreboard.timing import PASSES, Race, Result
+from tools.scoreboard.timing import PASSES, Race
 from tools.scoreboard.workload import Inputs, load_workloads
 
 _WORKLOADS = {workload.name: workload for workload in load_workloads()}
@@ -32,15 +32,6 @@ _FORMS: dict[str, Contender] = {
 _DENSITIES = (0.02, 0.05, 0.125, 0.25, 0.5, 1)
 
 
-def _cell(result: Result, base: Result) -> str:
-    if result.failure or not result.is_right:
-        return f"{result.contender}: {result.failure or 'WRONG'}"
-    times = (
-        f"{t:.0f} ({t / base.microseconds[part]:.3f})" for part, t in result.microseconds.items()
-    )
-    return f"{result.contender} {' / '.join(times)}"
-
-
 def compare_forms() -> None:
     print("microseconds, forward / step, with the ratio to the built-in form")
     for name in _BUILT_IN:
@@ -48,7 +39,7 @@ def compare_forms() -> None:
         for form in _FORMS:
             race.enter(_WORKLOADS[name], form)
         results = race.run()
-        print(f"{name:16}", " | ".join(_cell(result, results[0]) for result in results))
+        print(f"{name:16}", " | ".join(result.beside(results[0]) for result in results))
 
 
 def follow_density() -> None:
@@ -67,7 +58,7 @@ def follow_density() -> None:
     )
     results = race.run()
     for result in results:
-        print(f"{result.workload:16}", _cell(result, results[0]))
+        print(f"{result.workload:16}", result.beside(results[0]))
 
 
 def _milliseconds(action: Callable[[], object]) -> float:

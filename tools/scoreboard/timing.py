@@ -32,6 +32,15 @@ class Result:
     def is_right(self) -> bool:
         return self.error < _LARGEST_ERROR
 
+    def beside(self, base: "Result") -> str:
+        """Its times, each with its ratio to the other's."""
+        if self.failure or not self.is_right:
+            return f"{self.contender}: {self.failure or 'WRONG'}"
+        times = (
+            f"{t:.1f} ({t / base.microseconds[part]:.3f})" for part, t in self.microseconds.items()
+        )
+        return f"{self.contender} {' / '.join(times)}"
+
 
 @dataclass
 class _Entry:
@@ -77,6 +86,11 @@ class Race:
                 for entry, times in zip(rivals, zip(*rounds, strict=True), strict=True):
                     entry.result.microseconds[part] = round(statistics.median(times), 1)
         return [entry.result for entry in self._entries]
+
+    def microseconds_of(self, call: Callable[[], object]) -> float:
+        """For work that is no contender's."""
+        graph, _, _ = self._capture(call)
+        return statistics.median(self._time(graph) for _ in range(_REPLAYS))
 
     def _prepare(self, entry: _Entry, x: Inputs) -> None:
         call = self._contenders[entry.result.contender](x)

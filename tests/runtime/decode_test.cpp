@@ -1,0 +1,211 @@
+// The decode family, pages, and quantised keys and values.
+
+#include "tests/support/decode.hpp"
+
+#include <cmath>
+
+#include "runtime/kernel_store.hpp"
+#include "runtime/reference/staged_call.hpp"
+#include "runtime/shape.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/custom.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+using Index = std::int64_t;
+using reference::describe;
+
+// In f16, which every architecture with tensor cores takes.
+reference::Inputs decoding(Case sizes) {
+  sizes.dtype = DType::f16;
+  sizes.causal = Causal::bottom_right;
+  reference::Inputs inputs = sizes.inputs();
+  inputs.options.family = "decode";
+  return inputs;
+}
+
+// The bytes of some rows of the output, with batch entries and queries counted as one axis.
+std::string rows_of(const Tensors& outputs, Index first, Index count) {
+  const HostTensor& out = outputs.at("out");
+  const std::size_t row_bytes = out.bytes.size() / out.sizes[0] / out.sizes[1];
+  return out.bytes.substr(first * row_bytes, count * row_bytes);
+}
+
+TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
+  const auto decodes = [](Index queries, Index keys) {
+    const reference::Inputs inputs = Case{.queries = queries, .keys = keys}.inputs();
+    return runtime::Shape(describe(inputs)).variant(architecture()).decoding;
+  };
+  CHECK((decodes(1, 1) && decodes(8, 100) && decodes(64, 4096)));
+  CHECK_FALSE((decodes(16, 16) || decodes(65, 4096)));
+}
+
+TEST_CASE("any number of heads may share a key head", "[decode]") {
+  const auto [queries, keys, heads, key_heads] = GENERATE(table<Index, Index, Index, Index>(
+      {{1, 4096, 12, 2}, {1, 200, 11, 11}, {5, 300, 7, 1}, {47, 400, 9, 3}}));
+  const reference::Inputs inputs = decoding(
+      {.queries = queries, .keys = keys, .heads = heads, .key_heads = key_heads, .head_size = 16});
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("slots past a length may hold NaN, with pages of any size", "[decode]") {
+  const Index page_size = GENERATE(0, 1, 16, 48);
+  const Index queries = GENERATE(1, 70);
+  reference::Inputs inputs =
+      Case{.batch = 4, .queries = queries, .keys = 128, .heads = 2, .causal = Causal::bottom_right}
+          .inputs();
+  inputs["kv_lengths"] = offsets({32, 64, 96, 48});
+  if (page_size > 0) add_pages(inputs, 4, 144 / page_size, page_size);
+  fill_unused_slots(inputs, 0);
+  const Tensors with_zeros = run(inputs);
+  check_closely(inputs, with_zeros);
+  fill_unused_slots(inputs, NAN);
+  CHECK(same_bits(with_zeros, run(inputs)));
+}
+
+TEST_CASE("a page outside the pool is clamped, and the checking call names it", "[decode]") {
+  reference::Inputs inputs =
+      Case{.batch = 2, .queries = GENERATE(1, 70), .heads = 2, .causal = Causal::bottom_right}
+          .inputs();
+  add_pages(inputs, 2, 3, 16);
+  const auto with = [&](const std::vector<Index>& pages, Index length) {
+    inputs["page_table"] = HostTensor::of_integers(DType::i32, {2, 3}, pages);
+    inputs["kv_lengths"] = offsets({length, 16});
+    return run(inputs);
+  };
+  const Tensors clamped = with({7, 0, 7, 0, -1, 99}, 48);
+  check_closely(inputs, clamped);
+  CHECK_NOTHROW(check_sequences(describe(inputs)));
+  CHECK(same_bits(clamped, with({8, -1, INT32_MAX, INT32_MIN, 1, 1}, INT32_MAX)));
+  CHECK_THROWS_WITH(check_sequences(describe(inputs)), contains("a length from 0 to 48"));
+  inputs["kv_lengths"] = offsets({1, 0});
+  CHECK_THROWS_WITH(check_sequences(describe(inputs)),
+                    contains("a page from 0 to 7, found 8 at [0, 0]"));
+}
+
+TEST_CASE("a growing cache compiles only for its first lengths", "[decode]") {
+  reference::StagedCall staged(Case{.queries = 1, .keys = 4096, .head_size = 16}.inputs());
+  staged.reserve_workspace();
+  const int before = runtime::compile_count();
+  for (Index keys = 1; keys <= 4096; keys += 1 + keys / 8) {
+    staged.call.k.sizes[1] = staged.call.v.sizes[1] = keys;
+    forward(staged.call);
+  }
+  CHECK(runtime::compile_count() - before <= 2);
+}
+
+TEST_CASE("a sequence's bits can be the same in any batch", "[decode]") {
+  const Index splits = GENERATE(0, 1, 5);
+  const auto in_batch = [&](const std::vector<Index>& q_starts,
+                            const std::vector<Index>& kv_starts) {
+    reference::Inputs inputs = decoding({.queries = q_starts.back(),
+                                         .keys = kv_starts.back(),
+                                         .heads = 3,
+                                         .head_size = 16,
+                                         .seed = q_starts.size()});
+    // The last sequence is the same each time.
+    for (const auto& [name, own] :
+         decoding({.queries = 2, .keys = 2100, .heads = 3, .head_size = 16}).tensors) {
+      std::string& bytes = inputs[name].bytes;
+      bytes.replace(bytes.size() - own.bytes.size(), own.bytes.size(), own.bytes);
+    }
+    inputs["q_starts"] = offsets(q_starts);
+    inputs["kv_starts"] = offsets(kv_starts);
+    inputs.options.splits = splits;
+    inputs.options.batch_invariant = true;
+    const Tensors outputs = run(inputs);
+    check_closely(inputs, outputs);
+    return rows_of(outputs, q_starts.back() - 2, 2);
+  };
+  CHECK(
+      (in_batch({0, 2}, {0, 2100}) == in_batch({0, 1, 1, 300, 302}, {0, 1500, 1510, 1530, 3630})));
+}
+
+TEST_CASE("every quantised number is exact", "[decode]") {
+  const DType dtype = GENERATE(DType::e4m3, DType::i8);
+  Case sizes{.batch = 256, .queries = 1, .keys = 1, .head_size = 16, .scale = 1};
+  sizes.dtype = GENERATE(DType::f16, DType::bf16);
+  if (architecture().capability < 80) sizes.dtype = DType::f16;
+  reference::Inputs inputs = sizes.inputs();
+  inputs.options.family = "decode";
+  refill(inputs["q"], [](Index, Index column, float) { return column == 3 ? 1.F : 0.F; });
+  HostTensor& v = inputs["v"] = HostTensor::unwritten(dtype, {256, 1, 1, 16});
+  for (Index i = 0; i < v.count(); ++i) v.bytes[i] = static_cast<char>(i / 16 + i % 16 * 16);
+  inputs["k"] = v;
+  refill(inputs["k"], [](Index, Index, float x) { return std::isnan(x) ? 0 : x; });
+  const Tensors outputs = run(inputs, "block_m=16");
+  Index wrong = 0;
+  for (Index i = 0; i < v.count(); ++i) {
+    const float found = outputs.at("out").get(i);
+    wrong += found != v.get(i) && !(std::isnan(found) && std::isnan(v.get(i))) ? 1 : 0;
+  }
+  CHECK(wrong == 0);
+  check(inputs, outputs);
+}
+
+TEST_CASE("pages and quantised keys combine with windows, sinks and functions", "[decode]") {
+  reference::Inputs inputs = decoding({.queries = 9,
+                                       .heads = 6,
+                                       .key_heads = 2,
+                                       .head_size = 48,
+                                       .value_size = 80,
+                                       .window = {170, 0}});
+  add_pages(inputs, 3, 40, 7);
+  inputs["q_starts"] = offsets({0, 1, 1, 8});
+  inputs["kv_starts"] = offsets({0, 5, 11});
+  inputs["kv_lengths"] = offsets({280, 30, 250});
+  inputs["sinks"] = floats({0, 1, 2, 3, -4, 9});
+  inputs["alibi_slopes"] = floats({0.1F, 0.01F, 0, 0.02F, 0.2F, 0.05F});
+  inputs.options.softcap = 8;
+  add_mask(inputs, "(kv_idx + q_idx + h + b) % 5",
+           [](Position at) { return (at.kv_idx + at.q_idx + at.h + at.b) % 5 != 0; });
+  add_score(inputs, "score * (1 + h % 2)",
+            [](double score, Position at) { return at.h % 2 == 0 ? score : 2 * score; });
+  fill_unused_slots(inputs, NAN);
+  quantise(inputs, DType::e4m3, {3, 2});
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
+TEST_CASE("mistakes with pages, scales and splits are named", "[decode]") {
+  const auto refusal = [](const std::function<void(reference::Inputs&)>& change) -> std::string {
+    reference::Inputs inputs = Case{.batch = 2, .queries = 1}.inputs();
+    add_pages(inputs, 2, 3, 16);
+    inputs["kv_lengths"] = offsets({5, 40});
+    change(inputs);
+    try {
+      run(inputs);
+    } catch (const std::invalid_argument& error) {
+      return error.what();
+    }
+    return "no error";
+  };
+  CHECK_THAT(refusal([](auto& x) { x.tensors.erase("kv_lengths"); }),
+             contains("kv_lengths beside page_table"));
+  CHECK_THAT(refusal([](auto& x) {
+               x["page_table"].sizes = {3, 2};
+             }),
+             contains("page_table: expected the shape [2, 2]"));
+  CHECK_THAT(refusal([](auto& x) {
+               x["kv_starts"] = offsets({0, 0, 0});
+             }),
+             contains("kv_starts: expected the shape [2]"));
+  CHECK_THAT(refusal([](auto& x) { x["k_scale"] = floats({1}); }),
+             contains("k_scale: expected k and v in e4m3 or i8"));
+  CHECK_THAT(refusal([](auto& x) { x["k"].dtype = DType::i8; }),
+             contains("v: expected the type i8"));
+  CHECK_THAT(refusal([](auto& x) { quantise(x, DType::i8, {3}); }),
+             contains("k_scale: expected a shape that broadcasts"));
+  CHECK_THAT(refusal([](auto& x) { x["grad_out"] = x["q"]; }), contains("the forward alone"));
+  CHECK_THAT(refusal([](auto& x) { x.options.splits = 257; }),
+             contains("splits: expected a count"));
+  CHECK_THAT(refusal([](auto& x) { x.options = {.dropout = {0.5F}, .splits = 2}; }),
+             contains("has no dropout"));
+  CHECK_THAT(refusal([](auto& x) { x.options = {.family = "portable", .splits = 2}; }),
+             contains("'portable' is forced"));
+}
+
+}  // namespace
+}  // namespace attnjit::testing
