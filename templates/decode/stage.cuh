@@ -1,5 +1,5 @@
-// A stage has a block of keys and values for each warp to copy. Each lane finds one key's rows, so a
-// page may have any size.
+// A stage has a block of keys and values for each warp to copy. Each lane finds one key's rows, so
+// a page may have any size.
 #pragma once
 
 #include "decode/pieces.cuh"
@@ -37,7 +37,7 @@ class StageLoader {
 
   DEVICE void operator()(u32 address) {
     if (!cursor_.valid()) return;
-    const Source own = Config::kPaged ? in_page(own_, page_) : own_;
+    const Source own = Config::kPaged ? in_page(with_pages(), page_) : own_;
     const int rows = keys_left_ - warp_ * Config::kBlockN;
     // A look-up that started after the copies would wait for them.
     move_on();
@@ -52,8 +52,7 @@ class StageLoader {
     if (!cursor_.valid()) return;
     const Piece piece = cursor_.piece();
     const int key = piece.keys.begin + warp_ * Config::kBlockN + lane() % Config::kBlockN;
-    own_ = {piece.sequence.keys,  key, piece.key_head, piece.sequence.batch,
-            piece.sequence.index, &args_.call.pages};
+    own_ = {piece.sequence.keys, key, piece.key_head, piece.sequence.batch, piece.sequence.index};
     keys_left_ = piece.keys.end - piece.keys.begin;
   }
 
@@ -68,7 +67,15 @@ class StageLoader {
   }
 
   DEVICE void look_up() {
-    if (Config::kPaged && cursor_.valid()) page_ = look_up_page(own_);
+    if (Config::kPaged && cursor_.valid()) page_ = look_up_page(with_pages());
+  }
+
+  // Carried round the loop, the pointer would become a generic one, whose loads queue behind
+  // copies.
+  DEVICE Source with_pages() const {
+    Source source = own_;
+    source.pages = &args_.call.pages;
+    return source;
   }
 
   const DecodeArguments& args_;
