@@ -131,7 +131,8 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
       .statistics = row_view(problem.statistics),
       .type = element_of(shape.dtype),
       .value_size = static_cast<int>(shape.value_size),
-      .heads = divisor_of(shape.heads())};
+      .heads = divisor_of(shape.heads()),
+      .queries = divisor_of(shape.queries)};
 }
 
 void DecodeLaunch::enqueue(CUstream stream) const {

@@ -61,6 +61,7 @@ struct DecodeArguments {
   Element type;
   int value_size;
   Divisor heads;
+  Divisor queries;
 };
 
 constexpr int kMergeWarps = 4;

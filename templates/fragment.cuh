@@ -81,4 +81,20 @@ DEVICE float quad_sum(float x) {
   return x + __shfl_xor_sync(kAllLanes, x, 2);
 }
 
+template <class Operation>
+DEVICE float warp_reduce(float x, Operation operation) {
+  UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    x = operation(x, __shfl_xor_sync(kAllLanes, x, distance));
+  }
+  return x;
+}
+
+DEVICE float warp_sum(float x) {
+  return warp_reduce(x, [](float a, float b) { return a + b; });
+}
+
+DEVICE float warp_max(float x) {
+  return warp_reduce(x, [](float a, float b) { return fmaxf(a, b); });
+}
+
 }  // namespace attnjit::kernel

@@ -66,13 +66,14 @@ DEVICE void forward(const DecodeArguments& args) {
       if (Config::kLateLoads) stages.refill();
       first_key += cursor.kStageKeys;
     }
-    while (first_key < piece.keys.end);
+    while (first_key < piece.keys.end)
+      ;
 
     const WarpParts<Config> parts{stage.address};
     __syncthreads();  // everybody has read the stage
     if (has_rows) parts.write(warp, output[0], softmax.totals());
     __syncthreads();  // every warp's part is there
-    end_piece(args, piece, 1 << log2_strips, parts);
+    end_piece(args, piece, log2_strips, parts);
   }
 }
 

@@ -6,38 +6,76 @@
 #include "ptx/dependent_launch.cuh"
 
 namespace attnjit::kernel {
+namespace decode {
 
-DEVICE void merge_split_row(const DecodeArguments& args, u32 index, const SplitRow& row) {
-  constexpr int kPartsAtOnce = 20;
+constexpr int kPartsAtOnce = 18;
+
+// Adds the parts from `first` on, as many as can be loaded at once. Each lane weighs one of them,
+// and the next lane what was merged before.
+DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 first, int column,
+                      PartTotals& totals, Halves& whole) {
+  const auto slot = [&](u32 i) {
+    return i == 0 ? row.first : row.second + (i - 1) * args.split.step;
+  };
+  PartTotals own = lane() == kPartsAtOnce ? totals : PartTotals();
+  if (lane() < kPartsAtOnce && first + lane() < row.parts)
+    own = *totals_in(args, slot(first + lane()));
+  Halves parts[kPartsAtOnce];
+  UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
+    const Halves* const stored = halves_in(args, slot(first + i), column);
+    if (first + i < row.parts) parts[i] = *stored;
+  }
+
+  totals.reference = warp_max(own.reference);
+  const float own_sum = own.sum_against(totals.reference, args.call.scale);
+  totals.sum = warp_sum(own_sum);
+  const float share = totals.share_of(own_sum);
+  Halves next;
+  next.add(__shfl_sync(kAllLanes, share, kPartsAtOnce), whole);
+  UNROLL for (int i = 0; i < kPartsAtOnce; ++i)
+      next.add(__shfl_sync(kAllLanes, share, i), parts[i]);
+  whole = next;
+}
+
+// A row without parts goes through the motions, and writes nothing.
+DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& row) {
   const u32 query = divide(index, args.heads);
-  const u32 queries = args.call.sequences.queries;
-  const decode::OutputRow to{int(query / queries), int(index - query * args.heads.value),
-                             int(query % queries), true, row.value_scale};
-  NO_UNROLL for (int column = lane() * decode::kPartColumns; column < args.value_size;
-                 column += kWarpSize * decode::kPartColumns) {
-    const auto load = [&](int i) {
-      return decode::load_part(args, i == 0 ? row.first : row.second + (i - 1) * args.split.step,
-                               column);
-    };
-    finish_row(args, args.type, to, column,
-               decode::merge_parts<kPartsAtOnce>(row.parts, args.call.scale, load));
+  const u32 batch = divide(query, args.queries);
+  const OutputRow to{int(batch), int(index - query * args.heads.value),
+                     int(query - batch * args.queries.value), true, row.value_scale};
+  NO_UNROLL for (int start = 0; start < args.value_size; start += kWarpSize * kPartColumns) {
+    const int column = start + lane() * kPartColumns;
+    PartTotals totals;
+    Halves whole;
+    NO_UNROLL for (u32 first = 0; first < max(row.parts, 1u); first += kPartsAtOnce)
+        add_parts(args, row, first, min(column, args.value_size - kPartColumns), totals, whole);
+    const bool writes = row.parts > 0 && column < args.value_size;
+    const float factor = finish_totals(args, to, totals, writes && column == 0);
+    char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
+    if (writes) finish_columns(args.type, out, column, factor, whole);
   }
 }
 
+}  // namespace decode
+
 template <class Config>
 DEVICE void merge_splits(const DecodeArguments& args) {
-  ptx::wait_for_previous_kernel();
   const u32 warps = gridDim.x * kMergeWarps;
-  NO_UNROLL for (u32 first = blockIdx.x * kMergeWarps + warp_index(); first < args.split.count;
-                 first += kWarpSize * warps) {
-    const u32 index = first + lane() * warps;
-    const SplitRow own = index < args.split.count ? args.split.rows[index] : SplitRow{};
-    NO_UNROLL for (u32 split = __ballot_sync(kAllLanes, own.parts > 0); split != 0;
+  const int rounds = (args.split.count - 1) / (kWarpSize * warps) + 1;
+  // A round without rows fetches the instructions while the forward still runs.
+  NO_UNROLL for (int round = -1; round < rounds; ++round) {
+    if (round == 0) ptx::wait_for_previous_kernel();
+    const u32 index =
+        (max(round, 0) * kWarpSize + lane()) * warps + blockIdx.x * kMergeWarps + warp_index();
+    const bool exists = round >= 0 && index < args.split.count;
+    const SplitRow own = exists ? args.split.rows[index] : SplitRow{};
+    NO_UNROLL for (u32 split = __ballot_sync(kAllLanes, own.parts > 0) | (round < 0); split != 0;
                    split &= split - 1) {
       const int holder = __ffs(split) - 1;
       const auto held = [holder](auto value) { return __shfl_sync(kAllLanes, value, holder); };
-      merge_split_row(args, held(index),
-                      {held(own.parts), held(own.first), held(own.second), held(own.value_scale)});
+      decode::merge_row(
+          args, held(index),
+          {held(own.parts), held(own.first), held(own.second), held(own.value_scale)});
     }
   }
 }

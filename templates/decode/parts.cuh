@@ -1,5 +1,6 @@
-// A row's result over some of its keys. Parts merge in a fixed order: first those of a block's
-// warps, and then those of blocks.
+// A row's result over some of its keys: its totals, and halves of its weighted means, so that no
+// rounding can overflow. Parts merge in a fixed order: first those of a block's warps, and then
+// those of blocks.
 #pragma once
 
 #include "decode_arguments.h"
@@ -7,60 +8,34 @@
 
 namespace attnjit::kernel::decode {
 
-constexpr int kPartColumns = 4;  // that one thread merges
+constexpr int kPartColumns = 4;  // that a thread merges at a time
 
-struct RowPart {
+struct alignas(16) Halves {
+  float values[kPartColumns] = {};
+
+  DEVICE void add(float share, const Halves& part) {
+    UNROLL for (int c = 0; c < kPartColumns; ++c) values[c] =
+        fmaf(share, part.values[c], values[c]);
+  }
+};
+
+struct alignas(8) PartTotals {
   float reference = -infinity();
   float sum = 0;
-  float halves[kPartColumns] = {};  // of the weighted means, so that no rounding can overflow
+
+  DEVICE float sum_against(float highest, const ScoreScale& scale) const {
+    return sum * ptx::exp2((reference - (highest == -infinity() ? 0 : highest)) * scale.to_log2);
+  }
+
+  DEVICE float share_of(float part) const { return sum == 0 ? 0 : part * ptx::reciprocal(sum); }
 };
 
-// `load(i)` gives a part. So many are loaded at once, to wait for memory only once.
-template <int kAtOnce, class Load>
-DEVICE RowPart merge_parts(int count, const ScoreScale& scale, Load load) {
-  RowPart parts[kAtOnce + 1];
-  RowPart& whole = parts[kAtOnce];
-  NO_UNROLL for (int first = 0; first < count; first += kAtOnce) {
-    UNROLL for (int i = 0; i < kAtOnce; ++i) parts[i] = first + i < count ? load(first + i) : RowPart();
-    RowPart next;
-    UNROLL for (const RowPart& part : parts) next.reference = fmaxf(next.reference, part.reference);
-    const float reference = next.reference == -infinity() ? 0 : next.reference;
-    UNROLL for (RowPart& part : parts) {
-      part.sum *= ptx::exp2((part.reference - reference) * scale.to_log2);
-      next.sum += part.sum;
-    }
-    const float inverse = next.sum == 0 ? 0 : ptx::reciprocal(next.sum);
-    UNROLL for (const RowPart& part : parts) {
-      UNROLL for (int c = 0; c < kPartColumns; ++c)
-          next.halves[c] = fmaf(part.sum * inverse, part.halves[c], next.halves[c]);
-    }
-    whole = next;
-  }
-  return whole;
+DEVICE Halves* halves_in(const DecodeArguments& args, u32 slot, int column) {
+  return reinterpret_cast<Halves*>(args.split.slots + slot * slot_floats(args.value_size) + column);
 }
 
-DEVICE float* slot_at(const DecodeArguments& args, u32 slot) {
-  return args.split.slots + slot * slot_floats(args.value_size);
-}
-
-struct alignas(16) FourFloats {
-  float values[kPartColumns];
-};
-
-DEVICE void save_part(const DecodeArguments& args, u32 slot, int column, const RowPart& part) {
-  const auto& [a, b, c, d] = part.halves;
-  *reinterpret_cast<FourFloats*>(slot_at(args, slot) + column) = {a, b, c, d};
-  if (column == 0) {
-    *reinterpret_cast<Pair<Element::f32>*>(slot_at(args, slot) + args.value_size) = {part.reference,
-                                                                                     part.sum};
-  }
-}
-
-DEVICE RowPart load_part(const DecodeArguments& args, u32 slot, int column) {
-  const auto [a, b, c, d] = reinterpret_cast<const FourFloats*>(slot_at(args, slot) + column)->values;
-  const auto [reference, sum] =
-      *reinterpret_cast<const Pair<Element::f32>*>(slot_at(args, slot) + args.value_size);
-  return {reference, sum, {a, b, c, d}};
+DEVICE PartTotals* totals_in(const DecodeArguments& args, u32 slot) {
+  return reinterpret_cast<PartTotals*>(halves_in(args, slot, args.value_size));
 }
 
 struct OutputRow {
@@ -71,25 +46,40 @@ struct OutputRow {
   float value_scale;
 };
 
-DEVICE void finish_row(const DecodeArguments& args, Element type, const OutputRow& to, int column,
-                       const RowPart& whole) {
+// Returns what the row's halves are to be multiplied by.
+DEVICE float finish_totals(const DecodeArguments& args, const OutputRow& to,
+                           const PartTotals& whole, bool writes) {
   const Call& call = args.call;
   RowStatistics statistics{whole.sum == 0 ? 0 : whole.reference, ptx::log2(whole.sum)};
   float lse = log_sum_exp(statistics, call.scale);
   float factor = 2 * to.value_scale;
   if (call.sinks.data && to.is_in_sequence)
-    factor *= add_sink(statistics, lse, call.scale, *address<float>(call.sinks, call.heads, 0, to.head));
-  if (args.lse.data && column == 0) *address<float>(args.lse, to.batch, to.head, to.row) = lse;
-  if (args.statistics.data && column == 0)
+    factor *=
+        add_sink(statistics, lse, call.scale, *address<float>(call.sinks, call.heads, 0, to.head));
+  if (args.lse.data && writes) *address<float>(args.lse, to.batch, to.head, to.row) = lse;
+  if (args.statistics.data && writes)
     *address<RowStatistics>(args.statistics, to.batch, to.head, to.row) = statistics;
+  return factor;
+}
 
-  char* const first = row_address<false>(args.out, to.batch, to.head, to.row);
+struct alignas(8) TwoPairs {
+  u32 first;
+  u32 second;
+};
+
+DEVICE void finish_columns(Element type, char* row, int column, float factor, Halves whole) {
   // Rounded weights can lift a mean of the type's largest values a little above them.
   const float most = largest_of(type) / 2;
-  UNROLL for (int c = 0; c < kPartColumns; ++c) {
-    const float half = whole.halves[c];
-    store_element(type, first + (column + c) * bytes_of(type),
-                  factor * (fabsf(half) < infinity() ? ptx::clamp(half, -most, most) : half));
+  UNROLL for (float& half : whole.values) half =
+      factor * (fabsf(half) < infinity() ? ptx::clamp(half, -most, most) : half);
+  const auto pair = [&](int c) {
+    return type == Element::f16 ? ptx::pack<Element::f16>(whole.values[c], whole.values[c + 1])
+                                : ptx::pack<Element::bf16>(whole.values[c], whole.values[c + 1]);
+  };
+  if (type == Element::f32) {
+    *reinterpret_cast<Halves*>(row + column * 4) = whole;
+  } else {
+    *reinterpret_cast<TwoPairs*>(row + column * 2) = {pair(0), pair(2)};
   }
 }
 

@@ -18,7 +18,8 @@ struct WarpParts {
 
   u32 address;
 
-  DEVICE void write(int warp, Accumulator<Config::kValueSize>& output, const RowTotals& totals) const {
+  DEVICE void write(int warp, Accumulator<Config::kValueSize>& output,
+                    const RowTotals& totals) const {
     constexpr bool kIsShuffled = Config::kBytes != Bytes::none;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const u32 row = address + (warp * kWarpRows + row_in_warp(r)) * kRowBytes;
@@ -27,7 +28,8 @@ struct WarpParts {
       const auto half = [&](int j) { return sum == 0 ? 0 : factor * output.at(r, j); };
       UNROLL for (int j = 0; j < output.kOwnColumns; j += 2) {
         const int first = kIsShuffled ? j - j / 2 % 2 : j;
-        const int column = kIsShuffled ? j / 4 * 16 + 4 * lane_in_quad() + j % 4 : column_in_warp(j);
+        const int column =
+            kIsShuffled ? j / 4 * 16 + 4 * lane_in_quad() + j % 4 : column_in_warp(j);
         ptx::store_shared(row + column * 4, half(first), half(first + 1 + kIsShuffled));
       }
       if (lane_in_quad() == 0)
@@ -35,14 +37,59 @@ struct WarpParts {
     }
   }
 
-  DEVICE RowPart read(int row, int column) const {
-    RowPart part;
+  DEVICE PartTotals totals(int row) const {
+    PartTotals totals;
+    ptx::load_shared(totals.reference, totals.sum, address + row * kRowBytes + kTotals);
+    return totals;
+  }
+
+  DEVICE Halves halves(int row, int column) const {
+    Halves halves;
     u32 words[kPartColumns];
     ptx::load_shared(words, address + row * kRowBytes + column * 4);
-    UNROLL for (int c = 0; c < kPartColumns; ++c) part.halves[c] = __uint_as_float(words[c]);
-    ptx::load_shared(part.reference, part.sum, address + row * kRowBytes + kTotals);
-    return part;
+    UNROLL for (int c = 0; c < kPartColumns; ++c) halves.values[c] = __uint_as_float(words[c]);
+    return halves;
   }
+};
+
+// One row, from the warps that shared its strip.
+template <class Config>
+class SharedRow {
+  static constexpr int kWarps = Config::kBlockM / kWarpRows;
+
+ public:
+  DEVICE SharedRow(const WarpParts<Config>& parts, int row, int log2_strips,
+                   const ScoreScale& scale)
+      : parts_(parts), row_(row), log2_strips_(log2_strips) {
+    PartTotals own[kWarps];
+    UNROLL for (int i = 0; i < kWarps; ++i) {
+      if (i < kWarps >> log2_strips) own[i] = parts.totals(row_of(i));
+      totals.reference = fmaxf(totals.reference, own[i].reference);
+    }
+    UNROLL for (int i = 0; i < kWarps; ++i) {
+      shares_[i] = own[i].sum_against(totals.reference, scale);
+      totals.sum += shares_[i];
+    }
+    UNROLL for (float& share : shares_) share = totals.share_of(share);
+  }
+
+  DEVICE Halves halves(int column) const {
+    Halves whole;
+    UNROLL for (int i = 0; i < kWarps; ++i) {
+      if (i < kWarps >> log2_strips_) whole.add(shares_[i], parts_.halves(row_of(i), column));
+    }
+    return whole;
+  }
+
+  PartTotals totals;
+
+ private:
+  DEVICE int row_of(int sharer) const { return (sharer * kWarpRows << log2_strips_) + row_; }
+
+  WarpParts<Config> parts_;
+  int row_;
+  int log2_strips_;
+  float shares_[kWarps];
 };
 
 // The slot of this piece's part of a row, and if that is the first, the slot of the second.
@@ -67,30 +114,38 @@ DEVICE Slots slots_of(const DecodeArguments& args, const Piece& piece, int row, 
 }
 
 template <class Config>
-DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int strips,
+DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_strips,
                       const WarpParts<Config>& parts) {
-  constexpr int kWarps = Config::kBlockM / kWarpRows;
-  constexpr int kAcross = Config::kValueSize / kPartColumns;
   const Sequence& sequence = piece.sequence;
-  NO_UNROLL for (u32 task = threadIdx.x; task < piece.rows * kAcross; task += Config::kThreads) {
-    const int row = task / kAcross;
-    const int column = task % kAcross * kPartColumns;
+  // All of a row's threads weigh its parts, so it has many only where they would otherwise idle.
+  const int log2_threads = piece.rows * kWarpSize <= Config::kThreads ? 5 : 3;
+  const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kPartColumns;
+  NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < piece.rows;
+                 row += Config::kThreads >> log2_threads) {
     const PackedRow at = packed_row(args.call, piece, row);
     const OutputRow to{
         sequence.batch, at.head, sequence.queries.start + at.query, sequence.queries.count > 0,
         Config::kBytes == Bytes::none ? 1 : scale_of(args.value_scales, args, piece, at.head)};
-    const RowPart part = merge_parts<kWarps>(kWarps / strips, args.call.scale, [&](int sharer) {
-      return parts.read(sharer * strips * kWarpRows + row, column);
-    });
+    const SharedRow<Config> shared(parts, row, log2_strips, args.call.scale);
+    const auto for_each_chunk = [&](auto take) {
+      NO_UNROLL for (int column = first_column; column < Config::kValueSize;
+                     column += kPartColumns << log2_threads) take(column, shared.halves(column));
+    };
 
-    const u32 index = (to.batch * args.call.sequences.queries + to.row) * args.heads.value + to.head;
+    const u32 index = (to.batch * args.queries.value + to.row) * args.heads.value + to.head;
     const Slots slots = slots_of(args, piece, row, at, index);
     if (piece.parts > 1) {
-      save_part(args, slots.own, column, part);
+      if (first_column == 0) *totals_in(args, slots.own) = shared.totals;
+      for_each_chunk(
+          [&](int column, const Halves& part) { *halves_in(args, slots.own, column) = part; });
     } else {
-      finish_row(args, Config::kType, to, column, part);
+      const float factor = finish_totals(args, to, shared.totals, first_column == 0);
+      char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
+      for_each_chunk([&](int column, const Halves& whole) {
+        finish_columns(Config::kType, out, column, factor, whole);
+      });
     }
-    if (args.split.rows && piece.part == 0 && column == 0) {
+    if (args.split.rows && piece.part == 0 && first_column == 0) {
       args.split.rows[index] = {piece.parts > 1 ? piece.parts : 0, slots.own, slots.second,
                                 to.value_scale};
     }

@@ -10,7 +10,7 @@ DEVICE void merge(const MergeArguments& args) {
   for_each_warp_row(args.outer, args.rows, [&](const OuterIndex& at, int row) {
     const float lse =
         lane() < args.part_count ? *address<float>(args.parts[lane()].lse, at, row) : -infinity();
-    const float peak = warp_reduce(lse, [](float a, float b) { return fmaxf(a, b); });
+    const float peak = warp_max(lse);
     const float weight = lse == -infinity() ? 0 : ptx::exp2((lse - peak) * kLog2E);
     const float total = warp_sum(weight);
     const float share = weight == 0 ? 0 : weight * ptx::reciprocal(total);

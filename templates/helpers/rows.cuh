@@ -27,16 +27,4 @@ DEVICE T* address(const StridedView& view, const OuterIndex& at, int row) {
   return address<T>(view, at.batch, at.group, at.head, row);
 }
 
-template <class Operation>
-DEVICE float warp_reduce(float x, Operation operation) {
-  UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    x = operation(x, __shfl_xor_sync(kAllLanes, x, distance));
-  }
-  return x;
-}
-
-DEVICE float warp_sum(float x) {
-  return warp_reduce(x, [](float a, float b) { return a + b; });
-}
-
 }  // namespace attnjit::kernel
