@@ -43,6 +43,11 @@ struct CallDescription {
 
   // With no device memory behind it. It lasts no longer than the description.
   [[nodiscard]] Attention call() const;
+
+  // An option for a whole manifest passes over the calls that cannot have one.
+  [[nodiscard]] bool wants_backward(bool for_all) const {
+    return backward || (for_all && !page_size && key_dtype.empty());
+  }
 };
 
 }  // namespace attnjit::runtime

@@ -146,7 +146,7 @@ std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const War
     for (const CallDescription& call : calls) {
       blaming_call(manifest, call.number, [&] {
         recipes.add_call(call, target, false);
-        if (call.backward || options.backward) recipes.add_call(call, target, true);
+        if (call.wants_backward(options.backward)) recipes.add_call(call, target, true);
       });
     }
     recipes.add_helpers(target);

@@ -64,7 +64,7 @@ def warm(
     Args:
         manifest: A JSON file of calls, or another cache's directory.
         architectures: By default this machine's, or else sm_90a.
-        backward: Also warm the backward of every call.
+        backward: Also warm the backward of every call that has one.
         dry_run: Only count the kernels.
         jobs: Compiles at a time; by default one for each core.
         progress: Gets a line for each step, as `print` could.

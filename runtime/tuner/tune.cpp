@@ -174,7 +174,7 @@ std::vector<KernelTuning> tune_manifest(const std::filesystem::path& manifest,
   calls.reserve(descriptions.size());
   for (const runtime::CallDescription& description : descriptions)
     calls.push_back(
-        {description.call(), description.backward || options.backward, description.layout});
+        {description.call(), description.wants_backward(options.backward), description.layout});
   return runtime::tune_calls(calls, options);
 }
 

@@ -9,6 +9,7 @@
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
+#include "tests/support/decode.hpp"
 #include "tests/support/scoped.hpp"
 
 namespace attnjit::testing {
@@ -174,6 +175,33 @@ TEST_CASE("C builds, checks, draws and trains with block lists and functions", "
   expect_bad_input(attnjit_forward(&call, nullptr), "functions: expected struct_size");
 }
 
+TEST_CASE("C decodes from quantised pages, with the bits that C++ gives", "[c]") {
+  reference::Inputs inputs =
+      Case{.batch = 2, .queries = 1, .heads = 2, .key_heads = 1, .head_size = 16}.inputs();
+  add_pages(inputs, 2, 90, 16);
+  inputs["kv_lengths"] = offsets({1400, 30});
+  quantise(inputs, GENERATE(DType::e4m3, DType::i8), {2, 1});
+  inputs.options.splits = GENERATE(0, 3);
+  inputs.options.batch_invariant = true;
+  reference::StagedCall staged(inputs);
+  const Attention& given = staged.call;
+  attnjit_attention call = plain_c_call(given);
+  call.kv_lengths = in_c(given.kv_lengths);
+  call.page_table = in_c(given.page_table);
+  call.k_scale = in_c(given.k_scale);
+  call.v_scale = in_c(given.v_scale);
+  call.splits = static_cast<std::int32_t>(given.splits);
+  call.batch_invariant = true;
+  expect_bad_input(attnjit_forward(&call, nullptr), "workspace");
+  expect_ok(attnjit_workspace_bytes(&call, nullptr, &call.workspace_bytes));
+  CHECK(call.workspace_bytes == workspace_bytes(given));
+  const DeviceBuffer workspace(call.workspace_bytes);
+  call.workspace = workspace.data();
+  expect_ok(attnjit_forward(&call, nullptr));
+  check_closely(inputs, staged.outputs());
+  CHECK(same_bits(staged.outputs(), run(inputs)));
+}
+
 TEST_CASE("C merges, shows dropout's mask and advances its state", "[c]") {
   const std::array<float, 6> host{1, 3, 0, 0, 0, 0};  // two outputs, their LSE, and the results
   const DeviceBuffer memory(host.data(), sizeof host);
@@ -276,7 +304,7 @@ TEST_CASE("C prepares, tunes, warms and tidies", "[c]") {
   CHECK(attnjit_warm(manifest.c_str(), &warming, nullptr) == ATTNJIT_STOPPED);
   warming.progress = {};
   const int kernels = json_from(attnjit_warm, manifest.c_str(), &warming)["missing"];
-  CHECK(json_from(attnjit_list_cache, directory).at(0)["call"]["head_size"] == 16);
+  CHECK_THAT(json_from(attnjit_list_cache, directory).dump(), contains(R"("head_size":16)"));
   const attnjit_prune_options pruning{
       sizeof pruning, directory, true, {true, 1 << 30}, {true, 3600}};
   CHECK(json_from(attnjit_prune_cache, &pruning)["files"] == 0);

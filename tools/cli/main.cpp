@@ -146,7 +146,8 @@ void add_warm(CLI::App& app, WarmFlags& flags) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_directory_flag(command, "-o,--output", warming.directory);
-  command.add_flag("--backward", warming.backward, "Also warm the backward of every call");
+  command.add_flag("--backward", warming.backward,
+                   "Also warm the backward of every call that has one");
   command.add_flag("--dry-run", warming.dry_run, "Only count the kernels");
   add_count(command, "-j,--jobs", warming.jobs, "Compiles at a time; default: one for each core");
   add_json_flag(command, flags.json);

@@ -38,7 +38,7 @@ struct ATTNJIT_EXPORT NotCached : std::runtime_error {
 struct WarmOptions {
   std::vector<std::string> architectures{};  ///< By default this machine's, or else sm_90a.
   std::filesystem::path directory{};
-  bool backward = false;  ///< Also warms the backward of every call.
+  bool backward = false;  ///< Also warms the backward of every call that has one.
   bool dry_run = false;   ///< Only counts the kernels.
   int jobs = 0;           ///< Compiles at a time; by default one for each core.
 
