@@ -59,11 +59,16 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
-  Schedule s{.block_m = kMostTileRows, .block_n = variant.quantised ? 32 : 16, .stages = 3};
+  // Fewer warps start and end a piece sooner. With two stages, blocks get fairer shares of the
+  // bandwidth, but shuffled pages and bytes that need converting do better with three.
+  Schedule s{.block_m = variant.few_rows ? kFewRows : kMostTileRows,
+             .block_n = variant.few_rows || variant.quantised ? 32 : 16,
+             .stages = variant.paged || variant.quantised ? 3 : 2};
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
   while (needs_of(variant, s).shared_bytes > most_shared_bytes(variant.architecture) &&
-         (lower(s.block_m, 64, 64) || lower(s.stages, 2) || lower(s.block_m, 16, s.block_m / 2))) {
+         (lower(s.block_m, 64, 64) || lower(s.block_n, 16, 16) || lower(s.stages, 2) ||
+          lower(s.block_m, 16, s.block_m / 2))) {
   }
   return s;
 }

@@ -14,6 +14,8 @@ inline constexpr std::string_view kFamily = "decode";
 inline constexpr int kMostTileRows = 128;
 inline constexpr int kFewestStageKeys = 16;
 
+inline constexpr int kFewRows = 64;
+
 void judge_variant(const Variant& variant, Reasons& reasons);
 
 Schedule default_schedule(const Variant& variant, int bucket);

@@ -39,6 +39,7 @@ Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) 
   // Other families share kernels between the forms.
   baked.pair_form = family.name == pair::kFamily;
   baked.decoding = family.name == decode::kFamily;
+  baked.few_rows = false;
   return family.kernel_of(baked, schedule);
 }
 

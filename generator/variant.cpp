@@ -45,6 +45,7 @@ constexpr std::array kFeatures{
     feature<&Variant::pair_form>("pair"),
     feature<&Variant::block_lists>("block_lists"),
     feature<&Variant::decoding>("decode"),
+    feature<&Variant::few_rows>("few_rows"),
     feature<&Variant::paged>("paged"),
     feature<&Variant::quantised, DType::e4m3>("e4m3"),
     feature<&Variant::quantised, DType::i8>("i8"),
@@ -130,6 +131,7 @@ Variant Variant::for_pass(Pass wanted) const {
   variant.pass = wanted;
   variant.block_lists = block_lists && !has_mask_function();
   variant.decoding = decoding && wanted == Pass::forward;
+  variant.few_rows = few_rows && variant.decoding;
   variant.sinks = sinks && wanted == Pass::forward;
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   return variant;

@@ -34,7 +34,20 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
     for (const std::int64_t keys : samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys))
       classes.insert(shape.length_class(queries, keys));
   }
+  // Lengths stand for packed sequences too.
+  if (shape.batch_invariant && shape.is_ragged() && !shape.blocks)
+    classes.insert({generator::length_bucket(kLongestSequence, kLongestSequence), 0, true});
   return classes;
+}
+
+// A tuning file can move a call into the decode family, or out of it.
+void add_either_family(Passes& passes, generator::Variant variant) {
+  const auto add = [&](Pass pass) {
+    passes.add_if(std::find(passes.begin(), passes.end(), pass) == passes.end(), pass);
+  };
+  add(Pass::merge_splits);
+  variant.decoding = false;
+  for (const Pass pass : forward_passes(variant)) add(pass);
 }
 
 Passes every_pass(const Shape& shape, const generator::Variant& variant,
@@ -46,6 +59,8 @@ Passes every_pass(const Shape& shape, const generator::Variant& variant,
     return backward_passes(variant, wanted, overrides);
   }
   Passes passes = forward_passes(variant, overrides);
+  if (variant.decoding && !variant.quantised && overrides.family.empty())
+    add_either_family(passes, variant);
   passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
   return passes;
 }
@@ -97,6 +112,9 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       like.decoding = decoding;
       like.bias = bias;
       like.pair_form = false;
+      like.few_rows = true;
+      if (decoding && !variant.quantised) add_passes(bucket);
+      like.few_rows = false;
       add_passes(bucket);
       like.pair_form = true;
       if (may_have_pair_form) add_passes(bucket);

@@ -20,6 +20,7 @@ struct RecordedCall {
   const std::filesystem::path* file;
   generator::Variant variant;
   bool backward;
+  bool batch_invariant;
   std::string family;
   std::string schedule;
 
@@ -63,6 +64,8 @@ nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backw
   entry["queries"] = count(shape.mean_queries());
   entry["keys"] = count(shape.mean_keys());
   if (shape.page_table) entry["page_size"] = shape.page_size;
+  if (shape.splits > 1) entry["splits"] = shape.splits;
+  if (shape.batch_invariant) entry["batch_invariant"] = true;
   if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
   if (shape.blocks && !plan.variant.has_mask_function())
     entry["block_size"] = {shape.blocks.query_block, shape.blocks.key_block};
@@ -77,7 +80,8 @@ void add_to_manifest(const std::filesystem::path& file, const Shape& shape, cons
     if (text.empty())
       text = fmt::format(R"({{"version": {}, "calls": []}})", generator::kDocumentVersion);
     for (const CallDescription& listed : parse_manifest(text)) {
-      if (covers(listed, plan, backward)) return text;
+      if (listed.options.batch_invariant == shape.batch_invariant && covers(listed, plan, backward))
+        return text;
     }
     if (!nlohmann::json::accept(text)) refuse("it has comments, which rewriting it would lose");
     nlohmann::json document = generator::parse_document(text, "calls");
@@ -94,7 +98,11 @@ void record_call(const Shape& shape, const Plan& plan, bool backward) {
   const std::filesystem::path& file = recorded_manifest();
   if (file.empty()) return;
   static OnceMap<RecordedCall, std::monostate> recorded;
-  const RecordedCall call{&file, plan.variant, backward, std::string(plan.overrides.family),
+  const RecordedCall call{&file,
+                          plan.variant,
+                          backward,
+                          shape.batch_invariant,
+                          std::string(plan.overrides.family),
                           std::string(plan.overrides.schedule)};
   recorded.get(call, [&] {
     try {

@@ -71,6 +71,9 @@ void Shape::read_sizes(const Attention& call) {
   groups = q[kGroup];
   group_heads = q[kHead];
   group_key_heads = k[kHead];
+  const bool is_expanded = call.k.strides.size() == call.k.sizes.size() &&
+                           extents_of(call.k.strides, orders.matrices)[kHead] == 0;
+  heads_per_key = is_expanded || group_key_heads < 1 ? group_heads : group_heads / group_key_heads;
   queries = q[kRow];
   keys = k[kRow];
   if (is_present(call.page_table)) read_pages(call);
@@ -108,7 +111,7 @@ void Shape::read_scales(const Attention& call) {
   const Form form{DType::f32,
                   orders.slopes,
                   {sequences, groups, group_key_heads, 1, 1},
-                  "(sequences, key heads)",
+                  groups > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
                   true};
   k_scale = {"k_scale", call.k_scale, form};
   v_scale = {"v_scale", call.v_scale, form};

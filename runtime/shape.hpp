@@ -32,6 +32,7 @@ struct Shape {
   std::int64_t groups = 0;  // one, unless q has five axes
   std::int64_t group_heads = 0;
   std::int64_t group_key_heads = 0;
+  std::int64_t heads_per_key = 0;  // that read the same memory, as they do from an expanded k
   std::int64_t queries = 0;
   std::int64_t keys = 0;  // with pages, as many as a row of the table has room for
   std::int64_t head_size = 0;

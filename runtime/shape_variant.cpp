@@ -37,15 +37,18 @@ bool Shape::has_pair_form() const {
 }
 
 generator::Variant Shape::variant(generator::Architecture architecture, Layout layout) const {
-  // TMA cannot start a box at just any key, as packed sequences would need.
   const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
                                bias.sizes[kGroup] * bias.sizes[kHead] == heads();
-  const bool stageable =
-      bias.layout() == Layout::even_heads && one_head_stride && !q_starts && !kv_starts;
+  // TMA cannot start a box at just any key, as packed sequences would need. An invariant call's
+  // kernel must not go by the alignment of the bias's rows, which padding decides.
+  const bool stageable = bias.layout() == Layout::even_heads && one_head_stride && !q_starts &&
+                         !kv_starts && !batch_invariant;
   const auto is_whole = [&](std::int64_t size) {
     return size % (kVectorBytes / generator::bytes_of(key_dtype)) == 0;
   };
   const generator::LengthClass lengths = length_class();
+  const bool few_rows = lengths.decoding && key_dtype == dtype && !batch_invariant &&
+                        mean_queries() * heads_per_key <= generator::decode::kFewRows;
   return {.architecture = architecture,
           .dtype = dtype,
           .head_size = head_size,
@@ -70,6 +73,7 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
           .block_lists = bool(blocks),
           .functions = functions.code(),
           .decoding = lengths.decoding,
+          .few_rows = few_rows,
           .paged = bool(page_table),
           .quantised = key_dtype != dtype ? std::optional(key_dtype) : std::nullopt};
 }

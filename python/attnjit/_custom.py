@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnjit._tensors import key_count
 from attnjit._tracing import Captures, trace_function
 
 Function = str | Callable[..., Any]
@@ -84,9 +85,8 @@ def _named(kind: str, values: Any) -> dict[str, Any]:
 
 
 def _check_sizes(lists: BlockLists, entries: dict[str, Any]) -> None:
-    q, table = entries["q"], entries.get("page_table")
-    pages = 1 if table is None else torch.as_tensor(table).shape[-1]
-    found = q.shape[1], entries["v"].shape[1] * pages
+    q = entries["q"]
+    found = q.shape[1], key_count(entries["v"], entries.get("page_table"))
     if lists.lengths and (found[0] > lists.lengths[0] or found[1] > lists.lengths[1]):
         raise ValueError(
             f"block_mask: expected lengths up to its own, {lists.lengths}, found {found}"

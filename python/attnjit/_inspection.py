@@ -10,7 +10,7 @@ from torch import Tensor
 
 from attnjit import _core
 from attnjit._options import Options, entries_of
-from attnjit._tensors import capsule, capsules, row_shape, stream_of
+from attnjit._tensors import capsule, capsules, key_count, row_shape, stream_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -57,7 +57,7 @@ def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) ->
     if options.get("dropout_state") is None:
         raise ValueError("dropout_state: expected the seed and offset that attention is given")
     rows = q.shape[:2] if q.dim() == 3 else row_shape(q)
-    keep = q.new_empty((*rows, v.shape[1]), dtype=torch.bool)
+    keep = q.new_empty((*rows, key_count(v, options.get("page_table"))), dtype=torch.bool)
     _core.dropout_mask(entries, capsule("keep", keep), stream_of(q))
     return keep
 

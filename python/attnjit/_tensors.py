@@ -56,3 +56,8 @@ def row_shape(matrices: Tensor) -> tuple[int, ...]:
     """From [batch, queries, heads..., size] to [batch, heads..., queries]."""
     batch, queries, *heads, _ = matrices.shape
     return (batch, *(heads or (1,)), queries)
+
+
+def key_count(v: Tensor, page_table: object) -> int:
+    """With pages, as many as a row of the table has room for."""
+    return v.shape[1] * (1 if page_table is None else torch.as_tensor(page_table).shape[-1])

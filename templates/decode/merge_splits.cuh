@@ -17,14 +17,17 @@ DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 firs
   const auto slot = [&](u32 i) {
     return i == 0 ? row.first : row.second + (i - 1) * args.split.step;
   };
-  PartTotals own = lane() == kPartsAtOnce ? totals : PartTotals();
-  if (lane() < kPartsAtOnce && first + lane() < row.parts)
-    own = *totals_in(args, slot(first + lane()));
+  const Halves* const second = halves_in(args, slot(first + 1), column);
+  const u32 stride = args.split.step * u32(slot_floats(args.value_size) / kPartColumns);
+  const int count = min(row.parts - first, u32(kPartsAtOnce));
   Halves parts[kPartsAtOnce];
   UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
-    const Halves* const stored = halves_in(args, slot(first + i), column);
-    if (first + i < row.parts) parts[i] = *stored;
+    const Halves* const stored =
+        i == 0 ? halves_in(args, slot(first), column) : second + (i - 1) * stride;
+    if (i < count) parts[i] = *stored;
   }
+  PartTotals own = lane() == kPartsAtOnce ? totals : PartTotals();
+  if (lane() < count) own = *totals_in(args, slot(first + lane()));
 
   totals.reference = warp_max(own.reference);
   const float own_sum = own.sum_against(totals.reference, args.call.scale);

@@ -74,10 +74,12 @@ class SharedRow {
   }
 
   DEVICE Halves halves(int column) const {
-    Halves whole;
+    Halves own[kWarps];
     UNROLL for (int i = 0; i < kWarps; ++i) {
-      if (i < kWarps >> log2_strips_) whole.add(shares_[i], parts_.halves(row_of(i), column));
+      if (i < kWarps >> log2_strips_) own[i] = parts_.halves(row_of(i), column);
     }
+    Halves whole;
+    UNROLL for (int i = 0; i < kWarps; ++i) whole.add(shares_[i], own[i]);
     return whole;
   }
 
@@ -118,7 +120,7 @@ DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_
                       const WarpParts<Config>& parts) {
   const Sequence& sequence = piece.sequence;
   // All of a row's threads weigh its parts, so it has many only where they would otherwise idle.
-  const int log2_threads = piece.rows * kWarpSize <= Config::kThreads ? 5 : 3;
+  const int log2_threads = min(max(__clz(piece.rows - 1) - __clz(Config::kThreads - 1), 3), 5);
   const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kPartColumns;
   NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < piece.rows;
                  row += Config::kThreads >> log2_threads) {

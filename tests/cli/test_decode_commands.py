@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.checks import assert_refused, assert_right, inputs
-from tests.support.deployment import report_of, write_manifest
+from tests.support.deployment import DECODING, report_of, write_inputs, write_manifest
 
 RUN = "run", "in.safetensors", "-o", "out.safetensors", "--check", "--json"
 LENGTHS = torch.tensor([300, 41], dtype=torch.int32)
@@ -40,12 +40,30 @@ def test_a_recorded_call_is_warmed_and_served(command, tmp_path, dtype, name, fl
     report_of(command(*RUN, flag, ATTNJIT_RECORD="calls.json"))
     (call,) = json.loads((tmp_path / "calls.json").read_text())["calls"]
     assert (call["kv_dtype"], call["page_size"]) == (name, 16)
+    assert (call.get("splits"), call.get("batch_invariant")) in ((3, None), (None, True))
 
     report_of(command("warm", "calls.json", "-o", "kernels", "--json"))
     (tmp_path / "out.safetensors").unlink()
     report_of(command(*RUN, flag, ATTNJIT_CACHE_DIR="kernels", ATTNJIT_COMPILE="off"))
     outputs = load_file(tmp_path / "out.safetensors")
     assert_right(outputs["out"], outputs["lse"], *plain, kv_lengths=LENGTHS.tolist())
+
+
+def test_warmed_lengths_serve_a_packed_invariant_call(command, tmp_path):
+    call = {"head_size": 16, "with": ["kv_lengths"], "batch_invariant": True, "min_queries": 5000}
+    report_of(command("warm", write_manifest(tmp_path, call), "-o", "kernels", "--json"))
+    starts = torch.tensor([0, 100]).int()
+    write_inputs(tmp_path, 100, 100, q_starts=starts, kv_starts=starts.clone())
+    run = command(*RUN, "--batch-invariant", ATTNJIT_CACHE_DIR="kernels", ATTNJIT_COMPILE="off")
+    assert report_of(run)["family"] == "decode"
+
+
+def test_warming_covers_the_helpers_of_any_family_that_tuning_may_choose(command, tmp_path):
+    manifest = write_manifest(tmp_path, DECODING | {"mask": "kv_idx != 3"})
+    report_of(command("warm", manifest, "-o", "kernels", "--json"))
+    listed = command("cache", "list", "kernels").stdout
+    assert "merge_splits" in listed
+    assert listed.count("list_tiles") == 2  # the plain one, and the function's
 
 
 def test_a_page_outside_the_pool_is_refused(command, tmp_path):

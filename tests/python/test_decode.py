@@ -52,6 +52,35 @@ def test_a_padded_sequence_has_the_same_bits_alone(device):
     )
 
 
+def test_a_padded_bias_leaves_the_bits_as_they_are(device):
+    q, k, v = inputs(1, 100, 304, 1, 1, 192, device=device)
+    bias = noise(100, 304, device=device)
+    first, second = (
+        attnjit.attention(
+            q,
+            k[:, :keys],
+            v[:, :keys],
+            bias=bias[:, :keys].contiguous(),
+            kv_lengths=[300],
+            batch_invariant=True,
+        )
+        for keys in (304, 301)
+    )
+    assert torch.equal(first, second)
+
+
+def test_dropout_keeps_the_same_weights_of_paged_keys(device):
+    q, k, v = inputs(2, 1, 64, device=device)
+    table = shuffled_table(2, 4, device)
+    state = torch.tensor([3, 4], device=device)
+    options = {"kv_lengths": [64, 20], "dropout": 0.5, "dropout_state": state}
+    pools = paged(k, table, 16), paged(v, table, 16)
+    assert torch.equal(
+        attnjit.dropout_mask(q, *pools, page_table=table, **options),
+        attnjit.dropout_mask(q, k, v, **options),
+    )
+
+
 def test_bad_pages_on_the_host_and_a_backward_are_refused(device):
     q, k, v = inputs(2, 1, 16, device=device)
     with pytest.raises(ValueError, match=r"a page from 0 to 1, found 2 at \[1, 0\]"):

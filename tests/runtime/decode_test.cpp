@@ -41,6 +41,16 @@ TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
   CHECK_FALSE((decodes(16, 16) || decodes(65, 4096)));
 }
 
+TEST_CASE("few rows get a small tile, unless that could differ between batches", "[decode]") {
+  const auto has_few_rows = [](Index queries, bool batch_invariant) {
+    reference::Inputs inputs = decoding({.queries = queries, .heads = 16, .key_heads = 2});
+    inputs.options.batch_invariant = batch_invariant;
+    return runtime::Shape(describe(inputs)).variant(architecture()).few_rows;
+  };
+  CHECK(has_few_rows(8, false));
+  CHECK_FALSE((has_few_rows(9, false) || has_few_rows(8, true)));
+}
+
 TEST_CASE("any number of heads may share a key head", "[decode]") {
   const auto [queries, keys, heads, key_heads] = GENERATE(table<Index, Index, Index, Index>(
       {{1, 4096, 12, 2}, {1, 200, 11, 11}, {5, 300, 7, 1}, {47, 400, 9, 3}}));
