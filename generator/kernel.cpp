@@ -11,8 +11,9 @@
 #include "generator/pair.hpp"
 
 namespace attnjit::generator {
+namespace {
 
-Choice choose_schedule(const Variant& variant, int bucket, const Overrides& overrides) {
+Choice choose_in_first_family(const Variant& variant, int bucket, const Overrides& overrides) {
   const Family* const family = family_for(variant, overrides.family);
   if (family == nullptr) {
     throw std::invalid_argument(fmt::format("no kernel family serves {}.{}",
@@ -30,6 +31,24 @@ Choice choose_schedule(const Variant& variant, int bucket, const Overrides& over
                                             variant.head_size, fmt::join(texts, "; it ")));
   }
   return {*family, schedule};
+}
+
+}  // namespace
+
+Choice choose_schedule(const Variant& variant, int bucket, const Overrides& overrides) {
+  try {
+    return choose_in_first_family(variant, bucket, overrides);
+  } catch (const std::invalid_argument& refusal) {
+    // A schedule that was written for long calls must go on working when a short one comes.
+    if (!overrides.family.empty() || !is_served_by(decode::kFamily, variant, "")) throw;
+    Variant undecoded = variant;
+    undecoded.decoding = false;
+    try {
+      return choose_in_first_family(undecoded, bucket, overrides);
+    } catch (const std::invalid_argument&) {
+      throw std::invalid_argument(refusal);
+    }
+  }
 }
 
 Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) {

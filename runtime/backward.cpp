@@ -319,7 +319,8 @@ std::size_t workspace_bytes(const Attention& call, const Gradients& gradients) {
   const Shape shape(call);
   const GradientViews grad(gradients, shape);
   const Layout layout = std::max(Matrices(call, shape).layout(), grad.layout());
-  return BackwardScratch(shape, grad, shape.variant({}, layout).layout, nullptr).bytes;
+  return std::max(BackwardScratch(shape, grad, shape.variant({}, layout).layout, nullptr).bytes,
+                  workspace_bytes(call));
 }
 
 }  // namespace attnjit

@@ -34,8 +34,8 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
     for (const std::int64_t keys : samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys))
       classes.insert(shape.length_class(queries, keys));
   }
-  // Lengths stand for packed sequences too.
-  if (shape.batch_invariant && shape.is_ragged() && !shape.blocks)
+  // Lengths stand for packed sequences too. The advice after a miss knows nothing of invariance.
+  if ((shape.batch_invariant || lengths == LengthRange()) && shape.is_ragged() && !shape.blocks)
     classes.insert({generator::length_bucket(kLongestSequence, kLongestSequence), 0, true});
   return classes;
 }
@@ -106,18 +106,21 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
         kernels.push_back({like, bucket, pass});
     }
   };
+  const auto add_row_counts = [&](int bucket) {
+    like.few_rows = true;
+    if (like.decoding && !variant.quantised) add_passes(bucket);
+    like.few_rows = false;
+    add_passes(bucket);
+  };
   for (const auto& [bucket, short_keys, decoding] : classes_within(lengths, shape)) {
     for (const BiasKind bias : biases) {
       like.short_keys = short_keys;
       like.decoding = decoding;
       like.bias = bias;
       like.pair_form = false;
-      like.few_rows = true;
-      if (decoding && !variant.quantised) add_passes(bucket);
-      like.few_rows = false;
-      add_passes(bucket);
+      add_row_counts(bucket);
       like.pair_form = true;
-      if (may_have_pair_form) add_passes(bucket);
+      if (may_have_pair_form) add_row_counts(bucket);
     }
   }
   if (!variant.has_mask_function()) return kernels;

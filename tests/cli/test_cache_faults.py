@@ -14,6 +14,7 @@ import pytest
 from tests.support.deployment import CHECKED_RUN, report_of, write_inputs
 
 UNPRIVILEGED = 65534 if os.geteuid() == 0 else None
+KERNELS = 2  # the run decodes, and merges its parts
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_32_processes_on_a_cold_cache_end_right_or_killed(start, command):
     for process in processes:
         run = finish(process)
         assert run.returncode in ((0, -signal.SIGKILL) if process in victims else (0,)), run.stderr
-    assert_clean(command, 1)
+    assert_clean(command, KERNELS)
 
 
 @pytest.mark.parametrize("fault", ["missing", "stale"])
@@ -71,7 +72,7 @@ def test_a_killed_writer_holds_nobody_up(start, command, fault):
     assert finish(start(fault)).returncode == -signal.SIGKILL
     assert_clean(command, 0)
     assert not report_of(finish(start()))["from_cache"]
-    assert_clean(command, 1)
+    assert_clean(command, KERNELS)
 
 
 def test_a_full_disk_costs_one_warning(start, tmp_path):

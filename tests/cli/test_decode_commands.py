@@ -63,7 +63,8 @@ def test_warming_covers_the_helpers_of_any_family_that_tuning_may_choose(command
     report_of(command("warm", manifest, "-o", "kernels", "--json"))
     listed = command("cache", "list", "kernels").stdout
     assert "merge_splits" in listed
-    assert listed.count("list_tiles") == 2  # the plain one, and the function's
+    entries = [line for line in listed.splitlines() if " cubin " in line and "list_tiles" in line]
+    assert len(entries) == 2  # the plain one, and the function's
 
 
 def test_a_page_outside_the_pool_is_refused(command, tmp_path):

@@ -41,7 +41,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
     ("flags", "phrase"),
     [
         (["--emit=cubin"], "-o FILE"),
-        (["--family=ampere"], "the families are pair, hopper, portable"),
+        (["--family=ampere"], "the families are pair, decode, hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has row_terms, dq, dkv"),

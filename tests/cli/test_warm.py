@@ -20,9 +20,12 @@ def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
     assert f"[{kernels}/{kernels}] sm_90a" in first.stderr
     entries = report_of(command("cache", "list", "cache", "--json"))["entries"]
     assert len(entries) == kernels
-    assert [(e["architecture"], e["format"], e["call"]) for e in entries if e["call"]] == [
-        (name, "cubin", {"dtype": "bf16", "head_size": 16}) for name in ("sm_80", "sm_90a")
-    ]
+    forwards = [entry for entry in entries if entry["call"]]
+    assert {(entry["architecture"], entry["format"]) for entry in forwards} == {
+        ("sm_80", "cubin"),
+        ("sm_90a", "cubin"),
+    }
+    assert all(entry["call"] == {"dtype": "bf16", "head_size": 16} for entry in forwards)
 
     assert report_of(command(*warm, **NO_GPU, ATTNJIT_NVRTC="/nonexistent"))["missing"] == 0
     (tmp_path / "cache" / entries[-1]["file"]).write_bytes(b"")
@@ -61,7 +64,12 @@ def test_following_a_miss_advice_makes_a_moved_cache_serve(command, tmp_path):
 
 def test_every_gpus_tuned_schedule_is_warmed(command, tmp_path):
     variant = {"architecture": "sm_80", "pass": "forward", "dtype": "bf16", "mask": "none"}
-    variant |= {"head_size": 16, "value_size": 16, "short_keys": 0, "features": []}
+    variant |= {
+        "head_size": 16,
+        "value_size": 16,
+        "short_keys": 0,
+        "features": ["decode", "few_rows"],
+    }
     common = {"variant": variant, "lengths": [0, 128], "family": "portable"}
     entries = [common | {"gpu": f"GPU {n}", "schedule": f"block_n={n}"} for n in (16, 48)]
     (tmp_path / "tuning.json").write_text(json.dumps({"version": 1, "entries": entries}))

@@ -78,7 +78,7 @@ TEST_CASE("a variant that no family serves gets every reason of each", "[generat
   CHECK_THAT(refusal({kHopper, DType::f32, 64, 64}, {"hopper", ""}),
              contains("found f32") && contains("passed over, since hopper is forced"));
   CHECK_THAT(refusal(kVariant, {"ampere", ""}),
-             contains("'ampere'; the families are pair, hopper, portable"));
+             contains("'ampere'; the families are pair, decode, hopper, portable"));
 }
 
 TEST_CASE("the first family with no reason to decline wins", "[generator]") {
@@ -102,6 +102,18 @@ TEST_CASE("the first family with no reason to decline wins", "[generator]") {
   folded.key_mask = true;
   CHECK(winner(folded) == "pair");
   CHECK(winner({{120}, DType::f16, 64, 64}) == "portable");
+}
+
+TEST_CASE("a schedule for another family keeps a call from decoding", "[generator]") {
+  Variant variant = kVariant;
+  variant.decoding = true;
+  CHECK(generate(variant, 0, {"", "stages=3"}).family == "decode");
+  CHECK(generate(variant, 0, {"", "block_n=128"}).family == "hopper");
+  CHECK(generate(variant, 0, {"", "ping_pong=0"}).family == "hopper");
+  CHECK_THAT(refusal(variant, {"decode", "block_n=128"}), contains("16 or 32"));
+  CHECK_THAT(refusal(variant, {"", "stage=3"}), contains("of the decode family has"));
+  variant.quantised = DType::i8;
+  CHECK_THAT(refusal(variant, {"", "block_n=128"}), contains("16 or 32"));
 }
 
 TEST_CASE("short keys fuse the backward, unless the caller asks for its parts", "[generator]") {
@@ -140,7 +152,8 @@ void require_fitting_schedules(const Variant& variant) {
     const Variant own = variant.for_pass(pass);
     if (pass != Pass::dqkv && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
     for (const Family& family : families()) {
-      for (int bucket = 0; bucket < bucket_count() && family_for(own, family.name); ++bucket) {
+      for (int bucket = 0; bucket < bucket_count() && is_served_by(family.name, own, family.name);
+           ++bucket) {
         std::vector<std::string> texts;
         Reasons reasons(texts);
         family.judge_schedule(own, family.default_schedule(own, bucket), reasons);
@@ -173,7 +186,9 @@ TEST_CASE("every call has schedules that fit, on every architecture", "[generato
          .softcap = below(3) == 0,
          .dropout = below(3) == 0,
          .short_keys = short_key_bucket(99, below(512)),
-         .pair_form = below(2) == 0});
+         .pair_form = below(2) == 0,
+         .decoding = below(2) == 0,
+         .few_rows = below(2) == 0});
   }
   SUCCEED();
 }

@@ -12,8 +12,20 @@ using Index = std::int64_t;
 
 DType each_type() { return GENERATE(DType::f16, DType::bf16); }
 
-std::string each_softmax() {
-  return GENERATE(as<std::string>(), "", "conditional_rescale=0", "polynomial_exp2=16");
+struct Softmax {
+  bool decodes;
+  const char* schedule;
+
+  [[nodiscard]] Tensors run(reference::Inputs inputs) const {
+    inputs.options.family = runs_hopper() ? "hopper" : "portable";
+    if (decodes && architecture().capability >= 80) inputs.options.family = "decode";
+    return testing::run(inputs, schedule);
+  }
+};
+
+Softmax each_softmax() {
+  return GENERATE(Softmax{false, ""}, Softmax{false, "conditional_rescale=0"},
+                  Softmax{false, "polynomial_exp2=16"}, Softmax{true, ""});
 }
 
 // Inputs whose scores are exactly score(key) * scale, for every query.
@@ -57,56 +69,57 @@ TEST_CASE("any scale", "[numerics]") {
 
 TEST_CASE("scores that climb or fall from block to block", "[numerics]") {
   const DType dtype = each_type();
-  const std::string schedule = each_softmax();
+  const Softmax softmax = each_softmax();
   const float slope = GENERATE(-30.F, -0.5F, -0.2F, -0.07F, -0.02F, 0.07F, 30.F);
-  CAPTURE(dtype, schedule, slope);
+  CAPTURE(dtype, softmax.decodes, softmax.schedule, slope);
   const auto inputs = with_scores({.keys = 700, .dtype = dtype},
                                   [&](Index key) { return slope * static_cast<float>(key); });
-  check_closely(inputs, run(inputs, schedule));
+  check_closely(inputs, softmax.run(inputs));
 }
 
 TEST_CASE("one key far above the rest, at every height", "[numerics]") {
   const DType dtype = each_type();
-  const std::string schedule = each_softmax();
+  const Softmax softmax = each_softmax();
   for (const float height : {5.F, 10.F, 10.5F, 11.5F, 25.F, 27.F, 80.F, 90.F, 120.F, 800.F, 6e4F}) {
-    CAPTURE(dtype, schedule, height);
+    CAPTURE(dtype, softmax.decodes, softmax.schedule, height);
     const auto inputs = with_scores({.keys = 400, .dtype = dtype},
                                     [&](Index key) { return key == 150 ? height : 0; });
-    check_closely(inputs, run(inputs, schedule));
+    check_closely(inputs, softmax.run(inputs));
   }
 }
 
 TEST_CASE("scores that are all huge, of either sign", "[numerics]") {
   const DType dtype = each_type();
-  const std::string schedule = each_softmax();
+  const Softmax softmax = each_softmax();
   const float scale = GENERATE(0.7F, 1e6F, -1e6F, 3e35F);
-  CAPTURE(dtype, schedule, scale);
+  CAPTURE(dtype, softmax.decodes, softmax.schedule, scale);
   const auto inputs = with_scores({.dtype = dtype, .scale = scale},
                                   [](Index key) { return key % 3 == 0 ? 1024.F : 1016.F; });
-  check_closely(inputs, run(inputs, schedule));
+  check_closely(inputs, softmax.run(inputs));
 }
 
 TEST_CASE("very low scores after a block that was hidden or far lower", "[numerics]") {
   const DType dtype = each_type();
-  const std::string schedule = each_softmax();
-  CAPTURE(dtype, schedule);
+  const Softmax softmax = each_softmax();
+  CAPTURE(dtype, softmax.decodes, softmax.schedule);
   const auto inputs = with_scores({.keys = 266, .dtype = dtype, .causal = Causal::bottom_right},
                                   [](Index key) { return key < 260 ? -300.F : -6e4F; });
-  check_closely(inputs, run(inputs, schedule));
+  check_closely(inputs, softmax.run(inputs));
 }
 
 TEST_CASE("values at the top of the type's range stay finite", "[numerics]") {
   const DType dtype = each_type();
+  const Softmax softmax{GENERATE(false, true), ""};
   const float largest = dtype == DType::f16 ? 0x1.ffcp15F : 0x1.fep127F;
   // The weights of the earlier blocks round up or down all together, and some lag far behind.
   for (int step = 0; step < 30; ++step) {
-    CAPTURE(dtype, step);
+    CAPTURE(dtype, softmax.decodes, step);
     auto inputs = with_scores({.dtype = dtype}, [&](Index key) {
       return key < 256 ? 0.77F * static_cast<float>(step) : 0;
     });
     refill(inputs["v"],
            [&](Index, Index column, float) { return column % 2 == 0 ? largest : -largest; });
-    check(inputs, run(inputs));
+    check(inputs, softmax.run(inputs));
   }
 }
 
@@ -117,7 +130,7 @@ TEST_CASE("tiny values keep their precision", "[numerics]") {
 }
 
 TEST_CASE("NaN and infinity reach the rows that see them", "[numerics]") {
-  const std::string schedule = each_softmax();
+  const Softmax softmax = each_softmax();
   auto inputs = Case{.queries = 300, .dtype = each_type(), .causal = Causal::top_left}.inputs();
   const auto plant = [](reference::HostTensor& tensor, Index row, float value) {
     tensor.set(row * 64 + 5, value);
@@ -127,7 +140,7 @@ TEST_CASE("NaN and infinity reach the rows that see them", "[numerics]") {
   SECTION("infinity in a key") { plant(inputs["k"], 100, INFINITY); }
   SECTION("NaN in a value") { plant(inputs["v"], 0, NAN); }
   SECTION("infinity in a value") { plant(inputs["v"], 0, INFINITY); }
-  check_closely(inputs, run(inputs, schedule));
+  check_closely(inputs, softmax.run(inputs));
 }
 
 TEST_CASE("a row with no visible key is zero, whatever the inputs hold", "[numerics]") {

@@ -26,7 +26,7 @@ TEST_CASE_METHOD(EmptyCache, "many threads that ask at once share one compile", 
   constexpr int kThreads = 8;
   const int compiles = compile_count();
   std::latch start(kThreads);
-  const auto inputs_of = [](int thread) { return Case{.queries = 10 + thread}.inputs(); };
+  const auto inputs_of = [](int thread) { return Case{.queries = 70 + thread}.inputs(); };
   std::vector<std::future<Tensors>> results;
   results.reserve(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) {
@@ -51,6 +51,7 @@ TEST_CASE_METHOD(EmptyCache, "many threads that ask at once share one compile", 
 TEST_CASE_METHOD(EmptyCache, "after prepare, calls need neither NVRTC nor the disk", "[plan]") {
   constexpr std::string_view kSchedule = "stages=3,ping_pong=0";
   Attention call = reference::describe(Case{.causal = Causal::top_left}.inputs());
+  prepare(call, {.max_queries = 1});  // the helpers, which earlier tests may have loaded or not
   call.schedule = kSchedule;
   const int compiles = compile_count();
   prepare(call, {.max_queries = 31});
@@ -153,9 +154,9 @@ TEST_CASE("explain shows the inputs, and why a family was passed over", "[plan]"
   const Explanation explanation = explain(reference::describe(Case{.head_size = 13}.inputs()));
   CHECK(explanation.family == "portable");
   CHECK(explanation.inputs.at(0) == "q: bf16 [1, 70, 1, 13]");
-  REQUIRE(explanation.families.size() == 3);
-  CHECK_THAT(explanation.families[1].reasons.at(0), contains("multiple of 8 up to 512, found 13"));
-  CHECK(explanation.families[2].reasons.empty());
+  REQUIRE(explanation.families.size() == 4);
+  CHECK_THAT(explanation.families[2].reasons.at(0), contains("multiple of 8 up to 512, found 13"));
+  CHECK(explanation.families[3].reasons.empty());
 }
 
 }  // namespace

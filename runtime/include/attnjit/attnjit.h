@@ -148,7 +148,7 @@ ATTNJIT_EXPORT attnjit_status attnjit_backward(const attnjit_attention* call,
                                                const attnjit_gradients* gradients,
                                                attnjit_stream stream);
 
-/// For the backward, or with NULL gradients for the forward.
+/// For the forward and the backward, or with NULL gradients for the forward alone.
 ATTNJIT_EXPORT attnjit_status attnjit_workspace_bytes(const attnjit_attention* call,
                                                       const attnjit_gradients* gradients,
                                                       size_t* bytes);

@@ -137,7 +137,7 @@ ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
 /// pointers may be null, which counts as aligned.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
-/// Likewise for `backward`.
+/// Likewise for `backward`. It is enough for `forward` too.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
 
 /// Kernels clamp offsets and lengths that decrease or overrun, and pages outside the pool. This
