@@ -1,4 +1,4 @@
-// Keys and values that lie in a pool of pages. A sequence's rows count through its row of the table.
+// Keys and values in a pool of pages. A sequence's rows count through its row of the table.
 #pragma once
 
 #include "sequence.cuh"
@@ -10,7 +10,8 @@ namespace attnjit::kernel {
 DEVICE int look_up_page(const Source& from) {
   const Pages& pages = *from.pages;
   if (!uses(from.span, from.row)) return 0;
-  return *address<int>(pages.table, from.sequence, 0, divide(from.span.start + from.row, pages.size));
+  return *address<int>(pages.table, from.sequence, 0,
+                       divide(from.span.start + from.row, pages.size));
 }
 
 // The same rows in the pool, as far as that page goes. A page that is not in the pool is clamped.

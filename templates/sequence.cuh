@@ -41,7 +41,9 @@ DEVICE Sequence sequence_at(const SequenceLayout& layout, int segment) {
   if (layout.query_starts) {
     sequence = {max(min(segment - 1, layout.segments - 3), 0), 0,
                 packed_span(layout.query_starts, segment, layout.segments, layout.queries),
-                layout.is_paged ? Span{} : packed_span(layout.key_starts, segment, layout.segments, layout.keys)};
+                layout.is_paged
+                    ? Span{}
+                    : packed_span(layout.key_starts, segment, layout.segments, layout.keys)};
   }
   if (layout.is_paged) sequence.keys = paged_span(layout, sequence);
   if (layout.key_lengths && sequence.keys.count > 0) {
@@ -78,7 +80,8 @@ struct Source {
 DEVICE Source source_of(const Call& call, const Place& place, bool keys, int row) {
   const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
   const Sequence& own = place.sequence;
-  return {keys ? own.keys : own.queries, row, head, own.batch, own.index, keys ? &call.pages : nullptr};
+  return {keys ? own.keys : own.queries, row, head, own.batch, own.index,
+          keys ? &call.pages : nullptr};
 }
 
 }  // namespace attnjit::kernel

@@ -33,8 +33,7 @@ class PieceCursor {
     unit_ = offset / own_.stages;
     stage_ = offset - u64(unit_) * own_.stages;
     // A part that may not be cut belongs to the share that it starts in.
-    if (part_stages_ > 0)
-      move_to(min(divide_up(stage_, part_stages_) * part_stages_, own_.stages));
+    if (part_stages_ > 0) move_to(min(divide_up(stage_, part_stages_) * part_stages_, own_.stages));
   }
 
   DEVICE bool valid() const { return left_ > 0; }
@@ -49,13 +48,18 @@ class PieceCursor {
 
     // The line has the keys that any of the sequence's queries sees. This tile may see fewer.
     const int first_query = divide(first_row, group);
-    const Columns seen =
-        mask_of(sequence_).seen_by(first_query, divide(first_row + rows - 1, group) + 1 - first_query);
+    const Columns seen = mask_of(sequence_).seen_by(
+        first_query, divide(first_row + rows - 1, group) + 1 - first_query);
     const u32 first_stage = max(int(stage_), (seen.begin - own_.first_key) / kStageKeys);
     const Columns keys{own_.first_key + int(first_stage) * kStageKeys,
                        min(own_.first_key + int(end_stage()) * kStageKeys, seen.end)};
     if (part_stages_ > 0) {
-      return {sequence_, key_head, first_row, rows, keys, stage_ / part_stages_,
+      return {sequence_,
+              key_head,
+              first_row,
+              rows,
+              keys,
+              stage_ / part_stages_,
               divide_up(own_.stages, part_stages_)};
     }
     const u32 later = divide_up(own_.stages - end_stage(), share_);
@@ -85,8 +89,9 @@ class PieceCursor {
   DEVICE Stretch stretch_of(const Sequence& sequence) const {
     const Mask<Config> mask = mask_of(sequence);
     const int keys = mask.seen_by(0, sequence.queries.count).end - mask.begin(0);
-    return {mask.begin(0), divide_up(max(keys, 1), kStageKeys),
-            divide_up(sequence.queries.slots * args_->call.heads.per_key_head.value, Config::kBlockM)};
+    return {
+        mask.begin(0), divide_up(max(keys, 1), kStageKeys),
+        divide_up(sequence.queries.slots * args_->call.heads.per_key_head.value, Config::kBlockM)};
   }
 
   DEVICE u64 length_of(int segment) const {
@@ -118,8 +123,8 @@ class PieceCursor {
     NO_UNROLL for (int count = segments;;) {
       const int each = divide_up(count, kWarpSize);
       u64 own = 0;
-      NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i)
-          own += length_of(segment_ + i);
+      NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i) own +=
+          length_of(segment_ + i);
       u64 end = own;
       UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
         const u64 earlier = __shfl_sync(kAllLanes, end, lane() - distance);

@@ -10,7 +10,8 @@ namespace attnjit::kernel::hopper {
 
 // A whole warp loads a block from pages, and each lane some of its boxes.
 template <class Config, class Ring>
-DEVICE void load_pages(const Pipeline& pipeline, Ring& ring, const MappedTensor& tensor, Source from) {
+DEVICE void load_pages(const Pipeline& pipeline, Ring& ring, const MappedTensor& tensor,
+                       Source from) {
   const int box_rows = pipeline.page_box_rows;
   int row = lane() * box_rows;
   from.row += row;

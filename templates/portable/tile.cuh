@@ -75,8 +75,8 @@ struct SharedTile {
     const int own_chunk = lane() % kAcross;
     UNROLL for (int first = 0; first < kRows; first += kWarpSize / kAcross) {
       const int row = first + lane() / kAcross;
-      const auto* const from =
-          reinterpret_cast<const char*>(__shfl_sync(kAllLanes, reinterpret_cast<u64>(lanes_row), row));
+      const auto* const from = reinterpret_cast<const char*>(
+          __shfl_sync(kAllLanes, reinterpret_cast<u64>(lanes_row), row));
       UNROLL for (int index = own_chunk, i = 0; i < kChunks; i += kAcross, index += kAcross) {
         if (i + kAcross > kChunks && index >= kChunks) break;
         const bool exists = row < rows && index * kChunkBytes < kColumns * kElementBytes;

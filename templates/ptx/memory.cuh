@@ -41,7 +41,8 @@ DEVICE void store_shared(u32 address, u32 word) {
 }
 
 DEVICE void store_shared(u32 address, float first, float second) {
-  asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second) : "memory");
+  asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(first), "f"(second)
+               : "memory");
 }
 
 // In these three, lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
