@@ -58,7 +58,7 @@ struct LengthClass {
   int short_keys;
   bool decoding;
 
-  auto operator<=>(const LengthClass&) const = default;
+  auto operator<=>(const LengthClass&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 }  // namespace attnjit::generator

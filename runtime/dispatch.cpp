@@ -60,7 +60,7 @@ void require_family(const Attention& call, const generator::Variant& variant,
 Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const ContextScope& context,
              generator::Pass pass) {
   const Device& on = device(context.ordinal());
-  const Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
+  Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
   require_family(call, plan.variant, pass);
   record_call(shape, plan, is_gradient(pass));
   return plan;

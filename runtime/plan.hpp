@@ -21,9 +21,9 @@ struct Plan {
   // Enough for the helpers that serve every variant.
   explicit Plan(const Device& on) : device(on), variant{on.architecture} {}
 
-  Plan(const Device& on, const generator::Variant& of, int length_bucket,
+  Plan(const Device& on, generator::Variant of, int length_bucket,
        const generator::Overrides& forced)
-      : device(on), variant(of), bucket(length_bucket), overrides(forced) {}
+      : device(on), variant(std::move(of)), bucket(length_bucket), overrides(forced) {}
 
   const Device& device;
   generator::Variant variant;

@@ -18,6 +18,7 @@
 int min(int, int);
 unsigned min(unsigned, unsigned);
 int max(int, int);
+unsigned max(unsigned, unsigned);
 float fabsf(float), ceilf(float), floorf(float), truncf(float), rintf(float), roundf(float);
 float expf(float), exp2f(float), expm1f(float), sqrtf(float), rsqrtf(float);
 float logf(float), log2f(float), log10f(float), log1pf(float), erff(float), erfcf(float);

@@ -28,6 +28,7 @@ class PieceCursor {
 
   DEVICE explicit PieceCursor(const DecodeArguments& args) : args_(&args) {
     const u64 offset = Config::kRagged ? search_batch() : divide_batch();
+    // NOLINTNEXTLINE(clang-analyzer-optin.cplusplus.UninitializedObject): nothing else is read
     if (!valid()) return;
     enter(segment_);
     unit_ = offset / own_.stages;

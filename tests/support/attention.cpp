@@ -162,18 +162,18 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
   staged.call.schedule = schedule;
   const Tensors unwritten = staged.outputs();
   std::map<std::string, PlacedTensor> placed;
-  runtime::for_each_tensor(
-      staged.call, staged.gradients, [&](const std::string& name, auto& tensor) {
-        const HostTensor* const host =
-            unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
-        if (host == nullptr || name == "grad_bias" || name.ends_with("_idx") ||
-            (!placement.only.empty() && name != placement.only) ||
-            host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
-          return;
-        const std::int64_t shift =
-            name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
-        placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
-      });
+  runtime::for_each_tensor(staged.call, staged.gradients, [&](const char* key, auto& tensor) {
+    const std::string name = key;
+    const HostTensor* const host =
+        unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
+    if (host == nullptr || name == "grad_bias" || name.ends_with("_idx") ||
+        (!placement.only.empty() && name != placement.only) ||
+        host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
+      return;
+    const std::int64_t shift =
+        name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
+    placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
+  });
 
   staged.run();
   Tensors outputs = staged.outputs();
