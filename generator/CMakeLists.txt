@@ -16,5 +16,7 @@ add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp decod
             hopper_resources.cpp hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp
             pair_resources.cpp pass.cpp portable.cpp portable_resources.cpp portable_schedules.cpp
             schedule.cpp schedule_table.cpp source_text.cpp spelling.cpp variant.cpp wgmma.cpp)
+# Generated data stays out of the batches, which clang-tidy reads.
+set_source_files_properties(${embedded} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(attnjit_generator PUBLIC include)
 target_link_libraries(attnjit_generator PUBLIC attnjit_options attnjit_fmt attnjit_json)
