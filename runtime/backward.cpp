@@ -7,6 +7,7 @@
 
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
+#include "runtime/forward.hpp"
 #include "runtime/grid.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
@@ -320,7 +321,7 @@ std::size_t workspace_bytes(const Attention& call, const Gradients& gradients) {
   const GradientViews grad(gradients, shape);
   const Layout layout = std::max(Matrices(call, shape).layout(), grad.layout());
   return std::max(BackwardScratch(shape, grad, shape.variant({}, layout).layout, nullptr).bytes,
-                  workspace_bytes(call));
+                  ForwardScratch(shape, nullptr).bytes);
 }
 
 }  // namespace attnjit

@@ -124,8 +124,9 @@ class PieceCursor {
     NO_UNROLL for (int count = segments;;) {
       const int each = divide_up(count, kWarpSize);
       u64 own = 0;
-      NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i) own +=
-          length_of(segment_ + i);
+      NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i) {
+        own += length_of(segment_ + i);
+      }
       u64 end = own;
       UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
         const u64 earlier = __shfl_sync(kAllLanes, end, lane() - distance);

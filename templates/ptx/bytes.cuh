@@ -22,7 +22,7 @@ DEVICE u32 e4m3_to_f16(u32 word) {
       : "h"(static_cast<unsigned short>(word >> 16 * kHalf)));
 #else
   // Moved to f16's places, the bits mean 2^-8 of the number. Only NaN's carry out of the magnitude.
-  const u32 high_bytes = pick_bytes < kHalf ? 0x3424 : 0x1404 > (word, 0);
+  const u32 high_bytes = pick_bytes<(kHalf ? 0x3424 : 0x1404)>(word, 0);
   const u32 magnitudes = high_bytes & 0x7f007f00;
   const u32 nans = (magnitudes + 0x01000100) & 0x80008000;
   pair = multiply_pairs<Element::f16>((high_bytes & 0x80008000) | (magnitudes | nans) >> 1,
@@ -34,7 +34,7 @@ DEVICE u32 e4m3_to_f16(u32 word) {
 // The number plus 128 becomes the last bits of 1024, and 1152 is then taken off.
 template <int kHalf>
 DEVICE u32 i8_to_f16(u32 word) {
-  u32 pair = pick_bytes < kHalf ? 0x4342 : 0x4140 > (word ^ 0x80808080, 0x64);
+  u32 pair = pick_bytes<(kHalf ? 0x4342 : 0x4140)>(word ^ 0x80808080, 0x64);
   asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480));
   return pair;
 }

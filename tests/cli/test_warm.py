@@ -20,12 +20,11 @@ def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
     assert f"[{kernels}/{kernels}] sm_90a" in first.stderr
     entries = report_of(command("cache", "list", "cache", "--json"))["entries"]
     assert len(entries) == kernels
-    forwards = [entry for entry in entries if entry["call"]]
-    assert {(entry["architecture"], entry["format"]) for entry in forwards} == {
-        ("sm_80", "cubin"),
-        ("sm_90a", "cubin"),
-    }
-    assert all(entry["call"] == {"dtype": "bf16", "head_size": 16} for entry in forwards)
+    assert [(e["architecture"], e["format"], e["call"]) for e in entries if e["call"]] == [
+        (name, "cubin", {"dtype": "bf16", "head_size": 16})
+        for name in ("sm_80", "sm_90a")
+        for _tile in ("few rows", "many rows")
+    ]
 
     assert report_of(command(*warm, **NO_GPU, ATTNJIT_NVRTC="/nonexistent"))["missing"] == 0
     (tmp_path / "cache" / entries[-1]["file"]).write_bytes(b"")
