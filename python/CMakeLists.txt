@@ -14,9 +14,9 @@ endif()
 # Lay the package out as the wheel does, so that PYTHONPATH=<build>/python imports it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/attnjit)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS attnjit/*.py)
 add_custom_target(attnjit_package ALL
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} $<TARGET_FILE:attnjit_emulator>
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/attnjit ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:attnjit_emulator>
           $<TARGET_FILE:attnjit_command> ${package}
   COMMENT "Laying out the Python package"
   VERBATIM)

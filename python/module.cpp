@@ -5,10 +5,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "generator/function_code.hpp"
+#include "generator/portable.hpp"
 #include "python/arguments.hpp"
 #include "python/cache.hpp"
 #include "python/results.hpp"
 #include "python/tuning.hpp"
+#include "runtime/dispatch.hpp"
+#include "templates/helper_arguments.h"
 
 namespace attnjit::python {
 namespace {
@@ -114,6 +117,13 @@ nb::object run_explain(const nb::dict& entries, bool of_backward, Address addres
   });
 }
 
+std::vector<std::string> run_reasons(const nb::dict& entries, bool of_backward, Address stream) {
+  const Arguments arguments(entries);
+  const runtime::ContextScope context(stream_at(stream), arguments.call.q.data);
+  return runtime::reasons_to_refuse(arguments.call, context,
+                                    of_backward ? generator::Pass::dq : generator::Pass::forward);
+}
+
 }  // namespace
 }  // namespace attnjit::python
 
@@ -121,6 +131,9 @@ nb::object run_explain(const nb::dict& entries, bool of_backward, Address addres
 NB_MODULE(_core, module) {
   using namespace attnjit::python;
   module.attr("version") = ATTNJIT_VERSION;
+  module.attr("largest_size") = attnjit::generator::portable::kLargestSize;
+  module.attr("longest_sequence") = attnjit::runtime::kLongestSequence;
+  module.attr("most_parts") = attnjit::kernel::kMostParts;
   module.def("forward", run_forward);
   module.def("backward", run_backward);
   module.def("check_sequences", run_check_sequences);
@@ -132,6 +145,7 @@ NB_MODULE(_core, module) {
   module.def("merge", run_merge);
   module.def("prepare", run_prepare);
   module.def("explain", run_explain);
+  module.def("reasons", run_reasons);
   bind_cache(module);
   bind_tuning(module);
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "generator/family.hpp"
 #include "runtime/compile_log.hpp"
 #include "runtime/recording.hpp"
@@ -69,6 +71,20 @@ Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const Con
 Plan plan_of(const Attention& call, const ContextScope& context, generator::Pass pass) {
   const Shape shape(call);
   return plan_of(call, shape, Matrices(call, shape).layout(), context, pass);
+}
+
+std::vector<std::string> reasons_to_refuse(const Attention& call, const ContextScope& context,
+                                           generator::Pass pass) {
+  const Shape shape(call);
+  const generator::Variant variant =
+      shape.variant(device(context.ordinal()).architecture, Matrices(call, shape).layout())
+          .for_pass(pass);
+  const std::string_view forced = forced_family(call);
+  if (generator::family_for(variant, forced) != nullptr) return {};
+  const auto families = generator::families();
+  const auto found = std::find_if(families.begin(), families.end() - 1,
+                                  [&](const auto& family) { return family.name == forced; });
+  return reasons_to_decline(*found, variant, forced);
 }
 
 Explanation explanation_of(const Attention& call, const generator::Variant& variant,

@@ -23,6 +23,11 @@ Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const Con
 Plan plan_of(const Attention& call, const ContextScope& context,
              generator::Pass pass = generator::Pass::forward);
 
+// Nothing if a family serves the pass. Otherwise the reasons of the forced one, or else of the one
+// that takes the most. It compiles nothing.
+std::vector<std::string> reasons_to_refuse(const Attention& call, const ContextScope& context,
+                                           generator::Pass pass);
+
 Explanation explanation_of(const Attention& call, const generator::Variant& variant,
                            const generator::Kernel& kernel, const Image& cubin);
 

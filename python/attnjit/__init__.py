@@ -23,6 +23,8 @@ __all__ = [
     "merge",
     "prepare",
     "prune_cache",
+    "scaled_dot_product_attention",
+    "trace",
     "tune",
     "tune_manifest",
     "warm",
@@ -31,9 +33,10 @@ __all__ = [
 if TYPE_CHECKING:
     from attnjit._attention import attention
     from attnjit._building import build_blocks
-    from attnjit._custom import BlockLists
+    from attnjit._custom import BlockLists, trace
     from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
     from attnjit._merge import merge
+    from attnjit._sdpa import scaled_dot_product_attention
     from attnjit._tuning import tune, tune_manifest
 else:
     _MODULES = {
@@ -41,6 +44,8 @@ else:
         "attention": "_attention",
         "build_blocks": "_building",
         "merge": "_merge",
+        "scaled_dot_product_attention": "_sdpa",
+        "trace": "_custom",
         "tune": "_tuning",
         "tune_manifest": "_tuning",
     }

@@ -1,4 +1,4 @@
-"""The attention call and its backward. They allocate the outputs; C++ decides the rest."""
+"""The attention call."""
 
 from __future__ import annotations
 
@@ -7,71 +7,47 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import torch
 from torch import Tensor
 
-from attnjit import _core
-from attnjit._options import Options, entries_of
-from attnjit._tensors import (
-    capsules,
-    empty_like,
-    may_carry_tangents,
-    refuse_double_backward,
-    refuse_tracing,
-    row_shape,
-    stream_of,
-)
+from attnjit._autograd import forward
+from attnjit._library import backward
+from attnjit._options import Options, flatten_entries
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from typing_extensions import Unpack
 
 
-def _forward(entries: dict[str, Any], wants_lse: bool) -> Tensor | tuple[Tensor, Tensor]:
-    """Adds the outputs to the entries."""
-    q, value_size = entries["q"], entries["v"].shape[-1]
-    same_size = value_size == q.shape[-1]  # for which PyTorch has a quicker call
-    entries["out"] = empty_like(q) if same_size else q.new_empty((*q.shape[:-1], value_size))
-    if wants_lse:
-        entries["lse"] = q.new_empty(row_shape(q), dtype=torch.float32)
-    _core.forward(capsules(entries), q, stream_of(q))
-    return (entries["out"], entries["lse"]) if wants_lse else entries["out"]
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    options: Mapping[str, Any],
+    wants_lse: bool = False,
+    **own_entries: Any,
+) -> tuple[Tensor, Any]:
+    """`attention` for the package's own use, which may add the entries that _passes describes."""
+    entries = flatten_entries(q, k, v, options)
+    entries.update(own_entries)
+    if options.get("dropout") and options.get("dropout_state") is None:
+        entries["dropout_state"] = torch.randint(2**63 - 1, (2,), device=q.device)
+    return forward(entries, wants_lse)
 
 
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, wants_lse: bool, names: tuple[str, ...], *values: Any
-    ) -> Tensor | tuple[Tensor, Tensor]:
-        entries = dict(zip(names, values, strict=True))
-        q = entries["q"]
-        entries["statistics"] = q.new_empty((*row_shape(q), 2), dtype=torch.float32)
-        outputs = _forward(entries, wants_lse)
-        entries.pop("lse", None)
-        tensors = {name: x for name, x in entries.items() if isinstance(x, Tensor)}
-        context.save_for_backward(*tensors.values())
-        context.saved_names, context.input_names = tuple(tensors), names
-        context.options = {name: x for name, x in entries.items() if name not in tensors}
-        context.set_materialize_grads(False)
-        return outputs
-
-    @staticmethod
-    def backward(
-        context: Any, grad_out: Tensor | None, grad_lse: Tensor | None = None
-    ) -> tuple[Tensor | None, ...]:
-        refuse_double_backward()
-        entries = context.options | dict(
-            zip(context.saved_names, context.saved_tensors, strict=True)
-        )
-        needed = zip(context.input_names, context.needs_input_grad[2:], strict=True)
-        gradients = {f"grad_{name}": empty_like(entries[name]) for name, wanted in needed if wanted}
-        if "grad_alibi_slopes" in gradients:
-            raise NotImplementedError("alibi_slopes has no gradient: detach it, or use a bias")
-        q = entries["q"]
-        # Autograd's zero tensors have no memory.
-        if grad_lse is not None and torch._is_zerotensor(grad_lse):
-            grad_lse = None
-        if grad_out is None or torch._is_zerotensor(grad_out):
-            grad_out = q.new_zeros(entries["out"].shape[-1]).expand_as(entries["out"])
-        entries |= gradients | {"grad_out": grad_out, "grad_lse": grad_lse}
-        _core.backward(capsules(entries), q, stream_of(q))
-        return None, None, *(gradients.get(f"grad_{name}") for name in context.input_names)
+@torch.no_grad()
+def backward_from_lse(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    options: Mapping[str, Any],
+    out: Tensor,
+    lse: Tensor,
+    grad_out: Tensor,
+) -> list[Tensor]:
+    """The gradients of q, k and v: these keys' share, if `out` and `lse` cover more."""
+    entries = flatten_entries(q, k, v, options)
+    dtype = entries["q"].dtype
+    entries |= {"out": out.to(dtype), "lse": lse.contiguous(), "grad_out": grad_out.to(dtype)}
+    return backward(entries, ("q", "k", "v"))
 
 
 @overload
@@ -98,7 +74,7 @@ def attention(
 
     It runs on the current stream. The output and the LSE are differentiable in q, k, v, bias, sinks
     and the tensors that score_mod reads, and the same inputs always give the same gradients.
-    q, k and v may also have no head axis, or two.
+    q, k and v may also have no head axis, or two. Autocast casts them and the bias.
 
     Args:
         q: [batch, queries, heads, head size], in float16, bfloat16 or float32.
@@ -151,12 +127,5 @@ def attention(
         ValueError, TypeError: No kernel can take these inputs.
         RuntimeError: The driver or the compiler is missing, or failed.
     """
-    refuse_tracing()
-    entries = entries_of(q, k, v, options)
-    if options.get("dropout") and options.get("dropout_state") is None:
-        entries["dropout_state"] = q.new_empty(2, dtype=torch.int64).random_()
-    if may_carry_tangents() or (
-        torch.is_grad_enabled() and torch._C._any_requires_grad(*entries.values())
-    ):
-        return _Attention.apply(return_lse, tuple(entries), *entries.values())  # type: ignore[no-any-return,no-untyped-call]
-    return _forward(entries, return_lse)
+    results = attend(q, k, v, options, return_lse)
+    return results if return_lse else results[0]

@@ -6,6 +6,9 @@ from typing import Any
 from torch import Tensor
 
 version: str
+largest_size: int
+longest_sequence: int
+most_parts: int
 
 class NotCachedError(RuntimeError): ...
 
@@ -29,6 +32,7 @@ def prepare(
     /,
 ) -> None: ...
 def explain(entries: dict[str, Any], backward: bool, stream: int, /) -> list[dict[str, Any]]: ...
+def reasons(entries: dict[str, Any], backward: bool, stream: int, /) -> list[str]: ...
 def tune(
     call: dict[str, Any] | bytes,
     backward: bool,

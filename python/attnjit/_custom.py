@@ -1,15 +1,21 @@
 """Block lists and functions, and their way into the dict that C++ reads."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from attnjit._tensors import key_count
 from attnjit._tracing import Captures, trace_function
+
+if TYPE_CHECKING:
+    from torch.nn.attention.flex_attention import BlockMask
+
+    from attnjit._options import Options
 
 Function = str | Callable[..., Any]
 
@@ -98,7 +104,8 @@ def _check_sizes(lists: BlockLists, entries: dict[str, Any]) -> None:
 
 
 def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
-    _check_sizes(lists, entries)
+    if "q" in entries:
+        _check_sizes(lists, entries)
     own = _text_of("mask_mod", lists.mask_mod, captures)
     if own not in (None, _SHOWS_ALL):
         if entries["mask_mod"] not in (None, own):
@@ -114,9 +121,7 @@ def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -
             raise ValueError(f"{name}: expected the one that block_mask was built with")
 
 
-def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
-    """Leaves only text, numbers and tensors. Each call traces a callable, which may change."""
-    captures = Captures(device)
+def _flatten(entries: dict[str, Any], captures: Captures) -> None:
     for role in ("mask_mod", "score_mod"):
         entries[role] = _text_of(role, entries.get(role), captures)
     for kind in ("tensors", "scalars"):
@@ -129,3 +134,48 @@ def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
     if entries["mask_mod"] is None and entries["score_mod"] is None:
         for name in captures.entries:
             del entries[name]
+
+
+# The public decorator would import PyTorch's compiler, which takes a second.
+_flatten_uncompiled = torch._disable_dynamo(_flatten)  # type: ignore[attr-defined]
+
+
+def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
+    """Leaves only text, numbers and tensors. Each call traces a callable, which may change."""
+    own = getattr(entries.get("block_mask"), "mask_mod", None)
+    functions = own, entries.get("mask_mod"), entries.get("score_mod")
+    if "torch._dynamo" not in sys.modules or not any(callable(x) for x in functions):
+        _flatten(entries, Captures(device))
+        return
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break("give attnjit's callables to attnjit.trace, outside the graph")
+    _flatten_uncompiled(entries, Captures(device))
+
+
+def trace(
+    *,
+    mask_mod: Function | None = None,
+    score_mod: Function | None = None,
+    block_mask: "BlockLists | BlockMask | None" = None,
+    device: torch.device | str = "cuda",
+) -> "Options":
+    """Traces callables once, into options for `attention` that torch.compile can take whole.
+
+    The options hold the tensors that the callables capture now, and see changes made in place.
+    What a callable computes without its arguments, such as `table.exp()`, is computed only now.
+    """
+    entries: dict[str, Any] = {"mask_mod": mask_mod, "score_mod": score_mod}
+    entries["block_mask"] = lists = None if block_mask is None else _lists_of(block_mask)
+    with torch.enable_grad():  # so that a slice of a learned tensor keeps its gradient
+        _flatten(entries, Captures(torch.empty(0, device=device).device, copies=False))
+
+    def named(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): x for k, x in entries.items() if k.startswith(prefix)}
+
+    return {
+        "mask_mod": entries["mask_mod"],
+        "score_mod": entries["score_mod"],
+        "tensors": named("tensors."),
+        "scalars": named("scalars."),
+        "block_mask": lists and replace(lists, mask_mod=None, tensors={}, scalars={}),
+    }

@@ -7,38 +7,55 @@ import torch
 from torch import Tensor
 
 from attnjit import _core
-from attnjit._tensors import capsule, empty_like, refuse_double_backward, refuse_tracing, stream_of
+from attnjit._tensors import (
+    capsule,
+    empty_like,
+    needs_dispatcher,
+    refuse_double_backward,
+    refuse_tangents,
+    stream_of,
+)
 
 
-class _Merge(torch.autograd.Function):
-    """Takes all the outputs, and then all the LSEs."""
+def _empty_results(
+    outs: Sequence[Tensor], lses: Sequence[Tensor], dtype: torch.dtype | None
+) -> tuple[Tensor, Tensor]:
+    if len({x.device for x in (*outs, *lses)}) > 1:
+        raise ValueError("expected all outs and lses on one device")
+    return empty_like(outs[0], dtype), empty_like(lses[0])
 
-    @staticmethod
-    def forward(context: Any, dtype: torch.dtype | None, *parts: Tensor) -> tuple[Tensor, Tensor]:
-        count = len(parts) // 2
-        out, lse = empty_like(parts[0], dtype), empty_like(parts[count])
-        given = [capsule("a part", x) for x in parts]
-        pairs = list(zip(given[:count], given[count:], strict=True))
-        _core.merge(pairs, capsule("out", out), capsule("lse", lse), stream_of(out))
-        context.save_for_backward(*parts)
-        return out, lse
 
-    @staticmethod
-    def backward(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_double_backward()
-        parts = context.saved_tensors
-        count = len(parts) // 2
-        lses = torch.stack(parts[count:])
-        empty = lses == -torch.inf
-        shares = lses.softmax(0).masked_fill(empty, 0)
-        grad_out = grad_out.float()
-        products = torch.stack([(grad_out * out).sum(-1).movedim(1, -1) for out in parts[:count]])
-        products = products.reshape(lses.shape).masked_fill(empty, 0)
-        grad_lses = shares * (products - (shares * products).sum(0) + grad_lse)
-        grad_lses = grad_lses.masked_fill(empty, 0)
-        row_shares = (x.movedim(-1, 1).reshape(*grad_out.shape[:-1], 1) for x in shares)
-        grad_outs = (torch.where(x == 0, 0, x * grad_out).to(parts[0].dtype) for x in row_shares)
-        return None, *grad_outs, *grad_lses
+def _run(
+    outs: Sequence[Tensor], lses: Sequence[Tensor], dtype: torch.dtype | None
+) -> tuple[Tensor, Tensor]:
+    out, lse = _empty_results(outs, lses, dtype)
+    pairs = [(capsule("a part", x), capsule("a part", y)) for x, y in zip(outs, lses, strict=True)]
+    _core.merge(pairs, capsule("out", out), capsule("lse", lse), stream_of(out))
+    return out, lse
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+    ctx.save_for_backward(*inputs[0], *inputs[1])
+
+
+def _gradients(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Any, ...]:
+    refuse_double_backward()
+    parts = context.saved_tensors
+    outs, lses = parts[: len(parts) // 2], torch.stack(parts[len(parts) // 2 :])
+    empty = lses == -torch.inf
+    shares = lses.softmax(0).masked_fill(empty, 0)
+    grad_out = grad_out.float()
+    products = torch.stack([(grad_out * out).sum(-1).movedim(1, -1) for out in outs])
+    products = products.reshape(lses.shape).masked_fill(empty, 0)
+    grad_lses = shares * (products - (shares * products).sum(0) + grad_lse)
+    row_shares = (x.movedim(-1, 1).reshape(*grad_out.shape[:-1], 1) for x in shares)
+    grad_outs = [torch.where(x == 0, 0, x * grad_out).to(outs[0].dtype) for x in row_shares]
+    return grad_outs, list(grad_lses.masked_fill(empty, 0)), None
+
+
+_operator = torch.library.custom_op("attnjit::merge", _run, mutates_args=())
+_operator.register_fake(_empty_results)
+_operator.register_autograd(_gradients, setup_context=_save)
 
 
 def merge(
@@ -57,12 +74,15 @@ def merge(
     Returns:
         The output and its LSE.
     """
-    refuse_tracing()
     if len(outs) != len(lses) or len(outs) == 0:
         raise ValueError(
             f"expected as many outs as lses, and some; found {len(outs)} and {len(lses)}"
         )
-    parts = (*outs, *lses)
+    outs, lses = list(outs), list(lses)
+    parts = outs + lses
     if not all(isinstance(x, Tensor) for x in parts):
         raise TypeError("expected outs and lses to hold PyTorch tensors")
-    return _Merge.apply(dtype, *parts)  # type: ignore[no-any-return,no-untyped-call]
+    refuse_tangents(parts)
+    if needs_dispatcher(*parts) or (torch.is_grad_enabled() and torch._C._any_requires_grad(parts)):
+        return _operator(outs, lses, dtype)  # type: ignore[no-any-return]
+    return _run(outs, lses, dtype)

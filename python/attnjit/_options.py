@@ -8,7 +8,7 @@ from torch import Tensor
 
 from attnjit import _core
 from attnjit._custom import BlockLists, Function, flatten_custom
-from attnjit._tensors import capsules, stream_of
+from attnjit._tensors import autocast, capsules, stream_of
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -50,34 +50,19 @@ class Options(TypedDict, total=False):
 
 _NAMES = Options.__optional_keys__
 _OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table"))
+_CAST = ("q", "k", "v", "bias")
 _CUSTOM = frozenset(("block_mask", "mask_mod", "score_mod", "tensors", "scalars"))
 
 
 def _as_tensor(name: str, numbers: Any) -> Tensor:
-    if isinstance(numbers, Tensor):
-        return numbers
     try:
-        given = torch.tensor(numbers)
+        return torch.tensor(numbers, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name}: expected a tensor or a list of integers") from error
-    if not torch.equal(given.int(), given):
-        raise ValueError(f"{name}: expected integers that fit 32 bits")
-    return given.int()
 
 
-def _place_offsets(entries: dict[str, Any]) -> None:
-    """Checks those that are on the host, and moves them to q's device."""
-    q = entries["q"]
-    offsets = {
-        name: _as_tensor(name, entries[name]) for name in _OFFSETS if entries.get(name) is not None
-    }
-    entries.update(offsets)
-    if entries.get("check") or any(x.is_cpu for x in offsets.values()):
-        _core.check_sequences(capsules(entries), stream_of(q))
-    entries.update({name: x.to(q.device) for name, x in offsets.items() if x.is_cpu})
-
-
-def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
+def flatten_entries(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The step that PyTorch's compiler can trace: it reads no tensor, and calls no C++."""
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         found = ", ".join(type(x).__name__ for x in (q, k, v))
         raise TypeError(f"expected q, k and v to be PyTorch tensors, found {found}")
@@ -85,13 +70,46 @@ def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> d
         shapes = f"{list(q.shape)} and {list(v.shape)}"
         raise ValueError(f"expected q and v to have the same 3, 4 or 5 axes, found {shapes}")
     entries = {"q": q, "k": k, "v": v, **options}
-    if not _NAMES.issuperset(options):
-        unknown, known = min(options.keys() - _NAMES), ", ".join(sorted(_NAMES))
-        raise TypeError(f"unknown option {unknown!r}; the options are {known}")
+    if torch._C._is_any_autocast_enabled():
+        entries.update({name: autocast(entries[name]) for name in _CAST if name in entries})
+    for name, value in options.items():
+        if name not in _NAMES:
+            raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
+        if name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
+            entries[name] = _as_tensor(name, value)
     if not _CUSTOM.isdisjoint(options):
         flatten_custom(entries, q.device)
-    if not _OFFSETS.isdisjoint(options):
-        _place_offsets(entries)
-    if options.get("check"):
-        _core.check_blocks(capsules(entries), stream_of(q))
     return entries
+
+
+def _narrowed(name: str, offsets: Tensor) -> Tensor:
+    if offsets.dtype == torch.int32 or not offsets.is_cpu:
+        return offsets
+    if not torch.equal(offsets.int(), offsets):
+        raise ValueError(f"{name}: expected integers that fit 32 bits")
+    return offsets.int()
+
+
+def _place_offsets(entries: dict[str, Any]) -> None:
+    """Checks those that are on the host, and moves them to q's device."""
+    q = entries["q"]
+    offsets = {
+        name: _narrowed(name, entries[name]) for name in _OFFSETS if entries.get(name) is not None
+    }
+    entries.update(offsets)
+    if entries.get("check") or any(x.is_cpu for x in offsets.values()):
+        _core.check_sequences(capsules(entries), stream_of(q))
+    entries.update({name: x.to(q.device) for name, x in offsets.items() if x.is_cpu})
+
+
+def place_entries(entries: dict[str, Any]) -> dict[str, Any]:
+    """The step that needs real tensors. It changes the entries, and returns them."""
+    if not _OFFSETS.isdisjoint(entries):
+        _place_offsets(entries)
+    if entries.get("check"):
+        _core.check_blocks(capsules(entries), stream_of(entries["q"]))
+    return entries
+
+
+def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
+    return place_entries(flatten_entries(q, k, v, options))

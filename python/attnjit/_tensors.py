@@ -1,12 +1,17 @@
 """Hands PyTorch's tensors and streams to C++, and allocates what it writes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+_PLAIN = frozenset((Tensor, torch.nn.Parameter))
 
 
 def _public_stream(device: int) -> int:
@@ -33,19 +38,35 @@ def capsules(entries: dict[str, Any]) -> dict[str, Any]:
     return {name: capsule(name, x) if isinstance(x, Tensor) else x for name, x in entries.items()}
 
 
-def refuse_tracing() -> None:
-    if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and get_proxy_mode()):
-        raise NotImplementedError("attnjit cannot be traced: a trace would omit its kernels")
+def needs_dispatcher(first: Tensor, *others: Tensor) -> bool:
+    """Whether a tracer, a mode or a kind of tensor must see the call, and so needs an operator."""
+    if is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        return True
+    if torch._C._len_torch_function_stack() and get_proxy_mode():  # which traces before dispatch
+        return True
+    return first.is_meta or not _PLAIN.issuperset(map(type, (first, *others)))
 
 
-def may_carry_tangents() -> bool:
-    """Autograd must then see the call, so that it refuses a tangent instead of losing it."""
-    return forward_ad._current_level >= 0
+def refuse_tangents(values: Iterable[Any]) -> None:
+    """An operator would drop them without a word."""
+    if forward_ad._current_level >= 0:
+        for x in values:
+            if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
+                raise NotImplementedError("attnjit has no forward-mode derivative (jvp)")
 
 
 def refuse_double_backward() -> None:
     if torch.is_grad_enabled():
         raise NotImplementedError("attnjit has no second derivative: use create_graph=False")
+
+
+def autocast(x: Any) -> Any:
+    """Casts as autocast does for a matrix product. Quantised types stay as they are."""
+    if isinstance(x, Tensor) and x.dtype in FLOATS and not x.is_meta:
+        kind = x.device.type
+        if torch.is_autocast_enabled(kind):
+            return x.to(torch.get_autocast_dtype(kind))
+    return x
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -31,8 +31,9 @@ _READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16
 class Captures:
     """What the functions of one call read, by the names that their text has for it."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, copies: bool = True) -> None:
         self.device = device
+        self._copies = copies
         self.entries: dict[str, Any] = {}
         self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id its own
 
@@ -44,6 +45,11 @@ class Captures:
         return self._names[id(tensor)][0]
 
     def _add(self, name: str, tensor: Tensor) -> None:
+        if not self._copies and (tensor.dtype not in _READABLE or tensor.device != self.device):
+            raise ValueError(
+                f"expected captured tensors on {self.device}, in a type that kernels read, since a "
+                f"copy would miss later changes; found {tensor.dtype} on {tensor.device}"
+            )
         if tensor.dtype not in _READABLE:
             tensor = tensor.float() if tensor.is_floating_point() else tensor.int()
         # A number on the host needs no copy, which would wait for the stream.

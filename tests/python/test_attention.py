@@ -6,7 +6,6 @@ import sys
 import pytest
 import torch
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import attnjit
 from tests.support.checks import assert_right, inputs, noise
@@ -75,15 +74,14 @@ def test_empty_tensors(device, empty):
     assert_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_what_would_lose_the_kernel_or_a_tangent_is_refused(device):
+def test_a_tangent_is_refused_and_not_lost(device):
     q, k, v = inputs(device=device)
-    with pytest.raises(NotImplementedError, match="cannot be traced"):
-        torch.jit.trace(lambda x: attnjit.attention(x, k, v), q)
-    with pytest.raises(NotImplementedError, match="cannot be traced"):
-        make_fx(lambda x: attnjit.attention(x, k, v))(q)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        attnjit.attention(forward_ad.make_dual(q, q), k, v)
+    out, lse = attnjit.attention(q, k, v, return_lse=True)
+    with forward_ad.dual_level():
+        with pytest.raises(NotImplementedError, match="jvp"):
+            attnjit.attention(forward_ad.make_dual(q, q), k, v)
+        with pytest.raises(NotImplementedError, match="jvp"):
+            attnjit.merge([forward_ad.make_dual(out, out)], [lse])
 
 
 def test_bad_input_names_its_cause(device):

@@ -111,3 +111,19 @@ def assert_refused(run, status, *phrases):
     assert line.startswith("attnjit: error: ")
     for phrase in phrases:
         assert phrase in line
+
+
+def assert_stands_in(attend, exact_attend, *tensors):
+    """Holds a call's output and gradients to those of another, which gets float64 tensors."""
+
+    def results(function, convert):
+        leaves = [convert(x.detach()).requires_grad_() for x in tensors]
+        out = function(*leaves)
+        grad_out = noise(*out.shape, dtype=tensors[0].dtype, device=out.device, seed=7)
+        gradients = torch.autograd.grad(out, leaves, grad_out.to(out.dtype))
+        return dict(enumerate(gradients)) | {"out": out.detach()}
+
+    found = results(attend, lambda x: x)
+    assert found["out"].dtype == tensors[0].dtype
+    assert_gradients_close(found, results(exact_attend, torch.Tensor.double), tensors[0].dtype)
+    return found["out"]

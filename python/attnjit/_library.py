@@ -1,0 +1,123 @@
+"""The passes as operators of torch.library, for PyTorch's compiler, tracers and dispatch modes.
+
+An operator takes a call's entries as lists of tensors, integers and floats, with a text that says
+which is which. Exported programs store that, so a new option must not change the schemas.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnjit._options import place_entries
+from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
+from attnjit._tensors import needs_dispatcher
+
+_FORMAT = 1
+_ENTRIES = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
+
+Packed = tuple[list[Tensor], list[int], list[float], str]
+
+
+def _form_of(name: str, value: Any, lists: dict[str, list[Any]]) -> Any:
+    """The name of the list that took the value; or the value in a tuple; or a list of forms."""
+    if isinstance(value, (tuple, list)):
+        return [_form_of(name, item, lists) for item in value]
+    if isinstance(value, (bool, str)):
+        return (value,)
+    if isinstance(value, Tensor):
+        kind = "tensor"
+    elif isinstance(value, (Integral, torch.SymInt)):
+        if not -(2**63) <= value < 2**63:  # type: ignore[operator]
+            return (int(value),)
+        kind = "integer"
+    elif isinstance(value, (Real, torch.SymFloat)):
+        kind = "float"
+    else:
+        raise TypeError(
+            f"{name}: expected a tensor, a number or text, found {type(value).__name__}"
+        )
+    lists[kind].append(value)
+    return kind
+
+
+def pack(entries: dict[str, Any]) -> Packed:
+    lists: dict[str, list[Any]] = {"tensor": [], "integer": [], "float": []}
+    forms = [(name, _form_of(name, x, lists)) for name, x in entries.items() if x is not None]
+    return lists["tensor"], lists["integer"], lists["float"], repr((_FORMAT, forms))
+
+
+@lru_cache(maxsize=1024)
+def _read_forms(layout: str) -> list[tuple[str, Any]]:
+    version, forms = ast.literal_eval(layout)
+    if version != _FORMAT:
+        raise ValueError(f"expected a call exported in format {_FORMAT}, found format {version}")
+    return forms  # type: ignore[no-any-return]
+
+
+def _value_of(form: Any, lists: dict[str, Iterator[Any]]) -> Any:
+    if isinstance(form, list):
+        return tuple(_value_of(item, lists) for item in form)
+    return form[0] if isinstance(form, tuple) else next(lists[form])
+
+
+def unpack(
+    tensors: Sequence[Tensor], integers: Sequence[int], floats: Sequence[float], layout: str
+) -> dict[str, Any]:
+    lists = {"tensor": iter(tensors), "integer": iter(integers), "float": iter(floats)}
+    return {name: _value_of(form, lists) for name, form in _read_forms(layout)}
+
+
+def _results(entries: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    statistics = entries["statistics"] if "statistics" in entries else entries["lse"].new_empty(0)
+    return entries["out"], entries["lse"], statistics
+
+
+@torch.library.custom_op(
+    "attnjit::attention",
+    mutates_args=(),
+    schema=f"({_ENTRIES}, bool trains) -> (Tensor, Tensor, Tensor)",
+)
+def attention_operator(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, the LSE, and the statistics, which are empty unless it trains."""
+    *packed, trains = arguments
+    entries = place_entries(unpack(*packed))
+    run_forward(entries, True, trains)
+    return _results(entries)
+
+
+@attention_operator.register_fake
+def _(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *packed, trains = arguments
+    entries = unpack(*packed)
+    for name, x in entries.items():
+        # One such tensor would send a real call here, which computes nothing.
+        if isinstance(x, Tensor) and x.is_meta and not entries["q"].is_meta:
+            raise ValueError(f"{name}: expected a tensor on q's device, found one on 'meta'")
+    add_outputs(entries, True, trains)
+    return _results(entries)
+
+
+@torch.library.custom_op(
+    "attnjit::attention_backward", mutates_args=(), schema=f"({_ENTRIES}, str names) -> Tensor[]"
+)
+def backward_operator(*arguments: Any) -> list[Tensor]:
+    *packed, names = arguments
+    return run_backward(place_entries(unpack(*packed)), names.split())
+
+
+@backward_operator.register_fake
+def _(*arguments: Any) -> list[Tensor]:
+    *packed, names = arguments
+    return empty_gradients(unpack(*packed), names.split())
+
+
+def backward(entries: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
+    """Runs the backward directly, unless something has to see it."""
+    if needs_dispatcher(entries["q"], entries["out"], entries["grad_out"]):
+        return backward_operator(*pack(entries), " ".join(names))  # type: ignore[no-any-return]
+    return run_backward(place_entries(entries), names)

@@ -1,0 +1,95 @@
+"""attnjit.scaled_dot_product_attention, against PyTorch's in float64."""
+
+import random
+from functools import partial
+
+import pytest
+import torch
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.nn.functional import scaled_dot_product_attention as stock
+
+from attnjit import scaled_dot_product_attention as attend
+from tests.support.checks import assert_stands_in, noise
+
+
+def tensors_of(device, *leading_shapes):
+    lengths = 70, 150, 150
+    return [
+        noise(*shape, length, 64, device=device, seed=seed)
+        for seed, (shape, length) in enumerate(zip(leading_shapes, lengths, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "enable_gqa"),
+    [
+        (((), (), ()), False),
+        (((3,), (3,), (3,)), False),
+        (((2, 2), (2, 1), (2, 1)), False),
+        (((2, 1), (1, 2), (2,)), False),
+        (((2, 2, 1), (2, 1, 1), (1, 2, 1)), False),
+        (((1, 4), (1, 2), (1, 2)), True),
+        (((1, 4), (1, 2), (1, 1)), True),
+    ],
+)
+def test_leading_axes_broadcast(device, shapes, enable_gqa):
+    options = {"is_causal": True, "scale": 0.2, "enable_gqa": enable_gqa}
+    tensors = tensors_of(device, *shapes)
+    assert_stands_in(partial(attend, **options), partial(stock, **options), *tensors)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_masks(device, seed):
+    draw = random.Random(seed)
+    leading = draw.choice([(2, 2), (2, 2, 1)])
+    tensors = tensors_of(device, leading, leading, leading)
+    shape = [draw.choice([1, size]) for size in (*leading, 70)][draw.randint(0, 2) :]
+    mask = noise(*shape, 150, device=device, seed=9)
+    if seed % 2:
+        assert_stands_in(attend, stock, *tensors, mask)
+    else:
+        mask = mask > 0
+        mask[..., 1:2, :] = False  # a row that sees nothing gives zeros
+        assert_stands_in(partial(attend, attn_mask=mask), partial(stock, attn_mask=mask), *tensors)
+
+
+@pytest.mark.parametrize(("make", "diagonal"), [(causal_upper_left, 0), (causal_lower_right, 80)])
+def test_causal_bias_objects(device, make, diagonal):
+    dense = torch.ones(70, 150, dtype=torch.bool, device=device).tril(diagonal)
+    tensors = tensors_of(device, *[(1, 2)] * 3)
+    assert_stands_in(
+        partial(attend, attn_mask=make(70, 150)), partial(stock, attn_mask=dense), *tensors
+    )
+
+
+def test_the_output_is_laid_out_as_the_query(device):
+    q, k, v = tensors_of(device, *[(2, 2)] * 3)
+    assert attend(q, k, v).is_contiguous()
+    by_token = q.transpose(1, 2).contiguous().transpose(1, 2)
+    assert attend(by_token, k, v).stride() == by_token.stride()
+
+
+def test_it_compiles_whole(device):
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    tensors = tensors_of(device, (2, 4), (2, 2), (2, 2))
+    options = {"attn_mask": noise(2, 1, 1, 150, device=device) > 0, "enable_gqa": True}
+    assert_stands_in(partial(compiled, **options), partial(stock, **options), *tensors)
+
+
+def test_bad_input_is_a_runtime_error_with_its_cause(device):
+    q, k, v = tensors_of(device, (2, 4), (2, 2), (2, 2))
+    for arguments, message in [
+        ((q, k, v), "or enable_gqa=True"),
+        ((k, k, v[0, 0, 0]), "2 or more axes"),
+        ((k, k.half(), v), "k: expected the type bf16, found f16"),
+        ((k.double(), k.double(), v.double()), "found a float of 64 bits"),
+        ((k, torch.cat([k, k]), v), "leading axes broadcast"),
+        ((k, k, v, q), r"attn_mask: expected a shape that broadcasts to \[2, 2, 150, 150\]"),
+        ((k, k, v, causal_lower_right(9, 150)), "CausalBias of the lengths"),
+        ((k, k, v, None, 1.5), "rate from 0 to 1"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            attend(*arguments)
+    nested = torch.nested.nested_tensor([k[0], k[1]], layout=torch.jagged)
+    with pytest.raises(NotImplementedError, match="nested"):
+        attend(nested, nested, nested)
