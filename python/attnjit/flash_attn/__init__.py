@@ -1,0 +1,102 @@
+"""Stands in for FlashAttention-2's `flash_attn`, and also takes FlashAttention-4's keywords.
+
+`attnjit.flash_attn.cute` has FlashAttention-4's own form of the calls.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from attnjit.flash_attn import _call, cute
+from attnjit.flash_attn._custom import (
+    BlockSparseTensorsTorch,
+    compute_block_sparsity,
+    fast_sampling,
+)
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from typing_extensions import Unpack
+
+__all__ = [
+    "BlockSparseTensorsTorch",
+    "compute_block_sparsity",
+    "cute",
+    "fast_sampling",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+]
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    given: dict[str, Any],
+    dropout_p: float,
+    alibi_slopes: Tensor | None,
+    return_attn_probs: bool,
+) -> Any:
+    if return_attn_probs and dropout_p:
+        raise NotImplementedError(
+            "return_attn_probs is not supported with dropout; attnjit.dropout_mask shows its mask"
+        )
+    out, lse = _call.attend(
+        q, k, v, given, return_attn_probs, dropout=dropout_p, alibi_slopes=alibi_slopes
+    )
+    return (out, lse, None) if return_attn_probs else out
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: _call.Window = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    **extras: Unpack[_call.Extras],
+) -> Any:
+    """Attention on [batch, length, heads, size], with masks aligned bottom-right.
+
+    Returns:
+        The output; with `return_attn_probs`, that, the LSE and None.
+    """
+    _call.require_keywords(extras, _call.EXTRAS)
+    given = {"softmax_scale": softmax_scale, "causal": causal, "window_size": window_size}
+    given |= {"softcap": softcap, **extras}  # type: ignore[dict-item]
+    return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: _call.Length = None,
+    max_seqlen_k: _call.Length = None,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: _call.Window = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+    **extras: Unpack[_call.Extras],
+) -> Any:
+    """Likewise on packed [total, heads, size]. With `block_table`, k and v are pools of pages."""
+    _call.require_keywords(extras, _call.EXTRAS)
+    given: dict[str, Any] = {"softmax_scale": softmax_scale, "causal": causal, **extras}
+    given |= {"window_size": window_size, "softcap": softcap, "cu_seqlens_q": cu_seqlens_q}
+    if block_table is None:
+        given["cu_seqlens_k"] = cu_seqlens_k
+    else:
+        given |= {"page_table": block_table, "seqused_k": cu_seqlens_k.diff()}
+    return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)

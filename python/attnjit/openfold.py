@@ -1,0 +1,191 @@
+"""Stands in for Apex's OpenFold attention, and for cuEquivariance's `triangle_attention`.
+
+Tensors are [..., rows, heads, length, size]. A mask holds 1 for a key that counts, and 0 for one
+whose scores are lowered by `inf`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnjit import _core
+from attnjit._stand_in import (
+    InputError,
+    attend_for_library,
+    fold_batch,
+    outer_shape,
+    require_broadcast,
+    require_tensors,
+    with_axes,
+)
+
+__all__ = [
+    "AttnBiasJIT",
+    "AttnNoBiasJIT",
+    "AttnTri",
+    "CanSchTriMHA",
+    "disable",
+    "enable",
+    "is_enabled",
+    "schedule_triton_mha",
+    "triangle_attention",
+]
+
+_INF = 1e9
+_is_enabled = False
+
+Schedule = tuple[int, int, int, int]
+
+# Apex's (BLOCK_M, BLOCK_N, warps, stages) of the forward and the backward, by [Z, H, N, K].
+_DEFAULT_SCHEDULES = (64, 32, 2, 3), (128, 64, 8, 0)
+_SCHEDULES: dict[tuple[int, ...], tuple[Schedule, Schedule]] = {
+    (rows, *shape): (forward, backward)
+    for row_counts, shape, forward, backward in (
+        ((32, 64, 128, 256), (4, 256, 16), (64, 32, 2, 4), (64, 64, 4, 0)),
+        ((16, 32, 64, 128), (8, 256, 32), (64, 32, 2, 3), (128, 64, 8, 1)),
+        ((256,), (8, 128, 32), (64, 64, 4, 3), (128, 64, 4, 1)),
+        ((32, 64, 128), (8, 128, 32), (128, 64, 4, 2), (64, 64, 2, 0)),
+        ((64, 128), (4, 256, 32), (64, 32, 2, 3), (128, 64, 8, 1)),
+    )
+    for rows in row_counts
+}
+
+
+def _score_options(
+    mask: Tensor | None, bias: Tensor | None, inf: float, scores: Sequence[int]
+) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if bias is not None:
+        require_tensors(bias=bias)
+        require_broadcast("bias", bias, scores)
+        bias = fold_batch(bias, scores[:-4], 4)
+    if mask is not None:
+        require_tensors(mask=mask)
+        require_broadcast("mask", mask, scores)
+        keeps = fold_batch(mask, scores[:-4], 4).bool()
+        if keeps.shape[2] == keeps.shape[3] == 1:
+            options = {"key_mask": keeps[:, :, 0, 0], "masked_score": -inf}
+        else:
+            lowered = torch.zeros_like(keeps, dtype=torch.float32).masked_fill(~keeps, -inf)
+            bias = lowered if bias is None else lowered + bias
+    return options | {"bias": bias}
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    inf: float,
+    **options: Any,
+) -> Tensor:
+    require_tensors(q=q, k=k, v=v)
+    ranks = q.dim(), k.dim(), v.dim()
+    if min(ranks) < 2:
+        raise InputError(f"expected q, k and v to have 2 or more axes, found {ranks}")
+    if not inf >= 0:
+        raise InputError(f"inf: expected zero or more, such as 1e9, found {inf}")
+    rank = max(ranks)
+    q, k, v = (with_axes(x, max(rank, 5)) for x in (q, k, v))
+    outer = outer_shape((q, k, v), 2)
+    options |= _score_options(mask, bias, inf, (*outer, q.shape[-2], k.shape[-2]))
+    # The rows become attnjit's groups of heads.
+    q, k, v = (x.expand(*outer, -1, -1).flatten(0, -5).permute(0, 3, 1, 2, 4) for x in (q, k, v))
+    out = attend_for_library(q, k, v, options, mirrors=True)[0].permute(0, 2, 3, 1, 4)
+    return out.reshape((*outer, *out.shape[-2:])[-rank:])
+
+
+def AttnTri(  # noqa: N802
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    inf: float = _INF,
+    is_training: bool = True,
+) -> Tensor:
+    """softmax(q k^T / sqrt(size) + (mask - 1) * inf + bias) v.
+
+    Apex needs `is_training` to keep what the backward reads. Here autograd decides that.
+    """
+    return _attend(q, k, v, mask, bias, inf)
+
+
+def AttnBiasJIT(  # noqa: N802
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, inf: float
+) -> Tensor:
+    """The same as `AttnTri`."""
+    return _attend(query, key, value, mask, bias, inf)
+
+
+def AttnNoBiasJIT(  # noqa: N802
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, inf: float
+) -> Tensor:
+    """The same as `AttnTri` without a bias."""
+    return _attend(query, key, value, mask, None, inf)
+
+
+def CanSchTriMHA(  # noqa: N802
+    in_shape: Sequence[int], has_bias: bool = True, inf: float = _INF, training: bool = True
+) -> bool:
+    """Whether `AttnTri` takes a q of this shape, as it does with or without bias and training."""
+    return (
+        len(in_shape) >= 2
+        and min(in_shape) >= 0
+        and in_shape[-2] <= _core.longest_sequence
+        and 1 <= in_shape[-1] <= _core.largest_size
+        and inf >= 0
+    )
+
+
+def schedule_triton_mha(in_shape: Sequence[int], fwd: bool = True) -> Schedule:
+    """Apex's schedule for its Triton kernels. `attnjit.explain` shows the one that runs here."""
+    return _SCHEDULES.get(tuple(in_shape), _DEFAULT_SCHEDULES)[0 if fwd else 1]
+
+
+def enable() -> None:
+    """Sets the flag that `is_enabled` returns. Only callers read it."""
+    global _is_enabled
+    _is_enabled = True
+
+
+def disable() -> None:
+    global _is_enabled
+    _is_enabled = False
+
+
+def is_enabled() -> bool:
+    return _is_enabled
+
+
+def triangle_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    return_aux: bool = False,
+    *,
+    kv_lengths: Tensor | None = None,
+) -> Tensor:
+    """cuEquivariance's call, on [B, N, H, S, D] with a bias of [B, 1, H, S, S].
+
+    Args:
+        mask: [B, N, 1, 1, S].
+        kv_lengths: [B, N, 1, 1, 1], in place of a mask that keeps so many first keys.
+    """
+    if return_aux:
+        raise NotImplementedError(
+            "return_aux is not supported; attnjit.attention(return_lse=True) gives the LSE"
+        )
+    require_tensors(q=q, k=k)
+    if kv_lengths is not None:
+        if mask is not None:
+            raise InputError("expected a mask or kv_lengths, found both")
+        mask = torch.arange(k.shape[-2], device=kv_lengths.device) < kv_lengths
+    tf32 = torch.backends.cuda.matmul.allow_tf32
+    return _attend(with_axes(q, 5), k, v, mask, bias, _INF, scale=scale, tf32=tf32)
