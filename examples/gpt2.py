@@ -1,4 +1,4 @@
-"""Runs GPT-2 with its attention replaced by attnjit, and compares it with the stock model.
+"""Runs GPT-2 on attnjit, and compares it with the stock model.
 
 Without a GPU, set ATTNJIT_EMULATE=sm_90a.
 """
@@ -11,34 +11,26 @@ from typing import Any
 
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import attnjit
+import attnjit.transformers  # noqa: F401
 
 PROMPT = "The library writes a kernel for the call at hand, compiles it, and keeps it for the next"
 
-# The stock model keeps float32 throughout, and attnjit rounds q, k and v to float16.
-LARGEST_PROBABILITY_GAP = 0.005
-
-first_inputs: dict[int, dict[str, Tensor]] = {}  # by layer
+LARGEST_PROBABILITY_GAP = 1e-3
 
 
-def attend(
-    layer: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, scaling: float, **_: object
-) -> tuple[Tensor, None]:
-    """Transformers passes no mask to a function that it does not know, so this takes no padding."""
-    q, k, v = (x.transpose(1, 2).half() for x in (query, key, value))
-    first_inputs.setdefault(layer.layer_idx, {"q": q, "k": k, "v": v})
-    # Bottom-right also suits generation, where one new query follows the cached keys.
-    out = attnjit.attention(q, k, v, causal="bottom-right", scale=scaling)
-    return out.to(query.dtype), None
-
-
-def save_inputs(folder: Path) -> None:
+def save_inputs(model: Any, prompt: Any, folder: Path) -> None:
+    """Keeps each layer's q, k and v in float16, as `attnjit run` takes them."""
+    projections: list[Tensor] = []
+    for layer in model.transformer.h:
+        layer.attn.c_attn.register_forward_hook(lambda *seen: projections.append(seen[-1].half()))
+    model(**prompt)
     folder.mkdir(parents=True, exist_ok=True)
-    for layer, tensors in first_inputs.items():
-        contiguous = {name: x.contiguous() for name, x in tensors.items()}
-        save_file(contiguous, folder / f"layer-{layer:02}.safetensors")
+    for index, projection in enumerate(projections):
+        tensors = projection.view(*projection.shape[:2], 3, model.config.n_head, -1).unbind(2)
+        named = {name: x.contiguous() for name, x in zip("qkv", tensors, strict=True)}
+        save_file(named, folder / f"layer-{index:02}.safetensors")
 
 
 def main() -> int:
@@ -58,6 +50,7 @@ def main() -> int:
     prompt = tokenizer(options.prompt, return_tensors="pt").to(device)
 
     def run(name: str) -> tuple[Tensor, str]:
+        model.set_attn_implementation(name)
         probabilities = model(**prompt).logits.softmax(-1)
         (tokens,) = model.generate(
             **prompt,
@@ -69,16 +62,14 @@ def main() -> int:
         print(f"{name:8}{text!r}")
         return probabilities, text
 
-    stock_probabilities, stock_text = run("stock")
-    AttentionInterface.register("attnjit", attend)
-    model.set_attn_implementation("attnjit")
+    stock_probabilities, stock_text = run("sdpa")
     probabilities, text = run("attnjit")
     if options.save_inputs:
-        save_inputs(options.save_inputs)
+        save_inputs(model, prompt, options.save_inputs)
 
     gap = float((probabilities - stock_probabilities).abs().max())
-    print(f"attnjit ran {len(first_inputs)} layers; no probability moved by more than {gap:.1e}")
-    return 0 if first_inputs and text == stock_text and gap < LARGEST_PROBABILITY_GAP else 1
+    print(f"no probability moved by more than {gap:.1e}")
+    return 0 if text == stock_text and gap < LARGEST_PROBABILITY_GAP else 1
 
 
 if __name__ == "__main__":

@@ -34,9 +34,15 @@ def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
         hub.hf_hub_download("openai-community/gpt2", "model.safetensors")
     except OSError as error:
         pytest.skip(f"GPT-2 cannot be downloaded: {error}")
-    run = execute(sys.executable, root / "examples/gpt2.py", "--tokens=3", "--save-inputs=layers")
+    run = execute(
+        sys.executable,
+        root / "examples/gpt2.py",
+        "--tokens=3",
+        "--save-inputs=layers",
+        ATTNJIT_RECORD="calls.json",
+    )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "attnjit ran 12 layers" in run.stdout
+    assert '"f32"' in (tmp_path / "calls.json").read_text()
 
     layers = list((tmp_path / "layers").iterdir())
     assert len(layers) == 12
