@@ -1,0 +1,35 @@
+"""Ring attention under torchrun, with gloo. On a GPU, the ranks share it."""
+
+import sys
+
+import pytest
+import torch
+
+from attnjit.distributed import ring_attention
+
+
+@pytest.fixture
+def torchrun(execute, root, build):
+    def run(ranks, *command):
+        launcher = sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"
+        loopback = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+        variables = {"PYTHONPATH": f"{root}:{build}/python", "GLOO_SOCKET_IFNAME": "lo"}
+        done = execute(*launcher, *loopback, *command, **variables)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_one_two_and_four_ranks_give_the_one_rank_result(torchrun, root, device):
+    assert torchrun(4, root / "tests/libraries/ring_worker.py", device).count("is right") == 4
+
+
+def test_the_example(torchrun, root, device):
+    options = f"--device={device}", "--backend=gloo", "--length=280", "--heads=1"
+    assert "2 ranks" in torchrun(2, root / "examples/context_parallel.py", *options)
+
+
+def test_a_call_without_a_process_group_says_how_to_start():
+    with pytest.raises(RuntimeError, match="torchrun"):
+        ring_attention(*torch.zeros(3, 1, 2, 1, 8))
