@@ -27,7 +27,8 @@ def attend(
 ) -> tuple[Tensor, Any]:
     """`attention` for the package's own use, which may add the entries that _passes describes."""
     entries = flatten_entries(q, k, v, options)
-    entries.update(own_entries)
+    if own_entries:
+        entries.update(own_entries)
     if options.get("dropout") and options.get("dropout_state") is None:
         entries["dropout_state"] = torch.randint(2**63 - 1, (2,), device=q.device)
     return forward(entries, wants_lse)

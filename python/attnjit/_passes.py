@@ -18,8 +18,10 @@ def add_outputs(entries: dict[str, Any], wants_lse: bool, trains: bool) -> None:
     q, value_size = entries["q"], entries["v"].shape[-1]
     if value_size != q.shape[-1]:
         entries["out"] = q.new_empty((*q.shape[:-1], value_size))
+    elif "mirrors" in entries or q.is_contiguous():  # for which PyTorch has a quicker call
+        entries["out"] = torch.empty_like(q)
     else:
-        entries["out"] = torch.empty_like(q) if "mirrors" in entries else empty_like(q)
+        entries["out"] = empty_like(q)
     if wants_lse:
         entries["lse"] = q.new_empty(row_shape(q), dtype=torch.float32)
     if trains:

@@ -9,6 +9,7 @@ from torch import Tensor
 from attnjit._stand_in import (
     InputError,
     attend_for_library,
+    common_rank,
     fold_batch,
     outer_shape,
     require_broadcast,
@@ -18,16 +19,27 @@ from attnjit._stand_in import (
 
 
 def _head_count(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> int:
-    heads, key_heads, value_heads = counts = q.shape[-3], k.shape[-3], v.shape[-3]
-    if heads == key_heads == value_heads:
-        return heads
-    if enable_gqa and all(count and heads % count == 0 for count in counts):
-        return heads
-    most = max(counts)
-    if enable_gqa or any(count != 1 and count != most for count in counts):
-        wanted = "that divide the query's" if enable_gqa else "that broadcast, or enable_gqa=True"
-        raise InputError(f"expected head counts {wanted}, found {list(counts)}")
-    return most
+    counts = q.shape[-3], k.shape[-3], v.shape[-3]
+    heads = counts[0] if enable_gqa else max(counts)
+    for count in counts:
+        if count != heads and count != 1 and not (enable_gqa and count and heads % count == 0):
+            wanted = "divide the query's" if enable_gqa else "broadcast, or enable_gqa=True"
+            raise InputError(f"expected head counts that {wanted}, found {list(counts)}")
+    return heads
+
+
+def _broadcast(
+    query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
+) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
+    """[batch, heads, length, size] tensors, and the result's axes before its last two."""
+    rank = common_rank(query, key, value)
+    q, k, v = (with_axes(x, max(rank, 4)) for x in (query, key, value))
+    outer, heads = outer_shape((q, k, v), 3), _head_count(q, k, v, enable_gqa)
+    if k.shape[-3] != v.shape[-3]:
+        k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
+    q = q.expand(*outer, heads, -1, -1).flatten(0, -4)
+    k, v = (x.expand(*outer, -1, -1, -1).flatten(0, -4) for x in (k, v))
+    return q, k, v, (*outer, heads)
 
 
 def _mask_options(mask: Tensor, scores: Sequence[int], is_causal: bool) -> dict[str, Any]:
@@ -59,26 +71,26 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """PyTorch's function of this name: attention on [..., heads, length, size]."""
     require_tensors(query=query, key=key, value=value)
-    ranks = query.dim(), key.dim(), value.dim()
-    if min(ranks) < 2:
-        raise InputError(f"expected query, key and value to have 2 or more axes, found {ranks}")
-    rank = max(ranks)
-    q, k, v = (with_axes(x, max(rank, 4)) for x in (query, key, value))
-    outer, heads = outer_shape((q, k, v), 3), _head_count(q, k, v, enable_gqa)
+    q, k, v, shape, key_shape = query, key, value, query.shape, key.shape
+    # The usual call has nothing to broadcast, which would take as long as its launch.
+    is_usual = (
+        len(shape) == len(key_shape) == v.dim() == 4
+        and shape[0] == key_shape[0]
+        and (enable_gqa or shape[1] == key_shape[1])
+        and (v.shape[0], v.shape[1]) == (shape[0], key_shape[1])
+    )
+    if is_usual:
+        leading: tuple[int, ...] = shape[0], shape[1]
+    else:
+        q, k, v, leading = _broadcast(q, k, v, enable_gqa)
 
-    options: dict[str, Any] = {"scale": scale, "dropout": dropout_p}
-    if is_causal:
-        options["causal"] = "top-left"
+    options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
     if attn_mask is not None:
-        options |= _mask_options(attn_mask, (*outer, heads, q.shape[-2], k.shape[-2]), is_causal)
-
-    if k.shape[-3] != v.shape[-3]:
-        k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
-    if rank > 4 or not q.shape[0] == k.shape[0] == v.shape[0] or q.shape[1] != heads:
-        q = q.expand(*outer, heads, -1, -1).flatten(0, -4)
-        k, v = (x.expand(*outer, -1, -1, -1).flatten(0, -4) for x in (k, v))
+        options |= _mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal)
     out, _ = attend_for_library(
         q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), options, mirrors=True
     )
     out = out.transpose(1, 2)
-    return out if rank == 4 else out.reshape((*outer, *out.shape[1:])[-rank:])
+    if is_usual:
+        return out
+    return out.reshape((*leading, *out.shape[2:])[-common_rank(query, key, value) :])

@@ -33,6 +33,13 @@ def require_tensors(**tensors: object) -> None:
             )
 
 
+def common_rank(q: Tensor, k: Tensor, v: Tensor) -> int:
+    ranks = q.dim(), k.dim(), v.dim()
+    if min(ranks) < 2:
+        raise InputError(f"expected q, k and v to have 2 or more axes, found {list(ranks)}")
+    return max(ranks)
+
+
 def with_axes(x: Tensor, count: int) -> Tensor:
     """Puts axes of size one in front."""
     return x if x.dim() >= count else x[(None,) * (count - x.dim())]

@@ -5,13 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack, _len_torch_function_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
+_CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
 
 
 def _public_stream(device: int) -> int:
@@ -35,16 +37,24 @@ def capsule(name: str, tensor: Tensor) -> object:
 
 
 def capsules(entries: dict[str, Any]) -> dict[str, Any]:
-    return {name: capsule(name, x) if isinstance(x, Tensor) else x for name, x in entries.items()}
+    given = entries.copy()
+    for name, x in entries.items():
+        # Of a number or text, isinstance would take the slow way through Tensor's metaclass.
+        if type(x) in _PLAIN or (type(x) not in _CONSTANTS and isinstance(x, Tensor)):
+            given[name] = capsule(name, x)
+    return given
 
 
-def needs_dispatcher(first: Tensor, *others: Tensor) -> bool:
+def needs_dispatcher(*tensors: Tensor) -> bool:
     """Whether a tracer, a mode or a kind of tensor must see the call, and so needs an operator."""
-    if is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
         return True
-    if torch._C._len_torch_function_stack() and get_proxy_mode():  # which traces before dispatch
+    if _len_torch_function_stack() and get_proxy_mode():  # which traces before dispatch
         return True
-    return first.is_meta or not _PLAIN.issuperset(map(type, (first, *others)))
+    for x in tensors:
+        if type(x) not in _PLAIN:
+            return True
+    return tensors[0].is_meta
 
 
 def refuse_tangents(values: Iterable[Any]) -> None:

@@ -14,6 +14,7 @@ from attnjit import _core
 from attnjit._stand_in import (
     InputError,
     attend_for_library,
+    common_rank,
     fold_batch,
     outer_shape,
     require_broadcast,
@@ -73,6 +74,13 @@ def _score_options(
     return options | {"bias": bias}
 
 
+def _rows_as_groups(x: Tensor, outer: Sequence[int]) -> Tensor:
+    """In attnjit's BMGHK."""
+    if x.dim() > 5 or x.shape[:-2] != outer:
+        x = x.expand(*outer, -1, -1).flatten(0, -5)
+    return x.permute(0, 3, 1, 2, 4)
+
+
 def _attend(
     q: Tensor,
     k: Tensor,
@@ -83,19 +91,15 @@ def _attend(
     **options: Any,
 ) -> Tensor:
     require_tensors(q=q, k=k, v=v)
-    ranks = q.dim(), k.dim(), v.dim()
-    if min(ranks) < 2:
-        raise InputError(f"expected q, k and v to have 2 or more axes, found {ranks}")
     if not inf >= 0:
         raise InputError(f"inf: expected zero or more, such as 1e9, found {inf}")
-    rank = max(ranks)
+    rank = common_rank(q, k, v)
     q, k, v = (with_axes(x, max(rank, 5)) for x in (q, k, v))
     outer = outer_shape((q, k, v), 2)
     options |= _score_options(mask, bias, inf, (*outer, q.shape[-2], k.shape[-2]))
-    # The rows become attnjit's groups of heads.
-    q, k, v = (x.expand(*outer, -1, -1).flatten(0, -5).permute(0, 3, 1, 2, 4) for x in (q, k, v))
+    q, k, v = (_rows_as_groups(x, outer) for x in (q, k, v))
     out = attend_for_library(q, k, v, options, mirrors=True)[0].permute(0, 2, 3, 1, 4)
-    return out.reshape((*outer, *out.shape[-2:])[-rank:])
+    return out if rank == 5 else out.reshape((*outer, *out.shape[-2:])[-rank:])
 
 
 def AttnTri(  # noqa: N802
