@@ -5,15 +5,13 @@ median of 15 replays, each after an L2 flush, with the contenders alternating.
 """
 
 import argparse
-import dataclasses
-import json
 import re
 from pathlib import Path
 
 import torch
 
 from tools.scoreboard.contenders import CONTENDERS
-from tools.scoreboard.report import describe
+from tools.scoreboard.report import Run, describe
 from tools.scoreboard.timing import PASSES
 from tools.scoreboard.workers import measure
 from tools.scoreboard.workload import load_workloads
@@ -32,10 +30,20 @@ def main() -> None:
     parser.add_argument(
         "--forward-only", dest="passes", action="store_const", const=PASSES[:1], default=PASSES
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every result there")
+    parser.add_argument(
+        "--other-shapes",
+        dest="file",
+        action="store_const",
+        const="other_shapes.json",
+        default="workloads.json",
+        help="time twenty shapes that no schedule was tuned on",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also record the run there")
     parser.add_argument("--workers", type=int, default=8)
     options = parser.parse_args()
-    workloads = [w for w in load_workloads() if re.search(options.only, f"{w.name} {w.group}")]
+    workloads = [
+        w for w in load_workloads(options.file) if re.search(options.only, f"{w.name} {w.group}")
+    ]
     if not workloads:
         parser.error(f"no workload matches {options.only!r}")
     if not torch.cuda.is_available():
@@ -43,10 +51,11 @@ def main() -> None:
 
     contenders = [name for name in CONTENDERS if re.search(options.contenders, name)]
     results = measure(workloads, contenders, options.passes, options.workers)
-    if options.json:
-        options.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))
     cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {cudnn}")
+    machine = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {cudnn}"
+    if options.json:
+        Run(machine, results).write(options.json)
+    print(machine)
     print(f"microseconds, {'/'.join(options.passes)}")
     for workload in workloads:
         print(describe(workload, [r for r in results if r.workload == workload.name]))

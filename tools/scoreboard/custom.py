@@ -12,7 +12,7 @@ from torch import Tensor
 
 import attnjit
 from tools.scoreboard.contenders import CONTENDERS, OURS, Contender, with_functions
-from tools.scoreboard.timing import PASSES, Race
+from tools.scoreboard.timing import PASSES, Race, with_extra_bytes
 from tools.scoreboard.workload import Inputs, load_workloads
 
 _WORKLOADS = {workload.name: workload for workload in load_workloads()}
@@ -96,10 +96,7 @@ def _long_mask_costs(x: Inputs) -> str:
         out = attnjit.attention(q, k, v, block_mask=blocks)
         return out, *torch.autograd.grad(out, (q, k, v), grad_out)
 
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    results = step()
-    extra = torch.cuda.max_memory_allocated() - before - _bytes(*results)
+    results, extra = with_extra_bytes(step)
     error = x.error(results[0].transpose(1, 2)) + x.error(
         results[1].transpose(1, 2), grad_out.transpose(1, 2)
     )

@@ -14,6 +14,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import attnjit
+from tools.scoreboard.timing import with_extra_bytes
 
 Causal = Literal["top-left"] | None
 
@@ -74,6 +75,9 @@ def _report_later_calls() -> None:
     calls: dict[str, Callable[[], object]] = {
         "attnjit": lambda: attnjit.attention(q, k, v),
         "attnjit with LSE": lambda: attnjit.attention(q, k, v, return_lse=True),
+        "attnjit.scaled_dot_product_attention": lambda: attnjit.scaled_dot_product_attention(
+            *by_head
+        ),
         "scaled_dot_product_attention": lambda: scaled_dot_product_attention(*by_head),
     }
     rounds = [{name: _seconds(calls[name], _CALLS) for name in calls} for _ in range(_ROUNDS)]
@@ -82,11 +86,12 @@ def _report_later_calls() -> None:
 
 def _report_memory() -> None:
     q, k, v = (_noise(32768, 128).requires_grad_() for _ in range(3))
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    out = attnjit.attention(q, k, v)
-    outputs = out, *torch.autograd.grad(out, (q, k, v), q.detach())
-    extra = torch.cuda.max_memory_allocated() - before - sum(y.nbytes for y in outputs)
+
+    def step() -> tuple[torch.Tensor, ...]:
+        out = attnjit.attention(q, k, v)
+        return out, *torch.autograd.grad(out, (q, k, v), q.detach())
+
+    _, extra = with_extra_bytes(step)
     print(
         f"device memory of a step beyond its outputs: {extra / q[..., 0].numel():.1f} bytes a row"
     )

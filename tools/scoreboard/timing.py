@@ -19,6 +19,16 @@ _LARGEST_ERROR = 0.015
 Value = TypeVar("Value")
 
 
+def with_extra_bytes(
+    step: Callable[[], Sequence[torch.Tensor]],
+) -> tuple[Sequence[torch.Tensor], int]:
+    """A step's results, and the most device memory that it took beyond them."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    results = step()
+    return results, torch.cuda.max_memory_allocated() - before - sum(x.nbytes for x in results)
+
+
 @dataclass
 class Result:
     workload: str

@@ -40,4 +40,5 @@ def measure(
         compiled = manager.Barrier(count, timeout=_COMPILE_TIMEOUT_SECONDS)
         work = partial(_work, contenders, passes, compiled, manager.Lock())
         shares = pool.map(work, [workloads[i::count] for i in range(count)])
-        return [result for share in shares for result in share]
+        results = [result for share in shares for result in share]
+    return [result for w in workloads for result in results if result.workload == w.name]

@@ -48,8 +48,8 @@ class Workload:
         return "step" in self.target
 
 
-def load_workloads() -> list[Workload]:
-    rows = json.loads(Path(__file__).with_name("workloads.json").read_text())
+def load_workloads(file: str = "workloads.json") -> list[Workload]:
+    rows = json.loads(Path(__file__).with_name(file).read_text())
     return [Workload(**row) for row in rows]
 
 
