@@ -18,14 +18,6 @@ Products products_of(const Variant& variant, const Schedule& schedule) {
   return products;
 }
 
-void define_schedule(Config& config, const Schedule& schedule, const Resources& resources) {
-  config.define("kTileStages", schedule.tile_stages);
-  config.define("kBiasStages", schedule.bias_stages);
-  config.define("kPingPong", schedule.ping_pong);
-  config.define("kChained", schedule.chained != 0);
-  define_resources(config, resources);
-}
-
 }  // namespace
 
 void judge_variant(const Variant& variant, Reasons& reasons) {
@@ -66,7 +58,9 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   Variant launched = variant;
   launched.value_size = kernel.value_slice;
   Config config(launched, schedule, variant.bias == BiasKind::staged);
-  define_schedule(config, schedule, resources);
+  define_pipeline(config, schedule, resources);
+  config.define("kBiasStages", schedule.bias_stages);
+  config.define("kPingPong", schedule.ping_pong);
   if (variant.pass == Pass::dqkv) {
     config.define("kShortKeys", variant.short_keys);
     config.define("kStrips", fused_strips(variant));

@@ -1,15 +1,13 @@
 #include "generator/hopper_resources.hpp"
 
 #include <algorithm>
-#include <array>
 
+#include "generator/occupancy.hpp"
 #include "templates/arguments.h"
 
 namespace attnjit::generator::hopper {
 namespace {
 
-constexpr int kGroupThreads = 128;
-constexpr int kMostSharedBytes = 227 * 1024;
 constexpr int kElementBytes = 2;
 
 int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
@@ -24,7 +22,6 @@ int resident_columns(const Variant& variant, int step) {
 // The sum of what templates/hopper/storage.cuh or fused_storage.cuh lays out, without the output
 // patches.
 int ring_bytes(const Variant& variant, const Schedule& schedule) {
-  constexpr int kBarrierBytes = 16;
   const auto ring = [](int stages, std::int64_t bytes) {
     return stages * static_cast<int>(bytes + kBarrierBytes);
   };
@@ -96,25 +93,30 @@ int registers_for_one_product(const Variant& variant, const Schedule& schedule) 
 
 }  // namespace
 
+std::pair<int, int> register_shares(int groups, bool favours_producer) {
+  if (groups == 2) return favours_producer ? std::pair(40, 232) : std::pair(24, 240);
+  return {32, groups == 3 ? 160 : 112};
+}
+
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  // How a block's 64K registers are shared out, from two consumer warpgroups up.
-  constexpr std::array<std::array<int, 2>, 3> kShares{{{24, 240}, {32, 160}, {32, 112}}};
-  auto [producer, consumer] = kShares.at(consumer_groups(schedule) - 2);
   // Where consumers can spare some, a producer with more to keep track of gets them.
   const bool busy_producer = variant.ragged || variant.is_sparse() || variant.pass == Pass::dbias ||
                              variant.pass == Pass::dqkv || variant.head_size > 128;
-  if (busy_producer && consumer == 240 && wanted_registers(variant, schedule) <= 232) {
-    producer = 40;
-    consumer = 232;
-  }
+  const int groups = consumer_groups(schedule);
+  const bool can_spare =
+      wanted_registers(variant, schedule) <= register_shares(groups, true).second;
+  const auto [producer, consumer] = register_shares(groups, busy_producer && can_spare);
   const int rings = ring_bytes(variant, schedule);
   const int patches = schedule.block_m * kBoxColumns * kElementBytes;
-  const bool has_patches = variant.pass != Pass::dbias && rings + patches <= kMostSharedBytes;
-  return {(1 + consumer_groups(schedule)) * kGroupThreads, producer, consumer,
-          rings + (has_patches ? patches : 0), has_patches};
+  const bool has_patches =
+      variant.pass != Pass::dbias && rings + patches <= most_shared_bytes(kHopper);
+  return {(1 + groups) * kGroupThreads, producer, consumer, rings + (has_patches ? patches : 0),
+          has_patches};
 }
 
-void define_resources(Config& config, const Resources& resources) {
+void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources) {
+  config.define("kTileStages", schedule.tile_stages);
+  config.define("kChained", schedule.chained != 0);
   config.define("kProducerRegisters", resources.producer_registers);
   config.define("kConsumerRegisters", resources.consumer_registers);
   config.define("kOutputPatches", resources.output_patches);
@@ -122,9 +124,9 @@ void define_resources(Config& config, const Resources& resources) {
 }
 
 void judge_resources(const Resources& resources, int least_registers, Reasons& reasons) {
-  reasons.add_if(resources.shared_bytes > kMostSharedBytes,
+  reasons.add_if(resources.shared_bytes > most_shared_bytes(kHopper),
                  "needs {} bytes of shared memory, and a block has {}", resources.shared_bytes,
-                 kMostSharedBytes);
+                 most_shared_bytes(kHopper));
   reasons.add_if(least_registers > resources.consumer_registers,
                  "needs at least {} registers, and a thread has {}", least_registers,
                  resources.consumer_registers);
@@ -156,7 +158,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
   while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
                                lower(s.block_n, least_block, 16))) {
   }
-  while (ring_bytes(variant, s) > kMostSharedBytes &&
+  while (ring_bytes(variant, s) > most_shared_bytes(kHopper) &&
          (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
           (variant.bias == BiasKind::staged && lower(s.bias_stages, 1)) ||
           lower(s.block_n, least_block, 16))) {

@@ -1,6 +1,8 @@
 // What a kernel of the Hopper family needs of a multiprocessor, and what it has.
 #pragma once
 
+#include <utility>
+
 #include "generator/config.hpp"
 #include "generator/reasons.hpp"
 #include "generator/schedule.hpp"
@@ -11,6 +13,8 @@ namespace attnjit::generator::hopper {
 // A TMA box is this wide, and as tall as a streamed block or as one warpgroup's resident rows.
 inline constexpr int kBoxColumns = 64;
 inline constexpr int kGroupRows = 64;
+inline constexpr int kGroupThreads = 128;
+inline constexpr int kBarrierBytes = 16;  // of a ring's stage
 
 // Values that are too wide for one accumulator take two launches, each with a slice of them.
 constexpr std::int64_t value_slice(const Variant& variant) {
@@ -32,7 +36,11 @@ struct Resources {
 
 Resources resources_of(const Variant& variant, const Schedule& schedule);
 
-void define_resources(Config& config, const Resources& resources);
+// How a block's 64K registers are shared out between its producer and so many consumer warpgroups,
+// from two up. Two leave a choice of whom to favour.
+std::pair<int, int> register_shares(int groups, bool favours_producer);
+
+void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources);
 
 void judge_resources(const Resources& resources, int least_registers, Reasons& reasons);
 

@@ -105,12 +105,10 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   Variant any_heads = variant;
   any_heads.layout = Layout::uneven_heads;
   Config config(any_heads, schedule, false);
-  hopper::define_resources(config, resources);
-  config.define("kTileStages", schedule.tile_stages);
+  hopper::define_pipeline(config, schedule, resources);
   config.define("kEntries", schedule.entries);
   config.define("kWarpEntries", schedule.warp_entries);
   config.define("kStepN", schedule.step_n);
-  config.define("kChained", schedule.chained != 0);
   config.define("kShortCut", schedule.short_cut != 0);
   config.define("kSumsBias", variant.pass == Pass::dqbias);
 

@@ -1,6 +1,6 @@
 #include "generator/pair_resources.hpp"
 
-#include <array>
+#include <algorithm>
 
 #include "generator/occupancy.hpp"
 #include "templates/arguments.h"
@@ -8,10 +8,11 @@
 namespace attnjit::generator::pair {
 namespace {
 
+using hopper::kBarrierBytes;
 using hopper::kGroupRows;
 using kernel::kChunkKeys;
 
-constexpr int kGroupWarps = 4;
+constexpr int kGroupWarps = hopper::kGroupThreads / kWarpSize;
 
 int groups_of(const Schedule& s) { return s.block_m / kGroupRows * s.entries / s.warp_entries; }
 
@@ -28,7 +29,6 @@ int bias_bytes(const Variant& variant, const Schedule& s, int columns) {
 
 // As templates/pair/storage.cuh lays it out, without the output patches.
 int needed_bytes(const Variant& variant, const Schedule& s) {
-  constexpr int kBarrierBytes = 16;
   constexpr int kFlagBytes = 144;
   const int factors = s.short_cut != 0 ? 32 : 0;
   const bool is_backward = needs_score_gradient(variant.pass);
@@ -65,10 +65,8 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
 }  // namespace
 
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  // How a block's 64K registers are shared out, from two consumer warpgroups up.
-  constexpr std::array<std::array<int, 2>, 3> kShares{{{40, 232}, {32, 160}, {32, 112}}};
   const int groups = groups_of(schedule);
-  const auto [producer, consumer] = kShares.at(groups - 2);
+  const auto [producer, consumer] = hopper::register_shares(groups, true);
   const int needed = needed_bytes(variant, schedule);
   const int patches = patch_bytes(groups * kGroupWarps);
   // Rows of one chunk are whole without a patch.

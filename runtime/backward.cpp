@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "runtime/arguments.hpp"
+#include "runtime/backward_scratch.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/forward.hpp"
 #include "runtime/grid.hpp"
@@ -20,50 +21,6 @@ namespace attnjit::runtime {
 namespace {
 
 using generator::Pass;
-
-std::int64_t elements_in(const View& contiguous) {
-  return contiguous.bytes / generator::bytes_of(contiguous.dtype);
-}
-
-// The tensors take turns at one kernel::FixedPointSums.
-View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& scratch) {
-  if (!shape.functions.has_gradient(gradients)) return {};
-  std::int64_t most = 0;
-  for (const View& gradient : gradients) most = std::max(most, elements_in(gradient));
-  return scratch.add(DType::i64, {1, 1, 1, 1, kernel::kFloatExponents + most});
-}
-
-// The workspace: the grid's, and then these tensors.
-struct BackwardScratch {
-  // `layout` is the worst that the kernels take.
-  BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
-                  void* workspace)
-      : grid(shape, true, workspace) {
-    Scratch scratch(workspace, grid.bytes);
-    const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
-      return scratch.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
-    };
-    const BiasGradient bias = gradient_kind_of(gradients.bias);
-    terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
-    if (gradients.out.layout() > layout)
-      grad_out = add(shape.dtype, shape.queries, shape.value_size);
-    if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
-    if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
-    if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
-    if (bias == BiasGradient::per_score) {
-      bias_parts = add_bias_parts(shape, scratch);
-      partial_dq = add_partial_dq(shape, scratch);
-    }
-    bias_copy = add_bias_copy(shape, scratch);
-    tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch);
-    bytes = scratch.bytes();
-  }
-
-  GridWorkspace grid;
-  View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, partial_dq,
-      bias_copy, tensor_sums;
-  std::size_t bytes;
-};
 
 class Backward {
  public:

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "generator/pair.hpp"
+#include "generator/portable_resources.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/grid.hpp"
 #include "runtime/launch.hpp"
@@ -114,7 +115,7 @@ View add_bias_parts(const Shape& shape, Scratch& scratch) {
 }
 
 View add_partial_dq(const Shape& shape, Scratch& scratch) {
-  constexpr int kStripRows = 16;
+  using generator::portable::kStripRows;
   if (shape.keys <= kernel::kChunkKeys || !suits_pair_family(shape)) return {};
   return scratch.add(DType::f32, {shape.batch, shape.groups, shape.group_heads,
                                   generator::round_up(shape.queries, kStripRows), shape.head_size});

@@ -1,0 +1,45 @@
+#include "runtime/backward_scratch.hpp"
+
+#include <algorithm>
+
+#include "runtime/pair_bias.hpp"
+#include "runtime/passes.hpp"
+#include "runtime/scratch.hpp"
+#include "templates/helper_arguments.h"
+
+namespace attnjit::runtime {
+namespace {
+
+// The tensors take turns at one kernel::FixedPointSums.
+View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& scratch) {
+  if (!shape.functions.has_gradient(gradients)) return {};
+  std::int64_t most = 0;
+  for (const View& gradient : gradients) most = std::max(most, elements_in(gradient));
+  return scratch.add(DType::i64, {1, 1, 1, 1, kernel::kFloatExponents + most});
+}
+
+}  // namespace
+
+BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                                 void* workspace)
+    : grid(shape, true, workspace) {
+  Scratch scratch(workspace, grid.bytes);
+  const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
+    return scratch.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
+  };
+  const BiasGradient bias = gradient_kind_of(gradients.bias);
+  terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
+  if (gradients.out.layout() > layout) grad_out = add(shape.dtype, shape.queries, shape.value_size);
+  if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
+  if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
+  if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
+  if (bias == BiasGradient::per_score) {
+    bias_parts = add_bias_parts(shape, scratch);
+    partial_dq = add_partial_dq(shape, scratch);
+  }
+  bias_copy = add_bias_copy(shape, scratch);
+  tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch);
+  bytes = scratch.bytes();
+}
+
+}  // namespace attnjit::runtime
