@@ -1,10 +1,10 @@
 """Importing this lets Transformers' models take `attn_implementation="attnjit"`."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
 from transformers.utils.import_utils import is_tracing
 
@@ -19,18 +19,55 @@ _NAME = "attnjit"
 _UNSUPPORTED = ("output_attentions", "head_mask", "indices", "block_indices", "cache")
 
 
-@dataclass(frozen=True)
+def _matrix_of(arguments: dict[str, Any]) -> Tensor:
+    """Models that work on their mask take it for a bias, unless the implementation is SDPA."""
+    arguments = {**arguments, "allow_is_bidirectional_skip": False}
+    return masking_utils.eager_mask(**arguments)
+
+
 class _Band:
     """A mask that needs no matrix, so that kernels can skip its empty blocks.
 
-    It is no tensor, so a model that computes with its mask fails here instead of going wrong.
+    For a model that computes with it, it turns into eager attention's matrix.
     """
 
-    causal: str | None
-    window: tuple[int, int] | None
-    key_mask: Tensor | None
+    ndim = 4  # which tells Transformers that it is prepared
 
-    ndim: ClassVar[int] = 4  # which tells Transformers that it is prepared
+    def __init__(self, options: dict[str, Any], arguments: dict[str, Any]) -> None:
+        self.options = options
+        self.built: Tensor | None = None  # which then counts, since the model may write to it
+        self._arguments = arguments
+
+    def matrix(self) -> Tensor:
+        if self.built is None:
+            self.built = _matrix_of(self._arguments)
+        return self.built
+
+    def to(self, *targets: Any, **named: Any) -> "_Band | Tensor":
+        """A model that is spread over GPUs moves every argument, and that needs no matrix."""
+        casts = any(isinstance(x, (torch.dtype, Tensor)) for x in (*targets, *named.values()))
+        return self.matrix().to(*targets, **named) if casts or self.built is not None else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Tensor, name):
+            raise AttributeError(name)
+        return getattr(self.matrix(), name)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self.matrix()[index]
+
+    def __eq__(self, other: object) -> Any:
+        return self.matrix() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.matrix() != other
+
+    __hash__ = object.__hash__
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        given, named = tree_map_only(cls, cls.matrix, (given, named or {}))
+        return function(*given, **named)
 
 
 def _band_of(arguments: dict[str, Any]) -> tuple[str | None, tuple[int, int] | None] | None:
@@ -59,25 +96,22 @@ def _band_of(arguments: dict[str, Any]) -> tuple[str | None, tuple[int, int] | N
     return ("top-left", window) if is_causal and first_query == first_key else None
 
 
-def _make_mask(**arguments: Any) -> _Band | Tensor | None:
+def _make_mask(**arguments: Any) -> _Band | Tensor:
     padding = arguments.get("attention_mask")
     if isinstance(padding, _Band):  # that generation made ahead
         return padding
     arguments.setdefault("kv_offset", 0)
     band = _band_of(arguments)
     if band is None:
-        # Models that work on their mask take it for a bias, unless the implementation is SDPA.
-        arguments["allow_is_bidirectional_skip"] = False
-        return masking_utils.eager_mask(**arguments)
+        return _matrix_of(arguments)
     if padding is not None:
         first, count = arguments["kv_offset"], arguments["kv_length"]
-        padding = masking_utils.prepare_padding_mask(padding, count, first)[
-            :, first : first + count
-        ]  # type: ignore[index]
+        whole: Any = masking_utils.prepare_padding_mask(padding, count, first)
+        padding = whole[:, first : first + count]
         # That waits for the GPU, but once for all layers, whose kernels are then faster.
         if not is_tracing(padding) and padding.all():
             padding = None
-    return _Band(*band, padding)
+    return _Band({"causal": band[0], "window": band[1], "key_mask": padding}, arguments)
 
 
 def _mask_options(
@@ -86,8 +120,10 @@ def _mask_options(
     if mask is None:
         return {"causal": "top-left" if is_causal and q.shape[1] > 1 else None}
     if isinstance(mask, _Band):
-        key_mask = None if mask.key_mask is None else mask.key_mask.to(q.device)
-        return {"causal": mask.causal, "window": mask.window, "key_mask": key_mask}
+        if mask.built is None:
+            key_mask = mask.options["key_mask"]
+            return mask.options | {"key_mask": None if key_mask is None else key_mask.to(q.device)}
+        mask = mask.built.to(q.device)
     if not isinstance(mask, Tensor):
         raise TypeError(f"attention_mask: expected a tensor, found {type(mask).__name__}")
     return {"mask" if mask.dtype == torch.bool else "bias": mask[..., :keys]}

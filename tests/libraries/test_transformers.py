@@ -98,6 +98,25 @@ def test_a_model_compiles_whole(device):
     assert_models_match(ours, stock, batch_of("mistral", device) | {"use_cache": False})
 
 
+def test_a_model_that_adds_its_mask_itself_gets_the_matrix(device, monkeypatch):
+    monkeypatch.setitem(MODELS, "bloom", ("CausalLM", SMALL))
+    assert_models_match(*models_of("bloom", device), batch_of("bloom", device))
+
+
+def test_a_mask_becomes_a_matrix_only_when_used_and_keeps_what_is_written(device):
+    ours, stock = models_of("llama", device)
+    batch = batch_of("llama", device)
+
+    def hide_a_key(_, arguments, keywords):
+        mask = keywords["attention_mask"]
+        assert torch.is_tensor(mask) or mask.to(device, non_blocking=True).built is None
+        mask[..., 9:, 5].fill_(-1e9)
+
+    for model in ours, stock:
+        model.model.layers[0].register_forward_pre_hook(hide_a_key, with_kwargs=True)
+    assert_models_match(ours, stock, batch)
+
+
 def test_attention_weights_are_refused(device):
     ours, _ = models_of("llama", device)
     with pytest.raises(NotImplementedError, match="output_attentions"):
