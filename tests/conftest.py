@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 pytest.register_assert_rewrite("tests.support.checks")
 
@@ -68,3 +69,12 @@ def execute(tmp_path):
 @pytest.fixture
 def command(execute):
     return lambda *arguments, **variables: execute(BUILD / "attnjit", *arguments, **variables)
+
+
+@pytest.fixture
+def one_rank(tmp_path, monkeypatch):
+    """A process group of this process alone."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()

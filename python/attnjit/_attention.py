@@ -10,6 +10,7 @@ from torch import Tensor
 from attnjit._autograd import forward
 from attnjit._library import backward
 from attnjit._options import Options, flatten_entries
+from attnjit._tensors import without_autocast
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -45,9 +46,9 @@ def backward_from_lse(
     grad_out: Tensor,
 ) -> list[Tensor]:
     """The gradients of q, k and v: these keys' share, if `out` and `lse` cover more."""
-    entries = flatten_entries(q, k, v, options)
-    dtype = entries["q"].dtype
-    entries |= {"out": out.to(dtype), "lse": lse.contiguous(), "grad_out": grad_out.to(dtype)}
+    with without_autocast(q):  # The scores must round as they did in the forward.
+        entries = flatten_entries(q, k, v, options)
+    entries |= {"out": out.to(q.dtype), "lse": lse.contiguous(), "grad_out": grad_out.to(q.dtype)}
     return backward(entries, ("q", "k", "v"))
 
 

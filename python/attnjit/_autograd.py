@@ -9,7 +9,7 @@ from torch import Tensor
 from attnjit._library import attention_operator, backward, pack, unpack
 from attnjit._options import place_entries
 from attnjit._passes import run_forward
-from attnjit._tensors import needs_dispatcher, refuse_double_backward, refuse_tangents
+from attnjit._tensors import needs_dispatcher, refuse_double_backward, refuse_transforms
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 
@@ -88,8 +88,8 @@ attention_operator.register_autograd(_operator_gradients, setup_context=_save_op
 
 def forward(entries: dict[str, Any], wants_lse: bool) -> tuple[Tensor, Any]:
     """The output, and the LSE if it is wanted."""
-    refuse_tangents(entries.values())
-    if needs_dispatcher(entries["q"], entries["k"], entries["v"]):
+    refuse_transforms(entries.values())
+    if needs_dispatcher(entries["q"], entries.values()):
         packed = pack(entries)
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in packed[0])
         return attention_operator(*packed, trains)[:2]  # type: ignore[no-any-return]

@@ -29,6 +29,10 @@ def _form_of(name: str, value: Any, lists: dict[str, list[Any]]) -> Any:
         return [_form_of(name, item, lists) for item in value]
     if isinstance(value, (bool, str)):
         return (value,)
+    if (
+        type(value).__name__ == "ndarray" and value.ndim == 0
+    ):  # as the compiler shows NumPy's numbers
+        return _form_of(name, value.item(), lists)
     if isinstance(value, Tensor):
         kind = "tensor"
     elif isinstance(value, (Integral, torch.SymInt)):
@@ -118,6 +122,6 @@ def _(*arguments: Any) -> list[Tensor]:
 
 def backward(entries: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
     """Runs the backward directly, unless something has to see it."""
-    if needs_dispatcher(entries["q"], entries["out"], entries["grad_out"]):
+    if needs_dispatcher(entries["q"], entries.values()):
         return backward_operator(*pack(entries), " ".join(names))  # type: ignore[no-any-return]
     return run_backward(place_entries(entries), names)

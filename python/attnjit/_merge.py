@@ -12,7 +12,7 @@ from attnjit._tensors import (
     empty_like,
     needs_dispatcher,
     refuse_double_backward,
-    refuse_tangents,
+    refuse_transforms,
     stream_of,
 )
 
@@ -82,7 +82,8 @@ def merge(
     parts = outs + lses
     if not all(isinstance(x, Tensor) for x in parts):
         raise TypeError("expected outs and lses to hold PyTorch tensors")
-    refuse_tangents(parts)
-    if needs_dispatcher(*parts) or (torch.is_grad_enabled() and torch._C._any_requires_grad(parts)):
+    refuse_transforms(parts)
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in parts)
+    if trains or needs_dispatcher(outs[0], parts):
         return _operator(outs, lses, dtype)  # type: ignore[no-any-return]
     return _run(outs, lses, dtype)

@@ -84,6 +84,8 @@ def scaled_dot_product_attention(
     else:
         q, k, v, leading = _broadcast(q, k, v, enable_gqa)
 
+    if isinstance(scale, Tensor):
+        scale = float(scale)
     options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
     if attn_mask is not None:
         options |= _mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal)

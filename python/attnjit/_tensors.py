@@ -1,6 +1,7 @@
 """Hands PyTorch's tensors and streams to C++, and allocates what it writes."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -45,20 +46,22 @@ def capsules(entries: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def needs_dispatcher(*tensors: Tensor) -> bool:
+def needs_dispatcher(first: Tensor, values: Iterable[Any]) -> bool:
     """Whether a tracer, a mode or a kind of tensor must see the call, and so needs an operator."""
     if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
         return True
     if _len_torch_function_stack() and get_proxy_mode():  # which traces before dispatch
         return True
-    for x in tensors:
-        if type(x) not in _PLAIN:
+    for x in values:
+        if type(x) not in _PLAIN and type(x) not in _CONSTANTS and isinstance(x, Tensor):
             return True
-    return tensors[0].is_meta
+    return first.is_meta
 
 
-def refuse_tangents(values: Iterable[Any]) -> None:
-    """An operator would drop them without a word."""
+def refuse_transforms(values: Iterable[Any]) -> None:
+    """An operator would drop a tangent without a word."""
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("attnjit does not support torch.func's transforms, such as vmap")
     if forward_ad._current_level >= 0:
         for x in values:
             if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
@@ -77,6 +80,12 @@ def autocast(x: Any) -> Any:
         if torch.is_autocast_enabled(kind):
             return x.to(torch.get_autocast_dtype(kind))
     return x
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    if like.is_meta or not torch._C._is_any_autocast_enabled():
+        return nullcontext()
+    return torch.autocast(like.device.type, enabled=False)
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -5,8 +5,8 @@ many chunks as there are ranks, and rank r holds chunk r and the r-th from the e
 mask, every rank then has the same work in every step.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -22,6 +22,9 @@ from attnjit._tensors import autocast, capsules, refuse_double_backward, stream_
 __all__ = ["gather", "ring_attention", "shard"]
 
 Group = dist.ProcessGroup | None
+
+_Function = TypeVar("_Function")
+_uncompiled: Callable[[_Function], _Function] = torch.compiler.disable  # which has no types
 
 _ALL = slice(None)
 _KEYS_TAG, _GRADIENTS_TAG = 0, 2  # each is for a pair of tensors
@@ -86,11 +89,11 @@ def _round_the_ring(
             yield _ALL, _ALL, k, v, options
         elif step == 0:
             yield _ALL, _ALL, k, v, options | {"causal": "top-left"}
-        elif (
-            step <= rank
-        ):  # A lower rank's early chunk precedes both of ours, and its late follows.
+        elif step <= rank:
+            # A lower rank's early chunk precedes both of ours, and its late follows.
             yield _ALL, early, k, v, options
-        else:  # A higher rank's chunks lie between ours.
+        else:
+            # A higher rank's chunks lie between ours.
             yield late, _ALL, k, v, options
         if following:
             k, v = following.wait()
@@ -150,6 +153,8 @@ def _require_agreement(own: dict[str, object], group: Group) -> None:
                 )
 
 
+# Traced on one rank, it would lose its gradients.
+@_uncompiled
 def ring_attention(
     q: Tensor,
     k: Tensor,

@@ -21,6 +21,7 @@ from attnjit._stand_in import (
     require_tensors,
     with_axes,
 )
+from attnjit._tensors import autocast, without_autocast
 
 __all__ = [
     "AttnBiasJIT",
@@ -61,7 +62,7 @@ def _score_options(
     if bias is not None:
         require_tensors(bias=bias)
         require_broadcast("bias", bias, scores)
-        bias = fold_batch(bias, scores[:-4], 4)
+        bias = autocast(fold_batch(bias, scores[:-4], 4))
     if mask is not None:
         require_tensors(mask=mask)
         require_broadcast("mask", mask, scores)
@@ -97,8 +98,9 @@ def _attend(
     q, k, v = (with_axes(x, max(rank, 5)) for x in (q, k, v))
     outer = outer_shape((q, k, v), 2)
     options |= _score_options(mask, bias, inf, (*outer, q.shape[-2], k.shape[-2]))
-    q, k, v = (_rows_as_groups(x, outer) for x in (q, k, v))
-    out = attend_for_library(q, k, v, options, mirrors=True)[0].permute(0, 2, 3, 1, 4)
+    q, k, v = (autocast(_rows_as_groups(x, outer)) for x in (q, k, v))
+    with without_autocast(q):  # which would round a mask that has joined the bias
+        out = attend_for_library(q, k, v, options, mirrors=True)[0].permute(0, 2, 3, 1, 4)
     return out if rank == 5 else out.reshape((*outer, *out.shape[-2:])[-rank:])
 
 
@@ -165,6 +167,15 @@ def is_enabled() -> bool:
     return _is_enabled
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _allows_tf32() -> bool:
+    """Once a program has set PyTorch's newer switch, reading the older one raises."""
+    matmul = torch.backends.cuda.matmul
+    if hasattr(matmul, "fp32_precision"):
+        return bool(matmul.fp32_precision == "tf32")
+    return bool(matmul.allow_tf32)
+
+
 def triangle_attention(
     q: Tensor,
     k: Tensor,
@@ -191,5 +202,5 @@ def triangle_attention(
         if mask is not None:
             raise InputError("expected a mask or kv_lengths, found both")
         mask = torch.arange(k.shape[-2], device=kv_lengths.device) < kv_lengths
-    tf32 = torch.backends.cuda.matmul.allow_tf32
+    tf32 = q.dtype == torch.float32 and _allows_tf32()
     return _attend(with_axes(q, 5), k, v, mask, bias, _INF, scale=scale, tf32=tf32)

@@ -48,25 +48,17 @@ def names_for(page, text, device):
 
 
 @pytest.mark.parametrize(("page", "text"), blocks("python"))
-def test_python(page, text, device, monkeypatch, tmp_path):
+def test_python(page, text, device, monkeypatch, request):
     if device == "cpu":  # at sizes that suit the emulator, and without Inductor's long start
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
         text = text.replace("4096, 16, 128", "32, 2, 64").replace("8192", "32")
         text = text.replace("4096", "32").replace('"cuda"', '"cpu"')
         text = re.sub(r"(attnjit\.(build_blocks|trace)\(.*)\)", r"\1, device='cpu')", text)
     names = {"attnjit": attnjit, "torch": torch} | names_for(page, text, device)
-    is_distributed = "attnjit.distributed" in text
-    if is_distributed:
-        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        torch.distributed.init_process_group(
-            "gloo", f"file://{tmp_path}/store", rank=0, world_size=1
-        )
+    if "attnjit.distributed" in text:
+        request.getfixturevalue("one_rank")
         names["tokens"] = names["positions"] = torch.arange(32)[None]
-    try:
-        exec(text, names)
-    finally:
-        if is_distributed:
-            torch.distributed.destroy_process_group()
+    exec(text, names)
     out = names["out"] if "out" in names else names["attend"](*(names[x] for x in "qkv"))
     assert out.isfinite().all()
 

@@ -1,5 +1,7 @@
 """attnjit.openfold, against OpenFold's formula."""
 
+import sys
+
 import pytest
 import torch
 
@@ -63,6 +65,30 @@ def test_cuequivariances_call_compiles_whole(layer, device):
     prefixes = torch.arange(43, device=device) < lengths
     out = openfold.triangle_attention(q[0], k[0], v[0], bias[0], kv_lengths=lengths)
     assert torch.equal(out, openfold.AttnTri(q[:1], k[:1], v[:1], prefixes, bias[:1]))
+
+
+def test_autocast_leaves_a_finite_mask_finite(layer, device):
+    q, k, v, bias, mask = (x.float() for x in layer)
+    with torch.autocast(device, torch.half):
+        out = openfold.AttnBiasJIT(q, k, v, mask.expand(-1, -1, -1, 43, -1), bias, 1e9)
+    assert out.dtype == torch.half
+    torch.testing.assert_close(out[0, 2, :, 0].float(), v[0, 2].mean(1), atol=1e-3, rtol=0)
+
+
+def test_either_of_pytorchs_switches_allows_tf32(execute, device):
+    script = f"""
+import torch
+from attnjit.openfold import triangle_attention
+x = torch.randn(1, 1, 1, 16, 16, device="{device}")
+exact = triangle_attention(x, x, x, x)
+torch.backends.cuda.matmul.allow_tf32 = True
+older = triangle_attention(x, x, x, x)
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cuda.matmul.fp32_precision = "tf32"
+print(torch.equal(older, exact), torch.equal(older, triangle_attention(x, x, x, x)))
+"""
+    run = execute(sys.executable, "-c", script)
+    assert run.stdout == "False True\n", run.stderr
 
 
 def test_what_is_not_supported_raises(layer):

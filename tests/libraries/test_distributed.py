@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from attnjit.distributed import ring_attention
+from tests.support.checks import assert_stands_in, inputs
+from tests.support.reference import reference
 
 
 @pytest.fixture
@@ -28,6 +30,19 @@ def test_one_two_and_four_ranks_give_the_one_rank_result(torchrun, root, device)
 def test_the_example(torchrun, root, device):
     options = f"--device={device}", "--backend=gloo", "--length=280", "--heads=1"
     assert "2 ranks" in torchrun(2, root / "examples/context_parallel.py", *options)
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_a_compiled_caller_and_a_backward_under_autocast_keep_their_gradients(device):
+    tensors = inputs(queries=18, keys=18, size=16, dtype=torch.float32, device=device)
+
+    @torch.compile(backend="aot_eager")
+    def attend(*leaves):
+        with torch.autocast(device, enabled=False):
+            return ring_attention(*leaves)
+
+    with torch.autocast(device, torch.bfloat16):
+        assert_stands_in(attend, lambda *x: reference(*x)[0], *tensors)
 
 
 def test_a_call_without_a_process_group_says_how_to_start():

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -135,6 +136,21 @@ def test_callables_break_the_graph_unless_they_were_traced(device):
         results(functions, fullgraph=True)
     with pytest.raises(ValueError, match="a copy would miss later changes"):
         attnjit.trace(mask_mod=lambda b, h, i, j: j < prefix.short()[0], device=device)
+
+
+def test_a_numpy_scale_compiles(device):
+    def attend(q, k, v):
+        return attnjit.attention(q, k, v, scale=1 / np.sqrt(60))
+
+    tensors = inputs(device=device)
+    assert torch.equal(torch.compile(attend, backend="aot_eager")(*tensors), attend(*tensors))
+
+
+def test_torch_func_is_refused_by_name(device):
+    q, k, v = inputs(device=device)
+    for transformed in torch.vmap(causal), torch.func.grad(causal):
+        with pytest.raises(NotImplementedError, match=r"torch\.func"):
+            transformed(q, k, v)
 
 
 def test_bad_offsets_are_reported_from_compiled_code(device):

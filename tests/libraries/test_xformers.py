@@ -100,13 +100,32 @@ def test_any_number_of_parts_merge(device):
     assert xformers.merge_attentions(outs, lses, write_lse=False)[1] is None
 
 
-def test_a_mask_that_is_an_argument_compiles_whole(device):
+@pytest.mark.parametrize("kind", ["none", "tensor", "packed"])
+def test_each_kind_of_bias_compiles_whole(device, kind):
+    bias = noise(1, 2, 70, 150, device=device)
+    given, options = {"none": (None, {}), "tensor": (bias, {"bias": bias})}.get(kind) or (
+        packed_mask(),
+        PACKED,
+    )
     attend = torch.compile(memory_efficient_attention, fullgraph=True, backend="aot_eager")
     assert_stands_in(
-        partial(attend, attn_bias=packed_mask(), op=xformers.MemoryEfficientAttentionCutlassOp),
-        lambda *x: reference(*x, **PACKED)[0],
+        partial(attend, attn_bias=given, op=xformers.MemoryEfficientAttentionCutlassOp),
+        lambda *x: reference(*x, **options)[0],
         *inputs(device=device),
     )
+
+
+def test_the_passes_apart_round_alike_whichever_meets_autocast(device):
+    tensors = inputs(queries=17, keys=17, size=16, dtype=torch.float32, device=device)
+
+    def gradients(*casts):
+        with torch.autocast(device, torch.bfloat16, casts[0]):
+            out, lse = xformers.memory_efficient_attention_forward_requires_grad(*tensors)
+        with torch.autocast(device, torch.bfloat16, casts[1]):
+            return xformers.memory_efficient_attention_backward(out, out, lse, *tensors)
+
+    for casts in (True, False), (False, True):
+        assert all(map(torch.equal, gradients(*casts), gradients(False, False)))
 
 
 def test_operators_force_a_family_for_each_pass(device):

@@ -5,11 +5,10 @@ from itertools import accumulate
 
 import pytest
 import torch
+from xformers.ops.fmha import attn_bias as real
 
 from attnjit.xformers import attn_bias, memory_efficient_attention
 from tests.support.checks import assert_right, inputs, noise
-
-real = pytest.importorskip("xformers.ops.fmha.attn_bias")
 
 ROOM, PAGE = 48, 16  # of each sequence's keys
 NAMES = [name for name in vars(real) if name.endswith(("Mask", "TensorBias"))]
@@ -88,6 +87,20 @@ def test_paged_gappy_lengths_count_from_their_starts(device):
     table = torch.tensor([[3, 0], [1, 2]], dtype=torch.int32, device=device)
     mask = attn_bias.PagedBlockDiagonalGappyKeysMask.from_seqlens([1, 1], [1, 0], [2, 1], table, 2)
     assert (mask.materialize((2, 8)) == 0).nonzero().tolist() == [[0, 0], [0, 7], [1, 2]]
+
+
+def test_lengths_that_change_on_the_device_alone(device):
+    same = attn_bias.BlockDiagonalMask.from_seqlens([3, 4], (3, 4))
+    assert same.q_seqinfo.seqstart is same.k_seqinfo.seqstart
+
+    make = attn_bias.BlockDiagonalGappyKeysMask.from_seqlens
+    mask, overlapping = (make([6, 6], [0, 10, 20], [first, 8]) for first in (8, 15))
+    mask.k_seqinfo.seqlen[0] = 15
+    q, k, v = inputs(1, 12, 20, device=device)
+    bias = overlapping.materialize((12, 20), device=device)
+    assert_right(memory_efficient_attention(q, k, v, mask), None, q, k, v, bias=bias)
+    with pytest.raises(NotImplementedError, match="overlap"):
+        memory_efficient_attention(q.requires_grad_(), k, v, overlapping)
 
 
 def test_tensor_lists_pack_and_split(device):

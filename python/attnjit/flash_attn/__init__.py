@@ -67,8 +67,8 @@ def flash_attn_func(
         The output; with `return_attn_probs`, that, the LSE and None.
     """
     _call.require_keywords(extras, _call.EXTRAS)
-    given = {"softmax_scale": softmax_scale, "causal": causal, "window_size": window_size}
-    given |= {"softcap": softcap, **extras}  # type: ignore[dict-item]
+    given: dict[str, Any] = {"softmax_scale": softmax_scale, "causal": causal, **extras}
+    given |= {"window_size": window_size, "softcap": softcap}
     return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)
 
 

@@ -149,13 +149,13 @@ def attend(
     `pack_gqa`, and `deterministic`, which always holds.
     """
     require_tensors(q=q, k=k, v=v)
-    *tensors, layout = _arrange(q, k, v, given)
+    queries, keys, values, layout = _arrange(q, k, v, given)
     options |= layout | _band_options(given) | _custom_options(q, k, given)
     options |= {"scale": given.get("softmax_scale"), "softcap": given.get("softcap") or None}
-    options["splits"] = max(given.get("num_splits", 0), 0)
+    options["splits"] = max(given.get("num_splits") or 0, 0)
     if given.get("learnable_sink") is not None:
         options["sinks"] = given["learnable_sink"].float()
-    out, lse = attend_for_library(*tensors, options, wants_lse)  # type: ignore[call-arg,arg-type]
+    out, lse = attend_for_library(queries, keys, values, options, wants_lse)
     if "q_starts" not in layout:
         return out, lse if wants_lse else None
     out = out.reshape(*q.shape[:-1], out.shape[-1])

@@ -23,7 +23,12 @@ class BlockSparseTensorsTorch(NamedTuple):
     mask_block_idx: Tensor
     full_block_cnt: Tensor | None = None
     full_block_idx: Tensor | None = None
+    cu_total_m_blocks: None = None  # Packed sequences take no lists.
+    cu_block_idx_offsets: None = None
     block_size: tuple[int, int] | None = None
+    dq_write_order: Tensor | None = None  # These order atomic sums, of which there are none.
+    dq_write_order_full: Tensor | None = None
+    spt: bool | None = None
 
 
 def lists_of(given: Any, queries: int) -> BlockLists:
@@ -33,6 +38,12 @@ def lists_of(given: Any, queries: int) -> BlockLists:
         raise TypeError(f"block_sparse_tensors: expected BlockSparseTensorsTorch, found {found}")
     if given.mask_block_cnt is None or given.mask_block_idx is None:
         raise ValueError("block_sparse_tensors: expected mask_block_cnt and mask_block_idx")
+    if any(
+        getattr(given, x, None) is not None for x in ("cu_total_m_blocks", "cu_block_idx_offsets")
+    ):
+        raise NotImplementedError(
+            "block_sparse_tensors: lists for packed sequences are not supported"
+        )
     size = getattr(given, "block_size", None)
     if size is None:
         # On Blackwell, FlashAttention's blocks are two tiles high.
@@ -151,5 +162,5 @@ def compute_block_sparsity(
         lists.mask_block_idx,
         lists.full_block_cnt,
         lists.full_block_idx,
-        (tile_m, tile_n),
+        block_size=(tile_m, tile_n),
     )

@@ -1,5 +1,7 @@
 """Stands in for xFormers' memory-efficient attention: `xformers.ops`, and `xformers.ops.fmha`."""
 
+from torch import unbind
+
 import attnjit.xformers as fmha
 from attnjit.xformers import attn_bias
 from attnjit.xformers._functions import (
@@ -70,4 +72,5 @@ __all__ = [
     "portable",
     "small_k",
     "triton_splitk",
+    "unbind",
 ]

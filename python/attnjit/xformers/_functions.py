@@ -10,6 +10,7 @@ from attnjit import _core
 from attnjit._attention import attend, backward_from_lse
 from attnjit._merge import merge
 from attnjit._stand_in import require_tensors
+from attnjit._tensors import without_autocast
 from attnjit.xformers._inputs import Inputs
 from attnjit.xformers._operators import (
     AttentionBwOpBase,
@@ -122,7 +123,8 @@ def memory_efficient_attention_forward_requires_grad(
     """The output and the LSE, outside autograd, for `memory_efficient_attention_backward`."""
     _refuse_dropout(p)
     inputs = Inputs(query, key, value, attn_bias, p, scale, output_dtype)
-    with torch.no_grad():
+    # Autocast may be off by the backward, whose scores must round as these do.
+    with torch.no_grad(), without_autocast(query):
         out, lse = _forward(inputs, (op, None), True)
     return out, lse if op is None or op.VARLEN_LSE_PACKED else padded(lse, inputs)
 
@@ -143,7 +145,7 @@ def memory_efficient_attention_backward(
     """The gradients of query, key and value. The LSE may be packed or padded."""
     _refuse_dropout(p)
     require_operator(op, AttentionBwOpBase)
-    inputs = Inputs(query, key, value, attn_bias, p, scale)
+    inputs = Inputs(query, key, value, attn_bias, p, scale, is_backward=True)
     inputs.validate_inputs()
     require_tensors(grad=grad, output=output, lse=lse)
     shape = (*query.shape[:-1], value.shape[-1])

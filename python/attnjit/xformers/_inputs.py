@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -16,23 +16,31 @@ _MASK_CLASSES = {
     for name, own in vars(masks).items()
     if isinstance(own, type) and name.endswith(("Mask", "TensorBias")) and name[0] != "_"
 }
+_FEW_QUERIES = 16  # for each sequence
 _MASK_PACKAGES = ("attnjit.", "xformers.", "mslk.")  # xFormers moved its classes to the last
 
 
 def _class_of(bias: object) -> Any:
     """Our class for a mask of ours or of xFormers. A subclass may mean anything, and has none."""
     given = type(bias)
-    return (
-        _MASK_CLASSES.get(given.__name__) if given.__module__.startswith(_MASK_PACKAGES) else None
-    )
+    if bias is None or given.__name__ not in _MASK_CLASSES:
+        return None
+    return _MASK_CLASSES[given.__name__] if given.__module__.startswith(_MASK_PACKAGES) else None
 
 
-def _tensor_in(bias: Any) -> Tensor | None:
+def _tensor_in(bias: Any) -> Any:
     own = _class_of(bias)
-    if own is masks.LowerTriangularMaskWithTensorBias:
-        # Some releases of xFormers make their masks tensors, which wrap another.
-        return bias._bias if hasattr(bias, "_bias") else bias._subtensor  # type: ignore[no-any-return]
-    return bias if own is None and isinstance(bias, Tensor) else None
+    if own is not masks.LowerTriangularMaskWithTensorBias:
+        return bias if own is None and isinstance(bias, Tensor) else None
+    if not isinstance(bias, Tensor):
+        return bias._bias
+    # Some releases of xFormers make their masks tensors, which wrap another.
+    wrapped = cast("Any", bias)._subtensor
+    if bias.requires_grad and not wrapped.requires_grad and torch.is_grad_enabled():
+        raise NotImplementedError(
+            "attn_bias: its gradient would be lost; slice or convert a bias before add_bias"
+        )
+    return wrapped
 
 
 def _are_apart(keys: Any) -> bool:
@@ -40,7 +48,7 @@ def _are_apart(keys: Any) -> bool:
     return all(start + length <= following for (start, following), length in pairs)
 
 
-def _sequence_options(mask: Any, own: type) -> dict[str, Any]:
+def _sequence_options(mask: Any, own: type, shares_keys: bool) -> dict[str, Any]:
     keys = mask.k_seqinfo
     options = {"q_starts": mask.q_seqinfo.seqstart, "kv_starts": keys.seqstart}
     if issubclass(own, masks.BlockDiagonalMask):
@@ -53,7 +61,7 @@ def _sequence_options(mask: Any, own: type) -> dict[str, Any]:
         options |= {"page_table": mask.block_tables.int(), "kv_starts": starts}
         if keys.seqstart.shape[0] > lengths.shape[0]:  # xFormers 0.0.33 and later keep ends there
             options["kv_lengths"] = lengths - starts
-    elif issubclass(own, masks.BlockDiagonalGappyKeysMask) and not _are_apart(keys):
+    elif shares_keys:
         # Only pages can be shared, so all keys become one page.
         options |= {"page_table": lengths.new_zeros(lengths.shape[0], 1), "kv_starts": starts}
     return options
@@ -69,6 +77,7 @@ class Inputs:
     scale: float | None = None
     output_dtype: torch.dtype | None = None
     is_partial: bool = False
+    is_backward: bool = False
 
     def describe(self) -> str:
         tensors = {"query": self.query, "key": self.key, "value": self.value}
@@ -94,6 +103,8 @@ class Inputs:
         require_tensors(query=q, key=k, value=v)
         if fault := self._tensor_fault() or self._bias_fault():
             raise ValueError(f"expected {fault}; found{self.describe()}")
+        if self.output_dtype is not None and not self.output_dtype.is_floating_point:
+            raise ValueError(f"output_dtype: expected a floating type, found {self.output_dtype}")
         if not 0 <= self.p <= 1:
             raise ValueError(f"p: expected a dropout rate from 0 to 1, found {self.p}")
 
@@ -135,6 +146,24 @@ class Inputs:
             return f"at least the mask's {queries} queries and {keys} keys"
         return None
 
+    def _may_share_keys(self, own: type) -> bool:
+        if not issubclass(own, masks.BlockDiagonalGappyKeysMask):
+            return False
+        keys, trains = self.attn_bias.k_seqinfo, self.needs_gradient()
+        # Decoding is as fast from a page, and its lengths may change on the device alone.
+        if (
+            not (trains or self.is_backward)
+            and self.query.shape[1] <= _FEW_QUERIES * keys.seqlen.shape[0]
+        ):
+            return True
+        if _are_apart(keys):
+            return False
+        if trains or self.is_backward:
+            raise NotImplementedError(
+                "attn_bias: sequences of keys that overlap or are out of order have no backward"
+            )
+        return True
+
     def translate(self) -> tuple[Tensor, Tensor, Tensor, dict[str, Any]]:
         """attnjit's q, k, v and options."""
         k, v, mask, own = self.key, self.value, self.attn_bias, _class_of(self.attn_bias)
@@ -142,7 +171,7 @@ class Inputs:
         if own is not None:
             options |= {"causal": own.CAUSAL, "window": masks.window_of(mask)}
         if self.has_sequences():
-            options |= _sequence_options(mask, own)
+            options |= _sequence_options(mask, own, self._may_share_keys(own))
         if hasattr(mask, "block_tables"):
             pages, size = k.shape[1] // mask.page_size, mask.page_size
             k, v = (torch.unflatten(x[0, : pages * size], 0, (pages, size)) for x in (k, v))

@@ -1,5 +1,6 @@
 """The classes that `op=` takes, and the errors of a call that they cannot serve."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, NoReturn
 
 import torch
@@ -37,10 +38,11 @@ class AttentionOpBase:
             return reasons
         try:
             d.validate_inputs()
-            q, k, v, options = d.translate()
+            is_backward = issubclass(cls, AttentionBwOpBase)
+            q, k, v, options = replace(d, is_backward=is_backward).translate()
             entries = capsules(entries_of(q, k, v, options | {"family": cls.FAMILY}))
-            return _core.reasons(entries, issubclass(cls, AttentionBwOpBase), stream_of(q))
-        except ValueError as error:
+            return _core.reasons(entries, is_backward, stream_of(q))
+        except (ValueError, NotImplementedError) as error:
             return [str(error)]
 
 

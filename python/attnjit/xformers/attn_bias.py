@@ -162,7 +162,8 @@ class BlockDiagonalMask(_SequenceMask):
         device: Device = None,
     ) -> Self:
         queries = Packed.from_seqlens(q_seqlen, device=device)
-        if kv_seqlen is None:
+        # Equal lengths share their tensor, so that a change in place reaches both sides.
+        if kv_seqlen is None or list(kv_seqlen) == list(q_seqlen):
             return cls(queries, queries)
         return cls(queries, Packed.from_seqlens(kv_seqlen, device=device))
 
@@ -359,7 +360,12 @@ class BlockDiagonalGappyKeysMask(_SequenceMask):
             )
         own = self.k_seqinfo
         starts = [start - s * notional_padding for s, start in enumerate(own.seqstart_py[:-1])]
-        keys = Spaced.gappy(starts, own.seqlen_py, own.seqlen.device)
+        if min(starts, default=0) < 0:
+            raise InputError(f"expected each sequence to start in its own padding, found {starts}")
+        # From the device's copies, which a CUDA graph follows.
+        firsts = torch.arange(len(starts), dtype=torch.int32, device=own.seqstart.device)
+        seqstart = own.seqstart[:-1] - firsts * notional_padding
+        keys = replace(own, seqstart=seqstart, seqstart_py=starts)
         return paged_type(self.q_seqinfo, keys, block_tables, page_size)
 
 
