@@ -1,5 +1,6 @@
 """A call in xFormers' terms: its checks, and its translation into attnjit's."""
 
+import operator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, cast
@@ -139,9 +140,13 @@ class Inputs:
     def _length_fault(self) -> str | None:
         """Kernels would clamp these, and give a wrong result."""
         mask = self.attn_bias
-        queries, keys = mask.q_seqinfo.seqstart_py[-1], 0
-        if not hasattr(mask, "block_tables"):
-            keys = max((end for _, end in mask.k_seqinfo.intervals()), default=0)
+        queries, starts = mask.q_seqinfo.seqstart_py[-1], mask.k_seqinfo.seqstart_py
+        if hasattr(mask, "block_tables"):
+            keys = 0
+        elif hasattr(mask.k_seqinfo, "seqlen_py"):
+            keys = max(map(operator.add, starts, mask.k_seqinfo.seqlen_py), default=0)
+        else:
+            keys = starts[-1]
         if queries > self.query.shape[1] or keys > self.key.shape[1]:
             return f"at least the mask's {queries} queries and {keys} keys"
         return None
@@ -149,16 +154,13 @@ class Inputs:
     def _may_share_keys(self, own: type) -> bool:
         if not issubclass(own, masks.BlockDiagonalGappyKeysMask):
             return False
-        keys, trains = self.attn_bias.k_seqinfo, self.needs_gradient()
-        # Decoding is as fast from a page, and its lengths may change on the device alone.
-        if (
-            not (trains or self.is_backward)
-            and self.query.shape[1] <= _FEW_QUERIES * keys.seqlen.shape[0]
-        ):
+        keys, trains = self.attn_bias.k_seqinfo, self.is_backward or self.needs_gradient()
+        # Pages cost decoding little, and its lengths may change on the device alone.
+        if not trains and self.query.shape[1] <= _FEW_QUERIES * keys.seqlen.shape[0]:
             return True
         if _are_apart(keys):
             return False
-        if trains or self.is_backward:
+        if trains:
             raise NotImplementedError(
                 "attn_bias: sequences of keys that overlap or are out of order have no backward"
             )
