@@ -36,6 +36,7 @@ class _Band:
     def __init__(self, options: dict[str, Any], arguments: dict[str, Any]) -> None:
         self.options = options
         self.built: Tensor | None = None  # which then counts, since the model may write to it
+        self.lengths = arguments["q_length"], arguments["kv_length"]
         self._arguments = arguments
 
     def matrix(self) -> Tensor:
@@ -120,10 +121,11 @@ def _mask_options(
     if mask is None:
         return {"causal": "top-left" if is_causal and q.shape[1] > 1 else None}
     if isinstance(mask, _Band):
-        if mask.built is None:
+        # At other lengths, a band would be aligned differently.
+        if mask.built is None and mask.lengths == (q.shape[1], keys):
             key_mask = mask.options["key_mask"]
             return mask.options | {"key_mask": None if key_mask is None else key_mask.to(q.device)}
-        mask = mask.built.to(q.device)
+        mask = mask.matrix().to(q.device)
     if not isinstance(mask, Tensor):
         raise TypeError(f"attention_mask: expected a tensor, found {type(mask).__name__}")
     return {"mask" if mask.dtype == torch.bool else "bias": mask[..., :keys]}

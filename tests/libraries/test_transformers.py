@@ -117,6 +117,13 @@ def test_a_mask_becomes_a_matrix_only_when_used_and_keeps_what_is_written(device
     assert_models_match(ours, stock, batch)
 
 
+def test_a_mask_that_is_too_short_is_refused(device):
+    ours, _ = models_of("llama", device)
+    batch = batch_of("llama", device)
+    with pytest.raises(ValueError, match="broadcasts to"):
+        ours(batch["input_ids"], batch["attention_mask"][:, 9:], use_cache=False)
+
+
 def test_attention_weights_are_refused(device):
     ours, _ = models_of("llama", device)
     with pytest.raises(NotImplementedError, match="output_attentions"):
