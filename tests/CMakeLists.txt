@@ -7,6 +7,7 @@ endif()
 
 add_executable(attnjit_tests
   support/main.cpp support/attention.cpp support/custom.cpp support/decode.cpp
+  support/random_call.cpp support/random_schedule.cpp
   generator/generator_test.cpp generator/table_test.cpp
   cache/cache_test.cpp
   emulator/emulator_test.cpp emulator/scalar_code_test.cpp

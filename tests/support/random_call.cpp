@@ -1,0 +1,256 @@
+#include "tests/support/random_call.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "generator/variant.hpp"
+#include "tests/support/custom.hpp"
+#include "tests/support/decode.hpp"
+#include "tests/support/draws.hpp"
+#include "tests/support/random_schedule.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+class DrawnCall : private Draws, public RandomCall {
+ public:
+  DrawnCall(std::uint64_t seed, CallKind kind) : Draws(seed) {
+    if (kind == CallKind::decoding) {
+      draw_decoding_call();
+    } else {
+      seed % 4 == 3 && kind == CallKind::usual ? draw_pair_call() : draw_any_call();
+    }
+    if (kind == CallKind::custom) draw_custom();
+    if (trains() && one_in(3))
+      inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
+    if (inputs.find("key_mask") != nullptr && one_in(2))
+      inputs.options.masked_score = one_in(2) ? -1e9F : -3.F;
+    placement = {.gap = (trains() ? 8 : 16) * between(0, 2), .shift = one_in(4) ? 1 : 0};
+    if (!is_aligned) placement = {.gap = between(1, 3), .column_step = one_in(4) ? 2 : 1};
+    for (int i = 2; i > 0; --i) std::swap(placement.order[i], placement.order[between(0, i)]);
+    // An odd gap may still leave the rows aligned.
+    if (!is_aligned) inputs.options.family = "portable";
+    schedule = random_schedule(*this, *this);
+  }
+
+ private:
+  Index size() {
+    const Index step = one_in(2) && !is_aligned ? 1 : one_in(2) ? 8 : 64;
+    return step * between(1, (one_in(8) ? 600 : one_in(2) ? 128 : 256) / step);
+  }
+
+  void draw_any_call() {
+    draw_sizes();
+    inputs = call_.training();
+    draw_sequences();
+    draw_score_tensors();
+    if (one_in(4)) inputs.options.softcap = one_in(2) ? 2.F : 30.F;
+    if (one_in(3))
+      inputs.options.dropout = {static_cast<float>(between(1, 8)) / 10, word(), word()};
+    fill_unused_slots(inputs, NAN);
+    inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
+    if (one_in(3)) inputs.options.family = "portable";
+  }
+
+  // One in four is a prefill from pages, for the other families.
+  void draw_decoding_call() {
+    const bool prefills = one_in(4);
+    const bool has_bf16 = architecture().capability >= 80;
+    const bool quantises = !prefills && one_in(3);
+    draw_sizes();
+    if (!prefills) {
+      is_aligned = true;
+      const auto size = [&] { return (quantises ? 16 : 8) * between(1, one_in(3) ? 16 : 8); };
+      call_.head_size = size();
+      call_.value_size = one_in(3) ? size() : call_.head_size;
+      call_.queries = between(1, one_in(3) ? 40 : 3);
+      call_.keys *= one_in(3) ? 8 : 1;
+      call_.key_heads = between(1, one_in(3) ? 6 : 2);
+      call_.heads = call_.key_heads * between(1, 7);
+      if (!has_bf16 || (quantises && call_.dtype == DType::f32)) call_.dtype = DType::f16;
+    }
+    const Index page_size = !prefills && one_in(3) ? 0
+                            : one_in(2)            ? between(1, 40)
+                                                   : 8 << between(0, 5);
+    if (page_size > 0) call_.keys = generator::round_up(call_.keys, page_size);
+    inputs = call_.inputs();
+    draw_sequences();
+    if (page_size > 0) draw_pages(page_size);
+    if (one_in(2)) draw_score_tensors();
+    if (one_in(5)) inputs.options.softcap = 5;
+    if (one_in(5)) draw_mask_function();
+    if (one_in(5)) draw_score_function();
+    fill_unused_slots(inputs, NAN);
+    if (quantises)
+      quantise(inputs, one_in(2) ? DType::e4m3 : DType::i8,
+               {size_or_one(sequences_), size_or_one(call_.key_heads)});
+    inputs.options.batch_invariant = one_in(4);
+    inputs.options.family = !prefills ? "decode" : one_in(3) ? "portable" : "";
+    if (!prefills && one_in(3)) inputs.options.splits = between(1, 30);
+    if (prefills && one_in(4)) inputs.options.dropout = {0.3F, word()};
+  }
+
+  void draw_pages(Index page_size) {
+    add_pages(inputs, sequences_, call_.keys / page_size, page_size);
+    const bool has_starts = one_in(4);
+    std::vector<Index> starts;
+    std::vector<Index> lengths;
+    for (Index i = 0; i < sequences_; ++i) {
+      starts.push_back(has_starts ? between(0, call_.keys / 2) : 0);
+      lengths.push_back(one_in(3) ? call_.keys - starts[i] : between(0, call_.keys - starts[i]));
+    }
+    inputs["kv_lengths"] = offsets(lengths);
+    inputs["kv_starts"] = offsets(starts);
+    if (!has_starts) inputs.tensors.erase("kv_starts");
+  }
+
+  void draw_custom() {
+    const bool has_lists = !packed_ && !one_in(3);
+    if (has_lists) draw_lists();
+    if (one_in(2) || (!has_lists && one_in(2))) draw_mask_function();
+    if (one_in(2) || (!has_lists && inputs.options.functions.mask.empty())) draw_score_function();
+  }
+
+  void draw_lists() {
+    const auto block = [&] { return one_in(2) ? 16 << between(0, 3) : 16 * between(1, 13); };
+    inputs.options.blocks = {.query_block = block(), .key_block = block()};
+    const Index rarity = between(1, 6);
+    const Index partial_rarity = between(1, 8);
+    add_lists(inputs, size_or_one(call_.batch), size_or_one(call_.heads),
+              [&](Index, Index, Index, Index) {
+                return !one_in(rarity)          ? Listed::no
+                       : one_in(partial_rarity) ? Listed::partial
+                                                : Listed::full;
+              });
+  }
+
+  void draw_mask_function() {
+    const auto size = static_cast<int>(between(1, 140));
+    inputs.options.functions.scalars.push_back({"size", size});
+    switch (between(0, 2)) {
+      case 0:
+        return add_mask(inputs, "q_idx >= kv_idx || kv_idx < size",
+                        [=](Position at) { return at.q_idx >= at.kv_idx || at.kv_idx < size; });
+      case 1:
+        return add_mask(inputs, "(q_idx / size + kv_idx / size + h) % 3 == 0", [=](Position at) {
+          return (at.q_idx / size + at.kv_idx / size + at.h) % 3 == 0;
+        });
+      default:
+        return add_mask(inputs, "abs(q_idx - kv_idx - 40 * b) < size", [=](Position at) {
+          return std::abs(at.q_idx - at.kv_idx - 40 * at.b) < size;
+        });
+    }
+  }
+
+  void draw_score_function() {
+    if (one_in(2)) {
+      return add_score(inputs, "4 * tanhf(score / 4) * (b % 2 ? -1 : 1)",
+                       [](double score, Position at) {
+                         return 4 * std::tanh(score / 4) * (at.b % 2 != 0 ? -1 : 1);
+                       });
+    }
+    const HostTensor table = inputs["tensors.table"] = noise(DType::f32, {call_.heads, 9});
+    add_score(inputs, "score + table[h][q_idx - kv_idx + 4]", [table](double score, Position at) {
+      return score + table.get(9 * at.h + std::clamp<Index>(at.q_idx - at.kv_idx + 4, 0, 8));
+    });
+  }
+
+  // The other draws would hardly ever give one.
+  void draw_pair_call() {
+    const bool has_key_mask = !one_in(4);
+    const auto size = [&] { return 8 * between(1, has_key_mask && one_in(3) ? 8 : 4); };
+    call_ = {.batch = between(2, one_in(2) ? 13 : 5),
+             .queries = between(32, one_in(3) ? 280 : 90),
+             .keys = between(2, one_in(3) ? 540 : 90),
+             .heads = between(1, 2),
+             .head_size = size(),
+             .dtype = one_in(3) ? DType::f16 : DType::bf16,
+             .scale = static_cast<float>(between(-10, 60)) / (one_in(3) ? 30.F : 200.F),
+             .seed = word()};
+    call_.key_heads = call_.heads;
+    if (one_in(3)) call_.value_size = size();
+    inputs = call_.training();
+    if (!has_key_mask || !one_in(4)) {
+      inputs["bias"] =
+          noise(one_in(3) ? DType::f32 : call_.dtype, {1, call_.heads, call_.queries, call_.keys});
+    }
+    const Index hidden_entry = between(0, 2 * call_.batch);
+    if (has_key_mask) {
+      inputs["key_mask"] = booleans({call_.batch, call_.keys}, [&](Index entry, Index) {
+        return entry != hidden_entry && !one_in(4);
+      });
+    }
+    if (one_in(4)) inputs["sinks"] = noise(DType::f32, {call_.heads});
+  }
+
+  void draw_sizes() {
+    packed_ = one_in(3);
+    call_.batch = packed_ ? 1 : between(1, 3);
+    call_.queries = between(1, one_in(3) ? 40 : 300);
+    call_.keys = between(1, one_in(4) ? 5 : 40) * 8 - (one_in(3) ? between(1, 7) : 0);
+    call_.key_heads = between(1, 2);
+    call_.heads = call_.key_heads * between(1, 2);
+    is_aligned = !one_in(5);
+    call_.head_size = size();
+    if (one_in(3)) call_.value_size = size();
+    call_.dtype = one_in(5) ? DType::f32 : one_in(2) ? DType::f16 : DType::bf16;
+    call_.causal = static_cast<Causal>(between(0, 2));
+    if (one_in(3)) call_.window = {between(-1, 150), between(-1, 150)};
+    call_.scale = static_cast<float>(between(-20, 60)) / (one_in(3) ? 30.F : 400.F);
+    call_.seed = word();
+  }
+
+  std::vector<Index> sorted_offsets(Index count, Index rows) {
+    std::vector<Index> starts(count);
+    for (Index& start : starts) start = between(0, rows);
+    std::sort(starts.begin(), starts.end());
+    if (!one_in(3)) {
+      starts.front() = 0;
+      starts.back() = rows;
+    }
+    return starts;
+  }
+
+  void draw_sequences() {
+    sequences_ = packed_ ? between(1, 5) : call_.batch;
+    std::vector<Index> slots(sequences_, call_.keys);
+    if (packed_) {
+      const std::vector<Index> starts = sorted_offsets(sequences_ + 1, call_.keys);
+      inputs["q_starts"] = offsets(sorted_offsets(sequences_ + 1, call_.queries));
+      inputs["kv_starts"] = offsets(starts);
+      for (Index i = 0; i < sequences_; ++i) slots[i] = starts[i + 1] - starts[i];
+    }
+    if (!one_in(3)) return;
+    for (Index& length : slots) length = between(0, length);
+    inputs["kv_lengths"] = offsets(slots);
+  }
+
+  Dims broadcasting_sizes() {
+    return {size_or_one(call_.batch), size_or_one(call_.heads), size_or_one(call_.queries),
+            size_or_one(call_.keys)};
+  }
+
+  void draw_score_tensors() {
+    const auto mostly_true = [this](Index, Index) { return !one_in(4); };
+    if (one_in(2))
+      inputs["bias"] = noise(one_in(3) ? DType::f32 : call_.dtype, broadcasting_sizes());
+    if (one_in(5)) inputs["mask"] = booleans(broadcasting_sizes(), mostly_true);
+    if (one_in(5)) inputs["key_mask"] = booleans({call_.batch, call_.keys}, mostly_true);
+    if (one_in(4)) inputs["sinks"] = noise(DType::f32, {call_.heads});
+    if (one_in(4)) {
+      HostTensor& slopes = inputs["alibi_slopes"] =
+          noise(DType::f32, {size_or_one(sequences_), call_.heads});
+      for (Index i = 0; i < slopes.count(); ++i) slopes.set(i, slopes.get(i) / 16);
+    }
+  }
+
+  Case call_;
+  bool packed_ = false;
+  Index sequences_ = 0;
+};
+
+}  // namespace
+
+RandomCall random_call(std::uint64_t seed, CallKind kind) { return DrawnCall(seed, kind); }
+
+}  // namespace attnjit::testing
