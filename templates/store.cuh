@@ -69,8 +69,9 @@ class OutputPatch {
     const int across = 2 * rounds;
     const int down = kWarpRows / rounds;
     u32 chunks[4][4];
-    UNROLL for (int i = 0; i < 4 && i < rounds; ++i)
-        ptx::load_shared(chunks[i], address_ + swizzled(down * i + own / across, own % across));
+    UNROLL for (int i = 0; i < 4 && i < rounds; ++i) {
+      ptx::load_shared(chunks[i], address_ + swizzled(down * i + own / across, own % across));
+    }
     const bool in_row = column + int(own % across * 8) < to.columns;
     char* line =
         to.first + column * to.column_stride + own / across * to.row_stride + own % across * 16;

@@ -35,8 +35,9 @@ DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 firs
   const float share = totals.share_of(own_sum);
   Halves next;
   next.add(__shfl_sync(kAllLanes, share, kPartsAtOnce), whole);
-  UNROLL for (int i = 0; i < kPartsAtOnce; ++i)
-      next.add(__shfl_sync(kAllLanes, share, i), parts[i]);
+  UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
+    next.add(__shfl_sync(kAllLanes, share, i), parts[i]);
+  }
   whole = next;
 }
 
@@ -50,8 +51,9 @@ DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& ro
     const int column = start + lane() * kPartColumns;
     PartTotals totals;
     Halves whole;
-    NO_UNROLL for (u32 first = 0; first < max(row.parts, 1u); first += kPartsAtOnce)
-        add_parts(args, row, first, min(column, args.value_size - kPartColumns), totals, whole);
+    NO_UNROLL for (u32 first = 0; first < max(row.parts, 1u); first += kPartsAtOnce) {
+      add_parts(args, row, first, min(column, args.value_size - kPartColumns), totals, whole);
+    }
     const bool writes = row.parts > 0 && column < args.value_size;
     const float factor = finish_totals(args, to, totals, writes && column == 0);
     char* const out = row_address<false>(args.out, to.batch, to.head, to.row);

@@ -14,8 +14,9 @@ struct alignas(16) Halves {
   float values[kPartColumns] = {};
 
   DEVICE void add(float share, const Halves& part) {
-    UNROLL for (int c = 0; c < kPartColumns; ++c) values[c] =
-        fmaf(share, part.values[c], values[c]);
+    UNROLL for (int c = 0; c < kPartColumns; ++c) {
+      values[c] = fmaf(share, part.values[c], values[c]);
+    }
   }
 };
 
@@ -70,8 +71,9 @@ struct alignas(8) TwoPairs {
 DEVICE void finish_columns(Element type, char* row, int column, float factor, Halves whole) {
   // Rounded weights can lift a mean of the type's largest values a little above them.
   const float most = largest_of(type) / 2;
-  UNROLL for (float& half : whole.values) half =
-      factor * (fabsf(half) < infinity() ? ptx::clamp(half, -most, most) : half);
+  UNROLL for (float& half : whole.values) {
+    half = factor * (fabsf(half) < infinity() ? ptx::clamp(half, -most, most) : half);
+  }
   const auto pair = [&](int c) {
     return type == Element::f16 ? ptx::pack<Element::f16>(whole.values[c], whole.values[c + 1])
                                 : ptx::pack<Element::bf16>(whole.values[c], whole.values[c + 1]);

@@ -131,7 +131,9 @@ DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_
     const SharedRow<Config> shared(parts, row, log2_strips, args.call.scale);
     const auto for_each_chunk = [&](auto take) {
       NO_UNROLL for (int column = first_column; column < Config::kValueSize;
-                     column += kPartColumns << log2_threads) take(column, shared.halves(column));
+                     column += kPartColumns << log2_threads) {
+        take(column, shared.halves(column));
+      }
     };
 
     const u32 index = (to.batch * args.queries.value + to.row) * args.heads.value + to.head;

@@ -87,8 +87,9 @@ DEVICE float output_product(const RowTermsArguments& args, int batch, int head, 
   } else {
     sum = product_of_elements<Config>(args, batch, head, row);
   }
-  UNROLL for (int distance = 1; distance < kRowLanes<Config>; distance *= 2) sum +=
-      __shfl_xor_sync(kAllLanes, sum, distance);
+  UNROLL for (int distance = 1; distance < kRowLanes<Config>; distance *= 2) {
+    sum += __shfl_xor_sync(kAllLanes, sum, distance);
+  }
   return sum;
 }
 
@@ -97,8 +98,9 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   const u32 tile = divide(blockIdx.x, args.head_count);
   const int head = blockIdx.x - tile * args.head_count.value;
   const int batch = divide(tile, args.tiles_per_head);
-  const int wanted_row = (tile - batch * args.tiles_per_head.value) *
-                         (kRowTermsThreads / kRowLanes<Config>)+threadIdx.x / kRowLanes<Config>;
+  constexpr int kTileRows = kRowTermsThreads / kRowLanes<Config>;
+  const int wanted_row =
+      (tile - batch * args.tiles_per_head.value) * kTileRows + threadIdx.x / kRowLanes<Config>;
   const int row = min(wanted_row, args.queries - 1);
 
   const RowStatistics statistics = read_statistics(args, batch, head, row);

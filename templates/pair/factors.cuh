@@ -70,8 +70,9 @@ DEVICE Accumulator<kColumns> exponents_of(Accumulator<kColumns>& products, float
                                           const Accumulator<kColumns>& bias_in_log2) {
   ptx::pin(products.values);
   Accumulator<kColumns> exponents;
-  UNROLL for (int i = 0; i < products.kValues; ++i) exponents.values[i] =
-      fmaf(products.values[i], to_log2, bias_in_log2.values[i]);
+  UNROLL for (int i = 0; i < products.kValues; ++i) {
+    exponents.values[i] = fmaf(products.values[i], to_log2, bias_in_log2.values[i]);
+  }
   ptx::pin(exponents.values);
   return exponents;
 }

@@ -40,10 +40,12 @@ class ShortCut {
 
   DEVICE void exponentiate(Step step) {
     float(&weights)[Scores::kValues] = weights_.values;
-    UNROLL for (int i = 0; i < Scores::kValues; ++i) weights[i] =
-        scheduled_exp2<Config>(weights[i], i);
-    UNROLL for (int i = 0; i < Scores::kValues; i += 2) sums_[step.e][i / 2 % 2] +=
-        weights[i] + weights[i + 1];
+    UNROLL for (int i = 0; i < Scores::kValues; ++i) {
+      weights[i] = scheduled_exp2<Config>(weights[i], i);
+    }
+    UNROLL for (int i = 0; i < Scores::kValues; i += 2) {
+      sums_[step.e][i / 2 % 2] += weights[i] + weights[i + 1];
+    }
     ptx::pin(sums_[step.e]);
   }
 

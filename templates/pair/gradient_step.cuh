@@ -186,8 +186,9 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
     Scores& excess = this->products_.weight_gradients;
     ptx::pin(excess.values);
     ptx::pin(weights.values);
-    UNROLL for (int i = 0; i < excess.kValues; ++i) gradients.values[i] =
-        weights.values[i] * excess.values[i];
+    UNROLL for (int i = 0; i < excess.kValues; ++i) {
+      gradients.values[i] = weights.values[i] * excess.values[i];
+    }
     this->pack_results();
   }
 

@@ -45,8 +45,9 @@ struct KeyAddends {
     UNROLL for (int j = 0; j < addends.kOwnColumns; j += 4) {
       u32 words[4];
       ptx::load_shared(words, float_at(0) + (entry * kKeys + key + 4 * j + 4 * lane_in_quad()) * 4);
-      UNROLL for (int i = 0; i < 8; ++i) addends.at(i % 2, j + i / 2) =
-          __uint_as_float(words[i / 2]);
+      UNROLL for (int i = 0; i < 8; ++i) {
+        addends.at(i % 2, j + i / 2) = __uint_as_float(words[i / 2]);
+      }
     }
     return addends;
   }

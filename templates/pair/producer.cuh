@@ -44,8 +44,9 @@ struct BlockLoader {
   typename Storage<Config>::ChunkRing chunk;
 
   DEVICE bool load_walk(const Share& share, int first, int end, Forms /*forms*/) {
-    NO_UNROLL for (int column = first; column < end && lane() == 0; column += Config::kBlockN)
-        blocks.load(pipeline, share, column);
+    NO_UNROLL for (int column = first; column < end && lane() == 0; column += Config::kBlockN) {
+      blocks.load(pipeline, share, column);
+    }
     return true;
   }
 

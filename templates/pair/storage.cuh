@@ -104,8 +104,9 @@ struct Storage {
     tiles().initialise(kWarps, Resident<Config>::kWriters);
     blocks().initialise(kWarps, Block<Config>::kWriters);
     chunk().initialise(kWarps);
-    UNROLL for (int i = 0; i < kWarpSize && Config::kShortCut; i += 4)
-        ptx::store_shared(redo_flag(i), {0, 0, 0, 0});
+    UNROLL for (int i = 0; i < kWarpSize && Config::kShortCut; i += 4) {
+      ptx::store_shared(redo_flag(i), {0, 0, 0, 0});
+    }
     ptx::fence_async_proxy();
   }
 };

@@ -43,8 +43,9 @@ struct PackedBias {
 
   DEVICE Accumulator<Config::kStepN> unpacked() const {
     Accumulator<Config::kStepN> bias{};
-    UNROLL for (int i = 0; i < bias.kValues && Config::kBias; ++i) bias.values[i] =
-        ptx::element_of<Config::kBiasType>(words, i);
+    UNROLL for (int i = 0; i < bias.kValues && Config::kBias; ++i) {
+      bias.values[i] = ptx::element_of<Config::kBiasType>(words, i);
+    }
     return bias;
   }
 

@@ -43,8 +43,9 @@ class GradientStep {
     // Most blocks need nothing restored, and pass with one branch.
     bool is_plain = !Config::kChangesScores && !column_offsets &&
                     mask.shows_all(place_of(0), kStrips * kWarpRows, kColumns);
-    UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) is_plain &=
-        !row_terms[s].has_offsets();
+    UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
+      is_plain &= !row_terms[s].has_offsets();
+    }
     UNROLL for (int s = 0; s < kStrips && !is_plain && !Config::kScoreFunction; ++s) {
       slopes[s] = restore_scores<Config>(
           call, place_of(s), mask, terms_for<Config>(row_terms[s], column_terms),

@@ -88,8 +88,9 @@ DEVICE void accumulate_floats(Accumulator<kColumns> (&sums)[kStrips],
       // Tensor cores round towards zero, which would bias a long sum.
       float part[4] = {};
       float* const own = sums[s].values + column / 2;
-      UNROLL for (int half = 0; half < 2; ++half)
-          add_product(Config::kTf32 ? own : part, left[s][half], right, half);
+      UNROLL for (int half = 0; half < 2; ++half) {
+        add_product(Config::kTf32 ? own : part, left[s][half], right, half);
+      }
       UNROLL for (int i = 0; i < 4 && !Config::kTf32; ++i) own[i] += part[i];
     }
   }
@@ -116,8 +117,9 @@ DEVICE void accumulate(Accumulator<kColumns> (&sums)[kStrips],
                        const Block& block) {
   UNROLL for (int step = 0; step < factors[0].kSteps; ++step) {
     Pair<Config::kType> pairs[kStrips][4];
-    UNROLL for (int i = 0; i < 4 * kStrips; ++i) pairs[i / 4][i % 4] =
-        factors[i / 4].steps[step][i % 4];
+    UNROLL for (int i = 0; i < 4 * kStrips; ++i) {
+      pairs[i / 4][i % 4] = factors[i / 4].steps[step][i % 4];
+    }
     if constexpr (Config::kType == Element::f32) {
       accumulate_floats<Config>(sums, pairs, block.from_row(step * kStepDepth));
     } else {

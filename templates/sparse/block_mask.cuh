@@ -111,8 +111,9 @@ class BlockMask<Config, true> : public Mask<Config> {
     const Steps steps = steps_at(warp);
     const u32 partial = Config::kMaskFunction ? steps.partial & kAllSteps : 0;
     verdicts.hides_any = partial != 0 || (steps.shown & kAllSteps) != kAllSteps;
-    UNROLL for (int w = 0; w < verdicts.kWords; ++w) verdicts.hidden[w] =
-        bits_of_steps(~steps.shown >> 4 * w);
+    UNROLL for (int w = 0; w < verdicts.kWords; ++w) {
+      verdicts.hidden[w] = bits_of_steps(~steps.shown >> 4 * w);
+    }
     if constexpr (Config::kMaskFunction) {
       if (partial != 0) add_function(verdicts.hidden, warp, partial);
     }
@@ -152,8 +153,9 @@ class BlockMask<Config, true> : public Mask<Config> {
     const u32* const first = answer_at(pipeline_->runs, run, kStrips, strip_of(warp), warp.column,
                                        ptx::lane_read_afresh());
     const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
-    UNROLL for (int w = 0; w < verdicts.kWords; ++w) verdicts.hidden[w] =
-        first[w * kStrips * kWarpSize] >> skipped;
+    UNROLL for (int w = 0; w < verdicts.kWords; ++w) {
+      verdicts.hidden[w] = first[w * kStrips * kWarpSize] >> skipped;
+    }
     verdicts.hides_any = true;
     return true;
   }
