@@ -44,7 +44,7 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.pass != Pass::forward, "has only a forward");
   reasons.add_if(variant.pass == Pass::forward && !variant.decoding,
                  "is for few queries against many keys");
-  reasons.add_if(variant.dtype > (variant.quantised ? DType::bf16 : DType::f32),
+  reasons.add_if(!(variant.quantised ? is_half(variant.dtype) : is_float(variant.dtype)),
                  "needs q in f16 or bf16{}, found {}", variant.quantised ? "" : " or f32",
                  name_of(variant.dtype));
   reasons.add_if(!portable::uses_tensor_cores(variant), "needs tensor cores for {}, which {} lacks",

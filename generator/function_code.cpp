@@ -8,6 +8,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "generator/spelling.hpp"
 #include "generator/variant.hpp"
 #include "templates/function_inputs.h"
 

@@ -23,8 +23,8 @@ Products products_of(const Variant& variant, const Schedule& schedule) {
 void judge_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture != kHopper, "needs {} (H100, H200), found {}", kHopper,
                  variant.architecture);
-  reasons.add_if(variant.dtype != DType::f16 && variant.dtype != DType::bf16,
-                 "needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype));
+  reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
+                 name_of(variant.dtype));
   const int largest = variant.pass == Pass::forward || variant.pass == Pass::dv ? 512 : 256;
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {

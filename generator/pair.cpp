@@ -62,8 +62,8 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(!variant.pair_form,
                  "needs a bias that batch entries or groups share, or else a masked_score, with "
                  "two entries or more, 32 queries or more, and a key head for each head");
-  reasons.add_if(variant.dtype != DType::f16 && variant.dtype != DType::bf16,
-                 "needs q, k and v in f16 or bf16, found {}", name_of(variant.dtype));
+  reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
+                 name_of(variant.dtype));
   // The Hopper family reads a key mask element by element, and is otherwise at home from 40 on.
   const int largest = variant.key_mask ? 64 : 32;
   for (const auto& [kind, size] :

@@ -30,9 +30,8 @@ void judge_fusion(const Variant& variant, Reasons& reasons) {
 void judge_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture.capability < 60, "needs sm_60 or later, found {}",
                  variant.architecture);
-  reasons.add_if(
-      variant.dtype != DType::f16 && variant.dtype != DType::bf16 && variant.dtype != DType::f32,
-      "needs q, k and v in f16, bf16 or f32, found {}", name_of(variant.dtype));
+  reasons.add_if(!is_float(variant.dtype), "needs q, k and v in f16, bf16 or f32, found {}",
+                 name_of(variant.dtype));
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
     reasons.add_if(size < 1 || size > kLargestSize, "needs a {} size from 1 to {}, found {}", kind,

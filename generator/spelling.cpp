@@ -1,10 +1,12 @@
 #include "generator/spelling.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
 #include <numeric>
 #include <utility>
 #include <vector>
-
-#include "generator/variant.hpp"
 
 namespace attnjit::generator {
 namespace {
@@ -24,6 +26,13 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  std::transform(result.begin(), result.end(), result.begin(),
+                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return result;
+}
 
 std::string suggestion(std::string_view found, std::span<const std::string_view> words) {
   constexpr std::size_t kLongestWord = 40;

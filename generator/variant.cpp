@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -75,13 +74,6 @@ DType spelled_type(std::string_view text, std::span<const DType> types,
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  std::transform(result.begin(), result.end(), result.begin(),
-                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return result;
-}
 
 std::string name_of(Architecture architecture) {
   return fmt::format("sm_{}{}", architecture.capability, architecture == kHopper ? "a" : "");

@@ -36,10 +36,12 @@ enum class BiasKind { none, staged, direct, direct_f32 };
 // whole 16-byte vectors. With even heads, groups and heads can be counted through as one axis.
 enum class Layout { even_heads, uneven_heads, unaligned };
 
+constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+constexpr bool is_float(DType dtype) { return is_half(dtype) || dtype == DType::f32; }
 constexpr bool is_quantised(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
 
 constexpr int bytes_of(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
+  if (is_half(dtype)) return 2;
   return dtype == DType::boolean || is_quantised(dtype) ? 1 : dtype == DType::i64 ? 8 : 4;
 }
 
@@ -117,8 +119,6 @@ std::string entry_point_of(const Variant& variant);
 std::string name_of(Architecture architecture);
 std::string_view name_of(DType dtype);
 std::string_view name_of(MaskKind mask);
-
-std::string lower_case(std::string_view text);
 
 // These take the usual spellings in either case, and throw std::invalid_argument for others.
 Architecture parse_architecture(std::string_view text);

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "attnjit/cache.hpp"
+#include "generator/spelling.hpp"
 #include "generator/variant.hpp"
 #include "runtime/host.hpp"
 #include "runtime/once_map.hpp"

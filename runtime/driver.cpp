@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <variant>
 
+#include "generator/spelling.hpp"
 #include "runtime/host.hpp"
 #include "runtime/once_map.hpp"
 

@@ -12,6 +12,7 @@ namespace attnjit::runtime {
 namespace {
 
 using generator::FunctionCode;
+using generator::is_float;
 
 template <class List>
 auto find_named(const List& items, const std::string& name) {

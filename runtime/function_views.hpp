@@ -48,6 +48,4 @@ class FunctionViews {
   bool masks_by_head_ = false;
 };
 
-constexpr bool is_float(DType dtype) { return dtype <= DType::f32; }
-
 }  // namespace attnjit::runtime

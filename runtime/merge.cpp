@@ -12,7 +12,7 @@ using namespace runtime;
 using kernel::kMostParts;
 
 DType floating_type(const char* name, DType dtype) {
-  if (dtype != DType::f16 && dtype != DType::bf16 && dtype != DType::f32) {
+  if (!generator::is_float(dtype)) {
     refuse("{}: expected the type f16, bf16 or f32, found {}", name, generator::name_of(dtype));
   }
   return dtype;

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <initializer_list>
 
-#include "generator/variant.hpp"
+#include "generator/spelling.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {

@@ -143,8 +143,7 @@ const View& View::require_even_heads() const {
   if (!heads_are_even()) {
     refuse(
         "{}: expected a stride between groups of {} times that between heads, found {} and {} "
-        "bytes; "
-        "pass a contiguous copy",
+        "bytes; pass a contiguous copy",
         name, sizes[kHead], strides[kGroup], strides[kHead]);
   }
   return *this;

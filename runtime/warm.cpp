@@ -63,8 +63,8 @@ class Recipes {
     // The reference of `run --check` asks the device for the functions' results.
     if (variant.functions) add_kernel({variant, 0, Pass::evaluate}, overrides, target);
     // A forced family or schedule may suit only some of the lengths, and calls at others fail.
-    std::map<Pass, std::exception_ptr>
-        refusals;  // null for a pass that some length has a kernel for
+    // Null for a pass that some length has a kernel for.
+    std::map<Pass, std::exception_ptr> refusals;
     for (const NeededKernel& needed :
          kernels_like(shape, variant, overrides, description.lengths, backward)) {
       try {

@@ -29,9 +29,8 @@ def _form_of(name: str, value: Any, lists: dict[str, list[Any]]) -> Any:
         return [_form_of(name, item, lists) for item in value]
     if isinstance(value, (bool, str)):
         return (value,)
-    if (
-        type(value).__name__ == "ndarray" and value.ndim == 0
-    ):  # as the compiler shows NumPy's numbers
+    # The compiler shows NumPy's numbers like this.
+    if type(value).__name__ == "ndarray" and value.ndim == 0:
         return _form_of(name, value.item(), lists)
     if isinstance(value, Tensor):
         kind = "tensor"

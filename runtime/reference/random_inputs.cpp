@@ -79,7 +79,7 @@ void add_function_tensors(Inputs& inputs, const Attention& call, const Shape& sh
         views.begin(), views.end(), [&name = name](const View& each) { return each.name == name; });
     inputs[runtime::key_of_named(name)] =
         view.data != nullptr ? copy_of(view, tensor.sizes)
-        : runtime::is_float(tensor.dtype)
+        : generator::is_float(tensor.dtype)
             ? HostTensor::random(tensor.dtype, tensor.sizes, inputs.tensors.size())
         : tensor.dtype == DType::boolean
             ? mostly_true(tensor.sizes)

@@ -247,8 +247,8 @@ class Reference {
   Matrices q_, k_, v_, out_;
   std::optional<Matrices> grad_out_;
   Expectations expectations_;
-  std::map<std::string, std::vector<Expected>, std::less<>>
-      sums_;  // the gradients that many rows add to
+  // The gradients that many rows add to.
+  std::map<std::string, std::vector<Expected>, std::less<>> sums_;
 };
 
 }  // namespace

@@ -27,8 +27,8 @@ using RowFunctions =
 struct Inputs {
   Tensors tensors;      // by the names of runtime/tensor_names.hpp; grad_out asks for gradients
   Attention options{};  // its tensors are not used
-  RowFunctions
-      functions{};  // the host's twin of the call's; without one, the device runs their text
+  // The host's twin of the call's; without one, the device runs their text.
+  RowFunctions functions{};
 
   HostTensor& operator[](const std::string& name) { return tensors[name]; }
   const HostTensor& operator[](const std::string& name) const { return tensors.at(name); }

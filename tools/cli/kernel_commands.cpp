@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "generator/spelling.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/reference/staged_call.hpp"

@@ -260,9 +260,8 @@ class BlockDiagonalCausalLocalAttentionFromBottomRightMask(BlockDiagonalCausalFr
 def _padded(
     q_seqlen: Sequence[int], kv_padding: int, kv_seqlen: Sequence[int], device: Device
 ) -> tuple[Packed, Spaced]:
-    return Packed.from_seqlens(q_seqlen, device=device), Spaced.padded(
-        kv_seqlen, kv_padding, device
-    )
+    queries = Packed.from_seqlens(q_seqlen, device=device)
+    return queries, Spaced.padded(kv_seqlen, kv_padding, device)
 
 
 @dataclass(eq=False)

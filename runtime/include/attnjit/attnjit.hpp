@@ -61,8 +61,8 @@ struct Attention {
   Output lse{};  ///< Optional: each row's natural log-sum-exp, [batch, heads, queries] in f32.
   Causal causal = Causal::none;
   std::optional<float> scale{};  ///< By default 1 / sqrt(head size).
-  std::string_view
-      schedule{};  ///< Changes to the default schedules, such as "stages=2,dq.stages=2".
+  /// Changes to the default schedules, such as "stages=2,dq.stages=2".
+  std::string_view schedule{};
   Window window{};
 
   Input q_starts{};    ///< [n + 1] in i32: where n packed sequences start, and the last one ends.
@@ -73,9 +73,9 @@ struct Attention {
   Input key_mask{};  ///< Booleans that broadcast to [batch, keys] or [batch, groups, keys].
   Input bias{};      ///< Broadcasts to [batch, heads, queries, keys]; in q's type or f32.
   std::optional<float> softcap{};  ///< Turns a score s into softcap * tanh(s / softcap).
-  Input alibi_slopes{};  ///< Broadcasts to [sequences, heads], in f32: the score lost per key of
-                         ///< distance.
-  Input sinks{};         ///< [heads] in f32: one more logit in each row, which has no value.
+  /// Broadcasts to [sequences, heads], in f32: the score lost per key of distance.
+  Input alibi_slopes{};
+  Input sinks{};  ///< [heads] in f32: one more logit in each row, which has no value.
   Dropout dropout{};
 
   Output statistics{};    ///< Optional, for `backward`: [batch, heads, queries, 2] in f32.

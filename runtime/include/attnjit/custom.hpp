@@ -37,8 +37,8 @@ using NamedOutput = BasicNamedTensor<void>;
 
 struct NamedScalar {
   std::string name;
-  std::variant<std::int64_t, double>
-      value;  ///< Functions get an int, which it must fit, or a float.
+  /// Functions get an int, which it must fit, or a float.
+  std::variant<std::int64_t, double> value;
 };
 
 /// Each function is a CUDA C++ expression, or a body that returns, over the ints b, h, q_idx and
