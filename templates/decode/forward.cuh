@@ -55,7 +55,8 @@ DEVICE void forward(const DecodeArguments& args) {
 
     Stage<Config> stage;
     int first_key = piece.keys.begin;
-    NO_UNROLL for (bool more = true; more; more = first_key < piece.keys.end) {
+#pragma unroll 1
+    do {
       stage = {stages.take()};
       if (!Config::kLateLoads) stages.refill();
       NO_UNROLL for (int block = warp >> log2_strips; has_rows && block < kWarps;
@@ -65,7 +66,7 @@ DEVICE void forward(const DecodeArguments& args) {
       }
       if (Config::kLateLoads) stages.refill();
       first_key += cursor.kStageKeys;
-    }
+    } while (first_key < piece.keys.end);
 
     const WarpParts<Config> parts{stage.address};
     __syncthreads();  // everybody has read the stage
