@@ -1,4 +1,4 @@
-"""The cases, in groups. All but the last stay within the features that attnjit has."""
+"""The cases, in groups."""
 
 import math
 from functools import partial
