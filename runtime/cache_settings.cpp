@@ -5,7 +5,6 @@
 
 #include "attnjit/cache.hpp"
 #include "generator/spelling.hpp"
-#include "generator/variant.hpp"
 #include "runtime/host.hpp"
 #include "runtime/once_map.hpp"
 #include "runtime/quantity.hpp"

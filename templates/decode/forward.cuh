@@ -55,6 +55,7 @@ DEVICE void forward(const DecodeArguments& args) {
 
     Stage<Config> stage;
     int first_key = piece.keys.begin;
+    // As a `for`, this gives other machine code; behind NO_UNROLL, clang-format misreads a `do`.
 #pragma unroll 1
     do {
       stage = {stages.take()};
