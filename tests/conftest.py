@@ -33,6 +33,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+def pytest_runtest_logfinish():
+    torch.cuda.empty_cache()  # the workers share one GPU, and some tests take gigabytes
+
+
 @pytest.fixture
 def root():
     return ROOT

@@ -31,7 +31,8 @@ def blocks(*languages):
 
 def names_for(page, text, device):
     """What a Python block takes for granted."""
-    q, k, v = inputs(4, 32, 32, device=device)
+    length = 4096 if "4096, 4096" in text else 32
+    q, k, v = inputs(4, length, length, device=device)
     if "[B, N, H, S, D]" in text:
         q = k = v = noise(1, 2, 2, 32, 16, device=device)
         bias, mask = noise(1, 1, 2, 32, 32, device=device), torch.ones(1, 2, 32, device=device)

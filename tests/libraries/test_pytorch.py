@@ -233,12 +233,15 @@ def test_checkpointing_repeats_dropout_and_can_keep_the_operator(device):
     def checkpointed(**options):
         return lambda *tensors: checkpoint.checkpoint(attend, *tensors, **options)
 
-    for function in (
-        checkpointed(use_reentrant=True),
-        checkpointed(use_reentrant=False, context_fn=keeping),
-        torch.compile(checkpointed(use_reentrant=False), fullgraph=True, backend="aot_eager"),
-    ):
-        assert_same(results(function), results(attend))
+    for options in {"use_reentrant": True}, {"use_reentrant": False, "context_fn": keeping}:
+        assert_same(results(checkpointed(**options)), results(attend))
+
+    # On a GPU, a compiled checkpoint draws from a generator of its own. The output is linear in v,
+    # so these two sums agree only if the backward drops the weights that the forward did.
+    compiled = torch.compile(checkpointed(use_reentrant=False), fullgraph=True, backend="aot_eager")
+    out, _, _, grad_v = (x.detach().double() for x in results(compiled))
+    v = inputs(device=device)[2]
+    torch.testing.assert_close((v * grad_v).sum(), out.square().sum(), atol=0, rtol=0.01)
 
 
 def test_deterministic_mode_changes_nothing(device):

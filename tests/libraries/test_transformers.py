@@ -1,6 +1,7 @@
 """Small models with attn_implementation="attnjit", against their stock attention."""
 
 import copy
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -58,14 +59,21 @@ def assert_models_match(ours, stock, batch):
     torch.testing.assert_close(trained(ours, batch), trained(stock, batch), atol=1e-4, rtol=1e-3)
 
 
+@contextmanager
+def expecting_calls(count):
+    """Equal results alone could mean that attnjit never ran."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        yield
+    assert [event.name for event in profile.events()].count("_Attention") == count
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_and_gradients(name, device):
     ours, stock = models_of(name, device)
     batch = batch_of(name, device)
     assert_models_match(ours, stock, batch)
-    with torch.profiler.profile() as profile:
+    with expecting_calls(2):
         ours(**batch)
-    assert [event.name for event in profile.events()].count("_Attention") == 2
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
@@ -136,4 +144,6 @@ def test_the_timed_models_train_under_autocast(described, device):
     small = replace(described, batch=2, length=described.length and 17, fields=fields)
     torch.manual_seed(0)
     model = small.build(device)
-    assert 0 < timed.gradient_gap(model, small.inputs(model.config, device)) < 0.05
+    batch = small.inputs(model.config, device)
+    with expecting_calls(fields["num_hidden_layers"]):
+        assert timed.gradient_gap(model, batch) < 0.05

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import attnjit
-from tests.support.checks import assert_right, inputs, noise, with_lse
+from tests.support.checks import assert_entries_right, assert_right, inputs, noise, with_lse
 
 
 def paged(matrices, table, page_size):
@@ -95,7 +95,7 @@ def test_bad_pages_on_the_host_and_a_backward_are_refused(device):
 @pytest.mark.parametrize("splits", [None, 2])
 def test_more_entries_or_heads_than_a_grid_axis_holds(batch, heads, splits):
     q, k, v = inputs(batch, 1, 200 if splits else 16, heads, heads, 16, device="cuda")
-    assert_right(*with_lse(q=q, k=k, v=v, splits=splits), q, k, v)
+    assert_entries_right(*with_lse(q=q, k=k, v=v, splits=splits), q, k, v)
 
 
 @pytest.mark.gpu

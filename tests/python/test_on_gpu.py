@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import attnjit
-from tests.support.checks import assert_right, inputs, noise
+from tests.support.checks import assert_entries_right, assert_right, inputs, noise
 
 pytestmark = pytest.mark.gpu
 
@@ -66,7 +66,7 @@ def test_an_output_past_32_bits():
 @pytest.mark.parametrize(("batch", "heads"), [(65537, 1), (1, 65537)])
 def test_more_entries_than_a_grid_axis_holds(batch, heads):
     q, k, v = inputs(batch, 16, 16, heads, device="cuda")
-    assert_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
+    assert_entries_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
 
 
 def test_a_cpu_tensor_is_refused():

@@ -39,6 +39,12 @@ def assert_right(out, lse, q, k, v, **options):
         torch.testing.assert_close(lse, expected_lse.float(), atol=2e-4, rtol=2e-6)
 
 
+def assert_entries_right(out, lse, q, k, v):
+    """For plain calls. The batch entries count as heads, which the reference takes all at once."""
+    out, q, k, v = (x.transpose(0, 1).flatten(1, 2)[None] for x in (out, q, k, v))
+    assert_right(out, lse.flatten(0, 1)[None], q, k, v)
+
+
 def gradients_of(attend, arguments, grad_out, grad_lse=None):
     """The output, the LSE, and by name the gradient of each differentiable argument."""
     leaves = {
