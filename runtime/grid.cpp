@@ -52,14 +52,24 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
   kernel::RegularTiles grid{.tiles_per_head = divisor_of(tiles_per_head),
                             .inner = divisor_of(batch_is_inner ? shape.batch : heads),
                             .batch_is_inner = batch_is_inner ? 1 : 0,
-                            .tiles = tiles,
-                            .paired_tiles = 0,
+                            .turns = tiles,
+                            .pairs = 0,
+                            .last_heads = divisor_of(1),
+                            .paired_heads = 0,
                             .first_row = 0};
   if (shape.band == generator::MaskKind::none) return grid;
 
-  // A last round that can give each block a single tile ends sooner that way.
-  const unsigned last_round = tiles % (2 * blocks);
-  grid.paired_tiles = last_round <= blocks ? tiles - last_round : tiles;
+  // One more round of pairs, taken apart, lets the blocks end evenly. Short heads would lose more
+  // by reading their keys again in each round.
+  constexpr std::int64_t kShortestToSpread = 1024;
+  const std::int64_t spread = rows >= kShortestToSpread ? 1 : 0;
+  const std::int64_t paired_rounds = std::max<std::int64_t>(tiles / (2 * blocks) - spread, 0);
+  std::int64_t paired_heads = paired_rounds * 2 * blocks / tiles_per_head;
+  if (tiles_per_head % 2 != 0) paired_heads -= paired_heads % 2;
+  grid.paired_heads = static_cast<unsigned>(paired_heads);
+  grid.pairs = static_cast<unsigned>(paired_heads * tiles_per_head / 2);
+  grid.turns -= grid.pairs;
+  grid.last_heads = divisor_of(shape.batch * heads - paired_heads);
   // Warpgroups with no rows go to the tile that sees the least: of queries, the first.
   if (!key_rows && kernel.family == generator::hopper::kFamily) {
     grid.first_row =
@@ -171,14 +181,13 @@ std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& ker
   }
   if (!shape.is_ragged() && !shape.is_sparse()) {
     pipeline.regular = regular_tiles(shape, heads, kernel, blocks);
-    return std::min<std::int64_t>(blocks,
-                                  pipeline.regular.tiles - pipeline.regular.paired_tiles / 2);
+    return std::min<std::int64_t>(blocks, pipeline.regular.turns);
   }
   if (shape.is_sparse())
-    pipeline.runs = workspace.runs.write(kernel, shape, pipeline.call, device, stream);
+    pipeline.runs = workspace.runs.write(kernel, shape, pipeline.call, device, queue);
   pipeline.list = tile_list(kernel, shape, heads, blocks, workspace);
   blocks = std::min(blocks, std::int64_t{pipeline.list.capacity} * pipeline.list.planes);
-  list_tiles(pipeline, kernel, shape, blocks, device, workspace, stream);
+  list_tiles(pipeline, kernel, shape, blocks, device, workspace, queue);
   return blocks;
 }
 

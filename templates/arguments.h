@@ -164,9 +164,11 @@ struct RegularTiles {
   Divisor tiles_per_head;
   Divisor inner;  // the heads, or the batch size if `batch_is_inner`
   int batch_is_inner;
-  unsigned tiles;
-  unsigned paired_tiles;  // this many are dealt two at a time, the rest singly
-  int first_row;          // of each head's first tile; zero or negative
+  unsigned turns;      // each a pair of tiles, or a single one
+  unsigned pairs;      // dealt first, from whole heads; the other tiles follow singly
+  Divisor last_heads;  // those of the single tiles, under a band
+  unsigned paired_heads;
+  int first_row;  // of each head's first tile; zero or negative
 };
 
 struct ListedTile {

@@ -16,34 +16,47 @@ struct Tile {
 template <class Config, bool kListed = Config::kRagged || Config::kSparse>
 class TileCursor;
 
+// Turns are dealt to the blocks forwards and backwards, which evens out a rise or fall in their
+// work. Both steps are odd, so a turn's parity tells which way its round goes.
+DEVICE u32 next_turn(u32 turn, u32 rank, u32 blocks) {
+  return turn + ((turn ^ rank) % 2 ? 2 * rank + 1 : 2 * (blocks - rank) - 1);
+}
+
 // Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
 // go last, first, second last, second and so on, and every other head goes backwards. Under a
-// causal mask each pair then costs the same.
+// causal mask each pair then costs the same, and is one turn. Pairs are too coarse to end on, so
+// the last heads' tiles follow singly, from the longest to the shortest.
 template <class Config>
 class TileCursor<Config, false> {
+  static constexpr bool kBanded = Config::kBoundedRight;
+
  public:
   DEVICE explicit TileCursor(const Pipeline& pipeline)
-      : pipeline_(&pipeline), index_(grid().paired_tiles ? 2 * blockIdx.x : blockIdx.x) {}
+      : pipeline_(&pipeline), index_(kBanded ? 2 * blockIdx.x : blockIdx.x) {}
 
-  DEVICE bool valid() const { return index_ < grid().tiles; }
+  DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().turns; }
 
   DEVICE void advance() {
-    if (index_ >= grid().paired_tiles) {
-      index_ += gridDim.x;
-    } else if (index_ % 2 == 0) {
-      ++index_;
+    if constexpr (kBanded) {
+      index_ = is_paired() && index_ % 2 == 0 ? index_ + 1
+                                              : 2 * next_turn(index_ / 2, blockIdx.x, gridDim.x);
     } else {
-      index_ += 2 * gridDim.x - 1;
-      if (index_ >= grid().paired_tiles) index_ = grid().paired_tiles + blockIdx.x;
+      index_ += gridDim.x;
     }
   }
 
   DEVICE Tile tile() const {
     const u32 last = grid().tiles_per_head.value - 1;
-    const u32 flat_head = divide(index_, grid().tiles_per_head);
-    const u32 in_head = index_ - flat_head * grid().tiles_per_head.value;
-    const u32 turn = flat_head % 2 ? last - in_head : in_head;
-    const u32 tile = turn % 2 ? turn / 2 : last - turn / 2;
+    // Single tiles count heads fastest, and pairs tiles. A division for each would cost a spill.
+    const bool is_single = kBanded && !is_paired();
+    const Divisor& across = is_single ? grid().last_heads : grid().tiles_per_head;
+    const u32 number = is_single ? index_ / 2 - grid().pairs : index_;
+    const u32 slow = divide(number, across);
+    const u32 fast = number - slow * across.value;
+    const u32 flat_head = is_single ? grid().paired_heads + fast : slow;
+    const u32 place = slow % 2 ? last - fast : fast;
+    const u32 from_longest = is_single ? slow : place % 2 ? last - place / 2 : place / 2;
+    const u32 tile = kBanded && Config::kKeyRows ? from_longest : last - from_longest;
     const int outer = divide(flat_head, grid().inner);
     const int inner = flat_head - outer * grid().inner.value;
     const bool swapped = Config::kBias && grid().batch_is_inner;
@@ -53,14 +66,14 @@ class TileCursor<Config, false> {
 
  private:
   DEVICE const RegularTiles& grid() const { return pipeline_->regular; }
+  DEVICE bool is_paired() const { return index_ / 2 < grid().pairs; }
 
   const Pipeline* pipeline_;
-  u32 index_;
+  u32 index_;  // the turn; under a band twice that, plus one for a pair's second tile
 };
 
 // Sections of planes go down the sorted list and up it in turn, so the work of a tile is always
-// close to that of the one before. Dealing them to the blocks forwards and backwards in turn then
-// evens out the rise or fall. The last section goes down, and so ends on the shortest tiles.
+// close to that of the one before. The last section goes down, and so ends on the shortest tiles.
 template <class Config>
 class TileCursor<Config, true> {
  public:
@@ -68,11 +81,8 @@ class TileCursor<Config, true> {
 
   DEVICE bool valid() const { return index_ < team().tiles.value * list().planes; }
 
-  // Both steps are odd, so the index's parity tells which way this round goes.
   DEVICE void advance() {
-    index_ += (index_ ^ rank()) % 2
-                  ? 2 * rank() + 1
-                  : 2 * ((Config::kSparse ? team().blocks : gridDim.x) - rank()) - 1;
+    index_ = next_turn(index_, rank(), Config::kSparse ? team().blocks : gridDim.x);
   }
 
   DEVICE Tile tile() const {

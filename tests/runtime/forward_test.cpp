@@ -57,8 +57,8 @@ TEST_CASE("a call with no output does nothing", "[forward]") {
 }
 
 TEST_CASE("every tile is visited, however many there are for each block", "[forward]") {
-  const std::int64_t heads = GENERATE(1, 2, 3, 4, 5, 7);
-  const std::int64_t queries = GENERATE(100, 300);
+  const std::int64_t heads = GENERATE(1, 2, 3, 5, 7, 11, 18);
+  const std::int64_t queries = GENERATE(100, 300, 600, 800);
   CAPTURE(heads, queries);
   const auto inputs =
       Case{.queries = queries, .keys = 9, .heads = heads, .causal = Causal::top_left}.inputs();
