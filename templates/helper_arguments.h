@@ -100,7 +100,7 @@ struct EvaluateArguments {
   int query;
 };
 
-constexpr int kSegmentColumns = 64;
+constexpr int kSegmentColumns = 256;
 
 struct AddGroupsArguments {
   StridedView source;
