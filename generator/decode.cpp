@@ -60,10 +60,11 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   // Fewer warps start and end a piece sooner. With two stages, blocks get fairer shares of the
-  // bandwidth, but shuffled pages and bytes that need converting do better with three.
+  // bandwidth, but shuffled pages, bytes that need converting and small heads do better with three.
+  const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
   Schedule s{.block_m = variant.few_rows ? kFewRows : kMostTileRows,
              .block_n = variant.few_rows || variant.quantised ? 32 : 16,
-             .stages = variant.paged || variant.quantised ? 3 : 2};
+             .stages = variant.paged || variant.quantised || is_small ? 3 : 2};
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
   while (needs_of(variant, s).shared_bytes > most_shared_bytes(variant.architecture) &&

@@ -86,8 +86,10 @@ generator::LengthClass Shape::length_class(std::int64_t own_queries, std::int64_
   if (batch_invariant && q_starts) own_queries = kLongestSequence;
   const bool decoding = must_decode || (has_few_queries && !blocks);
   const bool fits_one_tile = !is_ragged() && !is_custom() && !decoding;
-  return {generator::length_bucket(own_queries, own_keys),
-          fits_one_tile ? generator::short_key_bucket(own_queries, own_keys) : 0, decoding};
+  const int short_keys = fits_one_tile ? generator::short_key_bucket(own_queries, own_keys) : 0;
+  // Short keys are in the variant, which leaves the first bucket to tell of short queries.
+  if (short_keys > 0) own_keys = std::max(own_keys, generator::shortest_in(1));
+  return {generator::length_bucket(own_queries, own_keys), short_keys, decoding};
 }
 
 }  // namespace attnjit::runtime
