@@ -49,23 +49,27 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kPolynomialExp2", schedule.polynomial_exp2);
 }
 
-std::string Config::instantiate(const Kernel& kernel, std::string_view function,
-                                std::string_view arguments) const {
+void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_view function,
+                         std::string_view arguments) const {
   // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
   const Pass pass = kernel.variant.pass;
   const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
-  return fmt::format(R"cuda(struct Config {{
+  const bool waits_by_itself = kernel.uses_tensor_maps || pass == Pass::merge_splits;
+  source.include("ptx/dependent_launch.cuh");
+  const std::string text = fmt::format(
+      R"cuda(struct Config {{
 {}}};
 
 extern "C" __global__ void __launch_bounds__({}{})
 {}(const {}attnjit::kernel::{} args) {{
-  attnjit::kernel::{}<Config>(args);
+{}  attnjit::kernel::{}<Config>(args);
 }}
 )cuda",
-                     constants_, kernel.threads, blocks, kernel.entry_point,
-                     kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "",
-                     arguments, function);
+      constants_, kernel.threads, blocks, kernel.entry_point,
+      kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "", arguments,
+      waits_by_itself ? "" : "  attnjit::kernel::ptx::follow_previous_kernel();\n", function);
+  source.write("generated/kernel.cu", text);
 }
 
 }  // namespace attnjit::generator

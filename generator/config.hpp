@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "generator/kernel.hpp"
+#include "generator/source_text.hpp"
 
 namespace attnjit::generator {
 
@@ -43,9 +44,10 @@ class Config {
     define("kScoreFunction", variant.has_score_function());
   }
 
-  // `function` and `arguments` are named from within attnjit::kernel.
-  [[nodiscard]] std::string instantiate(const Kernel& kernel, std::string_view function,
-                                        std::string_view arguments) const;
+  // Ends the source with the entry point. `function` and `arguments` are named from within
+  // attnjit::kernel.
+  void instantiate(SourceText& source, const Kernel& kernel, std::string_view function,
+                   std::string_view arguments) const;
 
  private:
   std::string constants_;

@@ -103,8 +103,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   SourceText source;
   source.include("decode/forward.cuh");
   add_functions(source, config, variant);
-  source.write("generated/kernel.cu",
-               config.instantiate(kernel, "decode::forward", "DecodeArguments"));
+  config.instantiate(source, kernel, "decode::forward", "DecodeArguments");
   kernel.source = source.text();
   return kernel;
 }

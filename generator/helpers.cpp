@@ -61,8 +61,7 @@ Kernel helper_kernel(const Variant& variant) {
   SourceText source;
   source.include(helper.file);
   add_functions(source, config, variant);
-  source.write("generated/kernel.cu",
-               config.instantiate(kernel, name_of(variant.pass), helper.arguments));
+  config.instantiate(source, kernel, name_of(variant.pass), helper.arguments);
   kernel.source = source.text();
   return kernel;
 }

@@ -73,8 +73,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
   source.include(fmt::format("hopper/{}.cuh", loop.name));
   add_functions(source, config, variant);
-  source.write("generated/kernel.cu",
-               config.instantiate(kernel, fmt::format("hopper::{}", loop.name), loop.arguments));
+  config.instantiate(source, kernel, fmt::format("hopper::{}", loop.name), loop.arguments);
   kernel.source = source.text();
   return kernel;
 }

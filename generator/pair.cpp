@@ -121,8 +121,7 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   source.include("base.cuh");
   source.write("generated/wgmma.cuh", wgmma_wrappers(variant.dtype, products));
   source.include(fmt::format("pair/{}.cuh", loop.name));
-  source.write("generated/kernel.cu",
-               config.instantiate(kernel, fmt::format("pair::{}", loop.name), loop.arguments));
+  config.instantiate(source, kernel, fmt::format("pair::{}", loop.name), loop.arguments);
   kernel.source = source.text();
   return kernel;
 }

@@ -73,8 +73,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                                             : "portable/plain_products.cuh");
   source.include(fmt::format("portable/{}.cuh", file));
   add_functions(source, config, variant);
-  source.write("generated/kernel.cu",
-               config.instantiate(kernel, fmt::format("portable::{}", function), loop.arguments));
+  config.instantiate(source, kernel, fmt::format("portable::{}", function), loop.arguments);
   kernel.source = source.text();
   return kernel;
 }

@@ -10,11 +10,11 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/forward.hpp"
 #include "runtime/grid.hpp"
-#include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
 #include "runtime/pair_bias.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/pipeline.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -33,12 +33,12 @@ class Backward {
         scratch_(scratch),
         sources_{scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms,
                  scratch.bias_copy},
-        stream_(stream) {}
+        queue_(stream) {}
 
-  void enqueue(Pass pass) const {
+  void enqueue(Pass pass) {
     switch (pass) {
       case Pass::add_groups:
-        if (scratch_.bias_copy) copy_bias(shape_, scratch_.bias_copy, plan_.device, stream_);
+        if (scratch_.bias_copy) copy_bias(shape_, scratch_.bias_copy, plan_.device, queue_);
         return;
       case Pass::row_terms:
         return row_terms();
@@ -88,11 +88,11 @@ class Backward {
             .scale = call.scale};
   }
 
-  void row_terms() const {
+  void row_terms() {
     if (!shape_.has_rows()) return;
     const kernel::RowTermsArguments arguments = row_arguments();
-    launch(plan_.kernel(Pass::row_terms),
-           shape_.batch * arguments.tiles_per_head.value * shape_.heads(), &arguments, stream_);
+    queue_.launch(plan_.kernel(Pass::row_terms),
+                  shape_.batch * arguments.tiles_per_head.value * shape_.heads(), &arguments);
   }
 
   // `heads` are those of the gradients.
@@ -107,19 +107,27 @@ class Backward {
     arguments.sums = row_view(scratch_.key_gradients);
   }
 
-  void one_side(Pass pass, std::int64_t heads, const View& qk, const View& vo) const {
+  // No side's kernel reads what another writes, or the sum of the bias's parts, so it can take over
+  // each multiprocessor as they leave it. Any other helper before it makes something that it needs.
+  [[nodiscard]] bool follows_other_gradient() const {
+    const std::optional<Pass> last = queue_.last_pass();
+    return last && (has_gradient_products(*last) || last == Pass::add_groups);
+  }
+
+  void one_side(Pass pass, std::int64_t heads, const View& qk, const View& vo) {
     if (!(has_key_rows(pass) ? shape_.has_keys() : shape_.has_rows())) return;
     const LoadedKernel& loaded = plan_.kernel(pass);
     for_each_value_slice(loaded.kernel, [&](auto slice_of) {
       kernel::GradientArguments arguments{};
       describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(sources_.grad_out));
       const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
-                                             plan_.device, scratch_.grid, stream_);
-      launch(loaded, blocks, &arguments, stream_);
+                                             plan_.device, scratch_.grid, queue_);
+      arguments.pipeline.runs_beside_previous = follows_other_gradient() ? 1 : 0;
+      queue_.launch(loaded, blocks, &arguments);
     });
   }
 
-  void both_sides() const {
+  void both_sides() {
     if (!shape_.has_keys()) return;
     const LoadedKernel& loaded = plan_.kernel(Pass::dqkv);
     kernel::FusedGradientArguments arguments{
@@ -135,18 +143,18 @@ class Backward {
     describe_output(arguments.out, loaded.kernel, problem_);
     arguments.keys.pipeline.partial_sums = scratch_.grid.sums();
     const std::int64_t tiles = shape_.batch * shape_.key_heads();
-    launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.parts, plan_.device), &arguments,
-           stream_);
+    queue_.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.parts, plan_.device),
+                  &arguments);
     arguments.adds_parts = 1;
     if (arguments.parts > 1)
-      launch(loaded, fused_blocks(loaded.kernel, tiles, plan_.device), &arguments, stream_);
+      queue_.launch(loaded, fused_blocks(loaded.kernel, tiles, plan_.device), &arguments);
   }
 
-  void bias_gradient() const {
+  void bias_gradient() {
     const View& gradient = gradients_.bias;
     const bool has_scores = shape_.has_rows() && shape_.has_keys();
     // The kernel covers only what lies within a sequence.
-    if (shape_.q_starts || !has_scores) fill_with_zeros(gradient, stream_);
+    if (shape_.q_starts || !has_scores) queue_.fill_with_zeros(gradient);
     if (!has_scores) return;
     const LoadedKernel& loaded = plan_.kernel(Pass::dbias);
     const bool pairs =
@@ -161,34 +169,34 @@ class Backward {
     describe_inputs(pipeline, loaded.kernel, problem_, sources_);
     if (shape_.is_sparse())
       pipeline.runs =
-          scratch_.grid.runs.write(loaded.kernel, shape_, pipeline.call, plan_.device, stream_);
-    launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments, stream_);
+          scratch_.grid.runs.write(loaded.kernel, shape_, pipeline.call, plan_.device, queue_);
+    queue_.launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments);
   }
 
-  void tensor_gradients() const {
+  void tensor_gradients() {
     if (!shape_.has_rows() || !shape_.has_keys()) return;
     const LoadedKernel& loaded = plan_.kernel(Pass::dtensor);
     auto* const words = reinterpret_cast<unsigned long long*>(row_view(scratch_.tensor_sums).data);
     kernel::TensorGradientArguments arguments{{}, {words, words + kernel::kFloatExponents}, 0, 0};
     describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
     const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_,
-                                           shape_.heads(), plan_.device, scratch_.grid, stream_);
+                                           shape_.heads(), plan_.device, scratch_.grid, queue_);
     for (; arguments.tensor < kernel::kMostFunctionTensors; ++arguments.tensor) {
       const View& gradient = gradients_.tensors.at(arguments.tensor);
       if (!shape_.functions.has_gradient(gradient)) continue;
-      fill_with_zeros(scratch_.tensor_sums, stream_);
+      queue_.fill_with_zeros(scratch_.tensor_sums);
       for (const int measures : {1, 0}) {
         arguments.measures = measures;
-        launch(loaded, blocks, &arguments, stream_);
+        queue_.launch(loaded, blocks, &arguments);
       }
       const kernel::RoundSumsArguments rounding{arguments.gradient, row_view(gradient).data,
                                                 element_of(gradient.dtype), elements_in(gradient)};
-      launch_over_rows(plan_.device, Pass::round_sums,
-                       static_cast<double>(divide_up(rounding.count, 32)), &rounding, stream_);
+      queue_.launch_over_rows(plan_.device, Pass::round_sums,
+                              static_cast<double>(divide_up(rounding.count, 32)), &rounding);
     }
   }
 
-  void queries_and_bias() const {
+  void queries_and_bias() {
     const LoadedKernel& loaded = plan_.kernel(Pass::dqbias);
     kernel::PairBiasGradientArguments arguments{};
     kernel::Pipeline& pipeline = arguments.queries.pipeline;
@@ -197,13 +205,13 @@ class Backward {
     pipeline.partial_sums = row_view(scratch_.partial_dq).data;
     const std::int64_t blocks = deal_entries(pipeline, loaded.kernel, shape_, plan_.device);
     arguments.parts = matrix_view(scratch_.bias_parts);
-    launch(loaded, blocks, &arguments, stream_);
+    queue_.launch(loaded, blocks, &arguments);
     add_groups(scratch_.bias_parts, pipeline.pair.slices.value, by_entries(gradients_.bias, shape_),
-               plan_.device, stream_);
+               plan_.device, queue_);
   }
 
   // The source's rows lie along this axis of the result, unless they are summed too.
-  void sum(const View& source, const View& result, Axis along) const {
+  void sum(const View& source, const View& result, Axis along) {
     if (!source || result.bytes == 0) return;
     const auto kept_rows = static_cast<int>(result.sizes[along]);
     kernel::SumArguments arguments{strided_view(source),
@@ -214,9 +222,9 @@ class Backward {
                                    kept_rows,
                                    kept_rows == 1 ? static_cast<int>(source.sizes[kRow]) : 1};
     arguments.result.row_stride = result.strides[along];
-    launch_over_rows(plan_.device, Pass::sum,
-                     static_cast<double>(result.bytes) / generator::bytes_of(result.dtype),
-                     &arguments, stream_);
+    queue_.launch_over_rows(plan_.device, Pass::sum,
+                            static_cast<double>(result.bytes) / generator::bytes_of(result.dtype),
+                            &arguments);
   }
 
   const Plan& plan_;
@@ -225,7 +233,7 @@ class Backward {
   const GradientViews& gradients_;
   const BackwardScratch& scratch_;
   Sources sources_;
-  CUstream stream_;
+  Queue queue_;
 };
 
 }  // namespace
@@ -233,7 +241,7 @@ class Backward {
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
                       void* workspace, std::span<const Pass> passes, CUstream stream) {
   const BackwardScratch scratch(problem.shape, gradients, plan.variant.layout, workspace);
-  const Backward work(plan, problem, gradients, scratch, stream);
+  Backward work(plan, problem, gradients, scratch, stream);
   for (const Pass pass : passes) work.enqueue(pass);
 }
 
@@ -267,9 +275,9 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
   for (const View& gradient : grad.tensors) {
     // No score depends on it.
     if (!shape.functions.has_gradient(gradient) || !shape.has_rows() || !shape.has_keys())
-      fill_with_zeros(gradient, stream);
+      Queue(stream).fill_with_zeros(gradient);
   }
-  const Backward work(plan, problem, grad, scratch, stream);
+  Backward work(plan, problem, grad, scratch, stream);
   for (const Pass pass : passes) work.enqueue(pass);
 }
 

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -30,7 +30,7 @@ void build_lists(const FunctionViews& functions, const BlockViews& lists, const 
                                                sampling == Sampling::five_points ? 1 : 0};
   Plan plan(device(context.ordinal()));
   plan.variant.functions = functions.code();
-  launch(plan.kernel(generator::Pass::build_blocks), rows, &arguments, stream);
+  Queue(stream).launch(plan.kernel(generator::Pass::build_blocks), rows, &arguments);
 }
 
 }  // namespace attnjit::runtime

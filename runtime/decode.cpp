@@ -5,7 +5,7 @@
 #include "generator/decode.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/grid.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -72,10 +72,10 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
 }  // namespace
 
 SplitWorkspace::SplitWorkspace(const Shape& shape, Scratch& scratch) {
-  const generator::Variant variant = shape.variant(generator::kHopper);
+  if (!shape.has_rows() || !shape.length_class().decoding) return;
   generator::Reasons declines;
-  generator::decode::judge_variant(variant, declines);
-  if (declines.any() || !shape.has_rows()) return;
+  generator::decode::judge_variant(shape.variant(generator::kHopper), declines);
+  if (declines.any()) return;
   // Rows and slots are counted in 32 bits.
   const auto require_countable = [](std::int64_t count) {
     if (count > INT32_MAX)
@@ -135,13 +135,13 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
       .queries = divisor_of(shape.queries)};
 }
 
-void DecodeLaunch::enqueue(CUstream stream) const {
+void DecodeLaunch::enqueue(Queue& queue) const {
   const kernel::DecodeGrid& grid = arguments_.grid;
-  launch(loaded_, std::int64_t{grid.teams} * grid.team_blocks.value, &arguments_, stream);
+  queue.launch(loaded_, std::int64_t{grid.teams} * grid.team_blocks.value, &arguments_);
   if (arguments_.split.rows == nullptr) return;
   const std::int64_t blocks = std::min<std::int64_t>(
       divide_up(arguments_.split.count, kernel::kMergeWarps), plan_.device.multiprocessors);
-  launch_early(plan_.kernel(Pass::merge_splits), blocks, &arguments_, stream);
+  queue.launch(plan_.kernel(Pass::merge_splits), blocks, &arguments_);
 }
 
 }  // namespace attnjit::runtime

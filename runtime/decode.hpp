@@ -3,6 +3,7 @@
 
 #include "runtime/plan.hpp"
 #include "runtime/problem.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/scratch.hpp"
 #include "templates/decode_arguments.h"
 
@@ -24,7 +25,7 @@ class DecodeLaunch {
  public:
   DecodeLaunch(const Plan& plan, const Problem& problem, const SplitWorkspace& workspace);
 
-  void enqueue(CUstream stream) const;
+  void enqueue(Queue& queue) const;
 
  private:
   const Plan& plan_;

@@ -49,9 +49,8 @@ generator::Overrides overrides_of(const Attention& call) {
   return {forced_family(call), call.schedule};
 }
 
-void require_family(const Attention& call, const generator::Variant& variant,
-                    generator::Pass pass) {
-  const std::string_view forced = overrides_of(call).family;
+void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass,
+                    std::string_view forced) {
   if (generator::family_for(variant.for_pass(pass), forced) != nullptr) return;
   refuse("no kernel family serves the {} of this call on {}:\n  {}{}",
          pass == generator::Pass::forward ? "forward" : "backward", variant.architecture,
@@ -63,7 +62,7 @@ Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const Con
              generator::Pass pass) {
   const Device& on = device(context.ordinal());
   Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
-  require_family(call, plan.variant, pass);
+  require_family(call, plan.variant, pass, plan.overrides.family);
   record_call(shape, plan, is_gradient(pass));
   return plan;
 }

@@ -13,7 +13,13 @@ generator::Overrides overrides_of(const Attention& call);
 
 // Throws std::invalid_argument, with the inputs and every family's reasons, if none serves the
 // pass.
-void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass);
+void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass,
+                    std::string_view forced);
+
+inline void require_family(const Attention& call, const generator::Variant& variant,
+                           generator::Pass pass) {
+  require_family(call, variant, pass, forced_family(call));
+}
 
 // Likewise. If a family serves dq, one serves each pass of the backward.
 Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const ContextScope& context,

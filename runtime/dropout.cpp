@@ -1,8 +1,8 @@
 // The calls that show dropout's mask and move its state on.
 
 #include "runtime/arguments.hpp"
-#include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit {
 
@@ -19,12 +19,12 @@ void dropout_mask(const Attention& call, const Output& keep, Stream stream) {
   require_separate(std::array{&mask}, views);
   const MemoryCheck memory(views, context.ordinal(), stream);
   if (mask.bytes == 0) return;
-  if (shape.is_ragged()) fill_with_zeros(mask, stream);
+  if (shape.is_ragged()) Queue(stream).fill_with_zeros(mask);
   const kernel::DropoutMaskArguments arguments{
       sequence_layout(shape), heads_of(shape, shape.key_heads()), dropout_options(shape),
       strided_view(mask), static_cast<int>(shape.heads())};
-  launch_over_rows(device(context.ordinal()), Pass::dropout_mask,
-                   static_cast<double>(shape.heads() * shape.queries), &arguments, stream);
+  Queue(stream).launch_over_rows(device(context.ordinal()), Pass::dropout_mask,
+                                 static_cast<double>(shape.heads() * shape.queries), &arguments);
 }
 
 void advance_dropout(const Output& state, Stream stream) {
@@ -32,7 +32,8 @@ void advance_dropout(const Output& state, Stream stream) {
   const ContextScope context(stream, state.data);
   const MemoryCheck memory(std::array{&view}, context.ordinal(), stream);
   const kernel::AdvanceDropoutArguments arguments{static_cast<unsigned long long*>(state.data)};
-  launch(Plan(device(context.ordinal())).kernel(Pass::advance_dropout), 1, &arguments, stream);
+  Queue(stream).launch(Plan(device(context.ordinal())).kernel(Pass::advance_dropout), 1,
+                       &arguments);
 }
 
 }  // namespace attnjit

@@ -4,10 +4,10 @@
 #include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/dispatch.hpp"
-#include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
 #include "runtime/pair_bias.hpp"
 #include "runtime/passes.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit::runtime {
 
@@ -20,32 +20,32 @@ ForwardScratch::ForwardScratch(const Shape& shape, void* workspace)
 }
 
 ForwardLaunch::ForwardLaunch(const LoadedKernel& kernel, const Problem& problem,
-                             const Device& device, void* workspace, CUstream stream)
+                             const Device& device, const ForwardScratch& scratch, Queue& queue)
     : loaded(kernel) {
   const Shape& shape = problem.shape;
-  const ForwardScratch scratch(shape, workspace);
   if (scratch.bias_copy && loaded.kernel.family == generator::pair::kFamily)
-    copy_bias(shape, scratch.bias_copy, device, stream);
+    copy_bias(shape, scratch.bias_copy, device, queue);
   describe_inputs(arguments.pipeline, loaded.kernel, problem, {.bias_copy = scratch.bias_copy});
   arguments.out = matrix_view(problem.out);
   arguments.lse = row_view(problem.lse);
   arguments.statistics = row_view(problem.statistics);
   blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape, shape.heads(), device, scratch.grid,
-                      stream);
+                      queue);
 }
 
-void ForwardLaunch::enqueue(CUstream stream) const { launch(loaded, blocks, &arguments, stream); }
+void ForwardLaunch::enqueue(Queue& queue) const { queue.launch(loaded, blocks, &arguments); }
 
-void enqueue_forward(const Plan& plan, const Problem& problem, void* workspace, CUstream stream) {
+void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
+                     CUstream stream) {
   const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  Queue queue(stream);
   if (loaded.kernel.family == generator::decode::kFamily)
-    return DecodeLaunch(plan, problem, ForwardScratch(problem.shape, workspace).splits)
-        .enqueue(stream);
+    return DecodeLaunch(plan, problem, scratch.splits).enqueue(queue);
   for_each_value_slice(loaded.kernel, [&](auto slice_of) {
     Problem part = problem;
     part.v = slice_of(problem.v);
     part.out = slice_of(problem.out);
-    ForwardLaunch(loaded, part, plan.device, workspace, stream).enqueue(stream);
+    ForwardLaunch(loaded, part, plan.device, scratch, queue).enqueue(queue);
   });
 }
 
@@ -82,7 +82,8 @@ void forward(const Attention& call, Stream stream) {
   const ContextScope context(stream, call.q.data);
   const Problem problem(call, shape);
   const Plan plan = plan_of(call, shape, problem.layout(), context);
-  const View workspace = workspace_view(call.workspace, ForwardScratch(shape, nullptr).bytes);
+  const ForwardScratch scratch(shape, call.workspace.data);
+  const View workspace = workspace_view(call.workspace, scratch.bytes);
   const auto views = joined(problem.views(), workspace);
   require_separate(
       std::array<const View*, 4>{&problem.out, &problem.lse, &problem.statistics, &workspace},
@@ -91,7 +92,7 @@ void forward(const Attention& call, Stream stream) {
   if (!shape.has_rows()) return;
 
   if (!plan.has_loaded(generator::Pass::forward)) load_first_kernels(plan, problem);
-  enqueue_forward(plan, problem, call.workspace.data, stream);
+  enqueue_forward(plan, problem, scratch, stream);
 }
 
 std::size_t workspace_bytes(const Attention& call) {

@@ -21,9 +21,9 @@ struct ForwardScratch {
 struct ForwardLaunch {
   // The problem must have rows. This enqueues the helpers that come first.
   ForwardLaunch(const LoadedKernel& kernel, const Problem& problem, const Device& device,
-                void* workspace = nullptr, CUstream stream = nullptr);
+                const ForwardScratch& scratch, Queue& queue);
 
-  void enqueue(CUstream stream) const;
+  void enqueue(Queue& queue) const;
 
   kernel::ForwardArguments arguments{};
   const LoadedKernel& loaded;
@@ -31,6 +31,7 @@ struct ForwardLaunch {
 };
 
 // For a problem that has rows, and has passed every check.
-void enqueue_forward(const Plan& plan, const Problem& problem, void* workspace, CUstream stream);
+void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
+                     CUstream stream);
 
 }  // namespace attnjit::runtime

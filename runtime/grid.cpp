@@ -6,8 +6,8 @@
 #include "generator/pair.hpp"
 #include "generator/portable.hpp"
 #include "runtime/arguments.hpp"
-#include "runtime/launch.hpp"
 #include "runtime/pair_bias.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -110,7 +110,7 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
 
 void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                 const Shape& shape, std::int64_t blocks, const Device& device,
-                const GridWorkspace& workspace, CUstream stream) {
+                const GridWorkspace& workspace, Queue& queue) {
   const std::int64_t heads = pipeline.list.heads.value;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
   const std::int64_t lists = listed_batches * listed_heads;
@@ -130,8 +130,8 @@ void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kerne
       static_cast<unsigned>(lists),
       static_cast<unsigned>(answer_lines),
       pipeline.call.functions};
-  launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::list_tiles),
-         lists + (answer_lines > 0 ? slots : 0), &arguments, stream);
+  queue.launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::list_tiles),
+               lists + (answer_lines > 0 ? slots : 0), &arguments);
 }
 
 }  // namespace
@@ -170,7 +170,7 @@ std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& devi
 
 std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                         const Shape& shape, std::int64_t heads, const Device& device,
-                        const GridWorkspace& workspace, CUstream stream) {
+                        const GridWorkspace& workspace, Queue& queue) {
   if (kernel.family == generator::pair::kFamily)
     return deal_entries(pipeline, kernel, shape, device);
   std::int64_t blocks = resident_blocks(kernel, device);

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "runtime/plan.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/runs.hpp"
 #include "runtime/shape.hpp"
 #include "templates/arguments.h"
@@ -32,7 +33,7 @@ std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& devi
 // ragged batch or a sparse mask it enqueues the helpers that list them.
 std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
                         const Shape& shape, std::int64_t heads, const Device& device,
-                        const GridWorkspace& workspace, CUstream stream);
+                        const GridWorkspace& workspace, Queue& queue);
 
 // Calls action(slice_of) for each launch that the kernel needs. slice_of(view) gives that launch's
 // columns of a matrix as wide as the values. Where two overlap, they write the same bits.

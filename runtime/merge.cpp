@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "runtime/arguments.hpp"
-#include "runtime/launch.hpp"
 #include "runtime/memory_check.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit {
@@ -63,8 +63,8 @@ void merge(std::span<const Partial> parts, const Output& out, const Output& lse,
 
   const ContextScope context(stream, out.data);
   const MemoryCheck memory(all, context.ordinal(), stream);
-  launch_over_rows(device(context.ordinal()), generator::Pass::merge,
-                   outer * static_cast<double>(rows), &arguments, stream);
+  Queue(stream).launch_over_rows(device(context.ordinal()), generator::Pass::merge,
+                                 outer * static_cast<double>(rows), &arguments);
 }
 
 }  // namespace attnjit

@@ -7,7 +7,7 @@
 #include "generator/portable_resources.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/grid.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/queue.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -65,7 +65,7 @@ std::int64_t entries_in_slice(const Shape& shape, std::int64_t tiles, std::int64
 }  // namespace
 
 void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
-                CUstream stream) {
+                Queue& queue) {
   const kernel::AddGroupsArguments arguments{.source = strided_view(source),
                                              .result = strided_view(result),
                                              .source_type = element_of(source.dtype),
@@ -75,10 +75,10 @@ void add_groups(const View& source, std::int64_t groups, const View& result, con
                                              .rows = static_cast<int>(result.sizes[kRow]),
                                              .columns = static_cast<int>(result.sizes[kColumn])};
   const auto [batch, kept_groups, heads, rows, columns] = result.sizes;
-  launch_over_rows(device, Pass::add_groups,
-                   static_cast<double>(batch * kept_groups * heads * rows *
-                                       divide_up(columns, kernel::kSegmentColumns)),
-                   &arguments, stream);
+  queue.launch_over_rows(device, Pass::add_groups,
+                         static_cast<double>(batch * kept_groups * heads * rows *
+                                             divide_up(columns, kernel::kSegmentColumns)),
+                         &arguments);
 }
 
 View by_entries(View view, const Shape& shape) {
@@ -103,8 +103,8 @@ View add_bias_copy(const Shape& shape, Scratch& scratch) {
   return scratch.add(bias.dtype, padded).columns(0, shape.keys);
 }
 
-void copy_bias(const Shape& shape, const View& copy, const Device& device, CUstream stream) {
-  add_groups(shape.bias, 1, copy, device, stream);
+void copy_bias(const Shape& shape, const View& copy, const Device& device, Queue& queue) {
+  add_groups(shape.bias, 1, copy, device, queue);
 }
 
 View add_bias_parts(const Shape& shape, Scratch& scratch) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/plan.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/scratch.hpp"
 #include "runtime/shape.hpp"
 #include "templates/arguments.h"
@@ -15,7 +16,7 @@ bool suits_pair_family(const Shape& shape);
 // Room for a bias whose rows do not move as vectors; absent for any other.
 View add_bias_copy(const Shape& shape, Scratch& scratch);
 
-void copy_bias(const Shape& shape, const View& copy, const Device& device, CUstream stream);
+void copy_bias(const Shape& shape, const View& copy, const Device& device, Queue& queue);
 
 // Room for the parts of the bias's gradient, on any device. Its groups are slices of the entries.
 View add_bias_parts(const Shape& shape, Scratch& scratch);
@@ -32,6 +33,6 @@ View by_entries(View view, const Shape& shape);
 
 // Each group of the result is the sum of so many of the source's, from its own on.
 void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
-                CUstream stream);
+                Queue& queue);
 
 }  // namespace attnjit::runtime

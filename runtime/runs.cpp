@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "runtime/arguments.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -117,7 +117,7 @@ RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratc
 
 kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shape& shape,
                                      const kernel::Call& call, const Device& device,
-                                     CUstream stream) const {
+                                     Queue& queue) const {
   const MaskPlanes planes(shape);
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const std::int64_t slots = tile_slots(shape, key_rows, kernel.schedule.block_m);
@@ -139,16 +139,16 @@ kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shap
                            static_cast<unsigned>(most_runs_ / tiles),
                            nullptr};
   if (shape.blocks) {
-    write_from_lists(job, shape, tiles, device, stream);
+    write_from_lists(job, shape, tiles, device, queue);
   } else {
     const kernel::FindRunsArguments arguments{job, call.functions};
-    launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::find_runs), tiles, &arguments, stream);
+    queue.launch(Plan(device, kernel.variant, 0, {}).kernel(Pass::find_runs), tiles, &arguments);
   }
   return table;
 }
 
 void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                                    const Device& device, CUstream stream) const {
+                                    const Device& device, Queue& queue) const {
   const BlockViews& blocks = shape.blocks;
   const bool key_rows = job.key_rows != 0;
   const std::int64_t most_in_tile =
@@ -158,7 +158,7 @@ void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std:
   if (job.room <= most_in_tile) job.room = 0;
   job.cell = divisor_of(key_rows ? blocks.query_block : blocks.key_block);
   job.claimed = reinterpret_cast<unsigned*>(row_view(counters_).data);
-  if (key_rows || job.room == 0) fill_with_zeros(counters_, stream);
+  if (key_rows || job.room == 0) queue.fill_with_zeros(counters_);
 
   const kernel::ListRunsArguments arguments{
       job,
@@ -167,11 +167,11 @@ void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std:
        static_cast<int>(blocks.distinct(kBatch)), static_cast<int>(blocks.distinct(kHead))}};
   if (key_rows) {
     const kernel::LinkBlocksArguments linking{arguments.lists, arguments.chains};
-    launch_over_rows(device, Pass::link_blocks,
-                     product(2, linking.chains.batches, linking.chains.heads, blocks.query_blocks),
-                     &linking, stream);
+    queue.launch_over_rows(
+        device, Pass::link_blocks,
+        product(2, linking.chains.batches, linking.chains.heads, blocks.query_blocks), &linking);
   }
-  launch(Plan(device).kernel(Pass::list_runs), tiles, &arguments, stream);
+  queue.launch(Plan(device).kernel(Pass::list_runs), tiles, &arguments);
 }
 
 }  // namespace attnjit::runtime

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/plan.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/scratch.hpp"
 #include "runtime/shape.hpp"
 
@@ -28,13 +29,13 @@ class RunWorkspace {
   // Enqueues the helpers, and returns what the kernel reads.
   [[nodiscard]] kernel::RunTable write(const generator::Kernel& kernel, const Shape& shape,
                                        const kernel::Call& call, const Device& device,
-                                       CUstream stream) const;
+                                       Queue& queue) const;
 
   [[nodiscard]] std::int64_t answer_lines() const { return answer_lines_; }
 
  private:
   void write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                        const Device& device, CUstream stream) const;
+                        const Device& device, Queue& queue) const;
 
   char* tiles_ = nullptr;
   char* runs_ = nullptr;

@@ -286,7 +286,8 @@ struct Pipeline {
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   PairGrid pair;
   RunTable runs;
-  int page_box_rows;  // that TMA copies at a time; no such box crosses a page's end
+  int page_box_rows;         // that TMA copies at a time; no such box crosses a page's end
+  int runs_beside_previous;  // set if the kernel before writes nothing that this one reads
 };
 
 struct ForwardArguments {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/launch.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "runtime/shape.hpp"
 #include "templates/helper_arguments.h"
@@ -27,8 +27,9 @@ RowFunctions functions_on_device(const Inputs& inputs) {
                                               static_cast<int>(query)};
     runtime::Plan plan(runtime::device(context.ordinal()));
     plan.variant.functions = views.code();
-    launch(plan.kernel(generator::Pass::evaluate),
-           runtime::divide_up(arguments.key_count, kernel::kHelperThreads), &arguments, nullptr);
+    runtime::Queue(nullptr).launch(plan.kernel(generator::Pass::evaluate),
+                                   runtime::divide_up(arguments.key_count, kernel::kHelperThreads),
+                                   &arguments);
     buffer.copy_to(values.data());
     const bool changes_scores = !staged->functions.score.empty();
     for (std::size_t i = 0; i < keys.size(); ++i)

@@ -49,7 +49,8 @@ Trial::Trial(const reference::Inputs& inputs, bool wants_keep, const Plan& usual
 
 void Trial::enqueue(Pass pass, const Plan& plan) const {
   void* const workspace = staged_.call.workspace.data;
-  if (pass == Pass::forward) return enqueue_forward(plan, problem_, workspace, nullptr);
+  if (pass == Pass::forward)
+    return enqueue_forward(plan, problem_, {problem_.shape, workspace}, nullptr);
   enqueue_backward(plan, problem_, gradients_.value(), workspace, std::span(&pass, 1), nullptr);
 }
 

@@ -8,7 +8,6 @@
 #include "decode/stage.cuh"
 #include "portable/stream.cuh"
 #include "portable/tensor_products.cuh"
-#include "ptx/dependent_launch.cuh"
 
 namespace attnjit::kernel::decode {
 
@@ -41,7 +40,6 @@ DEVICE void forward(const DecodeArguments& args) {
   PieceCursor<Config> cursor(args);
   auto stages = portable::stream_of<Config::kStages, Config::kStageBytes>(
       ptx::dynamic_shared_memory(), StageLoader<Config>(args, cursor, warp));
-  ptx::let_next_kernel_start();
 
   NO_UNROLL for (; cursor.valid(); cursor.advance()) {
     const Piece piece = cursor.piece();

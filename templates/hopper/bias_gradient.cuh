@@ -69,8 +69,9 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
 
 template <class Config>
 DEVICE void bias_gradient(const BiasGradientArguments& args) {
-  run_roles<Config>([&](auto storage, int warp) { load_visits(args, storage, warp); },
-                    [&](auto storage, int warp) { sum_visits(args, storage, warp); });
+  run_roles<Config>(
+      args.pipeline, [&](auto storage, int warp) { load_visits(args, storage, warp); },
+      [&](auto storage, int warp) { sum_visits(args, storage, warp); });
 }
 
 }  // namespace attnjit::kernel::hopper

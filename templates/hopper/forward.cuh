@@ -188,8 +188,9 @@ class Forward {
 
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
-  run_roles<Config>([&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
-                    [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });
+  run_roles<Config>(
+      args.pipeline, [&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+      [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });
 }
 
 }  // namespace attnjit::kernel::hopper

@@ -185,7 +185,7 @@ class FusedGradient {
 template <class Config>
 DEVICE void fused_gradient(const FusedGradientArguments& args) {
   run_roles<Config, FusedStorage<Config>>(
-      [&](auto storage, int warp) { feed_fused(args, storage, warp); },
+      args.keys.pipeline, [&](auto storage, int warp) { feed_fused(args, storage, warp); },
       [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(); });
 }
 

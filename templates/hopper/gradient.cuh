@@ -191,8 +191,9 @@ class Gradient {
 
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
-  run_roles<Config>([&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
-                    [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });
+  run_roles<Config>(
+      args.pipeline, [&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+      [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });
 }
 
 }  // namespace attnjit::kernel::hopper

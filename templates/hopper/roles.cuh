@@ -3,14 +3,17 @@
 #pragma once
 
 #include "hopper/storage.cuh"
+#include "ptx/dependent_launch.cuh"
 
 namespace attnjit::kernel::hopper {
 
 // Each role is called with the storage and the index of its warp within the role.
 template <class Config, class Layout = Storage<Config>, class Producer, class Consumer>
-DEVICE void run_roles(Producer produce, Consumer consume) {
+DEVICE void run_roles(const Pipeline& pipeline, Producer produce, Consumer consume) {
   const Layout storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
+  if (!pipeline.runs_beside_previous) ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
   __syncthreads();  // nobody may use a barrier before it is initialised
 
   // ptxas honours the register counts only if each role is one arm of a single branch.
@@ -18,6 +21,7 @@ DEVICE void run_roles(Producer produce, Consumer consume) {
   if (warp < kGroupWarps) {
     ptx::shrink_registers<Config::kProducerRegisters>();
     produce(storage, warp);
+    ptx::wait_for_previous_kernel();  // so that this kernel's end stands for that one's too
   } else {
     ptx::grow_registers<Config::kConsumerRegisters>();
     consume(storage, warp - kGroupWarps);

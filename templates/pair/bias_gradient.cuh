@@ -161,7 +161,7 @@ DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
     BiasGradient<Config> gradient(args, storage, warp);
     for_each_chunk([&](const Share& share, int column) { gradient.take_chunk(share, column); });
   };
-  hopper::run_roles<Config, Storage<Config>>(produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -24,7 +24,7 @@ DEVICE void query_gradient(const GradientArguments& args) {
                          [&](auto&& work) { consumer.finish_tile(work, args, share, keys); });
     });
   };
-  hopper::run_roles<Config, Storage<Config>>(produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
 }
 
 template <class Config>

@@ -58,7 +58,7 @@ DEVICE void run_with_redo(const Arguments& args, int columns) {
         },
         [&](const Share& share) { consumer.template take_tile<InFull>(args, share, columns); });
   };
-  hopper::run_roles<Config, Storage<Config>>(produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -17,4 +17,10 @@ DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
+// In this order, so that no kernel starts before the one two places ahead of it has ended.
+DEVICE void follow_previous_kernel() {
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+}
+
 }  // namespace attnjit::kernel::ptx

@@ -40,7 +40,10 @@ std::string outcome_of_change(const std::string& original, const std::string& re
   driver().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 kernel.shared_bytes, loaded.handle, 0);
   try {
-    runtime::ForwardLaunch(loaded, {staged.call, shape}, runtime::device(0)).enqueue(nullptr);
+    runtime::Queue queue(nullptr);
+    runtime::ForwardLaunch(loaded, {staged.call, shape}, runtime::device(0), {shape, nullptr},
+                           queue)
+        .enqueue(queue);
   } catch (const std::runtime_error& error) {
     return error.what();
   }

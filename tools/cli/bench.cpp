@@ -143,13 +143,17 @@ double host_microseconds(int calls, const std::function<void()>& enqueue) {
 std::function<void()> bare_launch(const runtime::Plan& plan, const runtime::Problem& problem,
                                   void* workspace) {
   const auto on_null_stream = [](const auto& launch) {
-    return [launch] { launch.enqueue(nullptr); };
+    return [launch] {
+      runtime::Queue queue(nullptr);
+      launch.enqueue(queue);
+    };
   };
   const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  const runtime::ForwardScratch scratch(problem.shape, workspace);
+  runtime::Queue helpers(nullptr);
   if (loaded.kernel.family != generator::decode::kFamily)
-    return on_null_stream(runtime::ForwardLaunch(loaded, problem, plan.device, workspace));
-  return on_null_stream(runtime::DecodeLaunch(
-      plan, problem, runtime::ForwardScratch(problem.shape, workspace).splits));
+    return on_null_stream(runtime::ForwardLaunch(loaded, problem, plan.device, scratch, helpers));
+  return on_null_stream(runtime::DecodeLaunch(plan, problem, scratch.splits));
 }
 
 void time_host(const BenchOptions& options, const runtime::Plan& plan) {
