@@ -23,8 +23,14 @@ struct ResidentRows {
 
   DEVICE void load(u32 barrier, const Pipeline& pipeline,
                    const BoxSource<Config::kRagged>& from) const {
-    qk().load(barrier, pipeline.resident_qk, from);
-    vo().load(barrier, pipeline.resident_vo, from);
+    // Under a band, a head's tiles reach a block at different times, so L2 must keep it for longer.
+    if constexpr (Config::kBoundedRight && !Config::kRagged && !Config::kSparse) {
+      qk().load_once(barrier, pipeline.resident_qk, from);
+      vo().load_once(barrier, pipeline.resident_vo, from);
+    } else {
+      qk().load(barrier, pipeline.resident_qk, from);
+      vo().load(barrier, pipeline.resident_vo, from);
+    }
   }
 };
 

@@ -46,6 +46,14 @@ struct SharedTile {
     }
   }
 
+  DEVICE void load_once(u32 barrier, const MappedTensor& tensor,
+                        const BoxSource<false>& from) const {
+    UNROLL for (int p = 0; p < kPanels; ++p) {
+      ptx::tma_load_once(address + p * kPanelBytes, barrier, tensor.map, p * kPanelColumns,
+                         from.row, from.head, from.batch);
+    }
+  }
+
   DEVICE static void prefetch(const MappedTensor& tensor, const BoxSource<false>& from) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
       ptx::tma_prefetch_to_l2(tensor.map, p * kPanelColumns, from.row, from.head, from.batch);

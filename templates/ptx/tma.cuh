@@ -15,6 +15,20 @@ DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int col
       : "memory");
 }
 
+// Likewise, and marks the lines as the first for L2 to evict.
+DEVICE void tma_load_once(u32 destination, u32 barrier, const TensorMap& map, int column, int row,
+                          int head, int batch) {
+  asm volatile(
+      "{\n"
+      ".reg .b64 policy;\n"
+      "createpolicy.fractional.L2::evict_first.b64 policy;\n"
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], policy;\n"
+      "}" ::"r"(destination),
+      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch), "r"(barrier)
+      : "memory");
+}
+
 DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int column, int row,
                      int entry, int head, int outer) {
   asm volatile(

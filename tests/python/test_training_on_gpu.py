@@ -63,6 +63,21 @@ def test_each_feature_over_many_tiles(size, feature):
     assert_trains_and_repeats(*tensors, causal="top-left", **options)
 
 
+@pytest.mark.parametrize("lengths", [(128, 32768), (32768, 300)], ids=["long dq", "long dkv"])
+def test_what_follows_a_step_waits_for_both_of_its_overlapping_kernels(lengths):
+    q, k, v = inputs(1, *lengths, 1, device="cuda")
+    results(q, k, v)
+    grad_out = noise(*q.shape, device="cuda", seed=7)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gradients = gradients_of(with_lse, {"q": q, "k": k, "v": v}, grad_out)[2]
+        copies = {name: x.clone() for name, x in gradients.items()}
+    for seed in range(10, 13):
+        v.copy_(noise(*v.shape, device="cuda", seed=seed))
+        graph.replay()
+        assert_same_bits(copies, assert_trains(q, k, v)[2])
+
+
 def test_offsets_past_32_bits():
     q, k, v = inputs(queries=64, keys=2100, device="cuda")
     rows = torch.empty(1, 2100, 1 << 14, 64, dtype=q.dtype, device="cuda")

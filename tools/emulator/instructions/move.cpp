@@ -118,6 +118,13 @@ Action move_matrices(Decoder& decoder) {
       });
 }
 
+// There is no cache to steer.
+Action create_policy(Decoder& decoder) {
+  decoder.require({"fractional", "L2::evict_first", "b64"});
+  decoder.demand_target(80, false);
+  return decoder.lanewise<0>([] { return u64{0}; });
+}
+
 // A hint, but one for memory outside every tensor is a mistake all the same.
 Action prefetch_line(Decoder& decoder) {
   decoder.require({"global", "L2"});
@@ -139,6 +146,7 @@ const InstructionSet& move_instructions() {
       {"ld", load_or_store},
       {"st", load_or_store},
       {"prefetch", prefetch_line},
+      {"createpolicy", create_policy},
       {"ldmatrix", move_matrices},
       {"stmatrix", move_matrices},
       {"movmatrix", transpose_matrix},

@@ -96,6 +96,7 @@ Action tensor_copy(Decoder& decoder) {
     };
   }
   decoder.require({"shared::cluster", "mbarrier::complete_tx::bytes"});
+  decoder.demand(decoder.operand_count() == (decoder.take("L2::cache_hint") ? 4 : 3));
   return [&destination = decoder.operand(0), &source = decoder.operand(1),
           &barrier = decoder.operand(2)](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
