@@ -35,6 +35,9 @@ constexpr int length_bucket(std::int64_t queries, std::int64_t keys) {
 inline constexpr int kShortKeyStep = 32;
 inline constexpr int kMostShortKeys = 256;
 
+// A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
+inline constexpr int kMostSingleBlockKeys = 128;
+
 // Fewer queries may be decoding against a growing cache, which should not compile again and again.
 inline constexpr int kFewestSteadyQueries = 32;
 
@@ -56,6 +59,7 @@ constexpr bool is_decoding(std::int64_t queries, std::int64_t keys) {
 struct LengthClass {
   int bucket;
   int short_keys;
+  bool few_queries;  // set if they are as short as keys that take a single block
   bool decoding;
 
   auto operator<=>(const LengthClass&) const = default;  // NOLINT(modernize-use-nullptr)

@@ -96,12 +96,11 @@ constexpr std::array kTable{
 }  // namespace
 
 Schedule default_schedule(const Variant& variant, int bucket) {
-  // A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
-  if (variant.pass == Pass::forward && variant.short_keys > 0 && variant.short_keys <= 128) {
-    const bool few_queries = bucket == 0;
-    const Schedule single = fitted(variant, {.block_m = few_queries ? 128 : 256,
+  if (variant.pass == Pass::forward && variant.short_keys > 0 &&
+      variant.short_keys <= kMostSingleBlockKeys) {
+    const Schedule single = fitted(variant, {.block_m = variant.few_rows ? 128 : 256,
                                              .block_n = variant.short_keys,
-                                             .stages = few_queries ? 4 : 2,
+                                             .stages = variant.few_rows ? 4 : 2,
                                              .tile_stages = 3});
     if (single.block_n == variant.short_keys) return single;
   }

@@ -123,9 +123,9 @@ Variant Variant::for_pass(Pass wanted) const {
   variant.pass = wanted;
   variant.block_lists = block_lists && !has_mask_function();
   variant.decoding = decoding && wanted == Pass::forward;
-  variant.few_rows = few_rows && variant.decoding;
   variant.sinks = sinks && wanted == Pass::forward;
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
+  variant.few_rows = few_rows && wanted == Pass::forward && (decoding || variant.short_keys > 0);
   return variant;
 }
 

@@ -72,7 +72,7 @@ struct Variant {
   bool block_lists = false;
   SharedCode functions{};
   bool decoding = false;  // as Shape::length_class gives
-  bool few_rows = false;  // whether a sequence's queries and a key head's heads fit a small tile
+  bool few_rows = false;  // whether a small tile holds a sequence's, in decoding or for short keys
   bool paged = false;
   std::optional<DType> quantised{};  // the type of keys and values, if it is not the queries'
 

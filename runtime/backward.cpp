@@ -107,8 +107,9 @@ class Backward {
     arguments.sums = row_view(scratch_.key_gradients);
   }
 
-  // No side's kernel reads what another writes, or the sum of the bias's parts, so it can take over
-  // each multiprocessor as they leave it. Any other helper before it makes something that it needs.
+  // No side's kernel needs anything from another, or from the sum of the bias's parts, so any
+  // number of those may overlap. Every other helper makes something that it needs. The bias's copy
+  // is an add_groups too, but row_terms always follows that one.
   [[nodiscard]] bool follows_other_gradient() const {
     const std::optional<Pass> last = queue_.last_pass();
     return last && (has_gradient_products(*last) || last == Pass::add_groups);

@@ -36,7 +36,7 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
   }
   // Lengths stand for packed sequences too. The advice after a miss knows nothing of invariance.
   if ((shape.batch_invariant || lengths == LengthRange()) && shape.is_ragged() && !shape.blocks)
-    classes.insert({generator::length_bucket(kLongestSequence, kLongestSequence), 0, true});
+    classes.insert({generator::length_bucket(kLongestSequence, kLongestSequence), 0, false, true});
   return classes;
 }
 
@@ -106,21 +106,21 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
         kernels.push_back({like, bucket, pass});
     }
   };
-  const auto add_row_counts = [&](int bucket) {
+  const auto add_row_counts = [&](const generator::LengthClass& own) {
     like.few_rows = true;
-    if (like.decoding && !variant.quantised) add_passes(bucket);
-    like.few_rows = false;
-    add_passes(bucket);
+    if (own.decoding && !variant.quantised) add_passes(own.bucket);
+    like.few_rows = own.few_queries;
+    add_passes(own.bucket);
   };
-  for (const auto& [bucket, short_keys, decoding] : classes_within(lengths, shape)) {
+  for (const generator::LengthClass& own : classes_within(lengths, shape)) {
     for (const BiasKind bias : biases) {
-      like.short_keys = short_keys;
-      like.decoding = decoding;
+      like.short_keys = own.short_keys;
+      like.decoding = own.decoding;
       like.bias = bias;
       like.pair_form = false;
-      add_row_counts(bucket);
+      add_row_counts(own);
       like.pair_form = true;
-      if (may_have_pair_form) add_row_counts(bucket);
+      if (may_have_pair_form) add_row_counts(own);
     }
   }
   if (!variant.has_mask_function()) return kernels;

@@ -8,6 +8,7 @@
 #include "runtime/arguments.hpp"
 #include "runtime/pair_bias.hpp"
 #include "runtime/queue.hpp"
+#include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -45,14 +46,18 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const std::int64_t rows = key_rows ? shape.keys : shape.queries;
   const std::int64_t tiles_per_head = divide_up(rows, kernel.schedule.block_m);
-  const auto tiles = static_cast<unsigned>(shape.batch * heads * tiles_per_head);
+  const std::int64_t tiles = shape.batch * heads * tiles_per_head;
+  // The shape's own limit is for tiles of 64 rows, and a schedule may have shorter ones.
+  if (tiles > INT32_MAX)
+    refuse("q: expected batch * heads * ceil(length / {}) below 2^31, found {}",
+           kernel.schedule.block_m, tiles);
   // Batch entries that share a bias run together, and so find it in L2.
   const bool batch_is_inner =
       shape.bias && shape.bias.strides[kBatch] == 0 && shape.bias.strides[kRow] != 0;
   kernel::RegularTiles grid{.tiles_per_head = divisor_of(tiles_per_head),
                             .inner = divisor_of(batch_is_inner ? shape.batch : heads),
                             .batch_is_inner = batch_is_inner ? 1 : 0,
-                            .turns = tiles,
+                            .turns = static_cast<unsigned>(tiles),
                             .pairs = 0,
                             .last_heads = divisor_of(1),
                             .paired_heads = 0,

@@ -47,8 +47,8 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
     return size % (kVectorBytes / generator::bytes_of(key_dtype)) == 0;
   };
   const generator::LengthClass lengths = length_class();
-  const bool few_rows = lengths.decoding && key_dtype == dtype && !batch_invariant &&
-                        mean_queries() * heads_per_key <= generator::decode::kFewRows;
+  const bool decodes_few_rows = lengths.decoding && key_dtype == dtype && !batch_invariant &&
+                                mean_queries() * heads_per_key <= generator::decode::kFewRows;
   return {.architecture = architecture,
           .dtype = dtype,
           .head_size = head_size,
@@ -73,7 +73,7 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
           .block_lists = bool(blocks),
           .functions = functions.code(),
           .decoding = lengths.decoding,
-          .few_rows = few_rows,
+          .few_rows = lengths.few_queries || decodes_few_rows,
           .paged = bool(page_table),
           .quantised = key_dtype != dtype ? std::optional(key_dtype) : std::nullopt};
 }
@@ -87,9 +87,9 @@ generator::LengthClass Shape::length_class(std::int64_t own_queries, std::int64_
   const bool decoding = must_decode || (has_few_queries && !blocks);
   const bool fits_one_tile = !is_ragged() && !is_custom() && !decoding;
   const int short_keys = fits_one_tile ? generator::short_key_bucket(own_queries, own_keys) : 0;
-  // Short keys are in the variant, which leaves the first bucket to tell of short queries.
-  if (short_keys > 0) own_keys = std::max(own_keys, generator::shortest_in(1));
-  return {generator::length_bucket(own_queries, own_keys), short_keys, decoding};
+  return {generator::length_bucket(own_queries, own_keys), short_keys,
+          short_keys > 0 && std::max(own_queries, own_keys) <= generator::kMostSingleBlockKeys,
+          decoding};
 }
 
 }  // namespace attnjit::runtime

@@ -287,7 +287,7 @@ struct Pipeline {
   PairGrid pair;
   RunTable runs;
   int page_box_rows;         // that TMA copies at a time; no such box crosses a page's end
-  int runs_beside_previous;  // set if the kernel before writes nothing that this one reads
+  int runs_beside_previous;  // set if it needs nothing from any kernel that may still run
 };
 
 struct ForwardArguments {

@@ -17,7 +17,7 @@ DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
-// In this order, so that no kernel starts before the one two places ahead of it has ended.
+// In this order, so that the next kernel can rely on all before this one, even without a wait.
 DEVICE void follow_previous_kernel() {
   wait_for_previous_kernel();
   let_next_kernel_start();

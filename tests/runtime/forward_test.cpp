@@ -65,6 +65,14 @@ TEST_CASE("every tile is visited, however many there are for each block", "[forw
   check_closely(inputs, run(inputs));
 }
 
+TEST_CASE("short keys get a tall tile only if the queries fill it", "[forward]") {
+  const std::int64_t queries = GENERATE(128, 129);
+  const auto inputs = Case{.queries = queries, .keys = 77, .head_size = 64}.inputs();
+  check_closely(inputs, run(inputs));
+  const std::string schedule = explain(reference::describe(inputs)).schedule;
+  if (runs_hopper()) CHECK(schedule.starts_with("block_m=128") == (queries == 128));
+}
+
 TEST_CASE("division by multiplication is exact", "[forward]") {
   std::mt19937 engine(1);
   for (int i = 0; i < 10'000; ++i) {
