@@ -21,7 +21,7 @@ from tests.cli.custom_call import (
     write_call,
 )
 from tests.support.checks import assert_refused, assert_right
-from tests.support.deployment import report_of, write_manifest
+from tests.support.deployment import advice_of, report_of, write_manifest
 
 # Each covers a single bucket of lengths.
 SHORT = {"max_queries": 64, "max_keys": 64, "min_queries": 40, "min_keys": 40}
@@ -125,11 +125,13 @@ def test_a_miss_advises_an_entry_with_the_functions(command, tmp_path):
     serving = {"ATTNJIT_CACHE_DIR": tmp_path / "empty", "ATTNJIT_COMPILE": "off"}
     miss = command(*RUN, *function_flags(), **serving)
     assert_refused(miss, 1, "compiling is off", "attnjit warm MANIFEST")
-    advised = json.loads(re.search(r"Add (.*) to the manifest", miss.stderr)[1])
+    advised = advice_of(miss)
     assert (advised["mask"], advised["score"]) == (MASK, SCORE)
     assert {name: type(x) for name, x in advised["scalars"].items()} == {"more": int, "gain": float}
     assert advised["tensors"]["table"] == {"dtype": "f32", "shape": [1, 1]}
-    assert report_of(command("warm", write_manifest(tmp_path, advised), "--dry-run", "--json"))
+    manifest = write_manifest(tmp_path, advised | SHORT)
+    report_of(command("warm", manifest, "--backward", "-o", "empty", "--json"))
+    assert report_of(command(*RUN, "--json", *function_flags(), **serving))["from_cache"]
 
 
 def test_warm_names_the_call_whose_function_does_not_compile(command, tmp_path):

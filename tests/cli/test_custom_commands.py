@@ -21,10 +21,9 @@ from tests.cli.custom_call import (
     write_call,
 )
 from tests.support.checks import assert_refused, assert_right
-from tests.support.deployment import report_of, write_manifest
+from tests.support.deployment import NO_GPU, report_of, write_manifest
 
-NO_GPU = {"ATTNJIT_EMULATE": "", "CUDA_VISIBLE_DEVICES": ""}
-NO_DEVICE = NO_GPU | {"ATTNJIT_EMULATE": "off"}
+MAY_EMULATE = NO_GPU | {"ATTNJIT_EMULATE": ""}
 FROM_FILE = *SIZES, "--tensors=in.safetensors"
 LISTS = lists_of("mask", [1], [], [0]) | lists_of("full", [0], [], [1])
 LIST_BLOCKS = "--block-size=16, 32"
@@ -140,18 +139,18 @@ def test_explain_draws_a_function_on_the_file_that_run_takes(command, tmp_path):
     assert (other["full_blocks"], other["partial_blocks"], other["density"]) == (7, 4, 11 / 12)
     assert_refused(command(*call, "--draw-batch=1"), 2, "one of 1 batch entries")
 
-    undrawn = command(*call, "--json", **NO_DEVICE)
+    undrawn = command(*call, "--json", **NO_GPU)
     assert "mask" not in report_of(undrawn)
     assert "no picture: there is no GPU" in undrawn.stderr
-    assert_refused(command(*call, "--svg=none.svg", **NO_DEVICE), 2, "--svg: there is no GPU")
+    assert_refused(command(*call, "--svg=none.svg", **NO_GPU), 2, "--svg: there is no GPU")
 
 
 def test_explain_draws_lists_without_a_gpu(command, tmp_path):
     write_call(tmp_path, **LISTS)
-    drawn = report_of(command("explain", *FROM_FILE, LIST_BLOCKS, "--json", **NO_GPU))["mask"]
+    drawn = report_of(command("explain", *FROM_FILE, LIST_BLOCKS, "--json", **MAY_EMULATE))["mask"]
     assert drawn["text"].splitlines()[:3] == ["██▒▒", " · ·", "▒▒██"]
     assert (drawn["query_block"], drawn["key_block"]) == (16, 32)
-    unknown = command("explain", *SIZES, "--with=block_lists", "--svg=none.svg", **NO_GPU)
+    unknown = command("explain", *SIZES, "--with=block_lists", "--svg=none.svg", **MAY_EMULATE)
     assert_refused(unknown, 2, "give them with --tensors")
     assert not (tmp_path / "none.svg").exists()
 
@@ -160,7 +159,7 @@ def test_generate_bakes_in_the_text_and_no_value(command, tmp_path):
     write_call(tmp_path, **NAMED)
 
     def source(*flags, **scalars):
-        run = command("generate", *FROM_FILE, *function_flags(**scalars), *flags, **NO_DEVICE)
+        run = command("generate", *FROM_FILE, *function_flags(**scalars), *flags, **NO_GPU)
         assert run.returncode == 0, run.stderr
         return run.stdout
 
@@ -173,7 +172,7 @@ def test_generate_bakes_in_the_text_and_no_value(command, tmp_path):
 
 def test_tune_lists_the_same_kernels_for_flags_and_for_a_manifest(command, tmp_path):
     def kernels(*arguments):
-        run = command("tune", "--dry-run", "--backward", "--json", *arguments, **NO_DEVICE)
+        run = command("tune", "--dry-run", "--backward", "--json", *arguments, **NO_GPU)
         return report_of(run)["kernels"]
 
     write_call(tmp_path, **NAMED)

@@ -40,7 +40,8 @@ def test_a_recorded_call_is_warmed_and_served(command, tmp_path, dtype, name, fl
     report_of(command(*RUN, flag, ATTNJIT_RECORD="calls.json"))
     (call,) = json.loads((tmp_path / "calls.json").read_text())["calls"]
     assert (call["kv_dtype"], call["page_size"]) == (name, 16)
-    assert (call.get("splits"), call.get("batch_invariant")) in ((3, None), (None, True))
+    recorded = {"--splits=3": (3, None), "--batch-invariant": (None, True)}[flag]
+    assert (call.get("splits"), call.get("batch_invariant")) == recorded
 
     report_of(command("warm", "calls.json", "-o", "kernels", "--json"))
     (tmp_path / "out.safetensors").unlink()

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.support.checks import assert_refused
-
-NO_GPU = {"ATTNJIT_EMULATE": "off", "CUDA_VISIBLE_DEVICES": ""}
+from tests.support.deployment import NO_GPU
 
 
 def test_generate_needs_no_gpu(command, tmp_path):

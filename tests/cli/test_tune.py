@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from tests.support.checks import assert_refused
+from tests.support.deployment import NO_GPU, report_of
 
-NO_GPU = {"ATTNJIT_EMULATE": "off", "CUDA_VISIBLE_DEVICES": "", "ATTNJIT_NVRTC": "/nonexistent"}
+BARE = NO_GPU | {"ATTNJIT_NVRTC": "/nonexistent"}
 VARIANT = {
     "architecture": "sm_90a",
     "dtype": "bf16",
@@ -31,9 +32,7 @@ def entry(gpu, schedule="block_n=32"):
 
 
 def dry_run(command, *arguments):
-    run = command("tune", "--dry-run", "--json", *arguments, **NO_GPU)
-    assert run.returncode == 0, run.stderr
-    return json.loads(run.stdout)["kernels"]
+    return report_of(command("tune", "--dry-run", "--json", *arguments, **BARE))["kernels"]
 
 
 def test_a_dry_run_needs_neither_gpu_nor_compiler(command, tmp_path):
@@ -44,7 +43,7 @@ def test_a_dry_run_needs_neither_gpu_nor_compiler(command, tmp_path):
     for kernel, first in zip(kernels, [every, ["pair"] * 3, every], strict=True):
         assert [tried["family"] for tried in kernel["ranking"][:3]] == first
         assert kernel["ranking"][0] == kernel["present"]
-    text = command("tune", "--dry-run", *flags, **NO_GPU).stdout
+    text = command("tune", "--dry-run", *flags, **BARE).stdout
     assert all(tried["schedule"] in text for tried in kernels[0]["ranking"])
     assert {x["family"] for x in dry_run(command, "--arch=sm_80")[0]["ranking"]} == {"portable"}
     assert not list(tmp_path.iterdir())
@@ -66,13 +65,13 @@ def test_lists_in_a_manifest_multiply_out(command, tmp_path):
         "forward_bf16_d80_causal_staged_bias_sinks_pair",
         "forward_bf16_d128_window_ragged",
         "forward_bf16_d128_window_ragged_key_mask",
-        "forward_f32_d8_keys128",
+        "forward_f32_d8_keys128_few_rows",
         "dq_f32_d8",
         "dkv_f32_d8",
     ]
 
 
-def test_the_shipped_table_has_a_manifest(command, root):
+def test_the_shipped_tables_manifest_reaches_the_tuned_families(command, root):
     kernels = dry_run(command, root / "generator/schedules.manifest.json")
     assert {kernel["present"]["family"] for kernel in kernels} == {"pair", "hopper", "portable"}
 
@@ -82,7 +81,7 @@ def test_refusals(command, tmp_path):
     assert_refused(command("tune", "/dev/zero"), 2, "16 MiB at most")
     assert_refused(command("tune", "calls.json", "--head-size=64"), 2, "excludes")
     assert_refused(command("tune", "--arch=sm_80"), 2, "--dry-run")
-    assert_refused(command("tune", **NO_GPU), 1, "needs a GPU")
+    assert_refused(command("tune", **BARE), 1, "needs a GPU")
     assert_refused(command("tune", ATTNJIT_EMULATE="sm_90a"), 1, "gives no timings")
     write(tmp_path / "calls.json", "calls", {})
     assert_refused(command("tune", "-o", "calls.json"), 2, 'a list called "entries"')

@@ -2,14 +2,19 @@
 
 import json
 import os
-import re
 
 import torch
 
 from tests.support.checks import assert_refused, noise
-from tests.support.deployment import CHECKED_RUN, DECODING, report_of, write_inputs, write_manifest
-
-NO_GPU = {"ATTNJIT_EMULATE": "off", "CUDA_VISIBLE_DEVICES": ""}
+from tests.support.deployment import (
+    CHECKED_RUN,
+    DECODING,
+    NO_GPU,
+    advice_of,
+    report_of,
+    write_inputs,
+    write_manifest,
+)
 
 
 def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
@@ -52,7 +57,7 @@ def test_following_a_miss_advice_makes_a_moved_cache_serve(command, tmp_path):
     }
     miss = command(*CHECKED_RUN, "--softcap=3", **serving)
     assert_refused(miss, 1, "compiling is off", "absent (No such file", "attnjit warm MANIFEST")
-    advised = json.loads(re.search(r"Add (.*) to the manifest", miss.stderr)[1])
+    advised = advice_of(miss)
     write_manifest(tmp_path, advised | {"max_queries": 1})
     assert command("warm", "calls.json", "--backward", "-o", "shipped").returncode == 0
     (tmp_path / "shipped").rename(tmp_path / "moved")

@@ -30,6 +30,12 @@ def assert_same(found, expected):
     assert all(torch.equal(x, y) for x, y in zip(found, expected, strict=True))
 
 
+def assert_both_passes_drop_alike(results, v):
+    """The output is linear in v, and was its own gradient."""
+    out, *_, grad_v = (x.double() for x in results)
+    assert (grad_v * v).sum().item() == pytest.approx(out.square().sum().item(), rel=5e-3)
+
+
 def causal(q, k, v):
     return attnjit.attention(q, k, v, causal="top-left")
 
@@ -80,9 +86,7 @@ def test_inductor_trains_with_dropout_that_follows_the_seed(device):
     torch.manual_seed(1)
     assert_same(trained(attend, q, k, v), first)
     assert not torch.equal(first[0], second[0])
-    # The output is linear in v, so this holds only if both passes drop the same weights.
-    out, *_, grad_v = (x.double() for x in first)
-    assert (grad_v * v).sum().item() == pytest.approx(out.square().sum().item(), rel=5e-3)
+    assert_both_passes_drop_alike(first, v)
 
 
 def test_lists_text_and_named_tensors_compile(device):
@@ -236,12 +240,9 @@ def test_checkpointing_repeats_dropout_and_can_keep_the_operator(device):
     for options in {"use_reentrant": True}, {"use_reentrant": False, "context_fn": keeping}:
         assert_same(results(checkpointed(**options)), results(attend))
 
-    # On a GPU, a compiled checkpoint draws from a generator of its own. The output is linear in v,
-    # so these two sums agree only if the backward drops the weights that the forward did.
+    # On a GPU, a compiled checkpoint draws from a generator of its own.
     compiled = torch.compile(checkpointed(use_reentrant=False), fullgraph=True, backend="aot_eager")
-    out, _, _, grad_v = (x.detach().double() for x in results(compiled))
-    v = inputs(device=device)[2]
-    torch.testing.assert_close((v * grad_v).sum(), out.square().sum(), atol=0, rtol=0.01)
+    assert_both_passes_drop_alike(results(compiled), inputs(device=device)[2])
 
 
 def test_deterministic_mode_changes_nothing(device):

@@ -82,7 +82,7 @@ def test_parts_merge_and_train(device):
     def in_parts(q, k, v):
         parts = [
             xformers.memory_efficient_attention_partial(q, k[:, a:b], v[:, a:b])
-            for a, b in [(0, 0), (0, 150)]
+            for a, b in [(0, 0), (0, 40), (40, 150)]
         ]
         assert parts[0][0].dtype == torch.float32
         outs, lses = zip(*parts, strict=True)

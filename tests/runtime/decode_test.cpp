@@ -180,17 +180,12 @@ TEST_CASE("pages and quantised keys combine with windows, sinks and functions", 
 }
 
 TEST_CASE("mistakes with pages, scales and splits are named", "[decode]") {
-  const auto refusal = [](const std::function<void(reference::Inputs&)>& change) -> std::string {
+  const auto refusal = [](const std::function<void(reference::Inputs&)>& change) {
     reference::Inputs inputs = Case{.batch = 2, .queries = 1}.inputs();
     add_pages(inputs, 2, 3, 16);
     inputs["kv_lengths"] = offsets({5, 40});
     change(inputs);
-    try {
-      run(inputs);
-    } catch (const std::invalid_argument& error) {
-      return error.what();
-    }
-    return "no error";
+    return message_of<std::invalid_argument>([&] { run(inputs); });
   };
   CHECK_THAT(refusal([](auto& x) { x.tensors.erase("kv_lengths"); }),
              contains("kv_lengths beside page_table"));
