@@ -76,8 +76,7 @@ class Decoder {
   template <class Function, std::size_t... kIndex>
   [[nodiscard]] Action lanewise(Function function,
                                 std::index_sequence<kIndex...> /*inputs*/) const {
-    return [function, result = scalar(0),
-            inputs = std::array<Register, sizeof...(kIndex)>{scalar(kIndex + 1)...}](
+    return [function, result = scalar(0), inputs = std::array{scalar(kIndex + 1)...}](
                Warp& warp, LaneMask lanes) {
       Lanes* const file = warp.registers.data();
       for_each_lane(

@@ -122,7 +122,11 @@ Action move_matrices(Decoder& decoder) {
 Action create_policy(Decoder& decoder) {
   decoder.require({"fractional", "L2::evict_first", "b64"});
   decoder.demand_target(80, false);
-  return decoder.lanewise<0>([] { return u64{0}; });
+  decoder.demand(decoder.operand_count() == 1);
+  return [policy = decoder.scalar(0)](Warp& warp, LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) { warp.registers[policy][lane] = 0; });
+    return Outcome::next;
+  };
 }
 
 // A hint, but one for memory outside every tensor is a mistake all the same.
