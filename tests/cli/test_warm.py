@@ -25,7 +25,8 @@ def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
     assert f"[{kernels}/{kernels}] sm_90a" in first.stderr
     entries = report_of(command("cache", "list", "cache", "--json"))["entries"]
     assert len(entries) == kernels
-    assert [(e["architecture"], e["format"], e["call"]) for e in entries if e["call"]] == [
+    forwards = sorted((e for e in entries if e["call"]), key=lambda e: e["architecture"])
+    assert [(e["architecture"], e["format"], e["call"]) for e in forwards] == [
         (name, "cubin", {"dtype": "bf16", "head_size": 16})
         for name in ("sm_80", "sm_90a")
         for _tile in ("few rows", "many rows")
