@@ -36,7 +36,7 @@ def main() -> None:
         action="store_const",
         const="other_shapes.json",
         default="workloads.json",
-        help="time twenty shapes that no schedule was tuned on",
+        help="time twenty shapes that the table of schedules was not tuned on",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also record the run there")
     parser.add_argument("--workers", type=int, default=8)
