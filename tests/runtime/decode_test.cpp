@@ -97,12 +97,16 @@ TEST_CASE("a page outside the pool is clamped, and the checking call names it", 
 TEST_CASE("a growing cache compiles only for its first lengths", "[decode]") {
   reference::StagedCall staged(Case{.queries = 1, .keys = 4096, .head_size = 16}.inputs());
   staged.reserve_workspace();
-  const int before = runtime::compile_count();
-  for (Index keys = 1; keys <= 4096; keys += 1 + keys / 8) {
-    staged.call.k.sizes[1] = staged.call.v.sizes[1] = keys;
-    forward(staged.call);
-  }
-  CHECK(runtime::compile_count() - before <= 2);
+  const auto compiles_while_growing = [&] {
+    const int before = runtime::compile_count();
+    for (Index keys = 1; keys <= 4096; keys += 1 + keys / 8) {
+      staged.call.k.sizes[1] = staged.call.v.sizes[1] = keys;
+      forward(staged.call);
+    }
+    return runtime::compile_count() - before;
+  };
+  CHECK(compiles_while_growing() <= 2);
+  CHECK(compiles_while_growing() == 0);
 }
 
 TEST_CASE("a sequence's bits can be the same in any batch", "[decode]") {
