@@ -48,3 +48,6 @@ emulate_unless_gpu() {
     export ATTNJIT_EMULATE=sm_90a
   fi
 }
+
+# Takes pytest's arguments. The workers are few because they share one GPU.
+run_python_tests() { .venv/bin/pytest --numprocesses auto --maxprocesses 4 "$@"; }
