@@ -45,6 +45,8 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has row_terms, dq, dkv"),
         (["--queries=4k"], "--queries: expected a whole number"),
+        (["--head-size=0"], "--head-size: expected a whole number from 1 to 65536, found '0'"),
+        (["--value-size=65537"], "--value-size: expected a whole number from 1 to 65536"),
     ],
 )
 def test_generate_refuses(command, tmp_path, flags, phrase):
@@ -57,7 +59,7 @@ def test_generate_refuses(command, tmp_path, flags, phrase):
     [
         (["--arch=sm_80", "--family=hopper"], "  needs sm_90a (H100, H200), found sm_80"),
         (["--arch=sm_50"], "  needs sm_60 or later, found sm_50"),
-        (["--head-size=65537"], "  q: bf16 [4, 4096, 16, 65537]"),
+        (["--arch=sm_50", "--head-size=65536"], "  q: bf16 [4, 4096, 16, 65536]"),
     ],
 )
 def test_a_call_that_no_family_serves_gets_its_inputs_and_their_reasons(command, flags, line):

@@ -1,5 +1,6 @@
 #include "tools/cli/call_flags.hpp"
 
+#include "generator/portable.hpp"
 #include "tools/cli/custom.hpp"
 #include "tools/cli/number_flags.hpp"
 
@@ -108,9 +109,10 @@ void add_family_flag(CLI::App& command, std::string& family) {
 }
 
 void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
+  using generator::portable::kLargestSize;
   command.add_option("--dtype", call.dtype, "f16, bf16 (default) or f32");
-  add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128");
-  add_count(command, "--value-size", call.value_size, "Default: as --head-size");
+  add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128", kLargestSize);
+  add_count(command, "--value-size", call.value_size, "Default: as --head-size", kLargestSize);
   add_count(command, "--batch", call.batch, "Default: 4");
   add_count(command, "--sequences", call.sequences, "Pack so many, in place of --batch");
   add_count(command, "--heads", call.heads, "Default: 16");

@@ -22,10 +22,10 @@ Number parse_number(std::string_view flag, std::string_view text, Number least, 
 }
 
 template <class Target>
-void add_count(CLI::App& command, const std::string& flag, Target& target,
-               const std::string& help) {
-  const auto parse = [&target, flag](const std::string& text) {
-    target = parse_number<int>(flag, text, 1, runtime::kLongestSequence);
+void add_count(CLI::App& command, const std::string& flag, Target& target, const std::string& help,
+               std::int64_t most = runtime::kLongestSequence) {
+  const auto parse = [&target, flag, most](const std::string& text) {
+    target = parse_number(flag, text, 1, static_cast<int>(most));
   };
   command.add_option_function<std::string>(flag, parse, help)->type_name("N");
 }
