@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from attnjit._autograd import forward
+from attnjit._dropout import draw_state
 from attnjit._library import backward
 from attnjit._options import Options, flatten_entries
 from attnjit._tensors import without_autocast
@@ -31,7 +32,7 @@ def attend(
     if own_entries:
         entries.update(own_entries)
     if options.get("dropout") and options.get("dropout_state") is None:
-        entries["dropout_state"] = torch.randint(2**63 - 1, (2,), device=q.device)
+        entries["dropout_state"] = draw_state(q.device)
     return forward(entries, wants_lse)
 
 

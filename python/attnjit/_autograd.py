@@ -9,7 +9,12 @@ from torch import Tensor
 from attnjit._library import attention_operator, backward, pack, unpack
 from attnjit._options import place_entries
 from attnjit._passes import run_forward
-from attnjit._tensors import needs_dispatcher, refuse_double_backward, refuse_transforms
+from attnjit._tensors import (
+    any_requires_grad,
+    needs_dispatcher,
+    refuse_double_backward,
+    refuse_transforms,
+)
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 
@@ -94,7 +99,7 @@ def forward(entries: dict[str, Any], wants_lse: bool) -> tuple[Tensor, Any]:
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in packed[0])
         return attention_operator(*packed, trains)[:2]  # type: ignore[no-any-return]
     place_entries(entries)
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*entries.values()):
+    if torch.is_grad_enabled() and any_requires_grad(*entries.values()):
         return _Attention.apply(wants_lse, tuple(entries), *entries.values())  # type: ignore[no-any-return,no-untyped-call]
     run_forward(entries, wants_lse, False)
     return entries["out"], entries.get("lse")

@@ -72,12 +72,15 @@ def flatten_entries(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any])
     entries = {"q": q, "k": k, "v": v, **options}
     if torch._C._is_any_autocast_enabled():
         entries.update({name: autocast(entries[name]) for name in _CAST if name in entries})
+    is_custom = False  # Before 2.9, PyTorch's compiler cannot trace isdisjoint.
     for name, value in options.items():
-        if name not in _NAMES:
+        if name in _CUSTOM:
+            is_custom = True
+        elif name not in _NAMES:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
-        if name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
+        elif name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
             entries[name] = _as_tensor(name, value)
-    if not _CUSTOM.isdisjoint(options):
+    if is_custom:
         flatten_custom(entries, q.device)
     return entries
 

@@ -17,6 +17,16 @@ _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
 
 
+def _scan_for_gradients(*values: Any) -> bool:
+    for x in values:  # noqa: SIM110, since a generator takes twice as long
+        if type(x) not in _CONSTANTS and getattr(x, "requires_grad", False):
+            return True
+    return False
+
+
+any_requires_grad = getattr(torch._C, "_any_requires_grad", _scan_for_gradients)  # since 2.8
+
+
 def _public_stream(device: int) -> int:
     return int(torch.cuda.current_stream(device).cuda_stream)
 
