@@ -123,6 +123,7 @@ void list_tiles(const kernel::Pipeline& pipeline, const generator::Kernel& kerne
   const std::int64_t answer_lines = slots > 0 ? workspace.runs.answer_lines() / slots : 0;
   const kernel::ListTilesArguments arguments{
       pipeline.call.sequences,
+      pipeline.call.pages,
       pipeline.call.band,
       pipeline.list,
       has_key_rows(kernel.variant.pass) ? 1 : 0,

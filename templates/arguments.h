@@ -73,6 +73,7 @@ struct Sequence {
   int batch;
   Span queries;
   Span keys;
+  int is_broken;  // its offsets, length or pages are out of range, so its results are NaN
 };
 
 // A batch is cut into segments. In a packed one, the first and the last are the rows before and

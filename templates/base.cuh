@@ -49,6 +49,7 @@ template <Element kType>
 using Pair = typename PairOf<kType>::Type;
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+DEVICE float not_a_number() { return __uint_as_float(0x7fffffff); }
 
 DEVICE u32 divide(u32 n, const Divisor& divisor) {
   return (__umulhi(n, divisor.multiplier) + n) >> divisor.shift;

@@ -1,4 +1,5 @@
-// Writes a warp's finished rows of a gradient. A row that sees nothing gets zeros.
+// Writes a warp's finished rows of a gradient. A row that sees nothing gets zeros, and one of a
+// broken sequence NaN.
 #pragma once
 
 #include "mask.cuh"
@@ -36,7 +37,9 @@ class GradientOutput {
       const float sum = quad_sum(sums[r]);
       if (!owns(span, own) || lane_in_quad() != 0) continue;
       *address<float>(args_.sums, tile_.sequence.batch, tile_.head, span.start + own) =
-          mask_.sees_any(own) ? sum : 0;
+          tile_.sequence.is_broken ? not_a_number()
+          : mask_.sees_any(own)    ? sum
+                                   : 0;
     }
   }
 
@@ -45,9 +48,10 @@ class GradientOutput {
   DEVICE void store(const MatrixView& view, const Accumulator<kColumns>& sums, float factor,
                     int column, int size) const {
     if (!view.data) return;
-    const RowFactors rows{
+    RowFactors rows{
         {factor, factor},
         {!mask_.sees_any(row_ + row_in_warp(0)), !mask_.sees_any(row_ + row_in_warp(1))}};
+    if (tile_.sequence.is_broken) rows = {{not_a_number(), not_a_number()}, {}};
     store_rows<Config>(sums, rows,
                        Destination<Config>(view, tile_.sequence.batch, tile_.head,
                                            rows_of(tile_.sequence, kKeyRows), row_, column, size),

@@ -13,6 +13,7 @@ constexpr int kListThreads = 1024;
 
 struct ListTilesArguments {
   SequenceLayout sequences;
+  Pages pages;
   Band band;
   TileList list;
   int key_rows;  // whether tiles are of keys

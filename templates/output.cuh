@@ -31,7 +31,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
   RowFactors rows;
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp_row + row_in_warp(r);
-    const float sum = quad_sum(totals.sum[r]);
+    const float sum = quad_sum(tile.sequence.is_broken ? not_a_number() : totals.sum[r]);
     rows.empty[r] = sum == 0;
     rows.factor[r] = normaliser<Config::kType>(output, r, sum);
     RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],

@@ -14,7 +14,24 @@ DEVICE int look_up_page(const Source& from) {
                        divide(from.span.start + from.row, pages.size));
 }
 
-// The same rows in the pool, as far as that page goes. A page that is not in the pool is clamped.
+// Whether one of so many threads finds a page outside the pool among those of some keys. Its loads
+// go out four at a time.
+DEVICE bool finds_stray_page(const Pages& pages, const Sequence& sequence, int first_key,
+                             int end_key, int rank, int ranks) {
+  if (end_key <= first_key) return false;
+  const int last = divide(sequence.keys.start + end_key - 1, pages.size);
+  u32 highest = 0;
+  NO_UNROLL for (int first = divide(sequence.keys.start + first_key, pages.size) + rank;
+                 first <= last; first += 4 * ranks) {
+    UNROLL for (int i = 0; i < 4; ++i) {
+      highest =
+          max(highest, *address<u32>(pages.table, sequence.index, 0, min(first + i * ranks, last)));
+    }
+  }
+  return highest > u32(pages.last);
+}
+
+// The same rows in the pool, as far as that page goes. A stray page is clamped.
 DEVICE Source in_page(const Source& from, int page) {
   const Pages& pages = *from.pages;
   const int earlier_rows = divide(from.span.start + from.row, pages.size) * pages.size.value;

@@ -30,6 +30,22 @@ DEVICE void take_block(const Strip<Config>& strip, Stage<Config> stage, int bloc
   }
 }
 
+// Whether the warp's part of a strip is to be NaN. One such part spoils the whole row, so the warps
+// that share the strip share the search.
+template <class Config>
+DEVICE bool spoils_strip(const DecodeArguments& args, const PieceCursor<Config>& cursor,
+                         const Sequence& sequence, RowRange shared_rows, int log2_strips) {
+  if constexpr (!Config::kRagged) return false;
+  bool found = sequence.is_broken || shared_rows.meets(sequence.queries);
+  if constexpr (Config::kPaged) {
+    const Columns keys = cursor.keys_on_line();
+    found |= finds_stray_page(args.call.pages, sequence, keys.begin, keys.end,
+                              (warp_index() >> log2_strips) * kWarpSize + lane(),
+                              Config::kThreads >> log2_strips);
+  }
+  return __any_sync(kAllLanes, found);
+}
+
 template <class Config>
 DEVICE void forward(const DecodeArguments& args) {
   constexpr int kWarps = Config::kBlockM / kWarpRows;
@@ -37,6 +53,9 @@ DEVICE void forward(const DecodeArguments& args) {
                     Config::kStageBytes >= WarpParts<Config>::kBytes,
                 "the generator sizes the launch from its own count");
   const int warp = warp_index();
+  const RowRange shared_rows =
+      Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
+                      : RowRange{};
   PieceCursor<Config> cursor(args);
   auto stages = portable::stream_of<Config::kStages, Config::kStageBytes>(
       ptx::dynamic_shared_memory(), StageLoader<Config>(args, cursor, warp));
@@ -47,6 +66,8 @@ DEVICE void forward(const DecodeArguments& args) {
     const int own_strip = warp & ((1 << log2_strips) - 1);
     const bool has_rows = own_strip * kWarpRows < piece.rows;
     const Strip<Config> strip(args, piece, own_strip);
+    // Here its loads wait together with those of the queries.
+    const bool is_spoilt = spoils_strip(args, cursor, piece.sequence, shared_rows, log2_strips);
     Softmax<Config> softmax(args.call.scale);
     softmax.clear();
     Accumulator<Config::kValueSize> output[1] = {};
@@ -68,8 +89,10 @@ DEVICE void forward(const DecodeArguments& args) {
     } while (first_key < piece.keys.end);
 
     const WarpParts<Config> parts{stage.address};
+    RowTotals totals = softmax.totals();
+    if (is_spoilt) totals.sum[0] = totals.sum[1] = not_a_number();
     __syncthreads();  // everybody has read the stage
-    if (has_rows) parts.write(warp, output[0], softmax.totals());
+    if (has_rows) parts.write(warp, output[0], totals);
     __syncthreads();  // every warp's part is there
     end_piece(args, piece, log2_strips, parts);
   }

@@ -67,6 +67,13 @@ class PieceCursor {
     return {sequence_, key_head, first_row, rows, keys, stage_, 1 + (stage_ > 0) + later};
   }
 
+  // The piece's keys, with those that only the sequence's other tiles see.
+  DEVICE Columns keys_on_line() const {
+    return {own_.first_key + int(stage_) * kStageKeys,
+            min(own_.first_key + int(end_stage()) * kStageKeys,
+                mask_of(sequence_).seen_by(0, sequence_.queries.count).end)};
+  }
+
  private:
   // A sequence's stretch of the line: a unit for each tile of each group of key heads.
   struct Stretch {

@@ -1,10 +1,13 @@
 // Lists the tiles of a ragged batch or a sparse mask from the most work to the least, by a counting
-// sort. Tiles of about equal work come in any order, which no result depends on.
+// sort. Tiles of about equal work come in any order, which no result depends on. It also marks the
+// sequences whose faults sequence_at cannot see: those with a stray page, and those that share
+// rows.
 #pragma once
 
 #include "helper_arguments.h"
 #include "helpers/teams.cuh"
 #include "mask.cuh"
+#include "pages.cuh"
 #include "ptx/memory.cuh"
 #include "sparse/keep_answers.cuh"
 
@@ -24,26 +27,86 @@ DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
   return work;
 }
 
+// Calls action(segment, rank, ranks) for each segment that this thread shares with others.
+template <class Action>
+DEVICE void for_each_own_segment(int segments, Action action) {
+  const int sharers = max(kListThreads >> (32 - __clz(segments - 1)), 4);
+  NO_UNROLL for (int i = threadIdx.x / sharers; i < segments; i += kListThreads / sharers) {
+    action(i, threadIdx.x % sharers, sharers);
+  }
+}
+
+DEVICE bool reads_stray_page(const ListTilesArguments& args, const Sequence& sequence, int rank,
+                             int ranks) {
+  const BandMask<true, true> mask(args.band, sequence, false);
+  return finds_stray_page(args.pages, sequence, mask.begin(0),
+                          mask.seen_by(0, sequence.queries.count).end, rank, ranks);
+}
+
+// This thread's part of a quick search. Only if any finds something does each look more closely.
+DEVICE bool finds_fault(const ListTilesArguments& args) {
+  const SequenceLayout& layout = args.sequences;
+  bool found = !offsets_of(layout, args.key_rows).shared_rows(threadIdx.x, kListThreads).is_empty();
+  if (layout.is_paged) {
+    for_each_own_segment(layout.segments, [&](int segment, int rank, int ranks) {
+      found |= reads_stray_page(args, sequence_at(layout, segment), rank, ranks);
+    });
+  }
+  return found;
+}
+
+// All rows of the segments that share any. Listed one by one, their tiles could overflow the list.
+DEVICE RowRange tangled_rows(const Offsets& offsets) {
+  const RowRange shared = offsets.shared_rows(0, 1);
+  RowRange tangled = shared;
+  NO_UNROLL for (int segment = 0; segment < offsets.segments && !shared.is_empty(); ++segment) {
+    int is_broken = 0;
+    const Span span = offsets.span_of(segment, is_broken);
+    if (shared.meets(span)) tangled.include(span.start, span.start + span.slots);
+  }
+  return tangled;
+}
+
+struct Faults {
+  bool any;
+  RowRange tangled;
+};
+
+// One more segment than the batch has stands for the tangled rows.
+DEVICE Sequence listed_sequence(const ListTilesArguments& args, const Faults& faults, int segment) {
+  const SequenceLayout& layout = args.sequences;
+  if (segment == layout.segments) {
+    const Span rows{faults.tangled.begin, 0, faults.tangled.end - faults.tangled.begin};
+    return {0, 0, args.key_rows ? Span{} : rows, args.key_rows ? rows : Span{}, 1};
+  }
+  Sequence sequence = sequence_at(layout, segment);
+  if (!faults.any) return sequence;
+  if (faults.tangled.meets(rows_of(sequence, args.key_rows))) return {};
+  if (layout.is_paged) sequence.is_broken |= reads_stray_page(args, sequence, 0, 1);
+  return sequence;
+}
+
 // Calls action(tile, bin).
 template <class Action>
-DEVICE void for_each_listed_tile(const ListTilesArguments& args, Action action) {
-  const int segments = args.is_ragged ? args.sequences.segments : 1;
-  const int sharers = max(kListThreads >> (32 - __clz(segments - 1)), 4);  // of a segment
-  NO_UNROLL for (int i = threadIdx.x / sharers; i < segments; i += kListThreads / sharers) {
-    const Sequence sequence = sequence_at(args.sequences, i + blockIdx.x / args.listed_heads);
+DEVICE void for_each_listed_tile(const ListTilesArguments& args, const Faults& faults,
+                                 Action action) {
+  const int segments = args.is_ragged ? args.sequences.segments + !faults.tangled.is_empty() : 1;
+  for_each_own_segment(segments, [&](int segment, int rank, int ranks) {
+    const Sequence sequence =
+        listed_sequence(args, faults, segment + blockIdx.x / args.listed_heads);
     const int rows = rows_of(sequence, args.key_rows).slots;
-    NO_UNROLL for (int row = threadIdx.x % sharers * args.tile_rows; row < rows;
-                   row += sharers * args.tile_rows) {
+    NO_UNROLL for (int row = rank * args.tile_rows; row < rows; row += ranks * args.tile_rows) {
       const ListedTile tile{sequence, row};
       action(tile, bin_of(work_of(args, tile)));
     }
-  }
+  });
 }
 
 template <class Config>
 DEVICE void list_tiles(const ListTilesArguments& args) {
   __shared__ u32 bins[kListThreads];
   __shared__ u32 octaves[kListThreads / kWarpSize];
+  __shared__ u32 finders[kListThreads / kWarpSize];
   if constexpr (Config::kMaskFunction) {
     if (blockIdx.x >= args.lists)
       return keep_answers<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
@@ -51,8 +114,11 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   const u32 own = threadIdx.x;
   bins[own] = 0;
   octaves[own / kWarpSize] = 0;
-  __syncthreads();  // the counts start at zero
-  for_each_listed_tile(args, [&](const ListedTile& /*tile*/, u32 bin) {
+  finders[own / kWarpSize] = __ballot_sync(kAllLanes, finds_fault(args));
+  __syncthreads();  // the counts start at zero, and every warp has searched
+  Faults faults{bool(__any_sync(kAllLanes, finders[lane()] != 0)), {}};
+  if (faults.any) faults.tangled = tangled_rows(offsets_of(args.sequences, args.key_rows));
+  for_each_listed_tile(args, faults, [&](const ListedTile& /*tile*/, u32 bin) {
     ptx::add_shared(&bins[bin], 1);
     ptx::add_shared(&octaves[bin / kWarpSize], 1);
   });
@@ -66,7 +132,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   if (blockIdx.x == 0) {
     u32 tiles = 0;
     UNROLL for (u32 i = 0; i < kWarpSize; ++i) tiles += octaves[i];
-    // Only offsets that decrease can give more tiles than the list holds.
+    // Only offsets that change meanwhile can give more tiles than the list holds.
     const bool may_split = args.runs.tiles && tiles <= args.list.capacity;
     const Split split =
         may_split ? choose_split(bins[own], tiles, args.list.planes, args.blocks) : Split();
@@ -75,7 +141,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   __syncthreads();  // everybody has read the counts
   bins[own] = before;
   __syncthreads();  // each bin holds its first position
-  for_each_listed_tile(args, [&](const ListedTile& tile, u32 bin) {
+  for_each_listed_tile(args, faults, [&](const ListedTile& tile, u32 bin) {
     const u32 position = ptx::add_shared(&bins[bin], 1);
     if (position < args.list.capacity)
       args.list.tiles[blockIdx.x * args.list.capacity + position] = tile;

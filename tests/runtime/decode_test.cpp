@@ -74,23 +74,17 @@ TEST_CASE("slots past a length may hold NaN, with pages of any size", "[decode]"
   CHECK(same_bits(with_zeros, run(inputs)));
 }
 
-TEST_CASE("a page outside the pool is clamped, and the checking call names it", "[decode]") {
-  reference::Inputs inputs =
-      Case{.batch = 2, .queries = GENERATE(1, 70), .heads = 2, .causal = Causal::bottom_right}
-          .inputs();
+TEST_CASE("the checking call names a page outside the pool, if it is in use", "[decode]") {
+  reference::Inputs inputs = Case{.batch = 2, .queries = 1}.inputs();
   add_pages(inputs, 2, 3, 16);
-  const auto with = [&](const std::vector<Index>& pages, Index length) {
+  const auto check_with = [&](const std::vector<Index>& pages, Index length) {
     inputs["page_table"] = HostTensor::of_integers(DType::i32, {2, 3}, pages);
     inputs["kv_lengths"] = offsets({length, 16});
-    return run(inputs);
+    check_sequences(describe(inputs));
   };
-  const Tensors clamped = with({7, 0, 7, 0, -1, 99}, 48);
-  check_closely(inputs, clamped);
-  CHECK_NOTHROW(check_sequences(describe(inputs)));
-  CHECK(same_bits(clamped, with({8, -1, INT32_MAX, INT32_MIN, 1, 1}, INT32_MAX)));
-  CHECK_THROWS_WITH(check_sequences(describe(inputs)), contains("a length from 0 to 48"));
-  inputs["kv_lengths"] = offsets({1, 0});
-  CHECK_THROWS_WITH(check_sequences(describe(inputs)),
+  CHECK_NOTHROW(check_with({7, 0, 7, 0, -1, 99}, 48));
+  CHECK_THROWS_WITH(check_with({7, 0, 7, 0, -1, 99}, INT32_MAX), contains("a length from 0 to 48"));
+  CHECK_THROWS_WITH(check_with({8, -1, INT32_MAX, 0, 1, 1}, 1),
                     contains("a page from 0 to 7, found 8 at [0, 0]"));
 }
 

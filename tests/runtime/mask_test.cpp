@@ -93,7 +93,7 @@ TEST_CASE("boolean masks, with rows that see nothing", "[masks]") {
 }
 
 // The emulator, or compute-sanitizer, reports any access out of bounds.
-TEST_CASE("bad offsets on the device are clamped, and the check reports them", "[masks]") {
+TEST_CASE("bad offsets keep kernels in bounds, and the check reports them", "[masks]") {
   constexpr Index kHuge = 2'000'000'000;
   const auto run_and_check = [](reference::Inputs inputs) {
     inputs["bias"] = HostTensor::random(DType::bf16, {140, 140}, 5);
@@ -115,9 +115,6 @@ TEST_CASE("bad offsets on the device are clamped, and the check reports them", "
     auto inputs = packed(call, {0, 70, 140}, {0, 70, 140});
     inputs["kv_lengths"] = offsets({70, length});
     CHECK_THAT(run_and_check(inputs), contains("kv_lengths: expected a length from 0 to 70"));
-    const Tensors outputs = run(inputs);
-    inputs["kv_lengths"] = offsets({70, length < 0 ? 0 : 70});
-    check_closely(inputs, outputs);
   }
 }
 
