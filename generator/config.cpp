@@ -13,6 +13,7 @@ MainLoop main_loop_of(Pass pass) {
 
 Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
   define("kType", variant.dtype);
+  define("kF32Out", variant.f32_out);
   define("kHeadSize", variant.head_size);
   define("kValueSize", variant.value_size);
   define("kAligned", variant.is_aligned());

@@ -85,7 +85,8 @@ std::string text_of_reasons(const Variant& variant, std::string_view forced) {
 }
 
 bool fuses_backward(const Variant& variant, const Overrides& overrides) {
-  if (variant.short_keys == 0) return false;
+  // A fused kernel streams the output through shared memory, in the inputs' type.
+  if (variant.short_keys == 0 || variant.f32_out) return false;
   // Whoever gives a schedule for a pass means to run it.
   for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv}) {
     if (names_pass(overrides.schedule, pass)) return false;

@@ -54,6 +54,7 @@ Kernel helper_kernel(const Variant& variant) {
   Config config;
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);
+    config.define("kF32Out", variant.f32_out);
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());
   }

@@ -44,13 +44,14 @@ std::string key_of(const json& item) {
   }
 }
 
-// Of several that apply, the last.
+// Of several that apply, the last; but one that was tuned with results in f32 keeps its place.
 const TableEntry* find(const ScheduleTable& table, const Variant& variant, int bucket,
                        std::string_view family, std::string_view gpu) {
   const TableEntry* found = nullptr;
   for (const TableEntry& entry : table.entries()) {
     if (entry.serves(variant, bucket) && (family.empty() || family == entry.family) &&
-        (gpu.empty() || gpu == entry.gpu)) {
+        (gpu.empty() || gpu == entry.gpu) &&
+        (found == nullptr || !found->variant.f32_out || entry.variant.f32_out)) {
       found = &entry;
     }
   }
@@ -64,6 +65,8 @@ bool TableEntry::serves(const Variant& wanted, int bucket) const {
   Variant like = wanted;
   if (family == pair::kFamily && wanted.is_aligned() && variant.is_aligned())
     like.layout = variant.layout;
+  // Results in f32 change only the last stores.
+  like.f32_out = wanted.f32_out && variant.f32_out;
   return variant == like && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
 }
 

@@ -48,6 +48,7 @@ constexpr std::array kFeatures{
     feature<&Variant::paged>("paged"),
     feature<&Variant::quantised, DType::e4m3>("e4m3"),
     feature<&Variant::quantised, DType::i8>("i8"),
+    feature<&Variant::f32_out>("f32_out"),
 };
 
 constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
@@ -109,7 +110,8 @@ Variant Variant::for_pass(Pass wanted) const {
             .dtype = dtype,
             .value_size = value_size,
             .pass = wanted,
-            .layout = is_aligned() ? Layout::even_heads : layout};
+            .layout = is_aligned() ? Layout::even_heads : layout,
+            .f32_out = f32_out};
   }
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
@@ -124,6 +126,7 @@ Variant Variant::for_pass(Pass wanted) const {
   variant.block_lists = block_lists && !has_mask_function();
   variant.decoding = decoding && wanted == Pass::forward;
   variant.sinks = sinks && wanted == Pass::forward;
+  variant.f32_out = f32_out && wanted == Pass::forward;
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   variant.few_rows = few_rows && wanted == Pass::forward && (decoding || variant.short_keys > 0);
   return variant;
@@ -170,6 +173,12 @@ DType parse_quantised_dtype(std::string_view text) {
       "e4m3", "fp8",  "fp8_e4m3", "float8_e4m3fn",  //
       "i8",   "int8", "s8",       "qint8"};
   return spelled_type(text, std::array{DType::e4m3, DType::i8}, kSpellings, "e4m3 or i8");
+}
+
+DType parse_out_dtype(std::string_view text) {
+  constexpr std::array<std::string_view, 4> kSpellings{"f32", "fp32", "float32", "float"};
+  return spelled_type(text, std::array{DType::f32}, kSpellings,
+                      "f32 for the output, which otherwise has the inputs' type");
 }
 
 void to_json(nlohmann::json& json, const Variant& variant) {

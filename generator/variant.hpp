@@ -75,6 +75,7 @@ struct Variant {
   bool few_rows = false;  // whether a small tile holds a sequence's, in decoding or for short keys
   bool paged = false;
   std::optional<DType> quantised{};  // the type of keys and values, if it is not the queries'
+  bool f32_out = false;              // though the inputs have 16 bits
 
   bool operator==(const Variant&) const = default;
 
@@ -124,6 +125,7 @@ std::string_view name_of(MaskKind mask);
 Architecture parse_architecture(std::string_view text);
 DType parse_dtype(std::string_view text);
 DType parse_quantised_dtype(std::string_view text);
+DType parse_out_dtype(std::string_view text);
 
 void to_json(nlohmann::json& json, const Variant& variant);
 

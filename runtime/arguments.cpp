@@ -73,10 +73,14 @@ kernel::Heads heads_of(const Shape& shape, std::int64_t stored_key_heads) {
 kernel::DropoutOptions dropout_options(const Shape& shape) {
   // Scaling by the rate as it was rounded keeps dropout unbiased.
   const int kept = kDropoutDraws - shape.dropped_draws;
-  return {shape.seed, shape.offset,
+  const bool flips = kept < shape.dropped_draws;
+  return {shape.seed,
+          shape.offset,
           static_cast<const unsigned long long*>(shape.dropout_state.data),
           static_cast<unsigned>(kept) * 0x10001,
-          kept > 0 ? float{kDropoutDraws} / static_cast<float>(kept) : 0};
+          kept > 0 ? float{kDropoutDraws} / static_cast<float>(kept) : 0,
+          flips ? ~0U : 0,
+          static_cast<unsigned>(flips ? kept : shape.dropped_draws) * 0x10001};
 }
 
 kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const void* stand_in) {
@@ -90,6 +94,7 @@ kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const vo
       .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
                shape.causal == Causal::top_left ? 0 : 1},
       .scale = score_scale(shape.variant({}).changes_scores() ? 1 : shape.scale),
+      .alibi_shift = static_cast<int>(shape.diagonal),
       .changes = {shape.scale, shape.softcap.value_or(1), shape.scale / shape.softcap.value_or(1),
                   shape.masked_score, readable(shape.alibi_slopes), readable(shape.bias),
                   readable(shape.mask), readable(shape.key_mask)},

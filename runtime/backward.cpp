@@ -85,7 +85,8 @@ class Backward {
             .head_count = divisor_of(shape_.heads()),
             .tiles_per_head = divisor_of(divide_up(shape_.queries, rows)),
             .queries = call.sequences.queries,
-            .scale = call.scale};
+            .scale = call.scale,
+            .grad_out_type = element_of(gradients_.out.dtype)};
   }
 
   void row_terms() {

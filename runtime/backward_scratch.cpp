@@ -29,7 +29,8 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   };
   const BiasGradient bias = gradient_kind_of(gradients.bias);
   terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
-  if (gradients.out.layout() > layout) grad_out = add(shape.dtype, shape.queries, shape.value_size);
+  if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
+    grad_out = add(shape.dtype, shape.queries, shape.value_size);
   if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
   if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
   if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);

@@ -24,6 +24,12 @@ void describe_entry(CachedKernel& kernel, const cache::Entry& entry) {
     const generator::Variant variant = entry.header.at("variant");
     kernel.architecture = name_of(variant.architecture);
     kernel.pass = name_of(variant.pass);
+    // No other kernel of a backward shows that the output is in f32.
+    if (variant.pass == generator::Pass::row_terms && variant.f32_out) {
+      generator::Variant plain = variant;
+      plain.head_size = variant.value_size;
+      kernel.call = runtime::manifest_entry(plain, {}, true).dump();
+    }
     if (is_helper(variant.pass)) return;
     kernel.schedule = entry.text("schedule");
     kernel.call = runtime::manifest_entry(variant, {}, is_gradient(variant.pass)).dump();

@@ -129,7 +129,7 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
       .out = matrix_view(problem.out),
       .lse = row_view(problem.lse),
       .statistics = row_view(problem.statistics),
-      .type = element_of(shape.dtype),
+      .type = element_of(shape.out_dtype),
       .value_size = static_cast<int>(shape.value_size),
       .heads = divisor_of(shape.heads()),
       .queries = divisor_of(shape.queries)};

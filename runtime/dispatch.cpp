@@ -29,6 +29,8 @@ std::vector<std::string> inputs_of(Attention call) {
          call.causal == Causal::top_left ? "top-left" : "bottom-right");
   add_if(call.window.left >= 0 || call.window.right >= 0, "window",
          std::pair(call.window.left, call.window.right));
+  add_if(call.diagonal != 0, "diagonal", call.diagonal);
+  add_if(call.out.dtype == DType::f32 && call.q.dtype != DType::f32, "out_dtype", "f32");
   add_if(call.scale.has_value(), "scale", call.scale.value_or(0));
   add_if(call.softcap.has_value(), "softcap", call.softcap.value_or(0));
   add_if(call.masked_score.has_value(), "masked_score", call.masked_score.value_or(0));

@@ -45,6 +45,7 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
   add_if(variant.softcap, "softcap", 50);
   add_if(variant.dropout, "dropout", 0.1);
   add_if(variant.tf32, "tf32", true);
+  add_if(variant.f32_out, "out_dtype", "f32");
   add_if(variant.paged, "page_size", 16);
   if (variant.quantised) entry["kv_dtype"] = generator::name_of(*variant.quantised);
   add_if(variant.layout != generator::Layout::even_heads, "layout",

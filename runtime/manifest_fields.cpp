@@ -81,6 +81,15 @@ void set_key_dtype(Call& call, const json& value) {
   call.key_dtype = generator::name_of(generator::parse_quantised_dtype(text(value)));
 }
 
+void set_out_dtype(Call& call, const json& value) {
+  call.options.out.dtype = generator::parse_out_dtype(text(value));
+}
+
+void set_dropout(Call& call, const json& value) {
+  expect(value.is_number(), "a number", value);
+  call.options.dropout.rate = dropout_rate_of(value.get<double>());
+}
+
 void set_causal(Call& call, const json& value) {
   constexpr std::array<std::string_view, 2> kCorners{"top-left", "bottom-right"};
   call.options.causal = one_of(kCorners, value) == 0 ? Causal::top_left : Causal::bottom_right;
@@ -172,6 +181,7 @@ constexpr std::array kFields{
     Field{"keys", set_count<&Call::keys>},
     Field{"page_size", set_count<&Call::page_size>},
     Field{"kv_dtype", set_key_dtype},
+    Field{"out_dtype", set_out_dtype},
     Field{"splits",
           [](Call& call, const json& value) { call.options.splits = whole_number(value, 0); }},
     Field{"batch_invariant",
@@ -179,11 +189,14 @@ constexpr std::array kFields{
     Field{"with", set_tensors, true},
     Field{"causal", set_causal},
     Field{"window", set_window, true},
+    Field{"diagonal",
+          [](Call& call, const json& value) {
+            call.options.diagonal = whole_number(value, -kLongestSequence);
+          }},
     Field{"scale", set_real<&Attention::scale>},
     Field{"softcap", set_real<&Attention::softcap>},
     Field{"masked_score", set_real<&Attention::masked_score>},
-    Field{"dropout",
-          [](Call& call, const json& value) { call.options.dropout.rate = real_number(value); }},
+    Field{"dropout", set_dropout},
     Field{"tf32", [](Call& call, const json& value) { call.options.tf32 = flag(value); }},
     Field{"block_size", set_block_size, true},
     Field{"mask", set_function<&Functions::mask>},

@@ -36,7 +36,7 @@ struct WantedGradients {
   bool v = true;
   BiasGradient bias = BiasGradient::none;
   bool sinks = false;
-  bool copy_of_grad_out = false;  // an aligned one
+  bool copy_of_grad_out = false;  // an aligned one, in the inputs' type
   bool tensors = false;           // any that the score function reads
 };
 

@@ -13,10 +13,12 @@ View matrices_output(const char* name, const Output& tensor, const Form& form) {
 View gradient_of_out(const Input& tensor, const Shape& shape) {
   if (shape.page_table || shape.key_dtype != shape.dtype)
     refuse("expected neither pages nor quantised keys in a backward; they serve the forward alone");
-  return required_view("grad_out", tensor, shape.query_form(shape.value_size, "to match out"));
+  Form form = shape.out_form("to match out");
+  if (tensor.dtype == shape.dtype) form.dtype = shape.dtype;
+  return required_view("grad_out", tensor, form);
 }
 
-Form out_form(const Shape& shape) { return shape.query_form(shape.value_size, "to match q and v"); }
+Form out_form(const Shape& shape) { return shape.out_form("to match q and v"); }
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "runtime/recording.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <variant>
@@ -56,7 +57,6 @@ void add_function_values(nlohmann::json& entry, const FunctionViews& functions) 
 // The sizes matter only to the tuner. A packed batch counts as one of its mean lengths.
 nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backward) {
   const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
-  const auto reach = [](std::int64_t keys) { return keys == kLongestSequence ? -1 : keys; };
   nlohmann::json entry = manifest_entry(plan.variant, plan.overrides, backward);
   entry["batch"] = count(shape.sequences * shape.groups);
   entry["heads"] = count(shape.group_heads);
@@ -66,7 +66,13 @@ nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backw
   if (shape.page_table) entry["page_size"] = shape.page_size;
   if (shape.splits > 1) entry["splits"] = shape.splits;
   if (shape.batch_invariant) entry["batch_invariant"] = true;
-  if (entry.contains("window")) entry["window"] = {shape.window.left, reach(shape.window.right)};
+  if (entry.contains("window")) {
+    const auto [left, right] = shape.window;
+    entry["window"] = {
+        std::min(left + shape.diagonal, kLongestSequence),
+        right == kLongestSequence ? -1 : std::min(right - shape.diagonal, kLongestSequence)};
+  }
+  if (shape.diagonal != 0) entry["diagonal"] = shape.diagonal;
   if (shape.blocks && !plan.variant.has_mask_function())
     entry["block_size"] = {shape.blocks.query_block, shape.blocks.key_block};
   if (shape.functions.code()) add_function_values(entry, shape.functions);

@@ -19,21 +19,41 @@ Form list_form(DType dtype, std::int64_t count, const char* reason) {
   return {dtype, "c", {1, 1, 1, 1, count}, reason};
 }
 
-std::int64_t reach_of(const char* side, std::int64_t reach) {
+// The result and `extension` are within kLongestSequence of zero, as every key is of a query's own.
+std::int64_t reach_of(const char* side, std::int64_t reach, std::int64_t extension) {
   if (reach < -1)
     refuse("window: expected a {} reach of 0 or more, or -1 for none, found {}", side, reach);
-  return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence);
+  return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence - extension) + extension;
+}
+
+int dropped_draws_of(float rate) {
+  if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
+  const double exact = double{rate} * kDropoutDraws;
+  const double rounded = std::round(exact);
+  if (std::abs(rounded - exact) > (kDropoutDraws - exact) / 10) {
+    refuse(
+        "dropout: rounding the rate {} to a multiple of 2^-15 would change the share that is kept "
+        "by more than a tenth; expected such a multiple, or 0.9998 at most",
+        rate);
+  }
+  return static_cast<int>(rounded);
 }
 
 }  // namespace
 
 Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
 
+float dropout_rate_of(double rate) {
+  return static_cast<float>(rate < 1 ? std::min<double>(rate, std::nextafter(1.F, 0.F)) : rate);
+}
+
 Shape::Shape(const Attention& call)
     : orders(axis_orders("q", call.q.sizes)),
       dtype(call.q.dtype),
       key_dtype(generator::is_quantised(call.k.dtype) ? call.k.dtype : dtype),
+      out_dtype(call.out.dtype == DType::f32 ? DType::f32 : dtype),
       causal(call.causal),
+      diagonal(call.diagonal),
       tf32(call.tf32),
       softcap(call.softcap),
       seed(call.dropout.seed),
@@ -44,6 +64,7 @@ Shape::Shape(const Attention& call)
       functions(call.functions) {
   read_sizes(call);
   read_options(call);
+  read_band(call);
   read_sequences(call);
   check_limits();
   read_scales(call);
@@ -129,13 +150,6 @@ void Shape::read_options(const Attention& call) {
   if (softcap && !std::isfinite(scale / *softcap)) {
     refuse("softcap: expected scale / softcap to fit a float, found {} / {}", scale, *softcap);
   }
-  if (causal < Causal::none || causal > Causal::bottom_right) {
-    refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
-  }
-  window = {reach_of("left", call.window.left), reach_of("right", call.window.right)};
-  if (causal != Causal::none) window.right = 0;
-  if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
-  if (call.window.left >= 0) band = MaskKind::window;
 
   if (splits < 0 || splits > kMostSplits)
     refuse("splits: expected a count from 1 to {}, or 0 to leave it open, found {}", kMostSplits,
@@ -143,12 +157,23 @@ void Shape::read_options(const Attention& call) {
   if (splits > 1 && forced_family(call) != generator::decode::kFamily)
     refuse("splits: expected 1 at most, since the family '{:.80}' is forced", call.family);
 
-  const float rate = call.dropout.rate;
-  if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
-  dropped_draws = static_cast<int>(std::lround(rate * kDropoutDraws));
-  if (rate < 1) dropped_draws = std::min(dropped_draws, kDropoutDraws / 256 * 255);
+  dropped_draws = dropped_draws_of(call.dropout.rate);
   dropout_state =
       View("dropout_state", call.dropout.state, dropout_state_form()).require_contiguous();
+}
+
+void Shape::read_band(const Attention& call) {
+  if (causal < Causal::none || causal > Causal::bottom_right) {
+    refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
+  }
+  if (diagonal < -kLongestSequence || diagonal > kLongestSequence)
+    refuse("diagonal: expected a number of keys from -{0} to {0}, found {1}", kLongestSequence,
+           diagonal);
+  window = {reach_of("left", call.window.left, -diagonal),
+            reach_of("right", call.window.right, diagonal)};
+  if (causal != Causal::none) window.right = diagonal;
+  if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
+  if (call.window.left >= 0) band = MaskKind::window;
 }
 
 void Shape::read_sequences(const Attention& call) {
@@ -230,6 +255,12 @@ Form Shape::key_form(std::int64_t columns, const char* reason) const {
   const auto [entries, rows] =
       page_size > 0 ? std::pair(pool_pages, page_size) : std::pair(batch, keys);
   return {key_dtype, orders.matrices, {entries, groups, group_key_heads, rows, columns}, reason};
+}
+
+Form Shape::out_form(const char* reason) const {
+  Form form = query_form(value_size, reason);
+  form.dtype = out_dtype;
+  return form;
 }
 
 Form Shape::score_form(DType type, bool broadcasts) const {

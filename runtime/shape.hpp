@@ -39,11 +39,15 @@ struct Shape {
   std::int64_t value_size = 0;
   DType dtype;
   DType key_dtype;
+  DType out_dtype;
   std::int64_t pool_pages = 0;
   std::int64_t page_size = 0;
 
   Causal causal;
-  Window window;  // with the causal mask in it, and kLongestSequence for no bound
+  std::int64_t diagonal;
+  // With the causal mask and the diagonal in it, so a reach may be negative. kLongestSequence is no
+  // bound.
+  Window window;
   generator::MaskKind band = generator::MaskKind::none;
   float scale = 1;
   bool tf32;
@@ -85,6 +89,7 @@ struct Shape {
 
   [[nodiscard]] Form query_form(std::int64_t columns, const char* reason) const;
   [[nodiscard]] Form key_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form out_form(const char* reason) const;
   [[nodiscard]] Form score_form(DType type, bool broadcasts) const;
   [[nodiscard]] Form lse_form() const;
   [[nodiscard]] Form statistics_form() const;
@@ -115,6 +120,7 @@ struct Shape {
 
   void read_sizes(const Attention& call);
   void read_options(const Attention& call);
+  void read_band(const Attention& call);
   void read_sequences(const Attention& call);
   void read_pages(const Attention& call);
   void read_scales(const Attention& call);
@@ -123,6 +129,9 @@ struct Shape {
 };
 
 Form dropout_state_form();
+
+// As a float. One that is below one stays so, and does not come to drop everything.
+float dropout_rate_of(double rate);
 
 // The call's own, or else the family that its splits need or that ATTNJIT_FAMILY names.
 std::string_view forced_family(const Attention& call);

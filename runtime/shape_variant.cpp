@@ -75,7 +75,8 @@ generator::Variant Shape::variant(generator::Architecture architecture, Layout l
           .decoding = lengths.decoding,
           .few_rows = lengths.few_queries || decodes_few_rows,
           .paged = bool(page_table),
-          .quantised = key_dtype != dtype ? std::optional(key_dtype) : std::nullopt};
+          .quantised = key_dtype != dtype ? std::optional(key_dtype) : std::nullopt,
+          .f32_out = out_dtype != dtype};
 }
 
 generator::LengthClass Shape::length_class(std::int64_t own_queries, std::int64_t own_keys) const {

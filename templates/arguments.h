@@ -89,6 +89,7 @@ struct SequenceLayout {
 };
 
 // Query i sees keys i - left to i + right, counted from the diagonal that `bottom_right` selects.
+// One reach is negative where the caller has moved the band off that diagonal.
 struct Band {
   int left;
   int right;
@@ -122,6 +123,8 @@ struct DropoutOptions {
   const unsigned long long* state;  // a further seed and offset, added to those
   unsigned kept_draws;              // of the 2^15 that a score can get; in both halves
   float kept_scale;
+  unsigned flip;       // all ones or zero, as drop_pair explains
+  unsigned threshold;  // likewise; in both halves
 };
 
 // A pool of keys and values has a page where others have a batch entry.
@@ -137,6 +140,7 @@ struct Call {
   Heads heads;
   Band band;
   ScoreScale scale;
+  int alibi_shift;  // from the band's diagonal to the key that ALiBi counts from
   ScoreChanges changes;
   StridedView sinks;
   DropoutOptions dropout;

@@ -25,20 +25,22 @@ DEVICE void philox(u32 (&words)[4], u64 key) {
   }
 }
 
-// A verdict word has a bit for each half that says whether its score is kept: the top one.
-// Adding the number of kept draws carries into it for just that many.
+// A draw is the low 15 bits of half a word. The top bit of a verdict's half says whether its score
+// is kept. Adding the number of kept draws carries into it for just that many.
 DEVICE u32 verdicts_of(const DropoutOptions& options, u32 draws) {
-  return draws + options.kept_draws;
+  return (draws & 0x7fff7fff) + options.kept_draws;
 }
 
 DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000000 : 0x8000); }
 
-// Draws are ordered as their bits are when read as bf16, so from sm_90 on one instruction compares
-// a pair. That needs a threshold that is not NaN, which is why the highest rate below one is
-// 255 / 256.
+// Draws are ordered as the magnitudes of f16 numbers, so from sm_90 on one instruction compares a
+// pair. The highest ones are NaN, and cannot serve as the threshold. At rates above a half, `flip`
+// therefore reverses the draws' order, and then the answer. Both fit into instructions that are
+// there anyway.
 DEVICE void drop_pair(const DropoutOptions& options, u32& pair, u32 draws) {
-  pair &= __CUDA_ARCH__ >= 900 ? ptx::pairs_not_below(draws, 0x80008000 - options.kept_draws)
-                               : ptx::spread_signs(verdicts_of(options, draws));
+  pair &= __CUDA_ARCH__ >= 900
+              ? ptx::magnitudes_not_below(draws ^ options.flip, options.threshold) ^ options.flip
+              : ptx::spread_signs(verdicts_of(options, draws));
 }
 
 DEVICE void drop_pair(const DropoutOptions& options, Pair<Element::f32>& pair, u32 draws) {
@@ -98,14 +100,13 @@ class DropoutStream {
   }
 
   DEVICE void draw(u32 (&words)[4], int query, int key) const {
-    // This key is zero in the last round, which leaves that instruction room for the mask.
+    // This key is zero in the last round, which leaves that instruction room for a mask or flip.
     constexpr u64 kKey = u64(0u - 6 * kHighKeyStep) << 32 | (0u - 6 * kLowKeyStep);
     words[0] = query;
     words[1] = key;
     words[2] = stream_[0];
     words[3] = stream_[1];
     philox(words, kKey);
-    UNROLL for (int i = 0; i < 4; ++i) words[i] &= 0x7fff7fff;
   }
 
   u32 stream_[2];

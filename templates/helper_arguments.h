@@ -40,7 +40,7 @@ constexpr int row_terms_lanes(long long value_size) {
 struct RowTermsArguments {
   MatrixView out;
   MatrixView grad_out;
-  RowView grad_out_copy;  // wanted when grad_out alone is not aligned
+  RowView grad_out_copy;  // wanted when grad_out alone is not aligned, or alone in f32
   RowView statistics;
   RowView lse;  // read when there are no statistics
   StridedView grad_lse;
@@ -53,6 +53,7 @@ struct RowTermsArguments {
   Divisor tiles_per_head;
   int queries;
   ScoreScale scale;
+  Element grad_out_type;  // read only beside an output in f32
 };
 
 // The fused backward works out the rows' terms itself. Several blocks may share a head's queries;

@@ -8,7 +8,7 @@
 
 namespace attnjit::kernel {
 
-// The key that query 0 is aligned with.
+// The key that query 0's reaches count from.
 DEVICE int diagonal(const Band& band, const Sequence& sequence) {
   return band.bottom_right ? sequence.keys.count - sequence.queries.count : 0;
 }

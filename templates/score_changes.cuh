@@ -84,7 +84,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   const float alibi_slope = Config::kAlibi ? *address<float>(changes.alibi_slopes, call.heads,
                                                              warp.sequence.index, warp.head)
                                            : 0;
-  const int shift = (kKeyRows ? -1 : 1) * diagonal(call.band, warp.sequence);
+  const int shift = (kKeyRows ? -1 : 1) * (diagonal(call.band, warp.sequence) + call.alibi_shift);
   const auto first_distance =
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
 

@@ -102,7 +102,7 @@ DEVICE Pair<kType> scaled_pair(const Accumulator<kColumns>& values, const RowFac
 template <class Config, int kColumns>
 DEVICE void store_pairs(const Accumulator<kColumns>& values, const RowFactors& rows,
                         const Destination<Config>& to) {
-  constexpr Element kType = Config::kType;
+  constexpr Element kType = kResultType<Config>;
   const int own_columns = own_columns_before(to.columns);
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     if (!owns(to.span, to.row + row_in_warp(r))) continue;
@@ -125,7 +125,8 @@ DEVICE void store_pairs(const Accumulator<kColumns>& values, const RowFactors& r
 template <class Config, int kColumns>
 DEVICE void store_rows(const Accumulator<kColumns>& values, const RowFactors& rows,
                        const Destination<Config>& to, OutputPatch patch) {
-  if constexpr (Config::kOutputPatches) {
+  // In f32, a quad's pairs fill a 32-byte sector without a patch.
+  if constexpr (Config::kOutputPatches && !Config::kF32Out) {
     UNROLL for (int column = 0; column < kColumns; column += patch.kColumns) {
       Operand<Config::kType, patch.kColumns> pairs;
       UNROLL for (int i = 0; i < patch.kColumns / 4; ++i) {

@@ -19,9 +19,13 @@ DEVICE char* row_address(const MatrixView& view, int batch, int head, int row) {
          (kEvenHeads ? 0 : divide(head, view.per_group) * view.group_excess);
 }
 
+// Of the matrices that a kernel writes.
+template <class Config>
+constexpr Element kResultType = Config::kF32Out ? Element::f32 : Config::kType;
+
 template <class Config>
 DEVICE long long column_stride(const MatrixView& view) {
-  return Config::kAligned ? bytes_of(Config::kType) : view.column_stride;
+  return Config::kAligned ? bytes_of(kResultType<Config>) : view.column_stride;
 }
 
 template <class T = char>

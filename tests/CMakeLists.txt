@@ -12,7 +12,8 @@ add_executable(attnjit_tests
   cache/cache_test.cpp
   emulator/emulator_test.cpp emulator/scalar_code_test.cpp
   runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/context_test.cpp
-  runtime/decode_test.cpp runtime/dropout_test.cpp runtime/forward_test.cpp
+  runtime/decode_test.cpp runtime/diagonal_test.cpp runtime/dropout_test.cpp
+  runtime/f32_out_test.cpp runtime/forward_test.cpp
   runtime/function_test.cpp runtime/general_test.cpp runtime/mask_test.cpp
   runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp runtime/random_test.cpp
   runtime/score_test.cpp runtime/sparse_test.cpp runtime/tuner_test.cpp runtime/validation_test.cpp
@@ -35,7 +36,7 @@ target_link_libraries(attnjit_fuzz PRIVATE attnjit_runtime -fsanitize=fuzzer)
 
 # The slowest start first.
 foreach(tag tuner random_custom random general pair scores masks sparse functions backward
-            decode random_decode forward numerics dropout compile emulator plan c warm validation
-            generator cache)
+            decode random_decode forward numerics diagonal f32_out dropout compile emulator plan c
+            warm validation generator cache)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])
 endforeach()

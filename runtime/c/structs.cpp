@@ -68,8 +68,9 @@ BasicTensor<Data> present_tensor(const char* name, const attnjit_tensor& tensor)
 
 template <class Data>
 BasicTensor<Data> tensor_of(const char* name, const attnjit_tensor& tensor) {
-  if (tensor.data == nullptr && tensor.rank == 0) return {};
-  return present_tensor<Data>(name, tensor);
+  if (tensor.data != nullptr || tensor.rank != 0) return present_tensor<Data>(name, tensor);
+  // An `out` that is left out can still ask for f32.
+  return tensor.dtype == ATTNJIT_F32 ? BasicTensor<Data>{.dtype = DType::f32} : BasicTensor<Data>{};
 }
 
 template <class Data>
@@ -172,7 +173,8 @@ Attention from_c(const attnjit_attention* given) {
           .k_scale = input_of("k_scale", call.k_scale),
           .v_scale = input_of("v_scale", call.v_scale),
           .splits = call.splits,
-          .batch_invariant = call.batch_invariant};
+          .batch_invariant = call.batch_invariant,
+          .diagonal = call.diagonal};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

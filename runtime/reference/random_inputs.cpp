@@ -134,6 +134,8 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   Gradients unused;
   runtime::for_each_tensor(inputs.options, unused, [](const char*, auto& tensor) { tensor = {}; });
   inputs.options.workspace = {};
+  inputs.options.out.dtype = shape.out_dtype;
+  inputs.options.diagonal = shape.diagonal;
 
   const auto add = [&](const char* name, DType dtype, const Dims& sizes) {
     inputs[name] = HostTensor::random(dtype, sizes, inputs.tensors.size());
@@ -144,7 +146,7 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   add_form("q", shape.query_form(shape.head_size, ""));
   add_form("k", shape.key_form(shape.head_size, ""));
   add_form("v", shape.key_form(shape.value_size, ""));
-  if (backward) add_form("grad_out", shape.query_form(shape.value_size, ""));
+  if (backward) add_form("grad_out", shape.out_form(""));
   if (shape.sinks) add_form("sinks", shape.sinks_form());
   Extents scores = shape.score_form(DType::f32, true).extents;
   if (shape.bias) add("bias", shape.bias.dtype, resized(shape.bias, scores, backward));
@@ -186,6 +188,8 @@ Inputs small_random_inputs(const Attention& call, bool backward) {
       std::min(kLongest, static_cast<std::int64_t>(std::sqrt(kMostProducts / size)));
   limit(shape.queries, length);
   limit(shape.keys, length);
+  // The band must stay within the shorter sequences, or there would be nothing to check.
+  shape.diagonal = std::clamp(shape.diagonal, -shape.keys / 2, shape.keys / 2);
   return inputs_of(call, shape, backward);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/reference/reference.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <vector>
@@ -16,10 +17,14 @@ using Vector = std::vector<double>;
 // The rows of q, k, v or their like, converted as they are first needed.
 class Matrices {
  public:
-  explicit Matrices(const HostTensor& tensor)
+  explicit Matrices(const HostTensor& tensor) : Matrices(tensor, tensor.dtype) {}
+
+  // Its elements are rounded to this type, as kernels round a grad_out in f32.
+  Matrices(const HostTensor& tensor, DType rounded)
       : heads(Scorer::heads_of(tensor)),
         columns(tensor.sizes[tensor.sizes.size() - 1]),
-        tensor_(tensor) {}
+        tensor_(tensor),
+        rounded_(rounded) {}
 
   const Index heads;
   const Index columns;
@@ -30,12 +35,20 @@ class Matrices {
 
   const Vector& row(Index start) {
     Vector& values = rows_[start];
-    for (Index c = std::ssize(values); c < columns; ++c) values.push_back(tensor_.get(start + c));
+    for (Index c = std::ssize(values); c < columns; ++c) values.push_back(element(start + c));
     return values;
   }
 
  private:
+  [[nodiscard]] float element(Index index) const {
+    if (rounded_ == tensor_.dtype) return tensor_.get(index);
+    std::array<char, sizeof(float)> bytes{};
+    set_element(rounded_, bytes.data(), tensor_.get(index));
+    return element_value(rounded_, bytes.data());
+  }
+
   const HostTensor& tensor_;
+  DType rounded_;
   std::map<Index, Vector> rows_;
 };
 
@@ -74,7 +87,8 @@ class Reference {
         k_(inputs["k"]),
         v_(inputs["v"]),
         out_(outputs.at("out")) {
-    if (const HostTensor* const grad_out = inputs.find("grad_out")) grad_out_.emplace(*grad_out);
+    if (const HostTensor* const grad_out = inputs.find("grad_out"))
+      grad_out_.emplace(*grad_out, dtype_);
     for (const char* const name : {"grad_k", "grad_v", "grad_bias", "grad_sinks"}) {
       if (every_row && outputs.contains(name)) sums_[name].resize(outputs.at(name).count());
     }
@@ -122,8 +136,7 @@ class Reference {
   }
 
   [[nodiscard]] double dropout_factor(const Row& row, Index key) const {
-    const float asked = inputs_.options.dropout.rate;
-    const double rate = asked == 1 ? 1 : std::min(std::round(asked * 0x1p15) / 0x1p15, 255. / 256);
+    const double rate = std::round(inputs_.options.dropout.rate * 0x1p15) / 0x1p15;
     if (rate == 0) return 1;
     const HostTensor& keep = outputs_.at("keep");
     return keep.integer(scorer_.index_in(keep, row, key)) != 0 ? 1 / (1 - rate) : 0;

@@ -26,7 +26,7 @@ using RowFunctions =
 
 struct Inputs {
   Tensors tensors;      // by the names of runtime/tensor_names.hpp; grad_out asks for gradients
-  Attention options{};  // its tensors are not used
+  Attention options{};  // its tensors are not used, but for the type of `out`
   // The host's twin of the call's; without one, the device runs their text.
   RowFunctions functions{};
 

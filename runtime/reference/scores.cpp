@@ -95,7 +95,8 @@ std::int64_t Scorer::heads_of(const HostTensor& matrices) {
 
 std::int64_t Scorer::distance(const Row& row, std::int64_t key) const {
   const bool top_left = options_.causal == Causal::top_left;
-  return key - row.query - (top_left ? 0 : row.sequence.keys - row.sequence.queries);
+  return key - row.query - options_.diagonal -
+         (top_left ? 0 : row.sequence.keys - row.sequence.queries);
 }
 
 bool Scorer::is_visible(const Row& row, std::int64_t key) const {

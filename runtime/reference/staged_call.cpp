@@ -32,7 +32,7 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
   const auto unwritten = [](const runtime::Form& form) {
     return HostTensor::unwritten(form.dtype, runtime::dims_of(form.extents, form.axes));
   };
-  outputs_["out"] = unwritten(shape.query_form(shape.value_size, ""));
+  outputs_["out"] = unwritten(shape.out_form(""));
   outputs_["lse"] = unwritten(shape.lse_form());
   if (wants_keep && call.dropout.rate > 0)
     outputs_["keep"] = unwritten(shape.score_form(DType::boolean, false));

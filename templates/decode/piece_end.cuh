@@ -146,7 +146,7 @@ DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_
       const float factor = finish_totals(args, to, shared.totals, first_column == 0);
       char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
       for_each_chunk([&](int column, const Halves& whole) {
-        finish_columns(Config::kType, out, column, factor, whole);
+        finish_columns(kResultType<Config>, out, column, factor, whole);
       });
     }
     if (args.split.rows && piece.part == 0 && first_column == 0) {

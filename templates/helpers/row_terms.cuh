@@ -78,11 +78,55 @@ DEVICE float product_of_elements(const RowTermsArguments& args, int batch, int h
   return sum;
 }
 
+// The same for an output in f32. The other kernels multiply dO in the inputs' type, and a row's
+// score gradients cancel only if this sum rounds it likewise.
+template <class Config>
+DEVICE float product_with_f32_out(const RowTermsArguments& args, int batch, int head, int row,
+                                  bool writes) {
+  constexpr Element kType = Config::kType;
+  constexpr int kLanes = kRowLanes<Config>;
+  constexpr int kInFlight = 8;
+  const auto element = [&](Element type, const MatrixView& view, int column) {
+    return load_element(type,
+                        row_address<false>(view, batch, head, row) + column * view.column_stride);
+  };
+  char* const copy = address(args.grad_out_copy, batch, head, row);
+  float sum = 0;
+  NO_UNROLL for (int first = threadIdx.x % kLanes; first < Config::kValueSize;
+                 first += kLanes * kInFlight) {
+    float outputs[kInFlight] = {};
+    float gradients[kInFlight] = {};
+    const auto for_own_columns = [&](auto action) {
+      UNROLL for (int i = 0; i < kInFlight; ++i) {
+        if (const int column = first + kLanes * i; column < Config::kValueSize) action(i, column);
+      }
+    };
+    for_own_columns(
+        [&](int i, int column) { outputs[i] = element(Element::f32, args.out, column); });
+    if (args.grad_out_type == Element::f32) {
+      for_own_columns(
+          [&](int i, int column) { gradients[i] = element(Element::f32, args.grad_out, column); });
+    } else {
+      for_own_columns(
+          [&](int i, int column) { gradients[i] = element(kType, args.grad_out, column); });
+    }
+    for_own_columns([&](int i, int column) {
+      const Pair<kType> rounded = ptx::pack<kType>(gradients[i], 0);
+      sum = fmaf(outputs[i], ptx::unpack<kType>(rounded, false), sum);
+      if (writes && args.grad_out_copy.data)
+        store_half<kType>(copy + column * bytes_of(kType), rounded, false);
+    });
+  }
+  return sum;
+}
+
 template <class Config>
 DEVICE float output_product(const RowTermsArguments& args, int batch, int head, int row,
                             bool writes) {
   float sum;
-  if constexpr (Config::kAligned) {
+  if constexpr (Config::kF32Out) {
+    sum = product_with_f32_out<Config>(args, batch, head, row, writes);
+  } else if constexpr (Config::kAligned) {
     sum = product_of_chunks<Config>(args, batch, head, row, writes);
   } else {
     sum = product_of_elements<Config>(args, batch, head, row);

@@ -117,9 +117,11 @@ DEVICE u64 wide_product(u32 a, u32 b) {
   return product;
 }
 
-// Fills each half with ones, unless as bf16 it is below that half of `least`.
-DEVICE u32 pairs_not_below(u32 pair, u32 least) {
-  asm("set.geu.u32.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(least));
+// Fills each half with ones, unless its magnitude as f16 is below that half of `least`.
+DEVICE u32 magnitudes_not_below(u32 pair, u32 least) {
+  // ptxas makes one instruction of these two. For bf16 it does not.
+  asm("abs.f16x2 %0, %0;" : "+r"(pair));
+  asm("set.geu.u32.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(least));
   return pair;
 }
 

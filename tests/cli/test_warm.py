@@ -102,6 +102,19 @@ def test_a_recording_gains_each_kind_of_call_once(command, tmp_path):
         assert "warning: a call is not recorded" in run.stderr
 
 
+def test_a_recording_keeps_the_diagonal_and_the_outputs_type(command, tmp_path):
+    write_inputs(tmp_path, grad_out=noise(1, 1, 1, 16).float())
+    flags = "--window=3,2", "--diagonal=-5", "--out-dtype=float32"
+    variables = {"ATTNJIT_RECORD": "calls.json", "ATTNJIT_CACHE_DIR": tmp_path / "used"}
+    report_of(command(*CHECKED_RUN, *flags, **variables))
+    last = json.loads((tmp_path / "calls.json").read_text())["calls"][-1]
+    assert last.items() >= {"window": [3, 2], "diagonal": -5, "out_dtype": "f32"}.items()
+    entries = report_of(command("cache", "list", "used", "--json"))["entries"]
+    calls = [entry["call"] for entry in entries if entry["call"]]
+    assert {"dtype": "bf16", "head_size": 16, "out_dtype": "f32", "backward": True} in calls
+    assert_refused(command(*CHECKED_RUN, "--out-dtype=f16"), 2, "expected the type f32")
+
+
 def test_warming_fails_where_it_cannot_store(command, tmp_path):
     run = command("warm", write_manifest(tmp_path, DECODING), ATTNJIT_CACHE_DIR="calls.json/cache")
     assert run.returncode == 1

@@ -67,7 +67,9 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
                     .window = {6, -1},
                     .softcap = 4.F,
                     .dropout = {0.25F, 7, 9},
-                    .masked_score = -2.F};
+                    .masked_score = -2.F,
+                    .diagonal = -2};
+  inputs.options.out.dtype = DType::f32;
   reference::StagedCall staged(inputs);
   const Attention& given = staged.call;
   attnjit_attention call = plain_c_call(given);
@@ -85,6 +87,7 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
   call.softcap = {true, 4};
   call.masked_score = {true, -2};
   call.causal = ATTNJIT_CAUSAL_BOTTOM_RIGHT;
+  call.diagonal = -2;
   call.dropout_rate = 0.25F;
   call.dropout_seed = 7;
   call.dropout_offset = 9;
@@ -263,7 +266,7 @@ TEST_CASE("bad input from C gets a status and a message, on its own thread", "[c
             .empty());
 }
 
-TEST_CASE("a newer C program's struct is read, and a cut one is refused", "[c]") {
+TEST_CASE("an older or newer C program's struct is read, and a cut one is refused", "[c]") {
   const reference::Inputs inputs = Case{}.inputs();
   const Attention described = reference::describe(inputs);
   struct {
@@ -273,6 +276,10 @@ TEST_CASE("a newer C program's struct is read, and a cut one is refused", "[c]")
   newer.call.schedule = "stages=3";
   newer.call.struct_size = sizeof newer;
   CHECK(json_from(attnjit_explain, &newer.call, nullptr)["schedule_source"] == "caller");
+  newer.call.struct_size = offsetof(attnjit_attention, diagonal);  // as in the first release
+  newer.call.diagonal = INT64_MAX;
+  CHECK(json_from(attnjit_explain, &newer.call, nullptr)["schedule_source"] == "caller");
+  newer.call.struct_size = sizeof newer;
   newer.later_field = 1;
   expect_bad_input(attnjit_forward(&newer.call, nullptr), "newer than attnjit");
   newer.call.struct_size = offsetof(attnjit_attention, schedule);

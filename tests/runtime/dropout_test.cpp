@@ -45,8 +45,30 @@ TEST_CASE("both passes drop the same weights, whatever the schedule", "[dropout]
 }
 
 TEST_CASE("the lowest and highest rates", "[dropout]") {
-  const auto inputs = with_dropout(kCall, {GENERATE(0.002F, 0.99F, 0.9999F), 5, 6});
-  check(inputs, run(inputs));
+  const Dropout dropout{GENERATE(0.002F, 0.5F, 0.51F, 0.997F, 0.9998F), 5, 6};
+  CAPTURE(dropout.rate);
+  const auto inputs = with_dropout(kCall, dropout);
+  const Tensors outputs = run(inputs);
+  check(inputs, outputs);
+  const HostTensor& keep = outputs.at("keep");
+  Index differences = 0;
+  for (Index at = 0; at < keep.count(); ++at) {
+    const bool kept = is_kept(dropout, 0, at / 130 / 130, at / 130 % 130, at % 130);
+    differences += kept != (keep.integer(at) != 0) ? 1 : 0;
+  }
+  CHECK(differences == 0);
+  CHECK(keep.bytes.find('\1') != std::string::npos);
+}
+
+TEST_CASE("a rate that rounding would change too much is refused", "[dropout]") {
+  const auto accepts = [](float rate) {
+    return workspace_bytes(reference::describe(with_dropout(kCall, {rate}))) == 0;
+  };
+  CHECK(accepts(1 - 0x1p-15F));
+  for (const float rate : {0.99995F, 0.99999F, std::nextafter(1.F, 0.F)}) {
+    CHECK_THAT(message_of<std::invalid_argument>([&] { accepts(rate); }),
+               contains("would change the share that is kept"));
+  }
 }
 
 TEST_CASE("a rate of one drops everything, and leaves the LSE", "[dropout]") {

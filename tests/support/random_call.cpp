@@ -30,10 +30,19 @@ class DrawnCall : private Draws, public RandomCall {
     for (int i = 2; i > 0; --i) std::swap(placement.order[i], placement.order[between(0, i)]);
     // An odd gap may still leave the rows aligned.
     if (!is_aligned) inputs.options.family = "portable";
+    if (one_in(3)) draw_f32_out();
+    if (one_in(2)) inputs.options.diagonal = between(-call_.keys, call_.queries) / between(1, 4);
     schedule = random_schedule(*this, *this);
   }
 
  private:
+  void draw_f32_out() {
+    inputs.options.out.dtype = DType::f32;
+    if (!trains() || one_in(2)) return;
+    inputs["grad_out"] = noise(DType::f32, inputs["grad_out"].sizes);
+    fill_unused_slots(inputs, NAN);
+  }
+
   Index size() {
     const Index step = one_in(2) && !is_aligned ? 1 : one_in(2) ? 8 : 64;
     return step * between(1, (one_in(8) ? 600 : one_in(2) ? 128 : 256) / step);
@@ -47,6 +56,7 @@ class DrawnCall : private Draws, public RandomCall {
     if (one_in(4)) inputs.options.softcap = one_in(2) ? 2.F : 30.F;
     if (one_in(3))
       inputs.options.dropout = {static_cast<float>(between(1, 8)) / 10, word(), word()};
+    if (inputs.options.dropout.rate > 0.75F) inputs.options.dropout.rate = 0.997F;
     fill_unused_slots(inputs, NAN);
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
     if (one_in(3)) inputs.options.family = "portable";

@@ -91,13 +91,30 @@ void add_score_flags(CLI::App& command, Attention& call) {
   command
       .add_option_function<std::string>("--window", set_window, "Keys seen on each side; -1 is all")
       ->type_name("LEFT,RIGHT");
+  const auto set_diagonal = [&call](const std::string& text) {
+    constexpr std::int64_t kMost = runtime::kLongestSequence;
+    call.diagonal = parse_number("--diagonal", text, -kMost, kMost);
+  };
+  command
+      .add_option_function<std::string>("--diagonal", set_diagonal,
+                                        "Move the band and ALiBi so many keys later; default: 0")
+      ->type_name("N");
   add_real(command, "--scale", call.scale, "Default: 1/sqrt(head size)");
   add_real(command, "--softcap", call.softcap, "Bound scores by X * tanh(score / X)");
   add_real(command, "--masked-score", call.masked_score, "What key_mask adds, instead of hiding");
-  add_real(command, "--dropout", call.dropout.rate, "The rate, from 0 (default) to 1");
+  const auto set_rate = [&call](double rate) {
+    call.dropout.rate = runtime::dropout_rate_of(rate);
+  };
+  command.add_option_function<double>("--dropout", set_rate, "The rate, from 0 (default) to 1")
+      ->check(CLI::Number.description(""));
   add_bits(command, "--seed", call.dropout.seed, "Dropout's seed; default: 0");
   add_bits(command, "--offset", call.dropout.offset, "Dropout's offset; default: 0");
   command.add_flag("--tf32", call.tf32, "Round the factors of f32 products to 11 bits, for speed");
+  const auto set_out = [&call](const std::string& text) {
+    call.out.dtype = generator::parse_out_dtype(text);
+  };
+  command.add_option_function<std::string>("--out-dtype", set_out,
+                                           "f32; default: the inputs' type");
   add_count(command, "--splits", call.splits, "Cut each sequence's keys into so many parts");
   command.add_flag("--batch-invariant", call.batch_invariant,
                    "Give each sequence the same bits in any batch");

@@ -20,6 +20,8 @@ class Case:
     backward: bool = False
     causal: str | None = None
     window: tuple[int, int] | None = None
+    diagonal: int | None = None
+    out_dtype: str | None = None
     scale: float | None = None
     softcap: float | None = None
     bias: Index | None = None  # its shape
@@ -41,6 +43,8 @@ class Case:
         texts = {
             "causal": self.causal,
             "window": self.window and "{},{}".format(*self.window),
+            "diagonal": self.diagonal,
+            "out-dtype": self.out_dtype,
             "scale": self.scale,
             "softcap": self.softcap,
             "masked-score": self.masked_score,

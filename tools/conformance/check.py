@@ -43,6 +43,8 @@ def fault(program: Path, case: Case) -> str:
         if run.returncode != 0:
             return f"exit {run.returncode}: {run.stderr.strip()[-200:]}"
         found = load(result)
+    if "out" in found and found["out"].dtype != (case.out_dtype or case.dtype):
+        return f"out: expected the type {case.out_dtype or case.dtype}, found {found['out'].dtype}"
     faults = (
         mismatch(name, found.get(name), expected, case.dtype)
         for name, expected in expected_outputs(case, inputs).items()

@@ -33,6 +33,7 @@ GROUPS = {
         _trained("empty_rows", (1, 150, 40, 1, 64), causal=BOTTOM_RIGHT),
         _trained("window", (1, 200, 200, 1, 64), causal=TOP_LEFT, window=(3, 0)),
         _trained("band", (1, 90, 200, 1, 64), window=(40, 7)),
+        _trained("moved_band", (1, 90, 200, 1, 64), window=(40, 7), diagonal=-130, out_dtype="F32"),
         _trained(
             "packed",
             (1, 128, 256, 1, 64),

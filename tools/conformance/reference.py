@@ -21,7 +21,8 @@ def _product(rows: Matrix, columns: Matrix) -> Matrix:
 
 def _is_visible(case: Case, span: Span, head: int, i: int, j: int) -> bool:
     left, right = case.window or (-1, -1)
-    reach = j - i - (0 if case.causal == "top-left" else len(span.keys) - len(span.rows))
+    own = i + (0 if case.causal == "top-left" else len(span.keys) - len(span.rows))
+    reach = j - own - (case.diagonal or 0)
     if (case.causal and reach > 0) or 0 <= right < reach or 0 <= left < -reach:
         return False
     if case.key_mask and case.masked_score is None and not case.key_mask(span.batch, j):

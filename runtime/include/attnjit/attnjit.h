@@ -125,6 +125,7 @@ typedef struct attnjit_attention {
   attnjit_tensor page_table, k_scale, v_scale;
   bool batch_invariant;
   int32_t splits;
+  int64_t diagonal;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {

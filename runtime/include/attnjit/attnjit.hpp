@@ -29,7 +29,7 @@ using Stream = CUstream_st*;
 enum class Causal { none, top_left, bottom_right };
 
 /// A query sees this many keys on each side of its own; -1 is no bound. Its own key is i under
-/// Causal::top_left, and otherwise i + N - M.
+/// Causal::top_left, and otherwise i + N - M. Attention::diagonal is added to either.
 struct Window {
   std::int64_t left = -1;
   std::int64_t right = -1;
@@ -54,10 +54,12 @@ struct Workspace {
 ///
 /// q, k, v and out may also have no head axis, or two: [batch, length, groups, heads, size].
 struct Attention {
-  Input q{};     ///< [batch, queries, heads, head size]
-  Input k{};     ///< [batch, keys, key heads, head size]; key heads divide heads
-  Input v{};     ///< [batch, keys, key heads, value size]
-  Output out{};  ///< [batch, queries, heads, value size]. It must not overlap another tensor.
+  Input q{};  ///< [batch, queries, heads, head size]
+  Input k{};  ///< [batch, keys, key heads, head size]; key heads divide heads
+  Input v{};  ///< [batch, keys, key heads, value size]
+  /// [batch, queries, heads, value size], in q's type or f32. It must not overlap another tensor.
+  /// Calls that let it be left out still read whether its `dtype` is f32.
+  Output out{};
   Output lse{};  ///< Optional: each row's natural log-sum-exp, [batch, heads, queries] in f32.
   Causal causal = Causal::none;
   std::optional<float> scale{};  ///< By default 1 / sqrt(head size).
@@ -106,12 +108,16 @@ struct Attention {
 
   /// Makes the forward's bits for a sequence the same, whatever else the batch holds.
   bool batch_invariant = false;
+
+  /// Moves each query's own key so many keys later, or if negative earlier; by 2^29 at most. The
+  /// causal mask, the window and ALiBi all count from that key.
+  std::int64_t diagonal = 0;
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
 /// left out.
 struct Gradients {
-  Input out{};  ///< With any strides.
+  Input out{};  ///< With any strides. For a result in f32, it may also have q's type.
   Input lse{};
   Output q{};
   Output k{};

@@ -63,7 +63,7 @@ struct CachedKernel {
   bool damaged = false;  ///< If so, the fields below are empty.
   std::string architecture{};
   std::string pass{};
-  std::string call{};  ///< In JSON, as a manifest would have it. Empty for a helper.
+  std::string call{};  ///< In JSON, as a manifest would have it. Empty for most helpers.
   std::string family{};
   std::string schedule{};
   std::string format{};  ///< "cubin", or "ptx" for the emulator.

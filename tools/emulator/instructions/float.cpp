@@ -15,7 +15,7 @@ Action arithmetic(Decoder& decoder, Operation operation) {
   const Type type = decoder.take_type();
   if (type.kind == Type::half_pair) {
     // Rounding twice, through float, is harmless for these.
-    decoder.demand(decoder.name() == "mul" || decoder.name() == "sub");
+    decoder.demand(decoder.name() == "mul" || decoder.name() == "sub" || decoder.name() == "abs");
     return decoder.lanewise<kInputs>([operation, format = type.format](auto... pairs) {
       return narrow_pair(format, operation(widen(format, pairs)...),
                          operation(widen(format, pairs >> 16)...));
@@ -94,12 +94,10 @@ Action compare_floats(Decoder& decoder) {
 }
 
 Action compare_pairs(Decoder& decoder) {
-  decoder.require({"geu", "u32", "bf16x2"});
-  decoder.demand_target(90, false);
+  decoder.require({"geu", "u32", "f16x2"});
   return decoder.lanewise<2>([](u64 a, u64 b) {
     const auto half = [&](int shift) -> u64 {
-      return widen(Half::bf16, a >> shift) < widen(Half::bf16, b >> shift) ? 0
-                                                                           : u64{0xffff} << shift;
+      return widen(Half::f16, a >> shift) < widen(Half::f16, b >> shift) ? 0 : u64{0xffff} << shift;
     };
     return half(0) | half(16);
   });
