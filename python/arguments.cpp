@@ -7,6 +7,7 @@
 
 #include "runtime/driver.hpp"
 #include "runtime/refuse.hpp"
+#include "runtime/shape.hpp"
 #include "runtime/tensor_names.hpp"
 
 namespace attnjit::python {
@@ -48,13 +49,16 @@ bool set_option(Attention& call, std::string_view name, nb::handle value) {
   } else if (name == "masked_score") {
     call.masked_score = converted<float>(name, value, "a number");
   } else if (name == "dropout") {
-    call.dropout.rate = converted<float>(name, value, "a number");
+    call.dropout.rate = runtime::dropout_rate_of(converted<double>(name, value, "a number"));
   } else if (name == "schedule") {
     call.schedule = converted<std::string_view>(name, value, "text such as 'stages=2'");
   } else if (name == "family") {
     call.family = converted<std::string_view>(name, value, "a name such as 'portable'");
-  } else if (name == "splits") {
-    call.splits = converted<std::int64_t>(name, value, "an integer");
+  } else if (name == "splits" || name == "diagonal") {
+    (name == "splits" ? call.splits : call.diagonal) =
+        converted<std::int64_t>(name, value, "an integer");
+  } else if (name == "f32_out") {
+    if (!runtime::is_present(call.out)) call.out.dtype = DType::f32;
   } else if (name == "tf32" || name == "batch_invariant") {
     (name == "tf32" ? call.tf32 : call.batch_invariant) =
         converted<bool>(name, value, "True or False");

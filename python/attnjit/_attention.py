@@ -49,7 +49,11 @@ def backward_from_lse(
     """The gradients of q, k and v: these keys' share, if `out` and `lse` cover more."""
     with without_autocast(q):  # The scores must round as they did in the forward.
         entries = flatten_entries(q, k, v, options)
-    entries |= {"out": out.to(q.dtype), "lse": lse.contiguous(), "grad_out": grad_out.to(q.dtype)}
+    if out.dtype != torch.float32:
+        out = out.to(q.dtype)
+    if grad_out.dtype != out.dtype:
+        grad_out = grad_out.to(q.dtype)
+    entries |= {"out": out, "lse": lse.contiguous(), "grad_out": grad_out}
     return backward(entries, ("q", "k", "v"))
 
 
@@ -87,6 +91,8 @@ def attention(
         causal: "top-left" lets query i see keys up to i, as PyTorch's is_causal does.
             "bottom-right" lets it see keys up to i + keys - queries, as decoding needs.
         window: How many keys a query sees to the (left, right) of its own; -1 is no bound.
+        diagonal: Moves each query's own key so many keys later, or if negative earlier, as in
+            torch.tril. The causal mask, the window and ALiBi all count from that key.
         scale: By default 1 / sqrt(head size).
         bias: Broadcasts to [batch, heads, queries, keys]; in q's type or float32.
         mask: Booleans that broadcast likewise. False hides a key from a query.
@@ -118,6 +124,7 @@ def attention(
         dropout: The rate, from 0 to 1.
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.
+        out_dtype: torch.float32 keeps the output from being rounded to q's 16-bit type.
         tf32: Lets products of float32 tensors round their factors to 11 bits, for speed.
         family: Forces a kernel family: "pair", "decode", "hopper" or "portable".
         schedule: Changes to the default schedules, such as "stages=2,dq.stages=2".

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
 
     causal: Literal["top-left", "bottom-right"] | None
     window: tuple[int, int] | None
+    diagonal: int | None
     scale: float | None
     bias: Tensor | None
     mask: Tensor | None
@@ -43,6 +44,7 @@ class Options(TypedDict, total=False):
     check: bool
     dropout: float | None
     dropout_state: Tensor | tuple[int, int] | None
+    out_dtype: torch.dtype | None
     tf32: bool | None
     family: str | None
     schedule: str | None
@@ -59,6 +61,16 @@ def _as_tensor(name: str, numbers: Any) -> Tensor:
         return torch.tensor(numbers, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name}: expected a tensor or a list of integers") from error
+
+
+def _flatten_out_dtype(entries: dict[str, Any]) -> None:
+    """An operator's arguments cannot hold a dtype."""
+    dtype, own = entries.pop("out_dtype"), entries["q"].dtype
+    if dtype is None or dtype == own:
+        return
+    if dtype != torch.float32:
+        raise ValueError(f"out_dtype: expected q's type, {own}, or torch.float32, found {dtype!r}")
+    entries["f32_out"] = True
 
 
 def flatten_entries(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,6 +92,8 @@ def flatten_entries(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any])
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
         elif name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
             entries[name] = _as_tensor(name, value)
+    if "out_dtype" in entries:
+        _flatten_out_dtype(entries)
     if is_custom:
         flatten_custom(entries, q.device)
     return entries

@@ -16,7 +16,9 @@ from attnjit._tensors import capsules, empty_like, row_shape, stream_of
 
 def add_outputs(entries: dict[str, Any], wants_lse: bool, trains: bool) -> None:
     q, value_size = entries["q"], entries["v"].shape[-1]
-    if value_size != q.shape[-1]:
+    if "f32_out" in entries:
+        entries["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=torch.float32)
+    elif value_size != q.shape[-1]:
         entries["out"] = q.new_empty((*q.shape[:-1], value_size))
     elif "mirrors" in entries or q.is_contiguous():  # for which PyTorch has a quicker call
         entries["out"] = torch.empty_like(q)

@@ -33,6 +33,18 @@ def require_tensors(**tensors: object) -> None:
             )
 
 
+def number_of(name: str, x: Any) -> Any:
+    """Takes a tensor or a NumPy array for a number, unless that would lose a gradient."""
+    if x is None or isinstance(x, (int, float)) or not hasattr(x, "shape"):
+        return x
+    if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
+        hint = "multiply the queries by it instead" if name.endswith("scale") else "detach it"
+        raise TypeError(f"{name}: expected a number, found a tensor that requires grad; {hint}")
+    if any(size != 1 for size in x.shape):
+        raise TypeError(f"{name}: expected one number, found the shape {list(x.shape)}")
+    return x.item()
+
+
 def common_rank(q: Tensor, k: Tensor, v: Tensor) -> int:
     ranks = q.dim(), k.dim(), v.dim()
     if min(ranks) < 2:

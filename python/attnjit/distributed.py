@@ -16,7 +16,7 @@ from attnjit import _core
 from attnjit._attention import attend, backward_from_lse
 from attnjit._merge import merge
 from attnjit._options import entries_of
-from attnjit._stand_in import require_tensors
+from attnjit._stand_in import number_of, require_tensors
 from attnjit._tensors import autocast, capsules, refuse_double_backward, stream_of
 
 __all__ = ["gather", "ring_attention", "shard"]
@@ -107,15 +107,11 @@ class _RingAttention(torch.autograd.Function):
             for rows, seen, keys, values, options in _round_the_ring(k, v, *ring)
         )
         _, out, lse = next(steps)
-        out = out.float()
         for rows, part, part_lse in steps:
-            out[:, rows], lse[..., rows] = merge(
-                [out[:, rows], part.float()], [lse[..., rows], part_lse]
-            )
-        out = out.to(q.dtype)
+            out[:, rows], lse[..., rows] = merge([out[:, rows], part], [lse[..., rows], part_lse])
         context.save_for_backward(q, k, v, out, lse)
         context.ring = ring
-        return out
+        return out.to(q.dtype)
 
     @staticmethod
     def backward(context: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
@@ -126,6 +122,7 @@ class _RingAttention(torch.autograd.Function):
         grad_q, *sums = (x.new_zeros(x.shape, dtype=torch.float32) for x in (q, k, v))
         arriving = None
         for rows, seen, keys, values, options in _round_the_ring(k, v, *context.ring):
+            # No statistics: they would tell the backward that these keys are all of a row's.
             results = out[:, rows], lse[..., rows], grad_out[:, rows]
             own_q, *own = backward_from_lse(
                 q[:, rows], keys[:, seen], values[:, seen], options, *results
@@ -180,7 +177,8 @@ def ring_attention(
     require_tensors(q=q, k=k, v=v)
     _rank_and_size(group)
     q, k, v = autocast(q), autocast(k), autocast(v)
-    options = {"scale": scale, "softcap": softcap}
+    scale, softcap = number_of("scale", scale), number_of("softcap", softcap)
+    options = {"scale": scale, "softcap": softcap, "out_dtype": torch.float32}
     if check:
         tensors = {"q": q, "k": k, "v": v}
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())

@@ -52,7 +52,7 @@ def main(device):
         size = dist.get_world_size(group)
         check(group, device, 140 * size, True, scale=0.2)
         check(group, device, 140 * size, False)
-    # Longer shards leave the kernels for short keys.
+    # Longer shards leave the forward for short keys.
     check(pair, device, 1040 if device == "cpu" else 8200, True, softcap=5.0)
     print(f"rank {dist.get_rank()} is right")
     dist.destroy_process_group()

@@ -142,6 +142,21 @@ def test_callables_break_the_graph_unless_they_were_traced(device):
         attnjit.trace(mask_mod=lambda b, h, i, j: j < prefix.short()[0], device=device)
 
 
+def test_one_graph_trains_with_any_diagonal_and_results_in_f32(device):
+    def attend(q, k, v, diagonal):
+        options = {"causal": "top-left", "diagonal": diagonal, "out_dtype": torch.float32}
+        return attnjit.attention(q, k, v, **options).square()
+
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    leaves = [x.requires_grad_() for x in inputs(device=device)]
+    for diagonal, stance in (-20, "default"), (33, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            outs = compiled(*leaves, diagonal), attend(*leaves, diagonal)
+        found, expected = ((x, *torch.autograd.grad(x.sum(), leaves)) for x in outs)
+        assert found[0].dtype == torch.float32
+        assert all(map(torch.equal, found, expected))
+
+
 def test_a_numpy_scale_compiles(device):
     def attend(q, k, v):
         return attnjit.attention(q, k, v, scale=1 / np.sqrt(60))

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 import attnjit
-from tests.support.checks import assert_right, inputs, noise
+from tests.support.checks import assert_right, assert_trains, inputs, noise
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -63,6 +63,35 @@ def test_tf32_is_used_only_when_asked_for(device):
         assert (rounded - exact).abs().max() > 1e-5
 
 
+def test_a_moved_band_trains_with_results_in_f32(device):
+    q, k, v = inputs(device=device)
+    options = {"causal": "top-left", "diagonal": -20, "out_dtype": torch.float32}
+    out, _, _ = assert_trains(q, k, v, **options)
+    assert not torch.equal(out, out.bfloat16().float())
+    explanation = attnjit.explain(q, k, v, **options)
+    assert explanation["kernel"].endswith("_f32_out")
+    assert {"diagonal: -20", "out_dtype: f32"} <= set(explanation["inputs"])
+
+
+def test_a_moved_band_is_drawn(device):
+    q, k, v = inputs(queries=64, keys=64, device=device)
+    for diagonal, full, partial in (0, 6, 4), (-1, 6, 4), (-16, 3, 3), (15, 10, 3), (-64, 0, 0):
+        picture = attnjit.draw_mask(q, k, v, causal="top-left", diagonal=diagonal)
+        assert (picture["full_blocks"], picture["partial_blocks"]) == (full, partial)
+
+
+def test_shards_of_the_keys_merge_under_alibi(device):
+    q, k, v = inputs(queries=150, device=device)
+    options = {"causal": "top-left", "alibi_slopes": torch.tensor([0.1, 0.02], device=device)}
+    parts = [
+        attnjit.attention(q, k[:, a:b], v[:, a:b], diagonal=-a, return_lse=True, **options)
+        for a, b in ((0, 75), (75, 150))
+    ]
+    assert_right(
+        *attnjit.merge(*zip(*parts, strict=True), torch.float32), q, k, v, torch.float32, **options
+    )
+
+
 def test_a_lazily_negated_view_keeps_its_sign(device):
     q, k, v = inputs(device=device)
     assert_right(attnjit.attention(q, k, torch._neg_view(v)), None, q, k, -v)
@@ -95,6 +124,9 @@ def test_bad_input_names_its_cause(device):
         ((q, k, v), {"causal": True}, "'top-left' or 'bottom-right', found True"),
         ((q, k, v), {"scale": float("inf")}, "scale: expected a finite number"),
         ((q, k, v), {"dropout": 1.5}, "dropout: expected a rate from 0 to 1"),
+        ((q, k, v), {"dropout": 1 - 1e-12}, "would change the share that is kept"),
+        ((q, k, v), {"diagonal": -(2**30)}, "diagonal: expected a number of keys from"),
+        ((q, k, v), {"out_dtype": torch.half}, "out_dtype: expected q's type, torch.bfloat16, or"),
         ((q, k, v), {"bias": q}, r"bias: expected a shape that broadcasts to \[1, 2, 70, 150\]"),
         ((q, k.to("meta"), v), {}, "k: expected a dense tensor"),
         ((q, k, v), {"schedule": "tiles=3"}, "unknown field 'tiles'"),

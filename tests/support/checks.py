@@ -27,12 +27,12 @@ def rounding_of(dtype):
 
 
 @torch.no_grad()
-def assert_right(out, lse, q, k, v, **options):
+def assert_right(out, lse, q, k, v, out_dtype=None, **options):
     """The weights and the result are each rounded once, which bounds every element's error."""
     expected, expected_lse = reference(q, k, v, **options)
     magnitude, _ = reference(q, k, v.abs(), **options)
     epsilon = rounding_of(q.dtype)
-    assert (out.dtype, out.shape) == (q.dtype, expected.shape)
+    assert (out.dtype, out.shape) == (out_dtype or q.dtype, expected.shape)
     assert ((out - expected).abs() <= 1.2 * epsilon * magnitude + 1e-6).all()
     assert (out - expected).norm() <= 0.5 * epsilon * expected.norm()
     if lse is not None:
@@ -88,7 +88,7 @@ def assert_trains(q, k, v, grad_lse=None, **options):
         options["keep"] = attnjit.dropout_mask(q, k, v, **options)
     unknown = "dropout_state", "schedule", "family", "block_mask"  # to the reference
     options = {name: x for name, x in options.items() if name not in unknown}
-    assert_right(out, lse, q, k, v, **options)
+    assert_right(out, lse, q, k, v, options.pop("out_dtype", None), **options)
     exact = {
         name: x.double() if name in DIFFERENTIABLE else x for name, x in (tensors | options).items()
     }

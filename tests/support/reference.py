@@ -48,6 +48,7 @@ def reference(
     *,
     causal=None,
     window=None,
+    diagonal=0,
     scale=None,
     bias=None,
     mask=None,
@@ -77,7 +78,7 @@ def reference(
 
     for index, (b, rows, columns) in enumerate(sequences):
         here = b, slice(None), rows, columns
-        ahead = _ahead(rows, columns, causal, q.device)
+        ahead = _ahead(rows, columns, causal, q.device) - diagonal
         scores = q[b, :, rows] @ k[b, :, columns].mT * (size**-0.5 if scale is None else scale)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
