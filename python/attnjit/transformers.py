@@ -9,6 +9,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, masking_uti
 from transformers.utils.import_utils import is_tracing
 
 from attnjit._attention import attend
+from attnjit._stand_in import number_of
 
 __all__: list[str] = []
 
@@ -78,7 +79,7 @@ def _band_of(arguments: dict[str, Any]) -> tuple[str | None, tuple[int, int] | N
     if not is_causal and not arguments.get("allow_is_bidirectional_skip"):
         return None
 
-    size, config = arguments.get("local_size"), arguments.get("config")
+    size, config = number_of("local_size", arguments.get("local_size")), arguments.get("config")
     function = arguments.get("mask_function", masking_utils.causal_mask_function)
     if function is masking_utils.bidirectional_mask_function:
         return None, None
@@ -151,7 +152,8 @@ def _attend(
     if is_causal is None:
         is_causal = getattr(module, "is_causal", False)
     options = _mask_options(attention_mask, q, k.shape[1], is_causal)
-    options |= {"scale": scaling, "dropout": dropout, "softcap": keywords.get("softcap")}
+    numbers = {"scale": scaling, "dropout": dropout, "softcap": keywords.get("softcap")}
+    options |= {name: number_of(name, x) for name, x in numbers.items()}
 
     if keywords.get("position_bias") is not None:
         bias = keywords["position_bias"]

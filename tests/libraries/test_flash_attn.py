@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -30,6 +31,49 @@ def test_version_2_by_position(device):
     out, lse, probabilities = flash_attn_func(q, k, v, *arguments, True)
     assert_right(out, lse, q, k, v, **options)
     assert probabilities is None
+
+
+@pytest.mark.parametrize(
+    ("window", "causal", "in_version_2", "in_version_4"),
+    [
+        ((-1, -1), False, (-999, 999), (-999, 999)),
+        ((-1, -1), True, (-999, 0), (-999, 0)),
+        ((-1, 0), False, (-999, 0), (-999, 0)),
+        ((None, -1), False, (-999, 999), (-999, -1)),
+        ((-3, None), False, (-999, 999), (3, 999)),
+        ((25, -2), False, (-25, 999), (-25, -2)),
+        ((25, -2), True, (-25, 0), (-25, 0)),
+        ((-2, 9), False, (-999, 9), (2, 9)),
+        ((2**40, -(2**39)), False, (-999, 999), (-999, -999)),
+    ],
+)
+def test_negative_bounds_in_each_version(device, window, causal, in_version_2, in_version_4):
+    q, k, v = inputs(device=device)
+    ahead = torch.arange(150, device=device) - torch.arange(80, 150, device=device)[:, None]
+    keywords = {"window_size": window, "causal": causal}
+    outs = flash_attn_func(q, k, v, **keywords), cute.flash_attn_func(q, k, v, **keywords)[0]
+    for out, (first, last) in zip(outs, (in_version_2, in_version_4), strict=True):
+        assert_right(out, None, q, k, v, mask=(first <= ahead) & (ahead <= last))
+
+
+def test_numbers_may_be_tensors_or_numpy_values(device):
+    q, k, v = inputs(device=device)
+    for convert in partial(torch.tensor, device=device), np.array, lambda x: np.array(x)[()]:
+        given = {"softmax_scale": 0.25, "window_size": (40, 3), "softcap": 0.0, "num_splits": 1}
+        given = {name: convert(x) for name, x in given.items()}
+        for out in (
+            flash_attn_func(q, k, v, convert(0.0), **given),
+            cute.flash_attn_func(q, k, v, causal=convert(False), **given)[0],
+        ):
+            assert_right(out, None, q, k, v, scale=0.25, window=(40, 3))
+    learned = torch.tensor(0.25, requires_grad=True)
+    for name in "softmax_scale", "softcap", "dropout_p":
+        with pytest.raises(TypeError, match=f"{name}: .*requires grad"):
+            flash_attn_func(q, k, v, **{name: learned})
+    with pytest.raises(TypeError, match=r"softcap: expected one number, found the shape \[2\]"):
+        flash_attn_func(q, k, v, softcap=torch.ones(2))
+    with pytest.raises(ValueError, match="window_size: expected a pair"):
+        flash_attn_func(q, k, v, window_size=torch.tensor(5))
 
 
 def test_packed_sequences_in_both_versions(device, ints):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from attnjit._stand_in import number_of
 from attnjit.flash_attn import _call, cute
 from attnjit.flash_attn._custom import (
     BlockSparseTensorsTorch,
@@ -37,12 +38,13 @@ def _attend(
     alibi_slopes: Tensor | None,
     return_attn_probs: bool,
 ) -> Any:
+    dropout_p = number_of("dropout_p", dropout_p)
     if return_attn_probs and dropout_p:
         raise NotImplementedError(
             "return_attn_probs is not supported with dropout; attnjit.dropout_mask shows its mask"
         )
     out, lse = _call.attend(
-        q, k, v, given, return_attn_probs, dropout=dropout_p, alibi_slopes=alibi_slopes
+        q, k, v, given, return_attn_probs, version=2, dropout=dropout_p, alibi_slopes=alibi_slopes
     )
     return (out, lse, None) if return_attn_probs else out
 

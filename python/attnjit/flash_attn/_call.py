@@ -7,7 +7,8 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from attnjit._stand_in import InputError, attend_for_library, require_tensors
+from attnjit import _core
+from attnjit._stand_in import InputError, attend_for_library, number_of, require_tensors
 from attnjit.flash_attn._custom import (
     BlockSparseTensorsTorch,
     Function,
@@ -16,8 +17,10 @@ from attnjit.flash_attn._custom import (
     lists_of,
 )
 
-Window = tuple[int | None, int | None]
+Window = Sequence[int | None] | Tensor
 Length = int | Tensor | None
+
+_LONGEST = _core.longest_sequence
 
 
 class Extras(TypedDict, total=False):
@@ -110,12 +113,35 @@ def _arrange(
     return q if q_starts is None else q[None], k, v, options
 
 
-def _band_options(given: dict[str, Any]) -> dict[str, Any]:
-    left, right = (-1 if x is None or x < 0 else x for x in given.get("window_size") or (-1, -1))
-    causal = "bottom-right" if given.get("causal") else None
+def _bounds_of(window: Any) -> tuple[int | None, int | None]:
+    if window is None:
+        return None, None
+    if not hasattr(window, "__len__") or getattr(window, "ndim", 1) != 1 or len(window) != 2:
+        raise InputError(f"window_size: expected a pair (left, right), found {window!r}")
+    return number_of("window_size", window[0]), number_of("window_size", window[1])
+
+
+def _band_options(given: dict[str, Any], shifts: bool) -> dict[str, Any]:
+    """With `shifts`, a negative bound moves the window off the diagonal, if that leaves it a key.
+
+    It is otherwise no bound.
+    """
+    left, right = _bounds_of(given.get("window_size"))
+    causal = "bottom-right" if number_of("causal", given.get("causal")) else None
+    if causal:
+        right = 0
+    diagonal = 0
+    if shifts and (left is None or right is None or left + right >= 0):
+        # A bound beyond the longest sequence means the same as one at its end.
+        left, right = (x and max(-_LONGEST, min(x, _LONGEST)) for x in (left, right))
+        diagonal = min(right or 0, 0) - min(left or 0, 0)
+    window = (
+        -1 if left is None else max(left + diagonal, -1),
+        -1 if right is None else max(right - diagonal, -1),
+    )
     if given.get("mask_mod") is None:
-        return {"causal": causal, "window": (left, right)}
-    if causal or max(left, right) >= 0:
+        return {"causal": causal, "window": window, "diagonal": diagonal or None}
+    if max(window) >= 0:
         warnings.warn(
             "as in FlashAttention, mask_mod replaces causal and window_size", stacklevel=4
         )
@@ -141,7 +167,13 @@ def _custom_options(q: Tensor, k: Tensor, given: dict[str, Any]) -> dict[str, An
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, given: dict[str, Any], wants_lse: bool, **options: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    given: dict[str, Any],
+    wants_lse: bool,
+    version: int,
+    **options: Any,
 ) -> tuple[Tensor, Any]:
     """`options` are attnjit's own.
 
@@ -150,9 +182,10 @@ def attend(
     """
     require_tensors(q=q, k=k, v=v)
     queries, keys, values, layout = _arrange(q, k, v, given)
-    options |= layout | _band_options(given) | _custom_options(q, k, given)
-    options |= {"scale": given.get("softmax_scale"), "softcap": given.get("softcap") or None}
-    options["splits"] = max(given.get("num_splits") or 0, 0)
+    options |= layout | _band_options(given, version >= 4) | _custom_options(q, k, given)
+    options["scale"] = number_of("softmax_scale", given.get("softmax_scale"))
+    options["softcap"] = number_of("softcap", given.get("softcap")) or None
+    options["splits"] = max(number_of("num_splits", given.get("num_splits")) or 0, 0)
     if given.get("learnable_sink") is not None:
         options["sinks"] = given["learnable_sink"].float()
     out, lse = attend_for_library(queries, keys, values, options, wants_lse)

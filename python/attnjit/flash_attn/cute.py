@@ -32,7 +32,9 @@ def flash_attn_func(
 ) -> tuple[Tensor, Tensor | None]:
     """The output and the LSE, of [batch, length, heads, size] tensors.
 
-    Without `return_lse`, the LSE is None unless q, k or v requires a gradient.
+    A negative bound in `window_size` moves the window: (5, -2) shows the keys from five to two
+    before a query's own. Without `return_lse`, the LSE is None unless q, k or v requires a
+    gradient.
     """
     _call.require_keywords(keywords, _call.KEYWORDS)
     return flash_attn_varlen_func(q, k, v, return_lse=return_lse, **keywords)
@@ -49,4 +51,4 @@ def flash_attn_varlen_func(
     """Likewise. Tensors that have offsets are [total, heads, size], and that LSE [heads, total]."""
     _call.require_keywords(keywords, _call.VARLEN_KEYWORDS)
     wants_lse = return_lse or any(getattr(x, "requires_grad", False) for x in (q, k, v))
-    return _call.attend(q, k, v, dict(keywords), wants_lse)
+    return _call.attend(q, k, v, dict(keywords), wants_lse, version=4)
