@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -89,6 +90,32 @@ def test_parts_merge_and_train(device):
         return xformers.merge_attentions(outs, torch.stack(lses), output_dtype=q.dtype)[0]
 
     assert_stands_in(in_parts, lambda *x: reference(*x)[0], *inputs(device=device))
+
+
+def test_results_in_another_type_are_rounded_once(device):
+    """Zero queries give weights that bfloat16 holds exactly."""
+    q, k, v = inputs(device=device)
+    q = torch.zeros_like(q)
+    exact = reference(q, k, v)[0]
+    part, lse = xformers.memory_efficient_attention_partial(q, k, v)
+    torch.testing.assert_close(part, exact.float(), atol=1e-6, rtol=0)
+    assert torch.equal(memory_efficient_attention(q, k, v, output_dtype=torch.half), part.half())
+
+    grad_out = noise(*part.shape, device=device, seed=7).float()
+    found = xformers.memory_efficient_attention_backward(grad_out, part, lse, q, k, v)
+    expected = gradients_of(
+        reference, {"q": q.double(), "k": k.double(), "v": v.double()}, grad_out
+    )
+    assert_gradients_close(dict(zip("qkv", found, strict=True)), expected[2], q.dtype)
+
+
+def test_numbers_may_be_tensors_or_numpy_values(device):
+    q, k, v = inputs(device=device)
+    mask = attn_bias.LocalAttentionFromBottomRightMask(torch.tensor(40), np.array(3))
+    out = memory_efficient_attention(q, k, v, mask, np.array(0.0), torch.tensor(0.25))
+    assert_right(out, None, q, k, v, scale=0.25, window=(40, 3))
+    with pytest.raises(TypeError, match=r"scale: .*requires grad"):
+        memory_efficient_attention(q, k, v, scale=torch.tensor(0.25, requires_grad=True))
 
 
 def test_any_number_of_parts_merge(device):

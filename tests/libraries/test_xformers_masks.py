@@ -83,6 +83,44 @@ def test_kernels_apply_either_librarys_mask(name, device):
         assert torch.equal(memory_efficient_attention(q, k, v, theirs), out)
 
 
+def assert_shows(mask, device, sequences):
+    """Each sequence has its queries' own keys, k's rows for its keys, and its reaches."""
+    rows = []
+    for own_keys, key_rows, left, right in sequences:
+        for own in own_keys:
+            rows.append(torch.full((4 * PAGE,), -torch.inf, device=device))
+            rows[-1][key_rows[max(own - left, 0) : own + right + 1]] = 0
+    bias = torch.stack(rows)
+    assert torch.equal(mask.to(device).materialize(bias.shape, device=device), bias)
+    q, k, v = inputs(1, len(rows), 4 * PAGE, device=device)
+    assert_right(memory_efficient_attention(q, k, v, mask), None, q, k, v, bias=bias)
+
+
+# xFormers 0.0.36 has these two, but imports them from a package that PyPI has no build of.
+def test_a_window_over_gappy_keys(device):
+    own = attn_bias.BlockDiagonalLocalAttentionFromBottomRightGappyKeysMask
+    mask = own.from_seqlens_local_gappy([30, 4], [2, 40, 64], [35, 20], 6, 2, device)
+    sequences = (range(5, 35), [*range(2, 37)], 6, 2), (range(16, 20), [*range(40, 60)], 6, 2)
+    assert_shows(mask, device, sequences)
+
+
+def test_a_causal_window_over_pages(device):
+    own = attn_bias.PagedBlockDiagonalCausalLocalPaddedKeysMask
+    table = torch.tensor([[3, 0], [1, 2]], dtype=torch.int32, device=device)
+    unpaged = attn_bias.BlockDiagonalCausalLocalAttentionPaddedKeysMask
+    sequences = (
+        (range(15, 20), [*range(48, 64), *range(4)], 6, 0),
+        (range(29, 30), [*range(16, 46)], 6, 0),
+    )
+    for mask in (
+        own.from_seqlens_local([5, 1], [20, 30], table, PAGE, 7),
+        unpaged.from_seqlens_local([5, 1], 32, [20, 30], 7).make_paged(table, PAGE, own),
+    ):
+        assert_shows(mask, device, sequences)
+    with pytest.raises(TypeError, match="paged_type: expected one with a window"):
+        unpaged.from_seqlens_local([5], 32, [20], 7).make_paged(table[:1], PAGE, own.__base__)
+
+
 def test_paged_gappy_lengths_count_from_their_starts(device):
     table = torch.tensor([[3, 0], [1, 2]], dtype=torch.int32, device=device)
     mask = attn_bias.PagedBlockDiagonalGappyKeysMask.from_seqlens([1, 1], [1, 0], [2, 1], table, 2)

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from attnjit._stand_in import require_tensors
+from attnjit._stand_in import number_of, require_tensors
 from attnjit._tensors import autocast
 from attnjit.xformers import attn_bias as masks
 
@@ -79,6 +79,9 @@ class Inputs:
     output_dtype: torch.dtype | None = None
     is_partial: bool = False
     is_backward: bool = False
+
+    def __post_init__(self) -> None:
+        self.p, self.scale = number_of("p", self.p), number_of("scale", self.scale)
 
     def describe(self) -> str:
         tensors = {"query": self.query, "key": self.key, "value": self.value}
@@ -170,11 +173,14 @@ class Inputs:
         """attnjit's q, k, v and options."""
         k, v, mask, own = self.key, self.value, self.attn_bias, _class_of(self.attn_bias)
         options: dict[str, Any] = {"scale": self.scale, "dropout": self.p, "bias": _tensor_in(mask)}
+        if self.output_dtype == torch.float32 or self.output_dtype not in (None, self.query.dtype):
+            options["out_dtype"] = torch.float32  # from which any other type is rounded once
         if own is not None:
             options |= {"causal": own.CAUSAL, "window": masks.window_of(mask)}
         if self.has_sequences():
             options |= _sequence_options(mask, own, self._may_share_keys(own))
         if hasattr(mask, "block_tables"):
-            pages, size = k.shape[1] // mask.page_size, mask.page_size
+            size = number_of("page_size", mask.page_size)
+            pages = k.shape[1] // size
             k, v = (torch.unflatten(x[0, : pages * size], 0, (pages, size)) for x in (k, v))
         return self.query, k, v, options

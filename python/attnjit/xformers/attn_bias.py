@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from attnjit._stand_in import InputError
+from attnjit._stand_in import InputError, number_of
 from attnjit.xformers._sequences import Device, Packed, Spaced, moved
 
 if TYPE_CHECKING:
@@ -25,8 +25,12 @@ _Paged = TypeVar("_Paged", bound="_PagedMask")
 def window_of(mask: Any) -> tuple[int, int] | None:
     """In attnjit's terms."""
     if hasattr(mask, "_window_size"):
-        return mask._window_size - 1, 0
-    return (mask.window_left, mask.window_right) if hasattr(mask, "window_left") else None
+        return number_of("window_size", mask._window_size) - 1, 0
+    if hasattr(mask, "window_left"):
+        return number_of("window_left", mask.window_left), number_of(
+            "window_right", mask.window_right
+        )
+    return None
 
 
 @dataclass(eq=False)
@@ -327,6 +331,25 @@ class BlockDiagonalCausalLocalAttentionPaddedKeysMask(BlockDiagonalPaddedKeysMas
     ) -> Self:
         return cls(*_padded(q_seqlen, kv_padding, kv_seqlen, None), window_size)
 
+    def make_paged(self, block_tables: Tensor, page_size: int, paged_type: type[_Paged]) -> _Paged:
+        """The window carries over."""
+        if not issubclass(paged_type, PagedBlockDiagonalCausalLocalPaddedKeysMask):
+            raise TypeError(f"paged_type: expected one with a window, found {paged_type.__name__}")
+        plain = super().make_paged(block_tables, page_size, PagedBlockDiagonalPaddedKeysMask)
+        sequences = plain.q_seqinfo, plain.k_seqinfo
+        return paged_type(*sequences, block_tables, page_size, self._window_size)
+
+
+def _gappy(
+    q_seqlen: Sequence[int], kv_seqstarts: Sequence[int], kv_seqlen: Sequence[int], device: Device
+) -> tuple[Packed, Spaced]:
+    if len(kv_seqstarts) != len(kv_seqlen) + 1:
+        raise ValueError(
+            f"kv_seqstarts: expected {len(kv_seqlen) + 1} of them, found {len(kv_seqstarts)}"
+        )
+    queries = Packed.from_seqlens(q_seqlen, device=device)
+    return queries, Spaced.gappy(kv_seqstarts, kv_seqlen, device)
+
 
 @dataclass(eq=False)
 class BlockDiagonalGappyKeysMask(_SequenceMask):
@@ -342,12 +365,7 @@ class BlockDiagonalGappyKeysMask(_SequenceMask):
         device: Device = None,
     ) -> Self:
         """The starts end with the number of all keys. Sequences may overlap."""
-        if len(kv_seqstarts) != len(kv_seqlen) + 1:
-            raise ValueError(
-                f"kv_seqstarts: expected {len(kv_seqlen) + 1} of them, found {len(kv_seqstarts)}"
-            )
-        queries = Packed.from_seqlens(q_seqlen, device=device)
-        return cls(queries, Spaced.gappy(kv_seqstarts, kv_seqlen, device))
+        return cls(*_gappy(q_seqlen, kv_seqstarts, kv_seqlen, device))
 
     def make_paged(
         self, block_tables: Tensor, page_size: int, notional_padding: int, paged_type: type[_Paged]
@@ -370,6 +388,24 @@ class BlockDiagonalGappyKeysMask(_SequenceMask):
 
 class BlockDiagonalCausalWithOffsetGappyKeysMask(BlockDiagonalGappyKeysMask):
     CAUSAL = "bottom-right"
+
+
+@dataclass(eq=False)
+class BlockDiagonalLocalAttentionFromBottomRightGappyKeysMask(BlockDiagonalGappyKeysMask):
+    window_left: int
+    window_right: int
+
+    @classmethod
+    def from_seqlens_local_gappy(
+        cls,
+        q_seqlen: Sequence[int],
+        kv_seqstarts: Sequence[int],
+        kv_seqlen: Sequence[int],
+        window_left: int,
+        window_right: int,
+        device: Device = None,
+    ) -> Self:
+        return cls(*_gappy(q_seqlen, kv_seqstarts, kv_seqlen, device), window_left, window_right)
 
 
 # Keys in pages.
@@ -401,6 +437,18 @@ class _PagedMask(_SequenceMask):
         return (int(tables.max()) + 1) * size, rows
 
 
+def _paged(
+    q_seqlen: Sequence[int],
+    kv_seqlen: Sequence[int],
+    block_tables: Tensor,
+    page_size: int,
+    device: Device,
+) -> tuple[Packed, Spaced, Tensor, int]:
+    room = block_tables.shape[1] * page_size
+    sequences = _padded(q_seqlen, room, kv_seqlen, device or block_tables.device)
+    return *sequences, block_tables, page_size
+
+
 class PagedBlockDiagonalPaddedKeysMask(_PagedMask):
     @classmethod
     def from_seqlens(
@@ -412,9 +460,7 @@ class PagedBlockDiagonalPaddedKeysMask(_PagedMask):
         *,
         device: Device = None,
     ) -> Self:
-        room = block_tables.shape[1] * page_size
-        sequences = _padded(q_seqlen, room, kv_seqlen, device or block_tables.device)
-        return cls(*sequences, block_tables, page_size)
+        return cls(*_paged(q_seqlen, kv_seqlen, block_tables, page_size, device))
 
     def _places(self) -> list[tuple[int, int]]:
         return [(0, length) for length in self.k_seqinfo.seqlen_py]
@@ -422,6 +468,26 @@ class PagedBlockDiagonalPaddedKeysMask(_PagedMask):
 
 class PagedBlockDiagonalCausalWithOffsetPaddedKeysMask(PagedBlockDiagonalPaddedKeysMask):
     CAUSAL = "bottom-right"
+
+
+@dataclass(eq=False)
+class PagedBlockDiagonalCausalLocalPaddedKeysMask(PagedBlockDiagonalPaddedKeysMask):
+    CAUSAL = "bottom-right"
+
+    _window_size: int
+
+    @classmethod
+    def from_seqlens_local(
+        cls,
+        q_seqlen: Sequence[int],
+        kv_seqlen: Sequence[int],
+        block_tables: Tensor,
+        page_size: int,
+        window_size: int,
+        *,
+        device: Device = None,
+    ) -> Self:
+        return cls(*_paged(q_seqlen, kv_seqlen, block_tables, page_size, device), window_size)
 
 
 class PagedBlockDiagonalGappyKeysMask(_PagedMask):
