@@ -141,7 +141,7 @@ class Inputs:
         return None if torch.compiler.is_compiling() else self._length_fault()
 
     def _length_fault(self) -> str | None:
-        """Kernels would clamp these, and give a wrong result."""
+        """Kernels would give NaN for these."""
         mask = self.attn_bias
         queries, starts = mask.q_seqinfo.seqstart_py[-1], mask.k_seqinfo.seqstart_py
         if hasattr(mask, "block_tables"):

@@ -146,9 +146,9 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 /// Likewise for `backward`. It is enough for `forward` too.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
 
-/// Kernels clamp offsets and lengths that decrease or overrun, and pages outside the pool. This
-/// throws for them instead. They may be in host memory; if they are on a device, it waits for the
-/// stream.
+/// A sequence gets NaN if its offsets decrease or overrun, its length overruns, or it uses a page
+/// outside the pool. This throws for those instead. They may be in host memory; if they are on a
+/// device, it waits for the stream.
 ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
 
 /// Kernels clamp the counts of block lists, and skip indices that are out of range. This throws for
