@@ -5,8 +5,9 @@ add_library(attnjit_runtime STATIC arguments.cpp backward.cpp backward_scratch.c
             dispatch.cpp draw_mask.cpp driver.cpp dropout.cpp fork_guard.cpp forward.cpp
             function_views.cpp grid.cpp host.cpp host_lists.cpp kernel_store.cpp manifest.cpp
             manifest_entry.cpp manifest_fields.cpp memory_check.cpp merge.cpp nvrtc.cpp
-            nvrtc_search.cpp pair_bias.cpp parallel.cpp passes.cpp picture.cpp pipeline.cpp plan.cpp
-            prepare.cpp problem.cpp quantity.cpp queue.cpp read_back.cpp recording.cpp runs.cpp
+            nvrtc_search.cpp overlap.cpp pair_bias.cpp parallel.cpp passes.cpp picture.cpp
+            pipeline.cpp plan.cpp prepare.cpp problem.cpp quantity.cpp queue.cpp read_back.cpp
+            recording.cpp runs.cpp
             shape.cpp shape_variant.cpp target.cpp tuning_file.cpp user_file.cpp view.cpp warm.cpp
             reference/device_functions.cpp reference/expected.cpp reference/host_tensor.cpp
             reference/random_inputs.cpp reference/reference.cpp reference/scores.cpp

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/overlap.hpp"
 #include "runtime/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -189,9 +190,8 @@ void require_separate(std::span<const View* const> outputs, std::span<const View
   for (const View* const output : outputs) {
     if (output->data == nullptr) continue;
     for (const View* const other : all) {
-      if (other != output && output->data == other->data) {
-        refuse("{}: expected memory of its own, found that of {}", output->name, other->name);
-      }
+      if (other->data == nullptr || other == output || !share_memory(*output, *other)) continue;
+      refuse("{}: expected memory of its own, found that of {}", output->name, other->name);
     }
   }
 }

@@ -126,7 +126,7 @@ auto joined(const Parts&... parts) {
                     std::tuple_cat(pointers(parts)...));
 }
 
-// Views of one buffer may interleave, so only a shared first element proves an overlap.
+// Refuses an output that shares memory with another tensor. Views of one buffer may interleave.
 void require_separate(std::span<const View* const> outputs, std::span<const View* const> all);
 
 }  // namespace attnjit::runtime

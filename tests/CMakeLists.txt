@@ -18,7 +18,7 @@ add_executable(attnjit_tests
   runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp runtime/random_test.cpp
   runtime/score_test.cpp runtime/sparse_test.cpp runtime/tuner_test.cpp runtime/validation_test.cpp
   runtime/warm_test.cpp
-  runtime/broken_sequence_test.cpp)
+  runtime/broken_sequence_test.cpp runtime/overlap_test.cpp)
 target_link_libraries(attnjit_tests PRIVATE attnjit_runtime attnjit::c Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
