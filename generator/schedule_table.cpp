@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include "generator/buckets.hpp"
-#include "generator/document.hpp"
 #include "generator/embedded_files.hpp"
 #include "generator/pair.hpp"
 
@@ -81,7 +80,8 @@ void to_json(json& item, const TableEntry& entry) {
 ScheduleTable::ScheduleTable(std::string_view text)
     : document_(text.find_first_not_of(" \t\r\n") == std::string_view::npos
                     ? json{{"version", kDocumentVersion}, {"entries", json::array()}}
-                    : parse_document(text, "entries")) {
+                    : parse_document(text, "entries")),
+      comments_(comments_in(text, "entries", document_["entries"].size())) {
   read_entries();
 }
 
@@ -100,17 +100,34 @@ void ScheduleTable::read_entries() {
   }
 }
 
-void ScheduleTable::add(const json& items) {
-  std::map<std::string, json> sorted;
+void ScheduleTable::add(const json& items, const std::vector<std::string>& comments) {
+  std::map<std::string, std::pair<json, std::string>> sorted;
+  const auto take = [&](const json& list, const std::vector<std::string>& remarks) {
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      auto& [item, remark] = sorted[key_of(list[i])];
+      if (item.is_object()) {
+        item.erase("measured");
+        item.update(list[i]);
+      } else {
+        item = list[i];
+      }
+      // Merging a file twice must not repeat its comments.
+      if (i < remarks.size() && remark.find(remarks[i]) == std::string::npos) remark += remarks[i];
+    }
+  };
   json& own = document_["entries"];
-  for (const json& item : own) sorted[key_of(item)] = item;
-  for (const json& item : items) sorted[key_of(item)] = item;
+  take(own, comments_.of_items);
+  take(items, comments);
   own.clear();
-  for (auto& [key, item] : sorted) own.push_back(std::move(item));
+  comments_.of_items.clear();
+  for (auto& [key, commented] : sorted) {
+    own.push_back(std::move(commented.first));
+    comments_.of_items.push_back(std::move(commented.second));
+  }
   read_entries();
 }
 
-std::string ScheduleTable::text() const { return document_text(document_, "entries"); }
+std::string ScheduleTable::text() const { return document_text(document_, "entries", comments_); }
 
 const ScheduleTable& shipped_table() {
   static const auto& table = *new ScheduleTable(embedded_schedules());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "generator/document.hpp"
 #include "generator/kernel.hpp"
 
 namespace attnjit::generator {
@@ -36,9 +37,11 @@ class ScheduleTable {
   [[nodiscard]] const std::vector<std::string>& faults() const { return faults_; }
 
   // Each item is an entry, with any further fields. It replaces one for the same GPU, variant and
-  // lengths.
-  void add(const nlohmann::json& items);
-  void add(const ScheduleTable& other) { add(other.document_.at("entries")); }
+  // lengths, and inherits what the user added to that: comments, and fields of their own.
+  void add(const nlohmann::json& items, const std::vector<std::string>& comments = {});
+  void add(const ScheduleTable& other) {
+    add(other.document_.at("entries"), other.comments_.of_items);
+  }
 
   [[nodiscard]] std::string text() const;
 
@@ -46,6 +49,7 @@ class ScheduleTable {
   void read_entries();
 
   nlohmann::json document_;
+  Comments comments_;
   std::vector<TableEntry> entries_;
   std::vector<std::string> faults_;
 };

@@ -73,7 +73,7 @@ std::vector<Call> calls_in_cache(const std::filesystem::path& directory) {
 
 std::vector<CallDescription> parse_manifest(std::string_view bytes) {
   constexpr std::array<std::string_view, 3> kNames{"version", "name", "calls"};
-  const json document = generator::parse_document(bytes, "calls", generator::Comments::ignored);
+  const json document = generator::parse_document(bytes, "calls");
   for (const auto& [name, value] : document.items()) {
     if (std::count(kNames.begin(), kNames.end(), name) != 0) continue;
     refuse("expected only {} at the top, found '{:.80}'{}", fmt::join(kNames, ", "), name,

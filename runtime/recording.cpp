@@ -89,10 +89,10 @@ void add_to_manifest(const std::filesystem::path& file, const Shape& shape, cons
       if (listed.options.batch_invariant == shape.batch_invariant && covers(listed, plan, backward))
         return text;
     }
-    if (!nlohmann::json::accept(text)) refuse("it has comments, which rewriting it would lose");
     nlohmann::json document = generator::parse_document(text, "calls");
+    const auto comments = generator::comments_in(text, "calls", document["calls"].size());
     document["calls"].push_back(entry_with_sizes(shape, plan, backward));
-    text = generator::document_text(document, "calls");
+    text = generator::document_text(document, "calls", comments);
     parse_manifest(text);  // the file must stay one that opens
     return text;
   });

@@ -95,11 +95,16 @@ def test_a_recording_gains_each_kind_of_call_once(command, tmp_path):
     plain = {"dtype": "bf16", "head_size": 16, "batch": 1, "heads": 1, "queries": 1, "keys": 9}
     assert json.loads(file.read_text())["calls"] == [plain, plain | {"window": [3, 2]}]
 
-    for text in ['// mine\n{"version": 1, "calls": []}', "notes"]:
-        file.write_text(text)
-        run = command(*CHECKED_RUN, ATTNJIT_RECORD=file)
-        assert (run.returncode, file.read_text()) == (0, text)
-        assert "warning: a call is not recorded" in run.stderr
+    file.write_text('// mine\n{"version": 1, "calls": [\n{"dtype": "f32"} // rare\n]}')
+    report_of(command(*CHECKED_RUN, ATTNJIT_RECORD=file))
+    *kept, added, _ = file.read_text().splitlines()
+    assert kept == ["// mine", '{"version": 1, "calls": [', "// rare", '{"dtype":"f32"},']
+    assert json.loads(added) == plain
+
+    file.write_text("notes")
+    run = command(*CHECKED_RUN, ATTNJIT_RECORD=file)
+    assert (run.returncode, file.read_text()) == (0, "notes")
+    assert "warning: a call is not recorded" in run.stderr
 
 
 def test_a_recording_keeps_the_diagonal_and_the_outputs_type(command, tmp_path):

@@ -66,12 +66,38 @@ TEST_CASE("adding replaces only the like entry, and keeps what it cannot use", "
   CHECK_THAT(again.faults().back(), contains("unknown feature 'telepathy'"));
 }
 
+TEST_CASE("comments and a user's fields outlast the entries that are added", "[generator]") {
+  json noted = entry("B", "stages=1");
+  noted["note"] = "see \"//host/*\"";
+  noted["measured"] = 1;
+  ScheduleTable table("// head\r\n{\"version\": 1, /* top */ \"entries\": [\n// above B\n" +
+                      noted.dump() + ", // beside B\n{/* in\nA */" +
+                      entry("A", "stages=1").dump().substr(1) + " // beside A\n]} // foot");
+  CHECK(table.entries().size() == 2);
+  table.add({entry("B", "stages=2"), entry("AA", "stages=2")});
+
+  noted.erase("measured");
+  noted["schedule"] = "stages=2";
+  const std::string expected = "// head\n/* top */\n{\"version\": 1, \"entries\": [\n" +
+                               ("/* in\nA */\n// beside A\n" + entry("A", "stages=1").dump()) +
+                               (",\n" + entry("AA", "stages=2").dump()) +
+                               (",\n// above B\n// beside B\n" + noted.dump()) + "\n]}\n// foot\n";
+  CHECK(table.text() == expected);
+  table.add(ScheduleTable(expected));
+  CHECK(table.text() == expected);
+  CHECK(ScheduleTable("{\"version\": 1, \"entries\": [/* none */]}").text() ==
+        "/* none */\n{\"version\": 1, \"entries\": [\n]}\n");
+}
+
 TEST_CASE("text that is no table is refused with its cause", "[generator]") {
   const auto refusal = [](const std::string& text) {
     return testing::message_of<std::invalid_argument>([&] { ScheduleTable{text}; });
   };
   CHECK_THAT(refusal("{\"version\": 1,\n<<<<<<< HEAD"), contains("line 2"));
-  CHECK_THAT(refusal(R"({"version": 2, "entries": []})"), contains("version 1, found 2"));
+  CHECK_THAT(refusal(R"({"version": 2, "entries": []})"), contains("found 2; a newer attnjit"));
+  CHECK(refusal(R"({"version": "1", "entries": []})") ==
+        R"(expected version 1, found "1"; write it as a number)");
+  CHECK(refusal(R"({"version": 0, "entries": []})") == "expected version 1, found 0");
   CHECK_THAT(refusal(R"({"version": 1, "calls": []})"), contains("a list called \"entries\""));
   CHECK_THAT(refusal(R"({"version": 1, "entries": [], "entries": []})"), contains("twice"));
   CHECK_THAT(refusal(std::string(100'000, '[')), contains("nesting"));
