@@ -37,6 +37,19 @@ bool is_default(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
+// Some drivers refuse a green context's stream in the first version of cuStreamGetCtx.
+CUcontext context_of(const Driver& cuda, CUstream stream) {
+  CUcontext context = nullptr;
+  CUgreenCtx_st* green = nullptr;
+  cuda.check(cuda.stream_get_contexts != nullptr
+                 ? cuda.stream_get_contexts(stream, &context, &green)
+                 : cuda.stream_get_context(stream, &context),
+             "use the stream");
+  if (green != nullptr)
+    cuda.check(cuda.context_from_green(&context, green), "use the stream's green context");
+  return context;
+}
+
 }  // namespace
 
 const Device& device(CUdevice ordinal) {
@@ -68,7 +81,7 @@ ContextScope::ContextScope(CUstream stream, const void* data) : driver_(driver()
     const CUdevice holder = data != nullptr ? device_holding(data).value_or(ordinal_) : ordinal_;
     if (current == nullptr || holder != ordinal_) wanted = primary_context(holder);
   } else {
-    driver_.check(driver_.stream_get_context(stream, &wanted), "use the stream");
+    wanted = context_of(driver_, stream);
   }
   if (wanted == current) return;
 

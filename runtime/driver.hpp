@@ -43,6 +43,9 @@
   X(host_register, cuMemHostRegister, 6050)                 \
   X(host_unregister, cuMemHostUnregister, 4000)
 
+// Headers before CUDA 12.4 lack it.
+struct CUgreenCtx_st;  // NOLINT(readability-identifier-naming): the driver's own name
+
 namespace attnjit::runtime {
 
 struct Driver {
@@ -50,6 +53,9 @@ struct Driver {
   ATTNJIT_DRIVER_CALLS(ATTNJIT_MEMBER)
 #undef ATTNJIT_MEMBER
   PFN_cuGetProcAddress_v12000 get_proc_address = nullptr;
+  // Null before CUDA 12.5.
+  CUresult (*stream_get_contexts)(CUstream, CUcontext*, CUgreenCtx_st**) = nullptr;
+  CUresult (*context_from_green)(CUcontext*, CUgreenCtx_st*) = nullptr;
   bool emulated = false;
   int version = 0;  // 13000 is CUDA 13.0
 

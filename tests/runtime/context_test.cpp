@@ -64,5 +64,44 @@ TEST_CASE("a call runs in its stream's context, and leaves the current one as it
   }
 }
 
+#if CUDA_VERSION >= 12050
+// Of all the first device's multiprocessors. The emulator needs none.
+CUdevResourceDesc whole_device() {
+  if (driver().emulated) return nullptr;
+  PFN_cuDeviceGetDevResource_v12040 get_resource = nullptr;
+  PFN_cuDevResourceGenerateDesc_v12040 describe_resource = nullptr;
+  driver().bind(get_resource, "cuDeviceGetDevResource", 12040);
+  driver().bind(describe_resource, "cuDevResourceGenerateDesc", 12040);
+  CUdevResource resource{};
+  require_success(get_resource(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
+  CUdevResourceDesc description = nullptr;
+  require_success(describe_resource(&description, &resource, 1));
+  return description;
+}
+
+TEST_CASE("a call runs on a green context's stream", "[plan]") {
+  if (driver().version < 12050) {
+    WARN("skipped: the driver has no streams of green contexts");
+    return;
+  }
+  const auto inputs = Case{.queries = 70, .keys = 300}.training();
+  reference::StagedCall staged(inputs);
+  staged.reserve_workspace();
+  PFN_cuGreenCtxCreate_v12040 create_context = nullptr;
+  PFN_cuGreenCtxStreamCreate_v12050 create_stream = nullptr;
+  driver().bind(create_context, "cuGreenCtxCreate", 12040);
+  driver().bind(create_stream, "cuGreenCtxStreamCreate", 12050);
+  CUgreenCtx green = nullptr;
+  require_success(create_context(&green, whole_device(), 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  CUstream stream = nullptr;
+  require_success(create_stream(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+
+  forward(staged.call, stream);
+  backward(staged.call, staged.gradients, stream);
+  require_success(driver().stream_synchronize(stream));
+  check_closely(inputs, staged.outputs());
+}
+#endif
+
 }  // namespace
 }  // namespace attnjit::testing

@@ -23,6 +23,12 @@ std::map<CUstream, CUcontext>& stream_owners() {
   return owners;
 }
 
+// By the context that each converts to.
+std::map<CUcontext, CUgreenCtx_st*>& green_contexts() {
+  static auto& contexts = *new std::map<CUcontext, CUgreenCtx_st*>;
+  return contexts;
+}
+
 CUcontext current_context() {
   if (context_stack.empty()) throw Fault(CUDA_ERROR_INVALID_CONTEXT, "no context is current");
   return context_stack.back();
@@ -83,8 +89,42 @@ void create_stream(CUstream* stream, unsigned /*flags*/) {
   stream_owners()[*stream = new_handle<CUstream>()] = current_context();
 }
 
-void get_stream_context(CUstream stream, CUcontext* context) { *context = owner_of(stream); }
+// As in CUDA 12.6.
+void get_stream_context(CUstream stream, CUcontext* context) {
+  if (green_contexts().contains(owner_of(stream)))
+    throw Fault(CUDA_ERROR_NOT_SUPPORTED, "the stream belongs to a green context");
+  *context = owner_of(stream);
+}
 
 void synchronise_stream(CUstream stream) { owner_of(stream); }
+
+void create_green_context(CUgreenCtx_st** green, void* /*resources*/, CUdevice ordinal,
+                          unsigned /*flags*/) {
+  require_device(ordinal);
+  green_contexts()[new_handle<CUcontext>()] = *green = new_handle<CUgreenCtx_st*>();
+}
+
+void convert_green_context(CUcontext* context, CUgreenCtx_st* green) {
+  for (const auto& [converted, own] : green_contexts()) {
+    if (own != green) continue;
+    *context = converted;
+    return;
+  }
+  throw Fault(CUDA_ERROR_INVALID_CONTEXT, "unknown green context");
+}
+
+void create_green_stream(CUstream* stream, CUgreenCtx_st* green, unsigned /*flags*/,
+                         int /*priority*/) {
+  CUcontext owner = nullptr;
+  convert_green_context(&owner, green);
+  stream_owners()[*stream = new_handle<CUstream>()] = owner;
+}
+
+void get_stream_contexts(CUstream stream, CUcontext* context, CUgreenCtx_st** green) {
+  *context = owner_of(stream);
+  const auto found = green_contexts().find(*context);
+  *green = found != green_contexts().end() ? found->second : nullptr;
+  if (*green != nullptr) retain_primary_context(context, 0);
+}
 
 }  // namespace attnjit::emulator

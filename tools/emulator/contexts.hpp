@@ -4,6 +4,9 @@
 
 #include <cuda.h>
 
+// Headers before CUDA 12.4 lack it.
+struct CUgreenCtx_st;  // NOLINT(readability-identifier-naming): the driver's own name
+
 namespace attnjit::emulator {
 
 void require_device(CUdevice ordinal);
@@ -22,5 +25,11 @@ void pop_context(CUcontext* context);
 void create_stream(CUstream* stream, unsigned flags);
 void get_stream_context(CUstream stream, CUcontext* context);
 void synchronise_stream(CUstream stream);
+
+// A green context has all the multiprocessors here, whatever its resources say.
+void create_green_context(CUgreenCtx_st** green, void* resources, CUdevice ordinal, unsigned flags);
+void convert_green_context(CUcontext* context, CUgreenCtx_st* green);
+void create_green_stream(CUstream* stream, CUgreenCtx_st* green, unsigned flags, int priority);
+void get_stream_contexts(CUstream stream, CUcontext* context, CUgreenCtx_st** green);
 
 }  // namespace attnjit::emulator

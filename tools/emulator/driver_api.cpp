@@ -196,7 +196,17 @@ CUresult guarded(Arguments... arguments) noexcept {
 #define ATTNJIT_CALL(symbol, version, function) \
   { #symbol, reinterpret_cast < void*>(PFN_##symbol##_v##version{guarded <function>}) }
 
-void* find_call(std::string_view symbol) {
+// For the calls that older headers have no typedef of.
+template <auto kFunction, class... Arguments>
+void* newer_call(void (* /*signature*/)(Arguments...)) {
+  return reinterpret_cast<void*>(guarded<kFunction, Arguments...>);
+}
+
+#define ATTNJIT_NEWER_CALL(function) newer_call<function>(function)
+
+void* find_call(std::string_view symbol, int version) {
+  if (symbol == "cuStreamGetCtx" && version >= 12050)
+    return ATTNJIT_NEWER_CALL(get_stream_contexts);
   static const std::map<std::string_view, void*> calls{
       ATTNJIT_CALL(cuInit, 2000, initialise),
       ATTNJIT_CALL(cuGetErrorString, 6000, get_error_string),
@@ -230,6 +240,9 @@ void* find_call(std::string_view symbol) {
       ATTNJIT_CALL(cuMemsetD8Async, 3020, fill),
       ATTNJIT_CALL(cuMemHostRegister, 6050, register_host),
       ATTNJIT_CALL(cuMemHostUnregister, 4000, unregister_host),
+      {"cuGreenCtxCreate", ATTNJIT_NEWER_CALL(create_green_context)},
+      {"cuCtxFromGreenCtx", ATTNJIT_NEWER_CALL(convert_green_context)},
+      {"cuGreenCtxStreamCreate", ATTNJIT_NEWER_CALL(create_green_stream)},
   };
   const auto found = calls.find(symbol);
   return found != calls.end() ? found->second : nullptr;
@@ -242,9 +255,9 @@ void* find_call(std::string_view symbol) {
 extern "C" {
 
 // NOLINTNEXTLINE(readability-*): the driver's own name
-CUresult cuGetProcAddress_v2(const char* symbol, void** function, int /*version*/,
-                             cuuint64_t /*flags*/, CUdriverProcAddressQueryResult* /*status*/) {
-  *function = attnjit::emulator::find_call(symbol);
+CUresult cuGetProcAddress_v2(const char* symbol, void** function, int version, cuuint64_t /*flags*/,
+                             CUdriverProcAddressQueryResult* /*status*/) {
+  *function = attnjit::emulator::find_call(symbol, version);
   return CUDA_SUCCESS;
 }
 
