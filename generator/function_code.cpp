@@ -8,6 +8,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "generator/function_tokens.hpp"
 #include "generator/spelling.hpp"
 #include "generator/variant.hpp"
 #include "templates/function_inputs.h"
@@ -16,11 +17,8 @@ namespace attnjit::generator {
 namespace {
 
 constexpr std::size_t kLongestFunction = 1 << 16;
+constexpr int kDeepestFunction = 2000;
 constexpr std::size_t kLongestName = 64;
-
-bool is_in_word(char c) {
-  return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
 
 template <class... Arguments>
 void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
@@ -42,6 +40,12 @@ void tidy_text(const char* kind, std::string& text) {
   }
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   std::erase(text, '\r');
+  if (std::ssize(text) <= kDeepestFunction) return;
+  const int depth = nesting_of(text);
+  require(depth <= kDeepestFunction,
+          "{} function: expected {} levels of nesting at most, found {}; brackets count, and so do "
+          "chains of prefix operators, casts, conditionals and assignments",
+          kind, kDeepestFunction, depth);
 }
 
 void check_name(const std::string& name, std::set<std::string>& taken) {
@@ -90,11 +94,7 @@ SharedCode::SharedCode(FunctionCode code) {
 
 bool mentions(std::string_view text, std::string_view word) {
   while (!text.empty()) {
-    std::size_t length = std::find_if_not(text.begin(), text.end(), is_in_word) - text.begin();
-    if (length > 0 && text.substr(0, length) == word) return true;
-    if (text.starts_with("//")) length = text.find('\n');
-    if (text.starts_with("/*")) length = std::min(text.find("*/", 2), text.size()) + 2;
-    text.remove_prefix(std::clamp<std::size_t>(length, 1, text.size()));
+    if (take_token(text) == word) return true;
   }
   return false;
 }

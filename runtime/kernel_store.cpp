@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <stdexcept>
 
 #include "attnjit/cache.hpp"
@@ -22,33 +23,46 @@ std::atomic<int> compiles = 0;
 
 using StoredEntry = std::pair<cache::Key, cache::Entry>;
 
+enum class Purpose { serving, warming };
+
+int major_of(const std::string& version) { return std::min(std::stoi(version), kNewestNvrtc); }
+
 // What could compile a kernel, and so which of its entries serve.
 struct Compiler {
-  // NVRTC 13 dropped the architectures before sm_75.
-  Compiler(const generator::Kernel& kernel, int newest_nvrtc, bool is_allowed)
-      : newest(kernel.variant.architecture.capability < 75 ? kOldestNvrtc : newest_nvrtc),
-        library(is_allowed ? find_nvrtc(newest) : std::nullopt) {}
+  Compiler(const generator::Kernel& kernel, int newest_nvrtc, Purpose own_purpose)
+      : architecture(kernel.variant.architecture),
+        purpose(own_purpose),
+        newest(newest_nvrtc_for(architecture, newest_nvrtc)),
+        library(purpose == Purpose::warming || may_compile() ? find_nvrtc(newest) : std::nullopt) {}
 
   [[nodiscard]] std::optional<StoredEntry> find(const cache::DiskCache& root,
                                                 const cache::Key& image) const {
     for (int major = newest; major >= kOldestNvrtc; --major) {
       const cache::Key key = entry_key(image, major);
-      if (auto entry = root.load(key); entry && accepts(*entry))
+      if (auto entry = root.load(key); entry && accepts(*entry, major))
         return StoredEntry{key, std::move(*entry)};
     }
     return std::nullopt;
   }
 
-  // Another compiler's entry is a miss, but only where we can compile a better one.
-  [[nodiscard]] bool accepts(const cache::Entry& entry) const {
+  // An older compiler's entry is a miss, but only where we can compile one that the driver loads.
+  // Whoever warms with an earlier major version wants entries for the drivers that need it.
+  [[nodiscard]] bool accepts(const cache::Entry& entry, int major) const {
     if (!library || entry.text("nvrtc_fingerprint") == nvrtc_fingerprint(*library)) return true;
     try {
-      return entry.text("nvrtc") == Nvrtc::at(*library).version();
+      const Nvrtc& own = Nvrtc::at(*library);
+      const int own_major = major_of(own.version());
+      if (!own.target_for(architecture)) return true;
+      if (purpose == Purpose::serving && own_major > newest) return true;
+      if (purpose == Purpose::warming && own_major < major) return false;
+      return ::strverscmp(entry.text("nvrtc").c_str(), own.version().c_str()) >= 0;
     } catch (const std::runtime_error&) {
       return true;
     }
   }
 
+  generator::Architecture architecture;
+  Purpose purpose;
   int newest;
   std::optional<std::filesystem::path> library;
 };
@@ -119,7 +133,7 @@ std::string why_not_cached(const generator::Kernel& kernel, const cache::Key& im
 }
 
 cache::Key key_for(const cache::Key& image, const cache::Entry& entry) {
-  return entry_key(image, std::min(std::stoi(entry.text("nvrtc")), kNewestNvrtc));
+  return entry_key(image, major_of(entry.text("nvrtc")));
 }
 
 cache::Entry compile(const generator::Kernel& kernel, Format format,
@@ -158,7 +172,7 @@ Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvr
   const auto start = std::chrono::steady_clock::now();
   const ForkGuard no_fork;
   const cache::Key key = key_of(kernel, format);
-  const Compiler compiler(kernel, newest_nvrtc, may_compile());
+  const Compiler compiler(kernel, newest_nvrtc, Purpose::serving);
   const auto image_of = [&](cache::Entry& entry, bool from_cache) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     return Image{{std::move(entry.payload), entry.text("log")},
@@ -181,14 +195,15 @@ Image fetch_image(const generator::Kernel& kernel, Format format, int newest_nvr
 std::optional<cache::Key> find_image(const cache::DiskCache& cache, const generator::Kernel& kernel,
                                      Format format, int newest_nvrtc) {
   const ForkGuard no_fork;
-  const auto stored = Compiler(kernel, newest_nvrtc, true).find(cache, key_of(kernel, format));
+  const auto stored =
+      Compiler(kernel, newest_nvrtc, Purpose::warming).find(cache, key_of(kernel, format));
   return stored ? std::optional(stored->first) : std::nullopt;
 }
 
 void add_image(const cache::DiskCache& cache, const generator::Kernel& kernel, Format format,
                int newest_nvrtc) {
   const ForkGuard no_fork;
-  const Compiler compiler(kernel, newest_nvrtc, true);
+  const Compiler compiler(kernel, newest_nvrtc, Purpose::warming);
   if (!compiler.library) throw std::runtime_error(nvrtc_missing(compiler.newest));
   const cache::Entry entry = compile(kernel, format, *compiler.library);
   cache.store(key_for(key_of(kernel, format), entry), entry);

@@ -11,6 +11,7 @@
 #include "runtime/host.hpp"
 #include "runtime/nvrtc_search.hpp"
 #include "runtime/once_map.hpp"
+#include "runtime/parallel.hpp"
 
 #define ATTNJIT_NVRTC_CALLS(X) \
   X(nvrtcVersion)              \
@@ -114,15 +115,37 @@ std::vector<generator::Architecture> Nvrtc::architectures() const {
   return known;
 }
 
+// A cubin runs on every later minor version. Those in between may be of embedded GPUs, whose cubins
+// do not, and neither do those for sm_90a.
+std::optional<generator::Architecture> Nvrtc::target_for(
+    generator::Architecture architecture) const {
+  const std::vector<generator::Architecture> known = architectures();
+  const auto knows = [&](generator::Architecture wanted) {
+    return std::find(known.begin(), known.end(), wanted) != known.end();
+  };
+  if (knows(architecture)) return architecture;
+  const generator::Architecture first{architecture.capability / 10 * 10};
+  return knows(first) && first != generator::kHopper ? std::optional(first) : std::nullopt;
+}
+
 Compilation Nvrtc::compile(const std::string& source, const generator::Variant& variant,
                            Format format) const {
-  const generator::Architecture architecture = variant.architecture;
-  if (const std::vector<generator::Architecture> known = architectures();
-      std::find(known.begin(), known.end(), architecture) == known.end()) {
+  const std::optional<generator::Architecture> target = target_for(variant.architecture);
+  if (!target) {
     throw std::runtime_error(fmt::format("NVRTC {} cannot compile for {}; it knows {}", version_,
-                                         architecture, fmt::join(known, ", ")));
+                                         variant.architecture, fmt::join(architectures(), ", ")));
   }
-  return run(source, compile_options(variant, format), format);
+  generator::Variant compiled = variant;
+  compiled.architecture = *target;
+  const std::vector<std::string> options = compile_options(compiled, format);
+  if (!variant.functions) return run(source, options, format);
+
+  // NVRTC takes up to 4 KiB of stack for each level of nesting, and the longest function has room
+  // for 65536. Only the pages that it touches cost memory.
+  constexpr std::size_t kStackBytes = std::size_t{256} << 20;
+  Compilation compilation;
+  run_with_stack(kStackBytes, [&] { compilation = run(source, options, format); });
+  return compilation;
 }
 
 Compilation Nvrtc::run(const std::string& source, std::vector<std::string> options,

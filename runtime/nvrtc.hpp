@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -42,6 +43,10 @@ class Nvrtc {
                                     Format format) const;
 
   [[nodiscard]] std::vector<generator::Architecture> architectures() const;
+
+  // What it compiles for so that the code runs on that architecture, if anything.
+  [[nodiscard]] std::optional<generator::Architecture> target_for(
+      generator::Architecture architecture) const;
 
   // Such as "13.0.88".
   [[nodiscard]] const std::string& version() const { return version_; }

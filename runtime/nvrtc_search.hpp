@@ -5,10 +5,17 @@
 #include <optional>
 #include <string>
 
+#include "generator/variant.hpp"
+
 namespace attnjit::runtime {
 
 inline constexpr int kOldestNvrtc = 12;
 inline constexpr int kNewestNvrtc = 13;
+
+// NVRTC 13 dropped the architectures before sm_75.
+constexpr int newest_nvrtc_for(generator::Architecture architecture, int newest_major) {
+  return architecture.capability < 75 ? kOldestNvrtc : newest_major;
+}
 
 // The file that ATTNJIT_NVRTC names, if it is set. Otherwise the highest major version up to
 // `newest_major`, from the places that docs/installation.md lists.

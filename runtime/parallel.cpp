@@ -1,8 +1,11 @@
 #include "runtime/parallel.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -33,6 +36,25 @@ void run_in_parallel(std::size_t count, const std::function<void(std::size_t)>& 
     next = count;
     throw;
   }
+}
+
+void run_with_stack(std::size_t bytes, const std::function<void()>& work) {
+  using Task = std::packaged_task<void()>;
+  Task task(work);
+  std::future<void> result = task.get_future();
+  const auto start = [](void* own) -> void* {
+    (*static_cast<Task*>(own))();
+    return nullptr;
+  };
+  pthread_attr_t attributes{};
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, bytes);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, start, &task);
+  pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
+  pthread_join(thread, nullptr);
+  result.get();
 }
 
 }  // namespace attnjit::runtime

@@ -147,6 +147,13 @@ TEST_CASE("an architecture that NVRTC lacks is named", "[compile]") {
                     contains("cannot compile for sm_999; it knows"));
 }
 
+TEST_CASE("a minor version that NVRTC lacks gets a cubin for the first of its major version",
+          "[compile]") {
+  const generator::Variant variant{{109}};
+  const generator::Kernel kernel = generate(variant.for_pass(generator::Pass::sum), 0, {});
+  CHECK_THAT(fetch_image(kernel, Format::cubin).compilation.log, contains("for 'sm_100'"));
+}
+
 TEST_CASE("the log shows both, for a kernel that is short of registers", "[compile]") {
   generator::Kernel kernel = small_kernel("block_n=128");
   const std::string budget = "kConsumerRegisters = 240";
@@ -204,7 +211,7 @@ TEST_CASE_METHOD(WarmCache, "a damaged entry is detected, recompiled and replace
   }
 }
 
-TEST_CASE_METHOD(WarmCache, "another NVRTC's entry is a miss only where we can compile",
+TEST_CASE_METHOD(WarmCache, "an older NVRTC's entry is a miss only where we can compile",
                  "[compile]") {
   CHECK(cache.load(key).value().header["variant"]["head_size"] == 64);
   set_header("nvrtc_fingerprint", "another build of the same version");
@@ -217,6 +224,41 @@ TEST_CASE_METHOD(WarmCache, "another NVRTC's entry is a miss only where we can c
   }
   CHECK_FALSE(hits());
   CHECK(hits());
+}
+
+TEST_CASE_METHOD(WarmCache, "a newer NVRTC's entry serves if the driver can load it", "[compile]") {
+  const int major = std::stoi(first.nvrtc_version);
+  set_header("nvrtc_fingerprint", "another");
+  set_header("nvrtc", fmt::format("{}.10.1", major).c_str());
+  CHECK(hits());
+  CHECK(find_image(cache, kernel, Format::cubin, kNewestNvrtc) == key);
+
+  // That of the next major version leaves warming one to add for older drivers.
+  cache::Entry later = cache.load(key).value();
+  later.header["nvrtc"] = fmt::format("{}.0.1", major + 1);
+  cache.store(entry_key(key_of(kernel, Format::cubin), major + 1), later);
+  std::filesystem::remove(cache.path_of(key));
+  CHECK(fetch_image(kernel, Format::cubin, major + 1).from_cache);
+  CHECK_FALSE(find_image(cache, kernel, Format::cubin, major + 1));
+  CHECK_FALSE(fetch_image(kernel, Format::cubin, major).from_cache);
+}
+
+TEST_CASE_METHOD(WarmCache, "any entry serves a GPU that NVRTC cannot compile for", "[compile]") {
+  kernel.variant.architecture = {999};
+  cache.store(entry_key(key_of(kernel, Format::cubin), kOldestNvrtc),
+              {{{"nvrtc", "12.0.1"}}, "a cubin"});
+  CHECK(fetch_image(kernel, Format::cubin).compilation.image == "a cubin");
+}
+
+TEST_CASE_METHOD(WarmCache, "any entry serves a driver that is too old for NVRTC", "[compile]") {
+  if (std::stoi(first.nvrtc_version) == kOldestNvrtc) {
+    WARN("skipped: every driver takes this NVRTC");
+    return;
+  }
+  const ScopedVariable chosen("ATTNJIT_NVRTC", find_nvrtc(kNewestNvrtc).value());
+  cache.store(entry_key(key_of(kernel, Format::cubin), kOldestNvrtc),
+              {{{"nvrtc", "12.0.1"}}, "a cubin"});
+  CHECK(fetch_image(kernel, Format::cubin, kOldestNvrtc).from_cache);
 }
 
 TEST_CASE("a compile error carries NVRTC's log", "[compile]") {

@@ -185,6 +185,46 @@ TEST_CASE("a compile error points at the user's own text", "[functions]") {
   CHECK_THAT(compile_error_of({.score = "(double)score"}), contains("score function(1)"));
 }
 
+std::string repeated(std::string_view text, int count) {
+  std::string whole;
+  for (int i = 0; i < count; ++i) whole += text;
+  return whole;
+}
+
+TEST_CASE("text that nests too deeply is refused before anything compiles", "[functions]") {
+  const auto [opening, closing] =
+      GENERATE(table<std::string, std::string>({{"(", ")"},
+                                                {"t[", "]"},
+                                                {"{", "}"},
+                                                {"(", ""},
+                                                {"!", ""},
+                                                {"- /**/ ", ""},
+                                                {"(int)", ""},
+                                                {"b ? h : ", ""},
+                                                {"b ? ", " : h"},
+                                                {"b = ", ""},
+                                                {"if (b) ", ""},
+                                                {"if (b) {} else ", ""}}));
+  CAPTURE(opening);
+  const std::string text = repeated(opening, 4000) + "b" + repeated(closing, 4000);
+  CHECK_THAT(compile_error_of({.mask = text}),
+             contains("mask function: expected 2000 levels of nesting at most"));
+}
+
+TEST_CASE("long text that does not nest is taken", "[functions]") {
+  for (const char* const part : {"!b || h == 1 || ", "(b) - ", "-1, ", "if (b) { h = b ? 1 : 2; } ",
+                                 "// (((\n", "a::b + "}) {
+    CAPTURE(part);
+    CHECK_NOTHROW(generator::SharedCode({repeated(part, 2100), "", {}, {}}));
+  }
+}
+
+TEST_CASE("nesting that only macros show does not overflow the compiler's stack", "[functions]") {
+  const std::string text =
+      "#define N " + repeated("!", 100) + "\nreturn " + repeated("N ", 100) + "unknown;";
+  CHECK_THAT(compile_error_of({.mask = text}), contains("unknown"));
+}
+
 TEST_CASE("names and sizes are checked before anything compiles", "[functions]") {
   const Input table{nullptr, DType::f32, {4}};
   const auto refusal = [](const std::vector<NamedInput>& tensors,

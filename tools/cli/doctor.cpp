@@ -8,6 +8,7 @@
 #include "generator/family.hpp"
 #include "runtime/cache_settings.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/target.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
@@ -59,13 +60,20 @@ Finding examine_driver() {
   }
 }
 
-Finding examine_nvrtc(int newest) {
+Finding examine_nvrtc(const runtime::Target& target) {
   if (!runtime::may_compile()) return {true, "not needed: compiling is off"};
+  const int newest = runtime::newest_nvrtc_for(target.architecture, target.newest_nvrtc);
   const auto path = runtime::find_nvrtc(newest);
   if (!path)
     return {false, "not found; only cached kernels can run", runtime::nvrtc_missing(newest)};
   try {
-    return {true, fmt::format("{} at {}", runtime::Nvrtc::at(*path).version(), path->string())};
+    const runtime::Nvrtc& nvrtc = runtime::Nvrtc::at(*path);
+    const std::string found = fmt::format("{} at {}", nvrtc.version(), path->string());
+    if (nvrtc.target_for(target.architecture)) return {true, found};
+    return {false,
+            fmt::format("{} cannot compile for {}; only cached kernels can run", found,
+                        target.architecture),
+            "install an NVRTC that knows this GPU, and if need be set ATTNJIT_NVRTC to it"};
   } catch (const std::runtime_error& error) {
     return {false, error.what(), "reinstall NVRTC, or set ATTNJIT_NVRTC to another copy"};
   }
@@ -107,8 +115,7 @@ Finding examine_emulator() {
 
 bool doctor(bool json) {
   const Finding device = examine_driver();
-  const Finding nvrtc =
-      examine_nvrtc(device.ok ? runtime::newest_usable_nvrtc() : runtime::kNewestNvrtc);
+  const Finding nvrtc = examine_nvrtc(device.ok ? runtime::target_of("") : runtime::Target());
   const bool ready = device.ok && nvrtc.ok;
 
   Report report{{"ready", ready}};
