@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from attnjit._replay import Recorder, compute_stand_ins
 from attnjit._tensors import key_count
 from attnjit._tracing import Captures, trace_function
 
@@ -56,7 +57,7 @@ class BlockLists:
 
 
 def pair_of(size: int | tuple[int, int]) -> tuple[int, int]:
-    return size if isinstance(size, tuple | list) else (size, size)
+    return size if isinstance(size, (tuple, list)) else (size, size)
 
 
 def _lists_of(given: Any) -> BlockLists:
@@ -85,7 +86,7 @@ def _text_of(role: str, function: Function | None, captures: Captures) -> str | 
 
 
 def _named(kind: str, values: Any) -> dict[str, Any]:
-    if not isinstance(values, Mapping | None):
+    if values is not None and not isinstance(values, Mapping):
         raise TypeError(f"{kind}: expected a dict by name, found {type(values).__name__}")
     return {f"{kind}.{name}": value for name, value in (values or {}).items()}
 
@@ -111,26 +112,32 @@ def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -
         if entries["mask_mod"] not in (None, own):
             raise ValueError("mask_mod: expected none, since block_mask has another of its own")
         entries["mask_mod"] = own
-    entries |= {name: getattr(lists, name) for name in LIST_NAMES}
+    entries.update({name: getattr(lists, name) for name in LIST_NAMES})
     entries["block_size"] = pair_of(lists.block_size)
-    for name, value in (
-        _named("tensors", lists.tensors) | _named("scalars", lists.scalars)
-    ).items():
+    named = {**_named("tensors", lists.tensors), **_named("scalars", lists.scalars)}
+    for name, value in named.items():
         given = entries.setdefault(name, value)
         if given is not value and (isinstance(value, Tensor) or given != value):
             raise ValueError(f"{name}: expected the one that block_mask was built with")
 
 
-def _flatten(entries: dict[str, Any], captures: Captures) -> None:
+def _flatten(entries: dict[str, Any], device: torch.device, copies: bool = True) -> None:
+    given = entries.pop("block_mask", None)
+    lists = None if given is None else _lists_of(given)
+    scalars = _named("scalars", entries.pop("scalars", None))
+    entries.update({**_named("tensors", entries.pop("tensors", None)), **scalars})
+    if lists is not None:
+        scalars.update(_named("scalars", lists.scalars))
+    captures = Captures(device, copies, len(scalars))
     for role in ("mask_mod", "score_mod"):
         entries[role] = _text_of(role, entries.get(role), captures)
-    for kind in ("tensors", "scalars"):
-        entries |= _named(kind, entries.pop(kind, None))
-    if (given := entries.pop("block_mask", None)) is not None:
-        _add_lists(entries, _lists_of(given), captures)
-    if taken := captures.entries.keys() & entries.keys():
-        raise ValueError(f"{min(taken)}: expected another name, since tracing gives that one")
-    entries |= captures.entries
+    if lists is not None:
+        _add_lists(entries, lists, captures)
+    for name, value in captures.entries.items():
+        if name in entries:
+            raise ValueError(f"{name}: expected another name, since tracing gives that one")
+        entries[name] = value
+    compute_stand_ins(entries)
     if entries["mask_mod"] is None and entries["score_mod"] is None:
         for name in captures.entries:
             del entries[name]
@@ -145,11 +152,11 @@ def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
     own = getattr(entries.get("block_mask"), "mask_mod", None)
     functions = own, entries.get("mask_mod"), entries.get("score_mod")
     if "torch._dynamo" not in sys.modules or not any(callable(x) for x in functions):
-        _flatten(entries, Captures(device))
+        _flatten(entries, device)
         return
     if torch.compiler.is_dynamo_compiling():
         torch._dynamo.graph_break("give attnjit's callables to attnjit.trace, outside the graph")
-    _flatten_uncompiled(entries, Captures(device))
+    _flatten_uncompiled(entries, device)
 
 
 def trace(
@@ -162,12 +169,15 @@ def trace(
     """Traces callables once, into options for `attention` that torch.compile can take whole.
 
     The options hold the tensors that the callables capture now, and see changes made in place.
-    What a callable computes without its arguments, such as `table.exp()`, is computed only now.
+    What a callable computes from them without its arguments, such as `table.exp()`, is computed
+    again in each call.
     """
     entries: dict[str, Any] = {"mask_mod": mask_mod, "score_mod": score_mod}
     entries["block_mask"] = lists = None if block_mask is None else _lists_of(block_mask)
-    with torch.enable_grad():  # so that a slice of a learned tensor keeps its gradient
-        _flatten(entries, Captures(torch.empty(0, device=device).device, copies=False))
+    device, recorder = torch.empty(0, device=device).device, Recorder()
+    # With gradients, so that a slice of a learned tensor keeps its own.
+    with torch.inference_mode(False), torch.enable_grad(), recorder:
+        _flatten(entries, device, copies=False)
 
     def named(prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): x for k, x in entries.items() if k.startswith(prefix)}
@@ -175,7 +185,7 @@ def trace(
     return {
         "mask_mod": entries["mask_mod"],
         "score_mod": entries["score_mod"],
-        "tensors": named("tensors."),
+        "tensors": {name: recorder.current(x) for name, x in named("tensors.").items()},
         "scalars": named("scalars."),
         "block_mask": lists and replace(lists, mask_mod=None, tensors={}, scalars={}),
     }

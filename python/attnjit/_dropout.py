@@ -1,7 +1,6 @@
 """Draws the state that fixes a call's dropout mask."""
 
 import torch
-import torch._functorch.config as partitioner
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils.checkpoint import checkpoint
@@ -20,8 +19,9 @@ def draw_state(device: torch.device) -> Tensor:
     To save memory, the compiler may repeat any operation in the backward. It restores the generator
     first only for those inside a checkpoint.
     """
-    if is_dynamo_compiling() and (
-        partitioner.activation_memory_budget < 1 or partitioner.aggressive_recomputation
-    ):
-        return checkpoint(_draw_replayably, device, use_reentrant=False)  # type: ignore[no-any-return]
+    if is_dynamo_compiling():
+        from attnjit._settings import recomputes_freely  # which imports the compiler
+
+        if torch.is_grad_enabled() and recomputes_freely():
+            return checkpoint(_draw_replayably, device, use_reentrant=False)  # type: ignore[no-any-return]
     return torch.randint(_STATES, (2,), device=device)

@@ -6,13 +6,17 @@ bounds, so that most can be C++ ints and divide without a care for signs.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 Kind = Literal["bool", "int", "float"]
 Bounds = tuple[int, int]
@@ -46,7 +50,7 @@ class Value:
         )
 
 
-def _fits(bounds: Bounds, limits: Bounds) -> bool:
+def fits(bounds: Bounds, limits: Bounds) -> bool:
     return limits[0] <= bounds[0] and bounds[1] <= limits[1]
 
 
@@ -73,16 +77,20 @@ def result_type(kind: Kind, operands: list[Value]) -> torch.dtype:
     return functools.reduce(torch.promote_types, dtypes or [torch.int64])
 
 
+def as_float32(number: float) -> float:
+    return ctypes.c_float(number).value
+
+
 def literal(number: float) -> Value:
     if isinstance(number, bool):
         return Value(str(number).lower(), "bool")
     if isinstance(number, int):
         bounds = (number, number)
-        if not _fits(bounds, INT64):
+        if not fits(bounds, INT64):
             raise OverflowError(f"{number} does not fit 64 bits")
         text = f"({number + 1} - 1)" if number in (INT32[0], INT64[0]) else f"({number})"
         return Value(text if number < 0 else str(number), "int", bounds)
-    rounded = torch.tensor(number, dtype=torch.float32, device="cpu").item()
+    rounded = as_float32(number)
     if not math.isfinite(rounded):
         return Value("NAN" if math.isnan(rounded) else f"({'-' * (rounded < 0)}INFINITY)", "float")
     return Value(f"({rounded:#.9g}f)", "float")
@@ -91,7 +99,9 @@ def literal(number: float) -> Value:
 class Body:
     """A function's statements, each of which names a value."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_slopes: bool, number: Callable[[int], Value]) -> None:
+        self.has_slopes = has_slopes  # `float` is then a dual number
+        self.number = number  # for one that may differ in the next call, such as a length
         self._names: dict[str, str] = {}
 
     def emit(self, form: str, kind: Kind, *parts: Value, bounds: Bounds = (0, 1)) -> Value:
@@ -130,9 +140,26 @@ class Body:
 
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
         x, bounds = self.convert(x, kind_of(dtype)), bounds_of(dtype)
-        if x.kind == "int" and not _fits(x.bounds, bounds):
+        if x.kind == "int" and not fits(x.bounds, bounds):
             x = self.emit(f"+({_INTEGERS[dtype]})({{}})", "int", x, bounds=bounds)
+        if x.kind == "float" and dtype not in (torch.float32, x.dtype):
+            x = self._narrow(x, torch.finfo(dtype))
         return replace(x, dtype=dtype)
+
+    def _narrow(self, x: Value, limits: torch.finfo) -> Value:
+        """Rounds to a narrower float, and keeps the slope."""
+        plain = self.detach(x)
+        power = self.emit("__uint_as_float(__float_as_uint({}) & 0x7f800000)", "float", plain)
+        least, step, most = map(literal, (limits.tiny, limits.eps, limits.max))
+        unit = self.emit("fmaxf({}, {}) * {}", "float", power, least, step)
+        near = self.emit("rintf({0} / {1}) * {1}", "float", plain, unit)
+        near = self.emit("fabsf({0}) > {1} ? {0} * INFINITY : {0}", "float", near, most)
+        return self.emit("isfinite({1}) ? {0} + ({2} - {1}) : {0}", "float", x, plain, near)
+
+    def detach(self, x: Value) -> Value:
+        if self.has_slopes and x.kind == "float":
+            return replace(self.emit("float({}).value", x.kind, x), dtype=x.dtype)
+        return x
 
     def promote(self, *values: Value, least: Kind = "bool") -> list[Value]:
         order: list[Kind] = ["bool", "int", "float"]
@@ -141,10 +168,10 @@ class Body:
 
     def integer(self, operator: str, a: Value, b: Value, bounds: Bounds) -> Value:
         """Works in the narrowest type that holds the result, or wraps as int64 does."""
-        if not _fits(bounds, INT64):
+        if not fits(bounds, INT64):
             form = f"(long long)((unsigned long long)({{}}) {operator} {{}})"
             return self.emit(form, "int", a, b, bounds=INT64)
-        if _fits(bounds, INT32):
+        if fits(bounds, INT32):
             return self.emit(f"int({{}} {operator} {{}})", "int", a, b, bounds=bounds)
         return self.emit(f"(long long)({{}}) {operator} {{}}", "int", a, b, bounds=bounds)
 
@@ -184,7 +211,7 @@ class Body:
         a, b = self.promote(a, b, least="int")
         if a.kind == "float":
             raise TypeError(f"{operator} takes no floats")
-        if not _fits(b.bounds, (0, 63)):  # such counts shift everything out
+        if not fits(b.bounds, (0, 63)):  # such counts shift everything out
             in_range = self.emit("(unsigned long long)({}) < 64", "bool", b)
             count = self.emit("int({} ? {} : 63)", "int", in_range, b, bounds=(0, 63))
             shifted = self.shift(operator, a, count)
@@ -200,7 +227,7 @@ class Body:
     def select(self, condition: Value, a: Value, b: Value, bounds: Bounds | None = None) -> Value:
         a, b = self.promote(a, b)
         bounds = bounds or (min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1]))
-        narrows = a.kind == "int" and _fits(bounds, INT32)
+        narrows = a.kind == "int" and fits(bounds, INT32)
         form = "int({} ? {} : {})" if narrows else "{} ? {} : {}"
         return self.emit(form, a.kind, self.convert(condition, "bool"), a, b, bounds=bounds)
 
@@ -236,7 +263,7 @@ class Body:
         if b.bounds == (0, 0):
             raise ZeroDivisionError("integer division by zero")
         natural = min(a.bounds[0], b.bounds[0]) >= 0
-        if natural and _fits(a.bounds, INT32):
+        if natural and fits(a.bounds, INT32):
             a = self.emit("unsigned({})", "int", a, bounds=a.bounds)
         largest = min(max(map(abs, a.bounds)) // max(b.bounds[0], 1), INT64[1])
         most_left = max(map(abs, b.bounds)) - 1
@@ -246,11 +273,12 @@ class Body:
         )
 
     def reduce(self, step: str, first: Value, vector: Value, bounds: Bounds = INT64) -> Value:
-        """`step` makes the next total from `total` and the element {0}."""
+        """`step` makes the next total from `total` and `element`. It may count in `ties`."""
         ctype = {"bool": "bool", "int": "long long", "float": "float"}[first.kind]
         loop = (
-            f'[&] {{{{ {ctype} total = {{1}}; _Pragma("unroll 4") '
-            f"for (int {LOOP_INDEX} = 0; {LOOP_INDEX} < {vector.length or 1}; ++{LOOP_INDEX}) "
-            f"total = {step}; return total; }}}}()"
+            f'[&] {{{{ {ctype} total = {{1}}; [[maybe_unused]] int ties = 0; _Pragma("unroll 4") '
+            f"for (int {LOOP_INDEX} = 0; {LOOP_INDEX} < {{2}}; ++{LOOP_INDEX}) "
+            f"{{{{ const {ctype} element = {{0}}; total = {step}; }}}} return total; }}}}()"
         )
-        return self.emit(loop, first.kind, replace(vector, length=None), first, bounds=bounds)
+        parts = replace(vector, length=None), first, self.number(vector.length or 1)
+        return self.emit(loop, first.kind, *parts, bounds=bounds)

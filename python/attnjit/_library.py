@@ -1,4 +1,4 @@
-"""The passes as operators of torch.library, for PyTorch's compiler, tracers and dispatch modes.
+"""Differentiable operators of torch.library, for PyTorch's compiler, tracers and dispatch modes.
 
 An operator takes a call's entries as lists of tensors, integers and floats, with a text that says
 which is which. Exported programs store that, so a new option must not change the schemas.
@@ -15,8 +15,9 @@ from torch import Tensor
 
 from attnjit._options import place_entries
 from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
-from attnjit._tensors import needs_dispatcher
+from attnjit._tensors import needs_dispatcher, refuse_double_backward, savable
 
+_DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 _FORMAT = 1
 _ENTRIES = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
 
@@ -124,3 +125,57 @@ def backward(entries: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
     if needs_dispatcher(entries["q"], entries.values()):
         return backward_operator(*pack(entries), " ".join(names))  # type: ignore[no-any-return]
     return run_backward(place_entries(entries), names)
+
+
+def save_entries(context: Any, entries: dict[str, Any]) -> None:
+    """The entries hold the forward's results."""
+    kept = {name: x for name, x in entries.items() if name not in ("lse", "check")}
+    tensors = {name: x for name, x in kept.items() if isinstance(x, Tensor)}
+    context.save_for_backward(*map(savable, tensors.values()))
+    context.saved_names = tuple(tensors)
+    context.options = {name: x for name, x in kept.items() if name not in tensors}
+    context.set_materialize_grads(False)
+
+
+def input_gradients(
+    context: Any, needed: Sequence[bool], grad_out: Tensor | None, grad_lse: Tensor | None
+) -> list[Tensor | None]:
+    """One for each of the context's input_names."""
+    refuse_double_backward()
+    entries = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
+    names = [name for name, wanted in zip(context.input_names, needed, strict=True) if wanted]
+    for name in names:
+        if name.partition(".")[0] not in _DIFFERENTIABLE:
+            raise NotImplementedError(f"{name} has no gradient: detach it")
+    out = entries["out"]
+    if entries["statistics"].dim() == 1:  # of a program that was traced without gradients
+        inputs = {name: x for name, x in entries.items() if name not in ("out", "statistics")}
+        entries["statistics"] = attention_operator(*pack(inputs), True)[2]
+    # Autograd's zero tensors have no memory.
+    if grad_lse is not None and torch._is_zerotensor(grad_lse):
+        grad_lse = None
+    if grad_out is None or torch._is_zerotensor(grad_out):
+        grad_out = out.new_zeros(out.shape[-1]).expand_as(out)
+    entries |= {"grad_out": grad_out, "grad_lse": grad_lse}
+    found = dict(zip(names, backward(entries, names), strict=True))
+    return [found.get(name) for name in context.input_names]
+
+
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    entries = unpack(*inputs[:4])
+    out, _, statistics = output
+    ctx.input_names = [name for name, x in entries.items() if isinstance(x, Tensor)]
+    ctx.mark_non_differentiable(statistics)
+    save_entries(ctx, entries | {"out": out, "statistics": statistics})
+
+
+def _operator_gradients(
+    context: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: None
+) -> tuple[Any, ...]:
+    needed, *others = context.needs_input_grad
+    # PyTorch takes an empty list of numbers for one of tensors.
+    nothing: list[object] = [[] if other == [] else None for other in others]
+    return input_gradients(context, needed, grad_out, grad_lse), *nothing
+
+
+attention_operator.register_autograd(_operator_gradients, setup_context=_save_operator)

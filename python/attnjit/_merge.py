@@ -13,6 +13,7 @@ from attnjit._tensors import (
     needs_dispatcher,
     refuse_double_backward,
     refuse_transforms,
+    savable,
     stream_of,
 )
 
@@ -35,7 +36,7 @@ def _run(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-    ctx.save_for_backward(*inputs[0], *inputs[1])
+    ctx.save_for_backward(*map(savable, (*inputs[0], *inputs[1])))
 
 
 def _gradients(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Any, ...]:
@@ -53,9 +54,9 @@ def _gradients(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Any, .
     return grad_outs, list(grad_lses.masked_fill(empty, 0)), None
 
 
-_operator = torch.library.custom_op("attnjit::merge", _run, mutates_args=())
-_operator.register_fake(_empty_results)
-_operator.register_autograd(_gradients, setup_context=_save)
+merge_operator = torch.library.custom_op("attnjit::merge", _run, mutates_args=())
+merge_operator.register_fake(_empty_results)
+merge_operator.register_autograd(_gradients, setup_context=_save)
 
 
 def merge(
@@ -85,5 +86,5 @@ def merge(
     refuse_transforms(parts)
     trains = torch.is_grad_enabled() and any(x.requires_grad for x in parts)
     if trains or needs_dispatcher(outs[0], parts):
-        return _operator(outs, lses, dtype)  # type: ignore[no-any-return]
+        return merge_operator(outs, lses, dtype)  # type: ignore[no-any-return]
     return _run(outs, lses, dtype)

@@ -136,14 +136,19 @@ def _fold(name: str, body: Body, x: Value, dim: Value | None = None) -> Value:
     if dim not in (None, _ZERO, literal(-1)):
         raise TypeError("expected the only axis")
     if name in ("any", "all"):
-        step = "total | {0}" if name == "any" else "total & {0}"
+        step = "total | element" if name == "any" else "total & element"
         return body.reduce(step, literal(name == "all"), body.convert(x, "bool"), (0, 1))
     (x,) = body.promote(x, least="int")
     if name == "sum":
-        total = body.reduce("total + {0}", body.convert(_ZERO, x.kind), x)
+        total = body.reduce("total + element", body.convert(_ZERO, x.kind), x)
         return body.cast(total, torch.int64) if x.kind == "int" else total
     operator = ">" if name == "amax" else "<"
-    return body.reduce(f"{{0}} {operator} total || {{0}} != {{0}} ? {{0}} : total", x.at("0"), x)
+    is_further = f"element {operator} total || element != element"
+    if not (body.has_slopes and x.kind == "float"):
+        return body.reduce(f"{is_further} ? element : total", x.at("0"), x)
+    # A running mean of equal extremes keeps their value, and shares the gradient among them.
+    mean = "element == total && isfinite(total) ? total + (element - total) * (1.f / ++ties)"
+    return body.reduce(f"{is_further} ? (ties = 1, element) : {mean} : total", x.at("0"), x)
 
 
 def _dot(body: Body, a: Value, b: Value) -> Value:
@@ -192,7 +197,9 @@ _CASTS = {
     "short": torch.int16,
     "int": torch.int32,
     "long": torch.int64,
-    "float half bfloat16": torch.float32,
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
     "double": torch.float64,
 }
 
@@ -243,9 +250,10 @@ _BY_NAMES: dict[str, Operation] = {
     "new_zeros": partial(_new, fill_value=_ZERO),
     "dot inner matmul": _dot,
     "mean": lambda body, x, dim=None: _divide(
-        body, _fold("sum", body, x, dim), literal(x.length or 1)
+        body, _fold("sum", body, x, dim), body.number(x.length or 1)
     ),
     "unsqueeze": _unsqueeze,
+    "detach": Body.detach,
     "pos positive clone contiguous": lambda _, x: x,
     **{name: partial(_math, name) for name in _SMOOTH.split()},
     **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
@@ -264,3 +272,15 @@ _BY_NAMES: dict[str, Operation] = {
 }
 
 OPERATIONS = {name: operation for names, operation in _BY_NAMES.items() for name in names.split()}
+
+_TAKE_AXES_OR_DEVICES = frozenset(
+    ("any", "all", "sum", "amax", "amin", "mean", "unsqueeze", "to", "type", "type_as")
+)
+_DIVISIONS = frozenset(("div", "divide", "floordiv", "floor_divide", "mod", "remainder", "fmod"))
+
+
+def needs_constant(name: str, number: float) -> bool:
+    """Whether tracing an operation depends on its knowing that an argument is this number."""
+    if name == "pow":
+        return number in (2, 3)
+    return name in _TAKE_AXES_OR_DEVICES or (name in _DIVISIONS and number == 0)

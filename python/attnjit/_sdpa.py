@@ -11,6 +11,7 @@ from attnjit._stand_in import (
     attend_for_library,
     common_rank,
     fold_batch,
+    number_of,
     outer_shape,
     require_broadcast,
     require_tensors,
@@ -84,11 +85,11 @@ def scaled_dot_product_attention(
     else:
         q, k, v, leading = _broadcast(q, k, v, enable_gqa)
 
-    if isinstance(scale, Tensor):
-        scale = float(scale)
+    if scale is not None or type(dropout_p) is not float:
+        scale, dropout_p = number_of("scale", scale), number_of("dropout_p", dropout_p)
     options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
     if attn_mask is not None:
-        options |= _mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal)
+        options.update(_mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal))
     out, _ = attend_for_library(
         q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), options, mirrors=True
     )

@@ -1,5 +1,6 @@
 """Hands PyTorch's tensors and streams to C++, and allocates what it writes."""
 
+import ctypes
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -15,6 +16,12 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
+
+_FLOAT_CODE, _E4M3_CODE = 2, 10  # DLPack's
+_TYPE_CODE_OFFSET = 20  # after a DLTensor's data, device and rank
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def _scan_for_gradients(*values: Any) -> bool:
@@ -39,10 +46,23 @@ def stream_of(tensor: Tensor) -> int:
     return _stream_of_device(tensor.get_device()) if tensor.is_cuda else 0
 
 
+def _export_with_float8(tensor: Tensor) -> object:
+    """Exports a float of 8 bits as a byte, and then writes its type into the DLTensor."""
+    if tensor.itemsize != 1 or not tensor.is_floating_point():
+        return to_dlpack(tensor)
+    exported = to_dlpack(tensor.view(torch.uint8))
+    code = ctypes.c_uint8.from_address(_address_in(exported, b"dltensor") + _TYPE_CODE_OFFSET)
+    code.value = _E4M3_CODE if tensor.dtype == torch.float8_e4m3fn else _FLOAT_CODE
+    return exported
+
+
+_export = to_dlpack if torch.__version__ >= "2.10" else _export_with_float8
+
+
 def capsule(name: str, tensor: Tensor) -> object:
     try:
         # DLPack would drop the sign of a lazily negated view.
-        return to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
+        return _export(tensor.resolve_neg() if tensor.is_neg() else tensor)
     except (RuntimeError, BufferError) as error:
         raise ValueError(f"{name}: expected a dense tensor with memory of its own") from error
 
@@ -81,6 +101,14 @@ def refuse_transforms(values: Iterable[Any]) -> None:
 def refuse_double_backward() -> None:
     if torch.is_grad_enabled():
         raise NotImplementedError("attnjit has no second derivative: use create_graph=False")
+
+
+def savable(x: Tensor) -> Tensor:
+    """Autograd saves no tensor from inference mode, since it could not tell if one had changed."""
+    if not x.is_inference():
+        return x
+    once = tuple(slice(None if stride else 1) for stride in x.stride())
+    return x[once].clone().expand(x.shape)
 
 
 def autocast(x: Any) -> Any:

@@ -2,38 +2,59 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from attnjit._changing_numbers import Numbers
 from attnjit._expressions import (
     INT32,
+    INT64,
     LOOP_INDEX,
     Body,
     Value,
+    as_float32,
     bounds_of,
+    fits,
     kind_of,
     literal,
     result_type,
 )
-from attnjit._operations import OPERATIONS
+from attnjit._operations import OPERATIONS, needs_constant
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
 
 _POSITION = (0, 2**29 + 256)  # a tile may reach past the longest sequence
 _READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
+_MOST_SCALARS = 16
+
+
+def leaves(x: Any) -> list[Any]:
+    """Of nested tuples and lists."""
+    return [y for item in x for y in leaves(item)] if isinstance(x, (tuple, list)) else [x]
+
+
+def in_custom_function() -> bool:
+    """PyTorch turns forward-mode differentiation off for an autograd.Function's forward."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 class Captures:
     """What the functions of one call read, by the names that their text has for it."""
 
-    def __init__(self, device: torch.device, copies: bool = True) -> None:
+    def __init__(self, device: torch.device, copies: bool = True, given_scalars: int = 0) -> None:
         self.device = device
-        self._copies = copies
+        self.scalar_room = _MOST_SCALARS - given_scalars
+        self._scalars: dict[object, str] = {}
+        self.copies = copies
         self.entries: dict[str, Any] = {}
         self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id its own
 
@@ -44,8 +65,16 @@ class Captures:
             self._add(name, tensor)
         return self._names[id(tensor)][0]
 
+    def scalar(self, key: object, number: float) -> str | None:
+        """Its name, or none if the kernel has no room for more."""
+        if key not in self._scalars and self.scalar_room > 0:
+            self.scalar_room -= 1
+            self._scalars[key] = name = f"captured_number_{len(self._scalars)}"
+            self.entries[f"scalars.{name}"] = number
+        return self._scalars.get(key)
+
     def _add(self, name: str, tensor: Tensor) -> None:
-        if not self._copies and (tensor.dtype not in _READABLE or tensor.device != self.device):
+        if not self.copies and (tensor.dtype not in _READABLE or tensor.device != self.device):
             raise ValueError(
                 f"expected captured tensors on {self.device}, in a type that kernels read, since a "
                 f"copy would miss later changes; found {tensor.dtype} on {tensor.device}"
@@ -55,18 +84,22 @@ class Captures:
         # A number on the host needs no copy, which would wait for the stream.
         if tensor.device != self.device and tensor.dim() == 0 and not tensor.requires_grad:
             number = tensor.item()
-            if isinstance(number, float) or INT32[0] <= number <= INT32[1]:
+            if self.scalar_room > 0 and (
+                isinstance(number, float) or fits((number, number), INT32)
+            ):
+                self.scalar_room -= 1
                 self.entries[f"scalars.{name}"] = number
                 return
-        self.entries[f"tensors.{name}"] = tensor.to(self.device)
+        self.entries[f"tensors.{name}"] = tensor.to(self.device) if self.copies else tensor
 
 
 class _Trace:
     def __init__(self, role: str, captures: Captures) -> None:
         self.role = role
         self.captures = captures
-        self.body = Body()
-        self._differentiates = role == "score_mod" and torch.is_grad_enabled()
+        self.body = Body(role == "score_mod", self.operand)
+        self._numbers = Numbers()
+        self.differentiates = role == "score_mod" and torch.is_grad_enabled()
 
     def refuse(self, what: str, why: object = "") -> NoReturn:
         raise NotImplementedError(f"{self.role}: cannot trace {what}{f': {why}' if why else ''}")
@@ -83,17 +116,34 @@ class _Trace:
             return literal(x if isinstance(x, bool) else int(x))
         return literal(float(x)) if isinstance(x, Real) else x
 
+    def operand(self, x: Any, operation: str = "") -> Any:
+        """Likewise, but a Python number that keeps changing becomes a scalar."""
+        value = self.value_of(x)
+        if isinstance(x, (Traced, bool)) or not isinstance(x, Real):
+            return value
+        number = int(x) if isinstance(x, Integral) else as_float32(float(x))
+        if not math.isfinite(number) or needs_constant(operation, number):
+            return value
+        if not (history := self._numbers.changing(number)):
+            return value
+        key = history, repr(number)
+        if isinstance(number, float) or history.bounds != INT64:
+            name = self.captures.scalar(key, number)
+            return Value(name, value.kind, history.bounds) if name else value
+        high = self.captures.scalar((key, "high"), number >> 32)
+        low = self.captures.scalar((key, "low"), (number + 2**31) % 2**32 - 2**31)
+        if not (high and low):
+            return value
+        joined = f"(long long)((unsigned long long)({high}) << 32 | unsigned({low}))"
+        return self.body.emit(joined, "int", bounds=INT64)
+
     def apply(self, name: str, *arguments: Any, **options: Any) -> Symbol:
-        if name == "detach":
-            x = self.value_of(arguments[0])
-            has_slope = self.role == "score_mod" and x.kind == "float"
-            return self._symbol(self.body.emit("float({}).value", x.kind, x) if has_slope else x)
         if name not in OPERATIONS or options.pop("inplace", False):
             self.refuse(name, "in place" if name in OPERATIONS else "")
         if "input" in options and not arguments:
             arguments = (options.pop("input"),)
-        operands = [self.value_of(x) for x in arguments]
-        named = {key: self.value_of(x) for key, x in options.items()}
+        operands = [self.operand(x, name) for x in arguments]
+        named = {key: self.operand(x, name) for key, x in options.items()}
         try:
             result = OPERATIONS[name](self.body, *operands, **named)
         except (TypeError, KeyError, AttributeError) as error:
@@ -108,12 +158,12 @@ class _Trace:
 
     def watch_autograd(self, name: str) -> None:
         """Kernels differentiate the forward as it is written, and would miss a rule of its own."""
-        if self._differentiates and not torch.is_grad_enabled():
+        if self.differentiates and not torch.is_grad_enabled():
             self.refuse(f"{name} inside no_grad or a custom autograd.Function")
 
     def index(self, given: Any, size: Value) -> Value:
         """Negative ones count from the end."""
-        x = self.value_of(given)
+        x = self.operand(given)
         if not isinstance(x, Value) or x.kind != "int":
             self.refuse(f"the index {given!r}", "expected an integer")
         if x.bounds[0] >= 0:
@@ -122,7 +172,7 @@ class _Trace:
         return self.body.select(self.body.compare("<", x, literal(0)), from_end, x, x.bounds)
 
 
-class _Traced:
+class Traced:
     """Sends Python's operators, a tensor's methods and PyTorch's functions to the trace."""
 
     _trace: _Trace
@@ -132,12 +182,8 @@ class _Traced:
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
-        flat = [
-            y
-            for x in (*arguments, *options.values())
-            for y in (x if isinstance(x, tuple | list) else (x,))
-        ]
-        trace = next(x for x in flat if isinstance(x, _Traced))._trace
+        flat = leaves((*arguments, *options.values()))
+        trace = next(x for x in flat if isinstance(x, Traced))._trace
         name = function.__name__.removeprefix("special_")
         library_name = getattr(function, "_qualified_op_name", f"aten::{name}")
         if library_name == "approx::tanh":  # attn-gym's, for which the exact one stands in
@@ -158,7 +204,7 @@ class _Traced:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in OPERATIONS and name != "detach":
+        if name not in OPERATIONS:
             self._trace.refuse(name)
         if name == "where":
             return lambda condition, other: self._apply(name, condition, self, other)
@@ -189,8 +235,8 @@ class _Traced:
 
 
 def _add_operator(name: str) -> None:
-    setattr(_Traced, f"__{name}__", lambda self, *other: self._apply(name, self, *other))
-    setattr(_Traced, f"__r{name}__", lambda self, other: self._apply(name, other, self))
+    setattr(Traced, f"__{name}__", lambda self, *other: self._apply(name, self, *other))
+    setattr(Traced, f"__r{name}__", lambda self, other: self._apply(name, other, self))
 
 
 for _name in (
@@ -200,7 +246,7 @@ for _name in (
     _add_operator(_name)
 
 
-class Symbol(_Traced):
+class Symbol(Traced):
     """A single value, or a vector."""
 
     def __init__(self, trace: _Trace, value: Value) -> None:
@@ -213,11 +259,11 @@ class Symbol(_Traced):
     def __getitem__(self, index: Any) -> Symbol:
         if self.value.length is None:
             self._trace.refuse("an index into a single value")
-        place = self._trace.index(index, literal(self.value.length))
+        place = self._trace.index(index, self._trace.operand(self.value.length))
         return Symbol(self._trace, replace(self.value.at(place.text), length=place.length))
 
 
-class _Indexed(_Traced):
+class _Indexed(Traced):
     """A captured tensor, and the indices of its first axes."""
 
     def __init__(self, trace: _Trace, tensor: Tensor, indices: tuple[Any, ...]) -> None:
@@ -225,7 +271,7 @@ class _Indexed(_Traced):
         self._tensor = tensor
         self._indices = indices
 
-    def __getitem__(self, key: Any) -> _Traced:
+    def __getitem__(self, key: Any) -> Traced:
         if any(getattr(self._trace.value_of(x), "length", None) for x in self._indices):
             self._refuse_axes()
         tensor, indices = (
@@ -273,14 +319,53 @@ class _Indexed(_Traced):
         return replace(element, dtype=tensor.dtype)
 
 
+def _call(function: Callable[..., Any], trace: _Trace) -> Any:
+    arguments = [Value(name, "int", (0, INT32[1]), dtype=torch.int64) for name in ("b", "h")]
+    arguments += [Value(name, "int", _POSITION, dtype=torch.int64) for name in ("q_idx", "kv_idx")]
+    if trace.role == "score_mod":
+        arguments.insert(0, Value("score", "float", has_score=True, dtype=torch.float32))
+    return function(*(Symbol(trace, value) for value in arguments))
+
+
+def _call_watched(function: Callable[..., Any], trace: _Trace) -> Any:
+    """Refuses an autograd.Function even if it only returns a symbol, which no symbol notices."""
+    found: list[str] = []
+
+    def watch(frame: FrameType, _event: str, _argument: object) -> None:
+        if in_custom_function():
+            given = leaves(list(frame.f_locals.values()))
+            if any(isinstance(x, Traced) for x in given):
+                found.append(f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        with forward_ad._set_fwd_grad_enabled(True):  # The caller may be such a forward itself.
+            returned = _call(function, trace)
+    finally:
+        sys.settrace(previous)
+    if found:
+        trace.refuse(f"the custom autograd.Function at {found[0]}", "its backward would not run")
+    return returned
+
+
+def _result_of(function: Callable[..., Any], trace: _Trace) -> Any:
+    if not trace.differentiates:
+        return _call(function, trace)
+    if not trace.captures.copies:  # A second call would be recorded too.
+        return _call_watched(function, trace)
+    # Watching is slow. Every autograd.Function makes a node, and few callables do otherwise.
+    nodes = torch.autograd._get_sequence_nr()
+    returned = _call(function, trace)
+    if torch.autograd._get_sequence_nr() != nodes:
+        _call_watched(function, _Trace(trace.role, Captures(trace.captures.device)))
+    return returned
+
+
 def trace_function(role: str, function: Callable[..., Any], captures: Captures) -> str:
     """`role` is "mask_mod" or "score_mod"."""
     trace = _Trace(role, captures)
-    arguments = [Value(name, "int", (0, INT32[1]), dtype=torch.int64) for name in ("b", "h")]
-    arguments += [Value(name, "int", _POSITION, dtype=torch.int64) for name in ("q_idx", "kv_idx")]
-    if role == "score_mod":
-        arguments.insert(0, Value("score", "float", has_score=True, dtype=torch.float32))
-    returned = function(*(Symbol(trace, value) for value in arguments))
+    returned = _result_of(function, trace)
     result = trace.value_of(returned)
     if not isinstance(result, Value) or result.length is not None:
         raise TypeError(

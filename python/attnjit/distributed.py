@@ -17,7 +17,7 @@ from attnjit._attention import attend, backward_from_lse
 from attnjit._merge import merge
 from attnjit._options import entries_of
 from attnjit._stand_in import number_of, require_tensors
-from attnjit._tensors import autocast, capsules, refuse_double_backward, stream_of
+from attnjit._tensors import autocast, capsules, refuse_double_backward, savable, stream_of
 
 __all__ = ["gather", "ring_attention", "shard"]
 
@@ -109,7 +109,7 @@ class _RingAttention(torch.autograd.Function):
         _, out, lse = next(steps)
         for rows, part, part_lse in steps:
             out[:, rows], lse[..., rows] = merge([out[:, rows], part], [lse[..., rows], part_lse])
-        context.save_for_backward(q, k, v, out, lse)
+        context.save_for_backward(*map(savable, (q, k, v)), out, lse)
         context.ring = ring
         return out.to(q.dtype)
 

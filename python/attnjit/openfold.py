@@ -1,9 +1,10 @@
 """Stands in for Apex's OpenFold attention, and for cuEquivariance's `triangle_attention`.
 
 Tensors are [..., rows, heads, length, size]. A mask holds 1 for a key that counts, and 0 for one
-whose scores are lowered by `inf`.
+that does not: (mask - 1) * inf is added to the scores.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from attnjit import _core
+from attnjit._settings import allows_tf32
 from attnjit._stand_in import (
     InputError,
     attend_for_library,
     common_rank,
     fold_batch,
+    number_of,
     outer_shape,
     require_broadcast,
     require_tensors,
@@ -36,6 +39,7 @@ __all__ = [
 ]
 
 _INF = 1e9
+_DECISIVE = 50  # A score that is so much below another has no weight beside it.
 _is_enabled = False
 
 Schedule = tuple[int, int, int, int]
@@ -55,24 +59,56 @@ _SCHEDULES: dict[tuple[int, ...], tuple[Schedule, Schedule]] = {
 }
 
 
+def _is_decisive(mask: Tensor, inf: float) -> bool:
+    """Whether the least step between the mask's values takes all weight from the lower key."""
+    if mask.requires_grad and torch.is_grad_enabled():
+        return False
+    step = torch.finfo(mask.dtype).eps / 2 if mask.is_floating_point() else 1
+    return step * inf >= _DECISIVE
+
+
+def _highest(mask: Tensor) -> Tensor:
+    """Which keys have their row's highest value. A row of zeros has none."""
+    least, most = mask.aminmax(dim=-1, keepdim=True)
+    return (mask == most) & torch.logical_or(least, most)
+
+
+def _mask_options(mask: Tensor, bias: Tensor | None, inf: float, heads: int) -> dict[str, Any]:
+    """Both have five axes. The mask's values are not read here, which would wait for the GPU."""
+    if mask.dtype == torch.float64:
+        mask = mask.float()
+    is_of_keys = mask.shape[2] == mask.shape[3] == 1
+    if is_of_keys and (mask.dtype == torch.bool or _is_decisive(mask, inf)):
+        keeps = mask[:, :, 0, 0]
+        keeps = keeps.bool() if mask.dtype == torch.bool or not mask.numel() else _highest(keeps)
+        return {"bias": bias, "key_mask": keeps, "masked_score": None if inf == math.inf else -inf}
+    lowered = (mask.float() - 1) * inf
+    if inf == math.inf:
+        lowered = lowered.masked_fill(mask == 1, 0)
+    if bias is None:
+        return {"bias": lowered}
+    if not is_of_keys or not mask.numel():
+        return {"bias": lowered + bias}
+    return {  # Their sum would be as large as the scores.
+        "bias": bias,
+        "score_mod": "score + lowered[b][h / heads][kv_idx]",
+        "tensors": {"lowered": lowered[:, :, 0, 0]},
+        "scalars": {"heads": heads},
+    }
+
+
 def _score_options(
     mask: Tensor | None, bias: Tensor | None, inf: float, scores: Sequence[int]
 ) -> dict[str, Any]:
-    options: dict[str, Any] = {}
     if bias is not None:
         require_tensors(bias=bias)
         require_broadcast("bias", bias, scores)
         bias = autocast(fold_batch(bias, scores[:-4], 4))
-    if mask is not None:
-        require_tensors(mask=mask)
-        require_broadcast("mask", mask, scores)
-        keeps = fold_batch(mask, scores[:-4], 4).bool()
-        if keeps.shape[2] == keeps.shape[3] == 1:
-            options = {"key_mask": keeps[:, :, 0, 0], "masked_score": -inf}
-        else:
-            lowered = torch.zeros_like(keeps, dtype=torch.float32).masked_fill(~keeps, -inf)
-            bias = lowered if bias is None else lowered + bias
-    return options | {"bias": bias}
+    if mask is None:
+        return {"bias": bias}
+    require_tensors(mask=mask)
+    require_broadcast("mask", mask, scores)
+    return _mask_options(fold_batch(mask, scores[:-4], 4), bias, inf, scores[-3])
 
 
 def _rows_as_groups(x: Tensor, outer: Sequence[int]) -> Tensor:
@@ -92,13 +128,15 @@ def _attend(
     **options: Any,
 ) -> Tensor:
     require_tensors(q=q, k=k, v=v)
+    inf = number_of("inf", inf)
     if not inf >= 0:
         raise InputError(f"inf: expected zero or more, such as 1e9, found {inf}")
     rank = common_rank(q, k, v)
     q, k, v = (with_axes(x, max(rank, 5)) for x in (q, k, v))
     outer = outer_shape((q, k, v), 2)
-    options |= _score_options(mask, bias, inf, (*outer, q.shape[-2], k.shape[-2]))
+    options.update(_score_options(mask, bias, inf, (*outer, q.shape[-2], k.shape[-2])))
     q, k, v = (autocast(_rows_as_groups(x, outer)) for x in (q, k, v))
+    options["tf32"] = q.dtype == torch.float32 and allows_tf32()
     with without_autocast(q):  # which would round a mask that has joined the bias
         out = attend_for_library(q, k, v, options, mirrors=True)[0].permute(0, 2, 3, 1, 4)
     return out if rank == 5 else out.reshape((*outer, *out.shape[-2:])[-rank:])
@@ -167,15 +205,6 @@ def is_enabled() -> bool:
     return _is_enabled
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _allows_tf32() -> bool:
-    """Once a program has set PyTorch's newer switch, reading the older one raises."""
-    matmul = torch.backends.cuda.matmul
-    if hasattr(matmul, "fp32_precision"):
-        return bool(matmul.fp32_precision == "tf32")
-    return bool(matmul.allow_tf32)
-
-
 def triangle_attention(
     q: Tensor,
     k: Tensor,
@@ -190,17 +219,22 @@ def triangle_attention(
     """cuEquivariance's call, on [B, N, H, S, D] with a bias of [B, 1, H, S, S].
 
     Args:
-        mask: [B, N, 1, 1, S].
-        kv_lengths: [B, N, 1, 1, 1], in place of a mask that keeps so many first keys.
+        mask: [B, N, 1, 1, S], read as booleans. A false key's scores are lowered by 1e9.
+        kv_lengths: [B, N, 1, 1, 1], in place of a mask: how many first keys count. A length of
+            zero gives zeros.
     """
     if return_aux:
         raise NotImplementedError(
             "return_aux is not supported; attnjit.attention(return_lse=True) gives the LSE"
         )
     require_tensors(q=q, k=k)
+    inf = _INF
     if kv_lengths is not None:
         if mask is not None:
             raise InputError("expected a mask or kv_lengths, found both")
-        mask = torch.arange(k.shape[-2], device=kv_lengths.device) < kv_lengths
-    tf32 = q.dtype == torch.float32 and _allows_tf32()
-    return _attend(with_axes(q, 5), k, v, mask, bias, _INF, scale=scale, tf32=tf32)
+        require_tensors(kv_lengths=kv_lengths)
+        mask, inf = torch.arange(k.shape[-2], device=kv_lengths.device) < kv_lengths, math.inf
+    elif mask is not None:
+        require_tensors(mask=mask)
+        mask = mask.bool()
+    return _attend(with_axes(q, 5), k, v, mask, bias, inf, scale=number_of("scale", scale))

@@ -67,6 +67,54 @@ def test_cuequivariances_call_compiles_whole(layer, device):
     assert torch.equal(out, openfold.AttnTri(q[:1], k[:1], v[:1], prefixes, bias[:1]))
 
 
+def exactly(q, k, v, bias, mask, inf):
+    return (q @ k.mT * q.shape[-1] ** -0.5 + bias + (mask.double() - 1) * inf).softmax(-1) @ v
+
+
+@pytest.mark.parametrize(("inf", "queries"), [(1e9, 1), (3.0, 1), (3.0, 43)])
+def test_a_mask_may_hold_any_number(layer, device, inf, queries):
+    values = torch.tensor([0, 0.5, 0.75, 1, 2], device=device)
+    places = (noise(2, 3, 1, queries, 43, device=device, seed=8).abs() * 3).long()
+    highest = torch.tensor([2, 3, 4], device=device).view(3, 1, 1, 1)
+    mask = values[torch.minimum(places, highest)]
+    assert_stands_in(
+        lambda q, k, v, bias: openfold.AttnTri(q, k, v, mask, bias, inf),
+        lambda *tensors: exactly(*tensors, mask, inf),
+        *layer[:4],
+    )
+
+
+def test_a_learned_mask_gets_its_gradient_and_a_learned_number_is_refused(layer, device):
+    mask = noise(2, 3, 1, 1, 43, device=device, seed=8).sigmoid()
+    assert_stands_in(
+        lambda q, k, v, bias, mask: openfold.AttnBiasJIT(q, k, v, mask, bias, 3.0),
+        lambda *tensors: exactly(*tensors, 3.0),
+        *layer[:4],
+        mask,
+    )
+    number = torch.nn.Parameter(torch.tensor(0.5, device=device))
+    with pytest.raises(TypeError, match=r"inf: .* requires grad"):
+        openfold.AttnNoBiasJIT(*layer[:3], mask, number)
+    with pytest.raises(TypeError, match=r"scale: .* requires grad"):
+        openfold.triangle_attention(*layer[:4], scale=number)
+
+
+def test_cuequivariances_rows_without_keys(layer, device):
+    """A length of zero gives zeros, and a false mask the mean."""
+    q, k, v, bias, mask = layer
+    lengths = torch.tensor([9, 0, 43], device=device).view(3, 1, 1, 1)
+    prefixes = torch.arange(43, device=device) < lengths
+    out = assert_stands_in(
+        lambda *tensors: openfold.triangle_attention(*tensors, kv_lengths=lengths),
+        lambda *tensors: exactly(*tensors, prefixes, 1e9) * (lengths > 0),
+        *layer[:4],
+    )
+    assert not out[:, 1].any()
+    out = openfold.triangle_attention(q, k, v, bias, mask)
+    mean = v[0, 2].double().mean(-2, keepdim=True).expand(-1, 43, -1)
+    torch.testing.assert_close(out[0, 2].double(), mean, atol=1e-3, rtol=2**-8)
+
+
 def test_autocast_leaves_a_finite_mask_finite(layer, device):
     q, k, v, bias, mask = (x.float() for x in layer)
     with torch.autocast(device, torch.half):
@@ -78,13 +126,15 @@ def test_autocast_leaves_a_finite_mask_finite(layer, device):
 def test_either_of_pytorchs_switches_allows_tf32(execute, device):
     script = f"""
 import torch
-from attnjit.openfold import triangle_attention
+from attnjit.openfold import AttnTri, triangle_attention
 x = torch.randn(1, 1, 1, 16, 16, device="{device}")
 exact = triangle_attention(x, x, x, x)
 torch.backends.cuda.matmul.allow_tf32 = True
 older = triangle_attention(x, x, x, x)
-torch.backends.cuda.matmul.allow_tf32 = False
-torch.backends.cuda.matmul.fp32_precision = "tf32"
+assert torch.equal(older, AttnTri(x, x, x, None, x))
+if hasattr(torch.backends.cuda.matmul, "fp32_precision"):
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
 print(torch.equal(older, exact), torch.equal(older, triangle_attention(x, x, x, x)))
 """
     run = execute(sys.executable, "-c", script)

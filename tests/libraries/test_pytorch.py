@@ -1,6 +1,8 @@
 """The operators of torch.library, and PyTorch's machinery around a call."""
 
 import io
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +10,11 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import attnjit
 from attnjit._library import attention_operator, backward_operator, pack
+from attnjit._merge import merge_operator
 from tests.support.checks import assert_right, assert_stands_in, inputs, noise
 from tests.support.reference import reference
 
@@ -57,7 +61,7 @@ def test_the_operators_pass_opcheck(device):
         torch.library.opcheck(backward_operator, (*pack(entries), "q v"))
 
     parts = [[x.requires_grad_(), x.detach().clone().requires_grad_()] for x in (out, lse)]
-    torch.library.opcheck(torch.ops.attnjit.merge.default, (*parts, torch.float32))
+    torch.library.opcheck(merge_operator, (*parts, torch.float32))
 
 
 def test_one_graph_serves_every_size(device):
@@ -155,6 +159,23 @@ def test_one_graph_trains_with_any_diagonal_and_results_in_f32(device):
         found, expected = ((x, *torch.autograd.grad(x.sum(), leaves)) for x in outs)
         assert found[0].dtype == torch.float32
         assert all(map(torch.equal, found, expected))
+
+
+def test_what_a_traced_callable_computes_itself_compiles_and_stays_current(device):
+    logs = torch.nn.Parameter(torch.zeros(3, 2, device=device))
+
+    def score_mod(score, _b, h, _i, _j):
+        return score * (2 - torch.exp(logs).T[:, 1] * logs.detach().cos().mean(dim=0))[h]
+
+    traced = attnjit.trace(score_mod=score_mod, device=device)
+    tensors = inputs(device=device)
+    compiled = torch.compile(
+        lambda: attnjit.attention(*tensors, **traced), fullgraph=True, backend="aot_eager"
+    )
+    for _ in range(2):
+        logs.data -= 0.5
+        outs = compiled(), attnjit.attention(*tensors, score_mod=score_mod)
+        assert_same(*([out, *torch.autograd.grad(out, logs, out.detach())] for out in outs))
 
 
 def test_a_numpy_scale_compiles(device):
@@ -258,6 +279,66 @@ def test_checkpointing_repeats_dropout_and_can_keep_the_operator(device):
     # On a GPU, a compiled checkpoint draws from a generator of its own.
     compiled = torch.compile(checkpointed(use_reentrant=False), fullgraph=True, backend="aot_eager")
     assert_both_passes_drop_alike(results(compiled), inputs(device=device)[2])
+
+
+@pytest.mark.parametrize(
+    ("backend", "budget", "is_of_region"),
+    [("aot_eager", 0.5, False), ("inductor", 0.0, False), ("aot_eager", 0.0, True)],
+)
+def test_a_memory_budget_repeats_dropout(device, backend, budget, is_of_region):
+    region = getattr(torch.autograd.graph, "region_activation_memory_budget", None)
+    if is_of_region and region is None:
+        pytest.skip("this PyTorch has no budgets for regions")
+
+    @torch.compile(fullgraph=True, backend=backend)
+    def attend(*tensors):
+        with region(budget) if is_of_region else nullcontext():
+            return attnjit.attention(*tensors, causal="top-left", dropout=0.5)
+
+    q, k, v = inputs(device=device)
+    with torch._functorch.config.patch(activation_memory_budget=1.0 if is_of_region else budget):
+        first, second = trained(attend, q, k, v), trained(attend, q, k, v)
+    assert not torch.equal(first[0], second[0])
+    assert_both_passes_drop_alike(first, v)
+    assert_both_passes_drop_alike(second, v)
+
+
+@pytest.mark.parametrize("mode", [nullcontext, partial(FlopCounterMode, display=False)])
+def test_tensors_from_inference_mode_train_as_they_were_in_the_forward(device, mode):
+    def made():
+        _, k, v = inputs(device=device)
+        mask = (noise(70, 150, device=device) > -1).expand(1, 2, -1, -1)
+        return {"k": k, "v": v, "mask": mask, "kv_lengths": torch.tensor([99], device=device).int()}
+
+    q = inputs(device=device)[0].requires_grad_()
+    expected = trained(lambda q: attnjit.attention(q, **made()), q)
+    with torch.inference_mode():
+        given = made()
+    with mode():
+        out = attnjit.attention(q, **given)
+    with torch.inference_mode():
+        given["k"].zero_()
+    assert_same([out, *torch.autograd.grad(out, q, out.detach())], expected)
+
+
+def test_a_part_from_inference_mode_merges_with_one_that_trains(device):
+    q, k, v = inputs(device=device)
+
+    def merged(mode, q):
+        with mode():
+            fixed = attnjit.attention(q, k[:, :50], v[:, :50], return_lse=True)
+        learned = attnjit.attention(q, k[:, 50:], v[:, 50:], return_lse=True)
+        return attnjit.merge(*zip(fixed, learned, strict=True))[0]
+
+    assert_same(*(trained(partial(merged, x), q) for x in (torch.inference_mode, torch.no_grad)))
+
+
+@pytest.mark.parametrize("name", ["scale", "softcap", "dropout", "masked_score", "scalars"])
+def test_a_learned_number_is_refused(device, name):
+    number = torch.nn.Parameter(torch.tensor(0.5, device=device))
+    options = {name: {"gain": number} if name == "scalars" else number}
+    with pytest.raises(TypeError, match=f"{name.replace('scalars', 'gain')}: expected a number"):
+        attnjit.attention(*inputs(device=device), **options)
 
 
 def test_deterministic_mode_changes_nothing(device):

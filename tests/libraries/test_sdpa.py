@@ -93,3 +93,13 @@ def test_bad_input_is_a_runtime_error_with_its_cause(device):
     nested = torch.nested.nested_tensor([k[0], k[1]], layout=torch.jagged)
     with pytest.raises(NotImplementedError, match="nested"):
         attend(nested, nested, nested)
+
+
+@pytest.mark.parametrize("name", ["scale", "dropout_p"])
+def test_a_number_may_be_a_tensor_unless_it_would_lose_a_gradient(device, name):
+    tensors = tensors_of(device, (1, 2), (1, 2), (1, 2))
+    number = torch.nn.Parameter(torch.tensor(0.25 if name == "scale" else 0.0, device=device))
+    with pytest.raises(TypeError, match=f"{name}: .* requires grad"):
+        attend(*tensors, **{name: number})
+    plain = {name: number.item()}
+    assert_stands_in(partial(attend, **{name: number.detach()}), partial(stock, **plain), *tensors)

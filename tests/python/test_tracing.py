@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import attnjit
 from tests.support.checks import assert_learns, assert_trains, inputs, noise
-from tests.support.reference import at_every_score
+from tests.support.reference import at_every_score, reference
 
 SIDE = 32
 
@@ -115,6 +115,45 @@ def test_equal_values_share_the_gradient_of_their_maximum(device):
     assert_learns(larger, [torch.zeros(3, device=device)], q, k, v)
 
 
+def test_equal_extremes_of_a_vector_share_its_gradient(device):
+    def extremes(table):
+        return lambda s, _b, _h, i, j: s * table[(i + j) % 2].amax()
+
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    table = torch.tensor([[0.5, 0.5, 1, 1, 1], [0.75, 0.25, 0.5, 0.75, 0.25]], device=device)
+    assert_learns(extremes, [table], q, k, v)
+
+
+def test_casts_to_narrower_floats_round_as_pytorchs_do(device):
+    powers = torch.linspace(-30, 20, SIDE * SIDE, device=device).view(SIDE, SIDE)
+    table = noise(SIDE, SIDE, dtype=torch.float32, device=device) * powers.exp2()
+    edges = [0, math.inf, -math.inf, 65519, 65520, 2049, 2051, 257, 259, 2**-25, 3.4e38, 1e-39]
+    table[0, : len(edges)] = torch.tensor(edges)
+
+    def agrees(dtype):
+        expected = table.to(dtype).float()
+        return lambda _b, _h, i, j: table[i, j].to(dtype).float() == expected[i, j]
+
+    assert_traced_exactly(
+        [
+            *(agrees(dtype) for dtype in (torch.half, torch.bfloat16, torch.float8_e5m2)),
+            lambda _b, _h, i, j: (i * 99 + j).bfloat16().long() + (i * 999 - j).half().long(),
+        ],
+        device,
+    )
+
+
+def test_a_cast_to_a_narrower_float_passes_the_gradient_on(device):
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    table = torch.tensor([1.003, 0.7], device=device, requires_grad=True)
+    rounded = table.detach().bfloat16().float().requires_grad_()
+    found = attnjit.attention(q, k, v, score_mod=lambda s, _b, h, *_: s * table[h].bfloat16())
+    exact = reference(q, k, v, score_mod=lambda s, _b, h, *_: s * rounded[h])[0].float()
+    torch.testing.assert_close(found, exact, atol=1e-5, rtol=0)
+    gradients = torch.autograd.grad(found.sum() + exact.sum(), (table, rounded))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
 def test_every_operation_on_scores_has_pytorchs_value_and_gradient(device):
     log_sigmoid = functional.logsigmoid if device == "cpu" else torch.tanh  # vmap fails on a GPU
 
@@ -143,6 +182,16 @@ class StraightThrough(torch.autograd.Function):
         return x.round()
 
 
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _context, x: x)
+    backward = staticmethod(lambda _context, grad: -grad)
+
+
+class ReversedWithoutContext(Reversed):
+    forward = staticmethod(lambda x: x)
+    setup_context = staticmethod(lambda *_: None)
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -153,6 +202,8 @@ class StraightThrough(torch.autograd.Function):
         (lambda s, i: s if i > 3 else -s, "if, and, or"),
         (lambda s, _i: math.tanh(s), "Python number"),
         (lambda s, _i: StraightThrough.apply(s), "round inside no_grad or a custom autograd"),
+        (lambda s, _i: Reversed.apply(s), "custom autograd.Function at .*test_tracing.py"),
+        (lambda s, _i: 2 * ReversedWithoutContext.apply(s + 1), "its backward would not run"),
         (lambda s, _i: s.double(), "kernels have no torch.float64"),
         (lambda s, i: s + torch.ones(3).double()[i], "a captured tensor: kernels have no"),
         (lambda s, _i: s.type("torch.LongTensor"), "expected a dtype or a device"),
@@ -174,3 +225,130 @@ def test_a_result_of_the_wrong_kind_is_refused(device):
         attnjit.attention(*tensors, mask_mod=lambda _b, _h, i, j: i - j)
     with pytest.raises(TypeError, match="score_mod: expected a single value"):
         attnjit.attention(*tensors, score_mod=lambda s, *_: s + noise(3, device=device))
+
+
+def test_a_custom_derivative_holds_on_a_captured_tensor_and_trace_refuses_the_rest(device):
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    table = torch.tensor([0.5, 1], device=device, requires_grad=True)
+
+    def gradient(change):
+        out = attnjit.attention(q, k, v, score_mod=lambda s, _b, h, *_: s * change(table)[h])
+        return torch.autograd.grad(out.sum(), table)[0]
+
+    assert gradient(torch.clone).all()
+    assert torch.equal(gradient(Reversed.apply), -gradient(torch.clone))
+    with pytest.raises(NotImplementedError, match="its backward would not run"):
+        attnjit.trace(score_mod=lambda s, *_: Reversed.apply(s), device=device)
+
+
+def texts_of(make_mask, values, device):
+    return [attnjit.trace(mask_mod=make_mask(x), device=device)["mask_mod"] for x in values]
+
+
+def test_only_numbers_that_keep_changing_leave_the_text(device):
+    def make(offset):
+        return lambda _b, _h, i, j: j // 64 <= (i + offset) // 64
+
+    first, second, third, fourth, first_again = texts_of(make, [111, 222, 333, 444, 111], device)
+    assert "111" in first
+    assert "222" in second
+    assert third == fourth
+    assert third.count("/ 64") == 2
+    assert first_again == first
+
+
+def test_numbers_that_change_together_share_a_few_kernels(device):
+    def make(ends):
+        return lambda _b, _h, i, j: sum(i >= x for x in ends) == sum(j >= x for x in ends)
+
+    generator = random.Random(0)
+    ends = [[generator.randrange(12) for _ in range(6)] for _ in range(200)]
+    assert len(set(texts_of(make, ends, device))) <= 10
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_changing_integers_compute_as_constants_do(device, count):
+    """Twenty are more than the scalars that a kernel takes."""
+    table = torch.arange(2 * SIDE, device=device) ** 2
+    values = [3, 5, 7, 2**30, -9, 2**31 - 1, -(2**31), 2**40 + 2**31 + 1, -(2**62) - 5]
+
+    def make(n):
+        if count > 1:
+            return lambda _b, _h, i, j: sum((i + n + turn) ^ j for turn in range(count))
+        return lambda _b, _h, i, j: (i - 9) // n + (j * n) % 11 + table[n % 7 - 3 + i * 0] + i**2
+
+    for n in values if count == 1 else values[:3]:
+        function = make(n)
+        expected = at_every_score(function, 0, 1, SIDE, SIDE, device)[0]
+        agrees = lambda *at, f=function, e=expected: f(*at) == e[at[2], at[3]]  # noqa: E731
+        if n in (3, 5):  # These only fill the history.
+            attnjit.trace(mask_mod=agrees, device=device)
+        else:
+            assert attnjit.build_blocks(agrees, SIDE, SIDE, device=device).full_block_cnt.item()
+    if count == 1:
+        with pytest.raises(ZeroDivisionError):
+            attnjit.trace(mask_mod=lambda *at: make(0)(*at) > 0, device=device)
+
+
+def test_a_vector_of_changing_length_stops_compiling(device):
+    def make(count):
+        ends = torch.arange(count, device=device) * 3
+        return lambda _b, _h, i, j: (i >= ends).sum() + (j + ends).float().mean() > (i + ends)[-1]
+
+    assert len(set(texts_of(make, range(2, 9), device))) == 3
+    assert_traced_exactly([make(9), make(4)], device)
+
+
+def test_a_changing_float_trains_and_stops_compiling(device):
+    def make(gain):
+        return lambda s, _b, _h, i, j: torch.tanh(s * gain) / gain + gain * (i - j) / 16
+
+    for gain in 0.1, 0.2:
+        attnjit.trace(score_mod=make(gain), device=device)
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    for gain in 0.3, -0.7:
+        assert_trains(q, k, v, score_mod=make(gain))
+    one, other = (attnjit.trace(score_mod=make(gain), device=device) for gain in (0.4, 0.5))
+    assert one["score_mod"] == other["score_mod"]
+
+
+def test_traced_functions_follow_an_optimiser(device):
+    q, k, v = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    logs = torch.nn.Parameter(noise(3, 2, dtype=torch.float32, device=device) / 4)
+    ends = torch.tensor([9, 8], device=device)
+
+    def score_mod(s, _b, h, _i, _j):
+        gains = torch.zeros(2, 3, device=device)
+        gains[:, 1:] = logs.exp().T[:, :2]
+        gains += (1 - logs.detach()).chunk(3)[2].mean()
+        return s * gains[h, :].sum()
+
+    functions = {"score_mod": score_mod, "mask_mod": lambda _b, h, _i, j: j < ends.cumsum(0)[h]}
+    traced = attnjit.trace(**functions, device=device)
+    optimiser = torch.optim.SGD([logs], lr=0.01)
+    for _ in range(2):
+        ends += 2
+        out = attnjit.attention(q, k, v, **traced)
+        exact = reference(q, k, v, **functions)[0]
+        torch.testing.assert_close(out, exact.float(), atol=1e-4, rtol=0)
+        optimiser.zero_grad()
+        out.sum().backward()
+        torch.testing.assert_close(
+            logs.grad, torch.autograd.grad(exact.sum(), logs)[0], atol=1e-3, rtol=1e-3
+        )
+        optimiser.step()
+
+
+def test_trace_holds_plain_tensors_and_refuses_numbers_read_from_them(device):
+    table = torch.ones(2, 3, device=device)
+    plain = attnjit.trace(score_mod=lambda s, _b, h, *_: s * table[h, 1:].sum(), device=device)
+    (held,) = plain["tensors"].values()
+    assert held.data_ptr() == table[0, 1].data_ptr()
+    for number in (
+        lambda: table.max().item(),
+        lambda: table.tolist()[0][0],
+        lambda: int(table[0, 0]),
+    ):
+        with pytest.raises(NotImplementedError, match="a captured tensor, which may change"):
+            attnjit.trace(score_mod=lambda s, *_, number=number: s * number(), device=device)
+    attnjit.trace(score_mod=lambda s, *_: s * torch.ones(3).sum().item(), device=device)

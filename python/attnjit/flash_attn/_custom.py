@@ -56,7 +56,7 @@ def lists_of(given: Any, queries: int) -> BlockLists:
 
 
 def _as_tensor(number: Any) -> Tensor:
-    """Tracing would make a number part of the text, and each new value would compile."""
+    """Tracing would make a number's first values part of the text, and compile for each."""
     return torch.as_tensor(number, device="cpu") if not isinstance(number, Tensor) else number
 
 
