@@ -141,6 +141,17 @@ def test_lengths_that_change_on_the_device_alone(device):
         memory_efficient_attention(q.requires_grad_(), k, v, overlapping)
 
 
+@pytest.mark.parametrize("compiles", [False, True])
+def test_the_keys_may_end_within_the_last_padding(device, compiles):
+    mask = attn_bias.BlockDiagonalPaddedKeysMask.from_seqlens([5, 3], 32, [20, 9])
+    q, k, v = inputs(1, 8, 32 + 9, device=device)
+    attend = memory_efficient_attention
+    if compiles:
+        attend = torch.compile(attend, fullgraph=True, backend="aot_eager")
+    bias = mask.materialize((8, 64), device=device)[:, : k.shape[1]]
+    assert_right(attend(q, k, v, mask), None, q, k, v, bias=bias)
+
+
 def test_tensor_lists_pack_and_split(device):
     queries, keys = ([noise(2, n, 3, device=device), noise(1, 9, 3, device=device)] for n in (4, 5))
     mask, packed = attn_bias.BlockDiagonalMask.from_tensor_list(queries)

@@ -49,7 +49,7 @@ def _are_apart(keys: Any) -> bool:
     return all(start + length <= following for (start, following), length in pairs)
 
 
-def _sequence_options(mask: Any, own: type, shares_keys: bool) -> dict[str, Any]:
+def _sequence_options(mask: Any, own: type, rows: int, shares_keys: bool) -> dict[str, Any]:
     keys = mask.k_seqinfo
     options = {"q_starts": mask.q_seqinfo.seqstart, "kv_starts": keys.seqstart}
     if issubclass(own, masks.BlockDiagonalMask):
@@ -65,6 +65,9 @@ def _sequence_options(mask: Any, own: type, shares_keys: bool) -> dict[str, Any]
     elif shares_keys:
         # Only pages can be shared, so all keys become one page.
         options |= {"page_table": lengths.new_zeros(lengths.shape[0], 1), "kv_starts": starts}
+    elif torch.compiler.is_compiling() or keys.seqstart_py[-1] > rows:
+        # The last padding may be cut off, but kernels take an offset past the end for a fault.
+        options["kv_starts"] = keys.seqstart.clamp(max=rows)
     return options
 
 
@@ -178,7 +181,7 @@ class Inputs:
         if own is not None:
             options |= {"causal": own.CAUSAL, "window": masks.window_of(mask)}
         if self.has_sequences():
-            options |= _sequence_options(mask, own, self._may_share_keys(own))
+            options |= _sequence_options(mask, own, k.shape[1], self._may_share_keys(own))
         if hasattr(mask, "block_tables"):
             size = number_of("page_size", mask.page_size)
             pages = k.shape[1] // size

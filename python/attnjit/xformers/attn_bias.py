@@ -27,9 +27,8 @@ def window_of(mask: Any) -> tuple[int, int] | None:
     if hasattr(mask, "_window_size"):
         return number_of("window_size", mask._window_size) - 1, 0
     if hasattr(mask, "window_left"):
-        return number_of("window_left", mask.window_left), number_of(
-            "window_right", mask.window_right
-        )
+        left = number_of("window_left", mask.window_left)
+        return left, number_of("window_right", mask.window_right)
     return None
 
 
