@@ -30,6 +30,7 @@ class _Step:
     arguments: tuple[Any, ...]
     options: dict[str, Any]
     has_gradient: bool
+    shapes: list[tuple[int, ...]]  # of its tensors
 
 
 def _filled(x: Any, results: list[Tensor]) -> Any:
@@ -54,6 +55,10 @@ def _tensors_in(x: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(x) if isinstance(leaf, Tensor)]
 
 
+def _shapes_of(tensors: list[Tensor]) -> list[tuple[int, ...]]:
+    return [tuple(x.shape) for x in tensors]
+
+
 class _Program:
     def __init__(self) -> None:
         self.steps: list[_Step] = []
@@ -62,7 +67,14 @@ class _Program:
         results: list[Tensor] = []
         for step in self.steps:
             with torch.set_grad_enabled(step.has_gradient and torch.is_grad_enabled()):
-                results.extend(_tensors_in(_run(step, results)))
+                made = _tensors_in(_run(step, results))
+            # The text holds the lengths that the callable read or reduced.
+            if _shapes_of(made) != step.shapes:
+                raise ValueError(
+                    f"trace: expected what the callable computes to keep its shape, {step.shapes}, "
+                    f"found {_shapes_of(made)}; trace it again"
+                )
+            results.extend(made)
         return results
 
 
@@ -83,12 +95,6 @@ def compute_stand_ins(entries: dict[str, Any]) -> None:
             if program is None or x.program is not program:
                 program, results = x.program, x.program.replay()
             entries[name] = results[x.place]
-
-
-def _is_view_of(x: Tensor, sources: list[Tensor]) -> bool:
-    """Such a result follows its only source unaided."""
-    source, *others = sources
-    return not others and x is not source and torch._C._is_alias_of(x, source)
 
 
 class Recorder(TorchFunctionMode):
@@ -134,23 +140,23 @@ class Recorder(TorchFunctionMode):
         if is_attribute or getattr(Tensor, name, None) is function:
             function = function.__self__.__name__ if is_attribute else name
         named = {key: self._referring(x) for key, x in options.items()}
-        self._program.steps.append(
-            _Step(
-                function, is_attribute, self._referring(arguments), named, torch.is_grad_enabled()
-            )
-        )
-        self._note(made, live)
-        if live and not made:
-            self._constants.discard(id(arguments[0]))
-        return result
-
-    def _note(self, made: list[Tensor], live: list[Tensor]) -> None:
+        call = function, is_attribute, self._referring(arguments), named
+        self._program.steps.append(_Step(*call, torch.is_grad_enabled(), _shapes_of(made)))
         for x in made:
             self._places[id(x)] = len(self._results)
             self._results.append(x)
-            (self._constants.discard if live else self._constants.add)(id(x))
-        if live and not (made and all(_is_view_of(x, live) for x in made)):
-            self._goes_stale = True
+        if live:
+            self._make_live(made or [arguments[0]])
+        else:
+            self._constants.update(map(id, made))
+        return result
+
+    def _make_live(self, written: list[Tensor]) -> None:
+        # Even a view goes stale, once an optimiser gives its parameter other memory.
+        self._goes_stale = True
+        for x in self._results:
+            if any(torch._C._is_alias_of(x, other) for other in written):
+                self._constants.discard(id(x))
 
     def current(self, tensor: Tensor) -> Any:
         """The tensor, or what stands for it if it would miss later changes."""

@@ -339,15 +339,43 @@ def test_traced_functions_follow_an_optimiser(device):
         optimiser.step()
 
 
+def test_a_traced_slice_follows_a_parameter_into_other_memory(device):
+    tensors = inputs(queries=20, keys=30, size=8, dtype=torch.float32, device=device)
+    table = torch.nn.Parameter(torch.ones(2, 3, device=device))
+
+    def score_mod(s, _b, h, _i, _j):
+        return s * table[h, 1:].sum()
+
+    traced = attnjit.trace(score_mod=score_mod, device=device)
+    table.data = table.data / 4
+    expected = attnjit.attention(*tensors, score_mod=score_mod)
+    assert torch.equal(attnjit.attention(*tensors, **traced), expected)
+
+
+def test_a_traced_function_refuses_to_outlive_a_shape(device):
+    table = torch.tensor([0.5, 0.25, -1], device=device)
+    traced = attnjit.trace(score_mod=lambda s, *_: (s * table[table > 0]).sum(), device=device)
+    table.abs_()
+    with pytest.raises(ValueError, match=r"keep its shape, \[\(2,\)\], found \[\(3,\)\]"):
+        attnjit.attention(*inputs(device=device), **traced)
+
+
 def test_trace_holds_plain_tensors_and_refuses_numbers_read_from_them(device):
     table = torch.ones(2, 3, device=device)
-    plain = attnjit.trace(score_mod=lambda s, _b, h, *_: s * table[h, 1:].sum(), device=device)
+    plain = attnjit.trace(score_mod=lambda s, _b, h, *_: s * table[h].sum(), device=device)
     (held,) = plain["tensors"].values()
-    assert held.data_ptr() == table[0, 1].data_ptr()
+    assert held is table
+
+    def written_through_a_view():
+        own = torch.zeros(4, device=device)
+        own[1:].add_(table[0])
+        return own.sum().item()
+
     for number in (
         lambda: table.max().item(),
         lambda: table.tolist()[0][0],
         lambda: int(table[0, 0]),
+        written_through_a_view,
     ):
         with pytest.raises(NotImplementedError, match="a captured tensor, which may change"):
             attnjit.trace(score_mod=lambda s, *_, number=number: s * number(), device=device)
