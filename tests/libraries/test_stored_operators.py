@@ -1,6 +1,6 @@
 """The operators take the arguments that programs exported in format 1 hold.
 
-tests/stored/operators_v1.json has them as they were written, with names in place of the tensors.
+The stored file has them as they were written, with names in place of the tensors.
 It must never be written again.
 """
 
@@ -20,7 +20,7 @@ from tests.support.checks import (
 )
 from tests.support.reference import reference
 
-STORED = Path(__file__).parent.parent / "stored" / "operators_v1.json"
+STORED = Path(__file__).parent.parent / "stored/version_1/operators.json"
 
 
 def tensors_of(device):
