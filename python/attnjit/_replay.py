@@ -101,7 +101,7 @@ class Recorder(TorchFunctionMode):
     """Sees every call of PyTorch. A tensor is live if it is captured, or follows from one."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._program = _Program()
         self._results: list[Tensor] = []  # holding a tensor keeps its id its own
         self._places: dict[int, int] = {}
@@ -155,7 +155,7 @@ class Recorder(TorchFunctionMode):
         # Even a view goes stale, once an optimiser gives its parameter other memory.
         self._goes_stale = True
         for x in self._results:
-            if any(torch._C._is_alias_of(x, other) for other in written):
+            if any(torch._C._is_alias_of(x, other) for other in written):  # type: ignore[attr-defined]
                 self._constants.discard(id(x))
 
     def current(self, tensor: Tensor) -> Any:

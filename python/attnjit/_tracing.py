@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import _get_sequence_nr, forward_ad  # type: ignore[attr-defined]
 
 from attnjit._changing_numbers import Numbers
 from attnjit._expressions import (
@@ -355,9 +355,9 @@ def _result_of(function: Callable[..., Any], trace: _Trace) -> Any:
     if not trace.captures.copies:  # A second call would be recorded too.
         return _call_watched(function, trace)
     # Watching is slow. Every autograd.Function makes a node, and few callables do otherwise.
-    nodes = torch.autograd._get_sequence_nr()
+    nodes = _get_sequence_nr()
     returned = _call(function, trace)
-    if torch.autograd._get_sequence_nr() != nodes:
+    if _get_sequence_nr() != nodes:
         _call_watched(function, _Trace(trace.role, Captures(trace.captures.device)))
     return returned
 
