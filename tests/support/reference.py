@@ -2,8 +2,10 @@
 
 import itertools
 import math
+from contextlib import nullcontext
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 
 def _sequences(batch, queries, keys, q_starts, kv_starts, kv_lengths):
@@ -23,6 +25,24 @@ def _ahead(rows, columns, causal, device):
     return j - i[:, None] - (0 if causal == "top-left" else len(j) - len(i))
 
 
+class _IndicesStayTensors(TorchFunctionMode):
+    """Older PyTorch reads an index without axes as a number, which vmap cannot give it."""
+
+    def __torch_function__(self, function, _types, arguments=(), options=None):
+        if function.__name__ != "__getitem__":
+            return function(*arguments, **options or {})
+        x, key = arguments
+        key = key if isinstance(key, tuple) else (key,)
+        kept, axis = [], 0
+        for place, index in enumerate(key):
+            if isinstance(index, torch.Tensor) and index.dim() == 0:
+                x = torch.ops.aten.index(x, [None] * axis + [index])
+                continue
+            kept.append(index)
+            axis = x.dim() - len(key[place + 1 :]) if index is ... else axis + (index is not None)
+        return x[tuple(kept)]
+
+
 def at_every_score(function, sequence, heads, queries, keys, device, scores=None):
     """A mask_mod's results, or with `scores` a score_mod's: [heads, queries, keys]."""
     leading = () if scores is None else (0,)
@@ -30,7 +50,8 @@ def at_every_score(function, sequence, heads, queries, keys, device, scores=None
         function = torch.vmap(function, (*leading, *(0 if i == axis else None for i in range(4))))
     indices = (torch.arange(count, device=device) for count in (heads, queries, keys))
     given = () if scores is None else (scores,)
-    return function(*given, torch.tensor(sequence, device=device), *indices)
+    with _IndicesStayTensors() if torch.__version__ < "2.11" else nullcontext():
+        return function(*given, torch.tensor(sequence, device=device), *indices)
 
 
 def _softmax(scores, sinks):
