@@ -327,12 +327,23 @@ def _call(function: Callable[..., Any], trace: _Trace) -> Any:
     return function(*(Symbol(trace, value) for value in arguments))
 
 
+def _has_own_derivative(frame: FrameType) -> bool:
+    """Of a Function's forward, unless that is attn-gym's tanh, whose derivative is the usual."""
+    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+    code = frame.f_code
+    return (
+        caller == torch.autograd.Function.__module__
+        and code.co_name != "setup_context"
+        and code.co_names != ("torch", "ops", "approx", "tanh")
+    )
+
+
 def _call_watched(function: Callable[..., Any], trace: _Trace) -> Any:
     """Refuses an autograd.Function even if it only returns a symbol, which no symbol notices."""
     found: list[str] = []
 
     def watch(frame: FrameType, _event: str, _argument: object) -> None:
-        if in_custom_function():
+        if in_custom_function() and _has_own_derivative(frame):
             given = leaves(list(frame.f_locals.values()))
             if any(isinstance(x, Traced) for x in given):
                 found.append(f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
