@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "generator/family.hpp"
+#include "generator/portable.hpp"
 #include "generator/spelling.hpp"
 #include "runtime/manifest_entry.hpp"
 #include "runtime/shape.hpp"
@@ -43,9 +44,9 @@ bool flag(const json& value) {
   return value;
 }
 
-template <auto kMember>
+template <auto kMember, std::int64_t kMost = kLongestSequence>
 void set_count(Call& call, const json& value) {
-  call.*kMember = whole_number(value, 1);
+  call.*kMember = whole_number(value, 1, kMost);
 }
 
 template <auto kMember>
@@ -87,7 +88,9 @@ void set_out_dtype(Call& call, const json& value) {
 
 void set_dropout(Call& call, const json& value) {
   expect(value.is_number(), "a number", value);
-  call.options.dropout.rate = dropout_rate_of(value.get<double>());
+  // Kernels do not go by the rate, so a manifest may have one too close to 1 for a call.
+  const double rate = value.get<double>();
+  call.options.dropout.rate = dropout_rate_of(rate < 1 ? std::min(rate, 0.5) : rate);
 }
 
 void set_causal(Call& call, const json& value) {
@@ -171,8 +174,8 @@ void set_named_scalars(Call& call, const json& value) {
 constexpr std::array kFields{
     Field{"name", [](Call&, const json& value) { text(value); }},
     Field{"dtype", set_dtype},
-    Field{"head_size", set_count<&Call::head_size>},
-    Field{"value_size", set_count<&Call::value_size>},
+    Field{"head_size", set_count<&Call::head_size, generator::portable::kLargestSize>},
+    Field{"value_size", set_count<&Call::value_size, generator::portable::kLargestSize>},
     Field{"batch", set_count<&Call::batch>},
     Field{"sequences", set_count<&Call::sequences>},
     Field{"heads", set_count<&Call::heads>},

@@ -38,7 +38,8 @@ def test_the_shipped_manifests_serve_warm_and_tune(command, root, name):
         ({"headsize": 64}, "line 6, call 2: headsize: unknown field (did you mean 'head_size'?)"),
         ({"heads": 2, "dtype": "bflaot16"}, "line 7, call 2: dtype: expected the type"),
         ({"dtype": "bflaot16"}, "(did you mean 'bfloat16'?)"),
-        ({"head_size": "64"}, 'head_size: expected a whole number from 1 to 536870912, found "64"'),
+        ({"value_size": 70_000}, "value_size: expected a whole number from 1 to 65536"),
+        ({"head_size": "64"}, 'head_size: expected a whole number from 1 to 65536, found "64"'),
         ({"head_size": []}, "at least one value"),
         ({"causal": True}, "one of top-left, bottom-right; found true"),
         ({"with": ["bais"]}, "(did you mean 'bias'?)"),
@@ -58,7 +59,6 @@ def test_a_bad_manifest_is_refused_before_any_work(command, tmp_path, action, ca
     ("call", "phrase"),
     [
         ({"family": "hopper"}, "no kernel family serves"),
-        ({"head_size": 70_000}, "65536"),
         ({"schedule": "blocks=3"}, "blocks"),
         ({"schedule": "dq.stages=8,dq.block_n=256", "backward": True}, "does not fit"),
     ],
@@ -69,3 +69,15 @@ def test_a_call_that_gets_no_kernel_is_not_warmed(command, tmp_path, call, phras
     assert "calls.json: call 2: " in run.stderr
     assert phrase in run.stderr
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_manifest_takes_any_dropout_rate_below_one(command, tmp_path):
+    """Even one that a call refuses, since all rates have the same kernels."""
+
+    def kernels_of(rate):
+        calls = [{"head_size": 16, "queries": 40, "keys": 40, "dropout": rate}]
+        (tmp_path / "calls.json").write_text(json.dumps({"version": 1, "calls": calls}))
+        report = report_of(command("tune", "calls.json", "--dry-run", "--json"))
+        return [kernel["kernel"] for kernel in report["kernels"]]
+
+    assert kernels_of(0.99999) == kernels_of(0.1)
