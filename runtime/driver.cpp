@@ -25,7 +25,7 @@ Driver open_driver(const SharedLibrary& library) {
   driver.check(driver.init(0), "start the driver");
   driver.check(driver.driver_get_version(&driver.version), "read the driver's version");
   if (constexpr int kGreenStreams = 12050; driver.version >= kGreenStreams) {
-    driver.bind(driver.stream_get_contexts, "cuStreamGetCtx", kGreenStreams);
+    library.bind(driver.stream_get_contexts, "cuStreamGetCtx_v2");
     driver.bind(driver.context_from_green, "cuCtxFromGreenCtx", 12040);
   }
   return driver;

@@ -204,9 +204,7 @@ void* newer_call(void (* /*signature*/)(Arguments...)) {
 
 #define ATTNJIT_NEWER_CALL(function) newer_call<function>(function)
 
-void* find_call(std::string_view symbol, int version) {
-  if (symbol == "cuStreamGetCtx" && version >= 12050)
-    return ATTNJIT_NEWER_CALL(get_stream_contexts);
+void* find_call(std::string_view symbol) {
   static const std::map<std::string_view, void*> calls{
       ATTNJIT_CALL(cuInit, 2000, initialise),
       ATTNJIT_CALL(cuGetErrorString, 6000, get_error_string),
@@ -255,10 +253,15 @@ void* find_call(std::string_view symbol, int version) {
 extern "C" {
 
 // NOLINTNEXTLINE(readability-*): the driver's own name
-CUresult cuGetProcAddress_v2(const char* symbol, void** function, int version, cuuint64_t /*flags*/,
-                             CUdriverProcAddressQueryResult* /*status*/) {
-  *function = attnjit::emulator::find_call(symbol, version);
+CUresult cuGetProcAddress_v2(const char* symbol, void** function, int /*version*/,
+                             cuuint64_t /*flags*/, CUdriverProcAddressQueryResult* /*status*/) {
+  *function = attnjit::emulator::find_call(symbol);
   return CUDA_SUCCESS;
+}
+
+// NOLINTNEXTLINE(readability-*): likewise
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* context, CUgreenCtx_st** green) {
+  return attnjit::emulator::guarded<attnjit::emulator::get_stream_contexts>(stream, context, green);
 }
 
 void attnjit_emulator_set_capability(int capability) {
