@@ -22,6 +22,9 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kScoreGradient", needs_score_gradient(variant.pass));
   define("kQkGradient", writes_dq_or_dk(variant.pass));
   define("kVoGradient", writes_dv(variant.pass));
+  define("kHasResidue",
+         variant.has_residue() && (variant.pass == Pass::dq || variant.pass == Pass::dqkv ||
+                                   variant.pass == Pass::dqbias));
   define("kRagged", variant.ragged);
   define("kPaged", variant.paged);
   define("kBoundedLeft", variant.mask == MaskKind::window);
@@ -56,7 +59,12 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
   const Pass pass = kernel.variant.pass;
   const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
-  const bool waits_by_itself = kernel.uses_tensor_maps || pass == Pass::merge_splits;
+  std::string opening;
+  if (pass == Pass::forward)
+    opening = "  if (attnjit::kernel::ptx::is_clear(args.only_if)) return;\n";
+  const bool waits_by_itself =
+      kernel.uses_tensor_maps || pass == Pass::merge_splits || pass == Pass::row_terms;
+  if (!waits_by_itself) opening += "  attnjit::kernel::ptx::follow_previous_kernel();\n";
   source.include("ptx/dependent_launch.cuh");
   const std::string text = fmt::format(
       R"cuda(struct Config {{
@@ -68,8 +76,8 @@ extern "C" __global__ void __launch_bounds__({}{})
 }}
 )cuda",
       constants_, kernel.threads, blocks, kernel.entry_point,
-      kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "", arguments,
-      waits_by_itself ? "" : "  attnjit::kernel::ptx::follow_previous_kernel();\n", function);
+      kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "", arguments, opening,
+      function);
   source.write("generated/kernel.cu", text);
 }
 

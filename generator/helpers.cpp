@@ -24,6 +24,9 @@ struct Helper {
 
 constexpr std::array kHelpers{
     Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
+    Helper{Pass::restore_statistics, "helpers/restore_statistics.cuh",
+           "RestoreStatisticsArguments"},
+    Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
     Helper{Pass::link_blocks, "sparse/list_runs.cuh", "LinkBlocksArguments"},
     Helper{Pass::list_runs, "sparse/list_runs.cuh", "ListRunsArguments"},

@@ -5,6 +5,7 @@
 #include "generator/config.hpp"
 #include "generator/source_text.hpp"
 #include "generator/wgmma.hpp"
+#include "templates/arguments.h"
 
 namespace attnjit::generator::pair {
 namespace {
@@ -48,6 +49,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   s.chained = widest <= 16 ? 1 : 0;
   if (!is_short && variant.bias != BiasKind::none) {
     s.entries = s.warp_entries = 2;
+    if (has_short_cut(variant)) s.chained = 0;
   } else if (has_short_cut(variant) && !has_f32_bias) {
     s.step_n = 64;
   }
@@ -116,6 +118,8 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   if (schedule.short_cut != 0)
     products.insert(
         {{schedule.step_n, LeftOperand::registers}, {schedule.step_n, LeftOperand::descriptor}});
+  if (schedule.short_cut != 0 && variant.pass == Pass::forward)
+    products.emplace(kernel::columns_with_ones(variant.value_size), LeftOperand::registers);
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
   source.include("base.cuh");

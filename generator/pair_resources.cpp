@@ -45,7 +45,9 @@ int needed_bytes(const Variant& variant, const Schedule& s) {
   return s.tile_stages * stage(s.block_m, key_rows, 0) +
          s.stages * stage(s.block_n, !key_rows, sums_bias ? 0 : bias_bytes(variant, s, s.block_n)) +
          (sums_bias ? bias_bytes(variant, s, kChunkKeys) + kBarrierBytes : 0) +
-         (is_backward && !key_rows ? s.step_n * factors : 0) + kFlagBytes;
+         (is_backward && !key_rows ? s.step_n * factors : 0) +
+         (!is_backward && s.short_cut != 0 ? narrow_tile_bytes(16, variant.value_size) : 0) +
+         kFlagBytes;
 }
 
 // Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.

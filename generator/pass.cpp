@@ -10,11 +10,19 @@
 namespace attnjit::generator {
 namespace {
 
-constexpr std::array<std::string_view, 24> kNames{
-    "forward",     "dq",         "dkv",       "dk",           "dv",           "dqkv",
-    "dbias",       "dqbias",     "dkeybias",  "dtensor",      "row_terms",    "list_tiles",
-    "link_blocks", "list_runs",  "find_runs", "build_blocks", "evaluate",     "round_sums",
-    "sum",         "add_groups", "merge",     "merge_splits", "dropout_mask", "advance_dropout"};
+constexpr std::array<std::string_view, 26> kNames{"forward",      "dq",
+                                                  "dkv",          "dk",
+                                                  "dv",           "dqkv",
+                                                  "dbias",        "dqbias",
+                                                  "dkeybias",     "dtensor",
+                                                  "row_terms",    "restore_statistics",
+                                                  "common_keys",  "list_tiles",
+                                                  "link_blocks",  "list_runs",
+                                                  "find_runs",    "build_blocks",
+                                                  "evaluate",     "round_sums",
+                                                  "sum",          "add_groups",
+                                                  "merge",        "merge_splits",
+                                                  "dropout_mask", "advance_dropout"};
 
 }  // namespace
 

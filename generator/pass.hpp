@@ -19,6 +19,8 @@ enum class Pass {
   dtensor,   // for a tensor that the score function reads; only the portable family has it
   // All families share these helpers.
   row_terms,
+  restore_statistics,
+  common_keys,
   list_tiles,
   link_blocks,
   list_runs,

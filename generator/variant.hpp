@@ -100,6 +100,12 @@ struct Variant {
            has_score_function();
   }
 
+  // Whether kernels can correct dQ, as templates/residue.cuh explains. Softcap and score functions
+  // give each score a slope of its own, and the sum of the gradients is then unknown.
+  [[nodiscard]] bool has_residue() const {
+    return is_half(dtype) && !softcap && !has_score_function();
+  }
+
   // Whether rows are too long for a tile of them to stay on a multiprocessor of every architecture.
   [[nodiscard]] bool is_wide() const {
     return std::max(head_size, value_size) > 256 ||

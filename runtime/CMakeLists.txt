@@ -1,18 +1,18 @@
 # With its internals, for the command, the Python module and the tests.
 add_library(attnjit_runtime STATIC arguments.cpp backward.cpp backward_scratch.cpp block_views.cpp
             build_blocks.cpp cache_contents.cpp cache_settings.cpp call_description.cpp
-            check_sequences.cpp compile_log.cpp coverage.cpp decode.cpp device.cpp device_buffer.cpp
-            dispatch.cpp draw_mask.cpp driver.cpp dropout.cpp fork_guard.cpp forward.cpp
-            function_views.cpp grid.cpp host.cpp host_lists.cpp kernel_store.cpp manifest.cpp
-            manifest_entry.cpp manifest_fields.cpp memory_check.cpp merge.cpp nvrtc.cpp
+            check_sequences.cpp common_keys.cpp compile_log.cpp coverage.cpp decode.cpp device.cpp
+            device_buffer.cpp dispatch.cpp draw_mask.cpp driver.cpp dropout.cpp fork_guard.cpp
+            forward.cpp function_views.cpp grid.cpp host.cpp host_lists.cpp kernel_store.cpp
+            manifest.cpp manifest_entry.cpp manifest_fields.cpp memory_check.cpp merge.cpp nvrtc.cpp
             nvrtc_search.cpp overlap.cpp pair_bias.cpp parallel.cpp passes.cpp picture.cpp
             pipeline.cpp plan.cpp prepare.cpp problem.cpp quantity.cpp queue.cpp read_back.cpp
-            recording.cpp runs.cpp
-            shape.cpp shape_variant.cpp target.cpp tuning_file.cpp user_file.cpp view.cpp warm.cpp
-            reference/device_functions.cpp reference/expected.cpp reference/host_tensor.cpp
-            reference/random_inputs.cpp reference/reference.cpp reference/scores.cpp
-            reference/staged_call.cpp tuner/gpu_timer.cpp tuner/saved_timings.cpp tuner/search.cpp
-            tuner/trial.cpp tuner/tune.cpp)
+            recording.cpp restored_statistics.cpp runs.cpp shape.cpp shape_variant.cpp target.cpp
+            tuning_file.cpp user_file.cpp view.cpp warm.cpp reference/device_functions.cpp
+            reference/expected.cpp reference/host_tensor.cpp reference/random_inputs.cpp
+            reference/reference.cpp reference/scores.cpp reference/staged_call.cpp
+            tuner/gpu_timer.cpp tuner/saved_timings.cpp tuner/search.cpp tuner/trial.cpp
+            tuner/tune.cpp)
 target_include_directories(attnjit_runtime PUBLIC include)
 target_link_libraries(attnjit_runtime PUBLIC attnjit_generator attnjit_cache attnjit_cuda_headers
                       Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #include "runtime/arguments.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -10,13 +11,32 @@ namespace {
 
 char* address_of(const void* data) { return static_cast<char*>(const_cast<void*>(data)); }
 
-kernel::ScoreScale score_scale(float scale) {
-  if (scale == 0)
-    return {0, 1, std::numbers::log2e_v<float>, std::numeric_limits<float>::denorm_min()};
+// A row's weights must add up to less than one, or large values could overflow. Beyond that, more
+// lets the softmax keep its reference for longer, and less keeps small values from underflowing.
+int headroom_of(const Shape& shape) {
+  const int least = shape.dtype == DType::f32 ? 12 : 20;
+  // Its bits must not go by the length of other sequences, or of padding.
+  if (shape.batch_invariant) return 20;
+  return std::max(least,
+                  static_cast<int>(std::bit_width(static_cast<std::uint64_t>(shape.keys))) + 1);
+}
+
+kernel::ScoreScale score_scale(const Shape& shape) {
+  const float scale = shape.variant({}).changes_scores() ? 1 : shape.scale;
+  const float magnitude = scale == 0 ? 1 : std::abs(scale);
   // Kept finite, since a row's maximum is multiplied by it as a zero.
   const auto to_log2 = static_cast<float>(
-      std::min<double>(std::abs(scale) * std::numbers::log2e, std::numeric_limits<float>::max()));
-  return {std::copysign(1.F, scale), std::abs(scale), to_log2, std::copysign(to_log2, scale)};
+      std::min<double>(magnitude * std::numbers::log2e, std::numeric_limits<float>::max()));
+  const int headroom = headroom_of(shape);
+  const auto per_top_weight = static_cast<float>(std::int64_t{1} << headroom);
+  return {.sign = scale == 0 ? 0 : std::copysign(1.F, scale),
+          .magnitude = magnitude,
+          .to_log2 = to_log2,
+          .signed_to_log2 =
+              scale == 0 ? std::numeric_limits<float>::denorm_min() : std::copysign(to_log2, scale),
+          .headroom = static_cast<float>(headroom),
+          .top_weight = 1 / per_top_weight,
+          .per_top_weight = per_top_weight};
 }
 
 }  // namespace
@@ -93,7 +113,7 @@ kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const vo
       .heads = heads_of(shape, stored_key_heads),
       .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
                shape.causal == Causal::top_left ? 0 : 1},
-      .scale = score_scale(shape.variant({}).changes_scores() ? 1 : shape.scale),
+      .scale = score_scale(shape),
       .alibi_shift = static_cast<int>(shape.diagonal),
       .changes = {shape.scale, shape.softcap.value_or(1), shape.scale / shape.softcap.value_or(1),
                   shape.masked_score, readable(shape.alibi_slopes), readable(shape.bias),

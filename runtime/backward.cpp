@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "generator/family.hpp"
+#include "generator/pair.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/backward_scratch.hpp"
 #include "runtime/dispatch.hpp"
@@ -42,6 +44,11 @@ class Backward {
         return;
       case Pass::row_terms:
         return row_terms();
+      case Pass::common_keys:
+        if (scratch_.common_keys)
+          common_keys_ = scratch_.common_keys.write(plan_, problem_, scratch_.row_gradients,
+                                                    is_pair_family(), queue_);
+        return;
       case Pass::dq:
         return one_side(pass, shape_.heads(), gradients_.q, {});
       case Pass::dkv:
@@ -60,7 +67,8 @@ class Backward {
         return tensor_gradients();
       case Pass::sum:
         sum(scratch_.sink_gradients, gradients_.sinks, kRow);
-        sum(scratch_.row_gradients, gradients_.bias, kRow);
+        if (gradient_kind_of(gradients_.bias) == BiasGradient::per_query)
+          sum(scratch_.row_gradients, gradients_.bias, kRow);
         return sum(scratch_.key_gradients, gradients_.bias, kColumn);
       default:
         return;  // the passes above launch the other helpers themselves
@@ -75,7 +83,6 @@ class Backward {
             .grad_out = matrix_view(gradients_.out),
             .grad_out_copy = row_view(scratch_.grad_out),
             .statistics = row_view(problem_.statistics),
-            .lse = row_view(problem_.lse),
             .grad_lse = strided_view(gradients_.lse),
             .sinks = call.sinks,
             .terms = row_view(scratch_.terms),
@@ -106,11 +113,22 @@ class Backward {
     arguments.qk = matrix_view(qk);
     arguments.vo = matrix_view(vo);
     arguments.sums = row_view(scratch_.key_gradients);
+    arguments.pipeline.common_keys = common_keys_;
   }
 
-  // No side's kernel needs anything from another, or from the sum of the bias's parts, so any
-  // number of those may overlap. Every other helper makes something that it needs. The bias's copy
-  // is an add_groups too, but row_terms always follows that one.
+  [[nodiscard]] bool is_pair_family() const {
+    return is_served_by(generator::pair::kFamily, plan_.variant, plan_.overrides.family) &&
+           !generator::fuses_backward(plan_.variant, plan_.overrides);
+  }
+
+  [[nodiscard]] bool follows_correction() const {
+    return queue_.last_pass() == Pass::dq && common_keys_.shares != nullptr &&
+           plan_.kernel(Pass::dq).kernel.family != generator::pair::kFamily;
+  }
+
+  // A side's kernel needs nothing from another, or from the sum of the bias's parts, so any number
+  // of those may overlap, unless dq corrects the terms. Every other helper makes something that it
+  // needs. The bias's copy is an add_groups too, but row_terms always follows that one.
   [[nodiscard]] bool follows_other_gradient() const {
     const std::optional<Pass> last = queue_.last_pass();
     return last && (has_gradient_products(*last) || last == Pass::add_groups);
@@ -125,6 +143,7 @@ class Backward {
       const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
                                              plan_.device, scratch_.grid, queue_);
       arguments.pipeline.runs_beside_previous = follows_other_gradient() ? 1 : 0;
+      arguments.pipeline.follows_correction = follows_correction() ? 1 : 0;
       queue_.launch(loaded, blocks, &arguments);
     });
   }
@@ -236,13 +255,14 @@ class Backward {
   const BackwardScratch& scratch_;
   Sources sources_;
   Queue queue_;
+  kernel::CommonKeys common_keys_{};  // once they are written
 };
 
 }  // namespace
 
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
                       void* workspace, std::span<const Pass> passes, CUstream stream) {
-  const BackwardScratch scratch(problem.shape, gradients, plan.variant.layout, workspace);
+  const BackwardScratch scratch(problem.shape, gradients, plan.variant.layout, false, workspace);
   Backward work(plan, problem, gradients, scratch, stream);
   for (const Pass pass : passes) work.enqueue(pass);
 }
@@ -256,24 +276,35 @@ using namespace runtime;
 void backward(const Attention& call, const Gradients& gradients, Stream stream) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data != nullptr ? call.q.data : call.k.data);
-  const Problem problem(call, shape);
-  if (!problem.statistics && !problem.lse)
+  Problem problem(call, shape);
+  const bool from_lse = !problem.statistics;
+  if (from_lse && !problem.lse)
     refuse("statistics: expected those that the forward wrote, or else its lse");
   const GradientViews grad(gradients, shape);
   const Plan plan =
       plan_of(call, shape, std::max(problem.layout(), grad.layout()), context, Pass::dq);
-  const BackwardScratch scratch(shape, grad, plan.variant.layout, call.workspace.data);
+  const BackwardScratch scratch(shape, grad, plan.variant.layout, from_lse, call.workspace.data);
   const View workspace = workspace_view(call.workspace, scratch.bytes);
   const auto views = joined(problem.views(), grad.out, grad.lse, grad.outputs(), workspace);
   require_separate(joined(grad.outputs(), workspace), views);
   const MemoryCheck memory(views, context.ordinal(), stream);
 
-  const Passes passes =
-      backward_passes(plan.variant,
-                      {bool(grad.q), bool(grad.k), bool(grad.v), gradient_kind_of(grad.bias),
-                       bool(grad.sinks), bool(scratch.grad_out), bool(scratch.tensor_sums)},
-                      plan.overrides);
+  const Passes passes = backward_passes(plan.variant,
+                                        {.q = bool(grad.q),
+                                         .k = bool(grad.k),
+                                         .v = bool(grad.v),
+                                         .bias = gradient_kind_of(grad.bias),
+                                         .sinks = bool(grad.sinks),
+                                         .copy_of_grad_out = bool(scratch.grad_out),
+                                         .tensors = bool(scratch.tensor_sums),
+                                         .correction = bool(scratch.common_keys),
+                                         .row_gradients = bool(scratch.row_gradients)},
+                                        plan.overrides);
   load_kernels(plan, passes);
+  if (from_lse) {
+    problem.statistics = scratch.restored.write(plan_of(call, shape, problem.layout(), context),
+                                                problem, call.workspace.data, stream);
+  }
   for (const View& gradient : grad.tensors) {
     // No score depends on it.
     if (!shape.functions.has_gradient(gradient) || !shape.has_rows() || !shape.has_keys())
@@ -287,8 +318,12 @@ std::size_t workspace_bytes(const Attention& call, const Gradients& gradients) {
   const Shape shape(call);
   const GradientViews grad(gradients, shape);
   const Layout layout = std::max(Matrices(call, shape).layout(), grad.layout());
-  return std::max(BackwardScratch(shape, grad, shape.variant({}, layout).layout, nullptr).bytes,
-                  ForwardScratch(shape, nullptr).bytes);
+  const auto bytes = [&](bool from_lse) {
+    return BackwardScratch(shape, grad, shape.variant({}, layout).layout, from_lse, nullptr).bytes;
+  };
+  // The caller may add statistics once it has asked.
+  return std::max({bytes(false), is_present(call.statistics) ? 0 : bytes(true),
+                   ForwardScratch(shape, nullptr).bytes});
 }
 
 }  // namespace attnjit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/forward.hpp"
 #include "runtime/pair_bias.hpp"
 #include "runtime/passes.hpp"
 #include "runtime/scratch.hpp"
@@ -21,7 +22,7 @@ View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& s
 }  // namespace
 
 BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
-                                 void* workspace)
+                                 bool from_lse, void* workspace)
     : grid(shape, true, workspace) {
   Scratch scratch(workspace, grid.bytes);
   const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
@@ -32,7 +33,10 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
     grad_out = add(shape.dtype, shape.queries, shape.value_size);
   if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
-  if (bias == BiasGradient::per_query) row_gradients = add(DType::f32, shape.queries, 1);
+  // An LSE may cover further keys, and the sum of these keys' gradients is then unknown.
+  if (gradients.q && !from_lse && shape.variant({}).has_residue()) common_keys = {shape, scratch};
+  if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
+    row_gradients = add(DType::f32, shape.queries, 1);
   if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
   if (bias == BiasGradient::per_score) {
     bias_parts = add_bias_parts(shape, scratch);
@@ -41,6 +45,10 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   bias_copy = add_bias_copy(shape, scratch);
   tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch);
   bytes = scratch.bytes();
+  if (!from_lse) return;
+  Scratch beyond_both(workspace, std::max(bytes, ForwardScratch(shape, nullptr).bytes));
+  restored = {shape, beyond_both};
+  bytes = beyond_both.bytes();
 }
 
 }  // namespace attnjit::runtime

@@ -56,7 +56,9 @@ Passes every_pass(const Shape& shape, const generator::Variant& variant,
     WantedGradients wanted = every_gradient(shape);
     if (shape.bias) wanted.bias = BiasGradient::any;
     wanted.copy_of_grad_out = true;
-    return backward_passes(variant, wanted, overrides);
+    Passes passes = backward_passes(variant, wanted, overrides);
+    passes.add_if(true, Pass::restore_statistics);
+    return passes;
   }
   Passes passes = forward_passes(variant, overrides);
   if (variant.decoding && !variant.quantised && overrides.family.empty())

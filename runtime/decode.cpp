@@ -132,7 +132,8 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
       .type = element_of(shape.out_dtype),
       .value_size = static_cast<int>(shape.value_size),
       .heads = divisor_of(shape.heads()),
-      .queries = divisor_of(shape.queries)};
+      .queries = divisor_of(shape.queries),
+      .only_if = problem.only_if};
 }
 
 void DecodeLaunch::enqueue(Queue& queue) const {

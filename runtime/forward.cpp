@@ -29,6 +29,7 @@ ForwardLaunch::ForwardLaunch(const LoadedKernel& kernel, const Problem& problem,
   arguments.out = matrix_view(problem.out);
   arguments.lse = row_view(problem.lse);
   arguments.statistics = row_view(problem.statistics);
+  arguments.only_if = problem.only_if;
   blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape, shape.heads(), device, scratch.grid,
                       queue);
 }

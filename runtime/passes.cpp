@@ -55,8 +55,10 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   const bool has_dqbias = in_pair_family && bias_is(BiasGradient::per_score);
   Passes passes;
   passes.add_if(in_pair_family, Pass::add_groups);
+  passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
   if (generator::fuses_backward(variant, overrides)) {
-    passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out,
+    passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out ||
+                      wanted.row_gradients,
                   Pass::row_terms);
     passes.add_if(wanted.q || wanted.k || wanted.v, Pass::dqkv);
   } else {

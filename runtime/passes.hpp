@@ -20,7 +20,7 @@ class Passes {
   [[nodiscard]] const generator::Pass* end() const { return passes_.data() + count_; }
 
  private:
-  std::array<generator::Pass, 16> passes_{};
+  std::array<generator::Pass, 20> passes_{};
   std::size_t count_ = 0;
 };
 
@@ -38,6 +38,8 @@ struct WantedGradients {
   bool sinks = false;
   bool copy_of_grad_out = false;  // an aligned one, in the inputs' type
   bool tensors = false;           // any that the score function reads
+  bool correction = true;         // of dQ, if the variant has one
+  bool row_gradients = false;     // of a number added to all of a row's scores
 };
 
 // All that the call has.

@@ -121,7 +121,9 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
     run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
   } catch (const NotCached& miss) {
     const auto is_backward = [](const generator::Kernel& kernel) {
-      return is_gradient(kernel.variant.pass) || kernel.variant.pass == Pass::row_terms;
+      const Pass pass = kernel.variant.pass;
+      return is_gradient(pass) || pass == Pass::row_terms || pass == Pass::common_keys ||
+             pass == Pass::restore_statistics;
     };
     throw with_advice(miss, kernels.front().first,
                       std::any_of(missing.begin(), missing.end(), is_backward));

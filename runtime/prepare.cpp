@@ -40,6 +40,8 @@ void prepare(const Attention& call, const LengthRange& lengths, Stream stream) {
 
 void prepare_backward(const Attention& call, const LengthRange& lengths, Stream stream) {
   load_like(call, lengths, stream, true);
+  // Without statistics, the backward may have to run the forward again.
+  if (!is_present(call.statistics) && is_present(call.lse)) load_like(call, lengths, stream, false);
 }
 
 Explanation explain(const Attention& call, Stream stream) {

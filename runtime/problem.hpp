@@ -25,6 +25,7 @@ struct Problem : Matrices {
 
   const Shape& shape;
   View lse, statistics;
+  const int* only_if = nullptr;  // a flag on the device, without which the forward does nothing
 
   // Fewer than the shape's, if k and v only repeat one head through each group.
   [[nodiscard]] std::int64_t stored_key_heads() const { return k.sizes[kGroup] * k.sizes[kHead]; }

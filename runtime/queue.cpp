@@ -38,13 +38,13 @@ void Queue::launch(const LoadedKernel& loaded, std::int64_t blocks, const void* 
   last_pass_ = loaded.kernel.variant.pass;
 }
 
-void Queue::launch_over_rows(const Device& device, generator::Pass pass, double rows,
+void Queue::launch_over_rows(const Plan& plan, generator::Pass pass, double rows,
                              const void* arguments) {
   constexpr double kBlocksPerMultiprocessor = 8;
   if (rows == 0) return;
   const double blocks = std::min(std::ceil(rows / kernel::kHelperWarps),
-                                 kBlocksPerMultiprocessor * device.multiprocessors);
-  launch(Plan(device).kernel(pass), static_cast<std::int64_t>(blocks), arguments);
+                                 kBlocksPerMultiprocessor * plan.device.multiprocessors);
+  launch(plan.kernel(pass), static_cast<std::int64_t>(blocks), arguments);
 }
 
 void Queue::fill_with_zeros(const View& view) {

@@ -21,7 +21,10 @@ class Queue {
   // For helpers that give each warp a row at a time. The rows are counted as a float, since their
   // number can pass any integer's range.
   void launch_over_rows(const Device& device, generator::Pass pass, double rows,
-                        const void* arguments);
+                        const void* arguments) {
+    launch_over_rows(Plan(device), pass, rows, arguments);
+  }
+  void launch_over_rows(const Plan& plan, generator::Pass pass, double rows, const void* arguments);
 
   // For a contiguous tensor.
   void fill_with_zeros(const View& view);

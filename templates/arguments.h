@@ -103,6 +103,10 @@ struct ScoreScale {
   float to_log2;    // magnitude * log2(e)
   // With the sign. The least float stands in for zero, which would turn a hidden score into NaN.
   float signed_to_log2;
+  // In bf16 and f32, the forward gives a row's reference the weight 2^-headroom.
+  float headroom;
+  float top_weight;
+  float per_top_weight;
 };
 
 // Where a kernel has any of these, they apply the call's scale and the softmax's is one.
@@ -161,7 +165,7 @@ struct alignas(16) RowTerms {
   float base;
   float mean;
   float offset;  // zero unless the row's scores are large
-  float unused;
+  float spare;   // for a note between the warps of one kernel
 };
 
 // Tiles of equally long sequences, which a block finds by arithmetic.
@@ -226,7 +230,7 @@ struct alignas(16) TileRuns {
   unsigned last;
   unsigned count;  // without that one
   int first_column;
-  float work;
+  float work;  // NaN if the lists lack some of its blocks
 };
 
 // Each tile has a slot, which sparse/runs.cuh works out. A step is zero where the mask repeats.
@@ -259,6 +263,9 @@ constexpr int narrow_row_bytes(long long halves) {
   return halves <= 16 ? 32 : halves <= 32 ? 64 : 128;
 }
 
+// Of such a row and eight ones after it.
+constexpr int columns_with_ones(long long halves) { return narrow_row_bytes(halves) / 2 + 8; }
+
 constexpr int kChunkKeys = 256;  // whose bias gradients a warp of the pair family holds
 
 // A tensor that is copied to shared memory. Only TMA needs the map. A ragged batch's has no strides
@@ -272,6 +279,23 @@ struct MappedTensor {
 constexpr long long kFineOffsetBytes = 16;
 constexpr long long kOffsetSteps = 1LL << 30;
 constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
+
+// The part that the keys of each head and sequence have in common; see residue.cuh. It is a share
+// of a mean key. The slots of a head's sequences lie side by side.
+struct CommonKeys {
+  char* means;    // in the keys' type, padded with zeros; unwritten where the share is zero
+  float* shares;  // null if there is no correction
+  int* finds;     // for each block that searched, whether any of its shares is not zero
+  int searchers;
+  unsigned sequences;
+  RowView row_gradients;  // what each row's score gradients should add up to; null for zero
+};
+
+constexpr int kMostCommonKeySearchers = 288;  // blocks, which leave room for the row terms
+
+constexpr int common_key_columns(long long head_size) {
+  return static_cast<int>((head_size + 7) / 8 * 8);
+}
 
 // A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
 // side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
@@ -293,6 +317,8 @@ struct Pipeline {
   RunTable runs;
   int page_box_rows;         // that TMA copies at a time; no such box crosses a page's end
   int runs_beside_previous;  // set if it needs nothing from any kernel that may still run
+  CommonKeys common_keys;
+  int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
 };
 
 struct ForwardArguments {
@@ -300,6 +326,7 @@ struct ForwardArguments {
   MatrixView out;
   RowView lse;
   RowView statistics;
+  const int* only_if;  // if there is such a flag, and it is zero, the kernel does nothing
 };
 
 struct GradientArguments {

@@ -7,6 +7,15 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
+// Follows the declaration of what wgmma reads, where the first product ignores it or comes after a
+// write. Up to 12.8, ptxas serialises every wgmma unless it has a value. Later ones would only
+// schedule the loop worse for that.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ <= 1208
+#define ANY_VALUE = {}
+#else
+#define ANY_VALUE
+#endif
+
 namespace attnjit::kernel {
 
 using u32 = unsigned;

@@ -62,6 +62,7 @@ struct DecodeArguments {
   int value_size;
   Divisor heads;
   Divisor queries;
+  const int* only_if;  // as in ForwardArguments
 };
 
 constexpr int kMergeWarps = 4;

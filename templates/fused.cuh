@@ -78,11 +78,12 @@ class FusedPart {
   }
 };
 
-// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory.
+// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory. Their
+// spare word takes a note.
 template <class Config, class Rows>
 DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, int row,
                         const RowStatistics& statistics, const Rows& output, const Rows& grad_out,
-                        u32 address) {
+                        u32 address, float note = 0) {
   constexpr int kChunks = round_up(Config::kValueSize, 8) / 8;
   float product = 0;
   NO_UNROLL for (int i = 0; i < kChunks; ++i) {
@@ -96,7 +97,7 @@ DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, 
       read_grad_lse(args.rows, statistics, block.sequence.batch, block.head, block.column + row);
   const RowTerms terms = terms_of(statistics, args.rows.scale, product - grad_lse);
   ptx::store_shared(address, {__float_as_uint(terms.base), __float_as_uint(terms.mean),
-                              __float_as_uint(terms.offset), 0});
+                              __float_as_uint(terms.offset), __float_as_uint(note)});
 }
 
 // A strip's score gradients go to shared memory with keys as rows. Nothing has masked those past
@@ -118,9 +119,12 @@ DEVICE void share_gradients(const Operand<Config::kType, kColumns>& gradients, c
 
 template <class Config>
 DEVICE void store_query_gradient(const FusedGradientArguments& args, const Place& block, int strip,
-                                 const Accumulator<Config::kHeadSize>& sums, OutputPatch patch) {
+                                 Accumulator<Config::kHeadSize> sums,
+                                 const Residue<Config>& residue, OutputPatch patch) {
+  const Place warp{block.sequence, block.head, block.column + strip * kWarpRows, 0};
+  if (residue.matters()) sums = residue.removed_from(sums, args.keys.pipeline, warp, 0);
   const Tile queries{block.sequence, block.head, block.column};
-  GradientOutput<Config, false>(args.keys, queries, block.column + strip * kWarpRows, patch)
+  GradientOutput<Config, false>(args.keys, queries, warp.row, patch)
       .store(args.grad_q, sums, args.keys.pipeline.call.changes.scale, 0, Config::kHeadSize);
 }
 

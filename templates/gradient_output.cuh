@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mask.cuh"
+#include "residue.cuh"
 #include "store.cuh"
 #include "tile_order.cuh"
 
@@ -22,6 +23,17 @@ class GradientOutput {
   template <int kColumns>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
     store(args_.qk, sums, args_.pipeline.call.changes.scale, column, Config::kHeadSize);
+  }
+
+  // With a store on each path, the sums change only as they are stored, and need no copy. Where a
+  // row's columns come in slices, the first also corrects the row's mean.
+  template <int kColumns, class Residue>
+  DEVICE void store_qk(const Accumulator<kColumns>& sums, const Residue& residue,
+                       int column = 0) const {
+    if (!residue.matters()) return store_qk(sums, column);
+    const Place warp{tile_.sequence, tile_.head, row_, 0};
+    store_qk(residue.removed_from(sums, args_.pipeline, warp, column), column);
+    if (column == 0) residue.add_to_means(args_.pipeline, warp);
   }
 
   template <int kColumns>

@@ -42,7 +42,6 @@ struct RowTermsArguments {
   MatrixView grad_out;
   RowView grad_out_copy;  // wanted when grad_out alone is not aligned, or alone in f32
   RowView statistics;
-  RowView lse;  // read when there are no statistics
   StridedView grad_lse;
   StridedView sinks;
   RowView terms;
@@ -54,6 +53,28 @@ struct RowTermsArguments {
   int queries;
   ScoreScale scale;
   Element grad_out_type;  // read only beside an output in f32
+};
+
+struct RestoreStatisticsArguments {
+  RowView lse;
+  RowView statistics;
+  int* has_large_lse;
+  OuterAxes outer;  // its heads are counted through the groups
+  int queries;
+  ScoreScale scale;
+  int searches;  // for a large LSE, or else writes the statistics
+};
+
+struct CommonKeysArguments {
+  Call call;
+  MatrixView k;
+  CommonKeys table;
+  Element type;
+  Element bias_type;
+  int heads;
+  int head_size;
+  int is_aligned;
+  float least_gain;  // a large part divides the keys' mean square by more than this
 };
 
 // The fused backward works out the rows' terms itself. Several blocks may share a head's queries;

@@ -16,7 +16,8 @@ DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
   float peak = 0;
   UNROLL for (int j = 0; j < output.kOwnColumns; ++j) peak = fmaxf(peak, fabsf(output.at(r, j)));
   const float inverse = ptx::reciprocal(sum);
-  return peak * inverse > kLargest && peak < infinity() ? kLargest * ptx::reciprocal(peak)
+  // The reciprocal of a peak above 2^126 would underflow.
+  return peak * inverse > kLargest && peak < infinity() ? kLargest / 4 * ptx::reciprocal(peak / 4)
                                                         : inverse;
 }
 
@@ -33,9 +34,9 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     const int row = warp_row + row_in_warp(r);
     const float sum = quad_sum(tile.sequence.is_broken ? not_a_number() : totals.sum[r]);
     rows.empty[r] = sum == 0;
-    rows.factor[r] = normaliser<Config::kType>(output, r, sum);
+    rows.factor[r] = normaliser<Config::kType>(output, r, totals.normaliser(r, sum));
     RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],
-                             ptx::log2(Softmax<Config>::unscaled(sum))};
+                             ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
     float lse = log_sum_exp(statistics, call.scale);
     if (Config::kSinks && uses(queries, row)) {
       const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);

@@ -1,9 +1,14 @@
 // The online softmax of a thread's two rows.
 //
-// A weight is 2^((score - reference) * to_log2 - kHeadroom), and any reference gives the same
+// A weight is 2^((score - reference) * to_log2 - headroom), and any reference gives the same
 // result as long as the weights stay in range. Without conditional rescale it is the running
 // maximum of the raw scores. With it, a block is first tried against the reference as it stands,
 // which needs no maximum at all, and is redone only if its weights come out too large.
+//
+// Weights are summed as floats, and rounded for their product. Against the true maximum the top
+// weight is a power of two, so a row that one key dominates gets exactly that key's value. Against
+// any other reference, the normaliser must have the top weight as it was rounded. A block that may
+// hold such a key takes a rare path, which notes that rounding.
 #pragma once
 
 #include "arguments.h"
@@ -33,16 +38,33 @@ DEVICE float scheduled_exp2(float x, int index) {
 // Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
 constexpr float kLargestFusedBase = 1024;
 
-// What is left of the softmax once all keys are seen. `sum` is still spread over the quad.
+// What rounding adds to a weight.
+template <Element kType>
+DEVICE float rounding_of(float weight) {
+  return ptx::unpack<kType>(ptx::pack<kType>(weight, 0), false) - weight;
+}
+
+// What is left of the softmax once all keys are seen.
 struct RowTotals {
   float reference[kThreadRows];
-  float sum[kThreadRows];
+  float sum[kThreadRows];  // still spread over the quad
+  float rounding;  // of the dominant weights; to save a register, lane i has that of row i % 2
+
+  // What the output is divided by, where the LSE takes `row_sum`. The whole warp must ask.
+  DEVICE float normaliser(int r, float row_sum) const {
+    return row_sum + __shfl_sync(kAllLanes, rounding, (lane() & -2) + r);
+  }
 };
 
 template <class Config>
 class Softmax {
   static constexpr bool kIsHalf = Config::kType == Element::f16;
-  static constexpr int kHeadroom = kIsHalf ? 0 : 40;
+  static constexpr bool kWatchesForTops =
+      Config::kConditionalRescale && Config::kType != Element::f32;
+  // Otherwise a dominant key becomes the reference. A polynomial's weights may round otherwise than
+  // those worked out afresh, and dropout leaves no register.
+  static constexpr bool kCountsRounding =
+      kWatchesForTops && Config::kPolynomialExp2 == 0 && !Config::kDropout;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
@@ -51,11 +73,14 @@ class Softmax {
   DEVICE explicit Softmax(const ScoreScale& scale) : scale_(scale) {}
 
   // After this, `take_next` also serves a tile's first block.
-  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {0, 0}}; }
+  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {stand_in(), stand_in()}, 0}; }
 
   // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
-    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.reference[r] = row_max(scores, r);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      totals_.reference[r] = quad_max(own_max(scores, r));
+    }
+    totals_.rounding = 0;
     adopt_reference(scores, true);
   }
 
@@ -64,47 +89,97 @@ class Softmax {
   template <class Finish>
   DEVICE void take_first(Scores& scores, Weights& weights, Finish finish) {
     exponentiate(scores, weights, totals_.sum, finish);
+    UNROLL for (int r = 0; r < kThreadRows && kWatchesForTops; ++r) totals_.sum[r] += stand_in();
   }
 
   // Takes a later block, and shrinks `output` if the reference rises.
   template <class Output, class Finish>
   DEVICE void take_next(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
-    NO_UNROLL for (bool keep_reference = settled_;; keep_reference = false) {
-      if (!keep_reference) raise_reference(scores, output);
+    // All rare paths lie at the loop's head, so that one branch skips them.
+    NO_UNROLL for (u32 way = next_way_;; way = kLookCloser) {
+      if (Config::kConditionalRescale) ptx::pin(way);
+      if (way != kKeep) {
+        if (way == kLookCloser && count_rounding(scores, sums)) break;
+        raise_reference(scores, output);
+      }
       exponentiate(scores, weights, sums, finish);
-      if (__all_sync(kAllLanes, !keep_reference || (in_range(sums, 0) && in_range(sums, 1)))) break;
+      const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
+      if (__all_sync(kAllLanes, way != kKeep || (is_usual(0) && is_usual(1)))) break;
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
   }
 
-  DEVICE RowTotals totals() const { return totals_; }
+  DEVICE RowTotals totals() const {
+    RowTotals totals = totals_;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals.sum[r] -= stand_in();
+    return totals;
+  }
 
   // The sum of a row's weights without their headroom.
-  DEVICE static float unscaled(float row_sum) { return row_sum * float(1ull << kHeadroom); }
+  DEVICE static float unscaled(float row_sum, const ScoreScale& scale) {
+    return kIsHalf ? row_sum : row_sum * scale.per_top_weight;
+  }
 
  private:
+  // What a warp does about its reference before it takes a block's exponentials.
+  static constexpr u32 kKeep = 0;
+  static constexpr u32 kRaise = 1;
+  static constexpr u32 kLookCloser = 2;  // after a try that went beyond the usual bound
+
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
   // so that values near bf16's largest cannot overflow the accumulator.
   static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
-  // In the exponent, the headroom would cost an f32 weight its last five bits.
+  // In the exponent, the headroom would cost an f32 weight its last bits.
   static constexpr bool kHeadroomIsFactor = Config::kType == Element::f32;
 
+  // While blocks arrive, each thread's sum has this in it. It stands for the reference's weight,
+  // which another thread may have.
+  DEVICE float stand_in() const { return !kWatchesForTops ? 0 : kIsHalf ? 1 : scale_.top_weight; }
+
   // False for a NaN.
-  DEVICE bool in_range(const float (&block_sums)[kThreadRows], int r) const {
-    return (kIsHalf ? block_sums[r] : block_sums[r] + totals_.sum[r]) <= kLargestSum;
+  DEVICE bool is_within(float bound, const float (&block_sums)[kThreadRows], int r) const {
+    // NOLINTNEXTLINE(*.UndefinedBinaryOperatorResult): a closer look comes only after a try
+    return (kIsHalf ? block_sums[r] : totals_.sum[r] + block_sums[r]) <= bound;
   }
 
-  // Two chains, so that each maximum need not wait for the one before.
-  DEVICE static float row_max(Scores& scores, int r) {
+  // A block within this bound is in range, and has no key with over 2^7 times the weight of the
+  // row's others. On the sum's bits, it takes one instruction.
+  DEVICE float usual_bound(int r) const {
+    constexpr u32 kDominance = 7 << 23;
+    if (!kWatchesForTops) return kLargestSum;
+    return __uint_as_float(
+        min(__float_as_uint(totals_.sum[r]) + kDominance, __float_as_uint(kLargestSum)));
+  }
+
+  // For a block beyond the usual bound. Returns false if it must be redone.
+  DEVICE bool count_rounding(Scores& scores, const float (&block_sums)[kThreadRows]) {
+    if (!kCountsRounding) return false;
+    const auto in_range = [&](int r) { return is_within(kLargestSum, block_sums, r); };
+    if (!__all_sync(kAllLanes, in_range(0) && in_range(1))) return false;
+    float rounding[kThreadRows];
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const float top = ptx::exp2(fmaf(own_max(scores, r), scale_.to_log2, -base_[r]));
+      rounding[r] = quad_sum(rounding_of<Config::kType>(top));
+    }
+    totals_.rounding += of_own_row(rounding);
+    return true;
+  }
+
+  DEVICE static float of_own_row(const float (&x)[kThreadRows]) {
+    return ptx::lane_read_afresh() % 2 ? x[1] : x[0];
+  }
+
+  // Of this thread's columns. Two chains, so that each maximum need not wait for the one before.
+  DEVICE static float own_max(Scores& scores, int r) {
     float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
     constexpr int kLast = Scores::kOwnColumns - 1;
     UNROLL for (int j = 2; j < kLast - 1; j += 2) {
       float& chain = chains[j / 2 % 2];
       chain = ptx::max_of_three(chain, scores.at(r, j), scores.at(r, j + 1));
     }
-    return quad_max(fmaxf(
-        ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)), chains[1]));
+    return fmaxf(ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)),
+                 chains[1]);
   }
 
   template <class Output>
@@ -112,14 +187,15 @@ class Softmax {
     float shrink[kThreadRows];
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const float previous = totals_.reference[r];
-      totals_.reference[r] = fmaxf(previous, row_max(scores, r));
+      totals_.reference[r] = fmaxf(previous, quad_max(own_max(scores, r)));
       shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
-      totals_.sum[r] *= shrink[r];
+      totals_.sum[r] = kWatchesForTops ? fmaf(totals_.sum[r] - stand_in(), shrink[r], stand_in())
+                                       : totals_.sum[r] * shrink[r];
     }
+    if (kCountsRounding) totals_.rounding *= of_own_row(shrink);
     output.scale_rows(shrink);
     // While scores climb steeply, trying the old reference first would be wasted work.
-    constexpr float kSteepShrink = 1 / (kLargestSum * float(1ull << kHeadroom));
-    adopt_reference(scores, fminf(shrink[0], shrink[1]) > kSteepShrink);
+    adopt_reference(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
   }
 
   // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
@@ -136,10 +212,12 @@ class Softmax {
       const float base = totals_.reference[r] * scale_.to_log2;
       const bool fused = fabsf(base) <= kLargestFusedBase;
       unfused[r] = fused ? 0 : finite_reference(r);
-      base_[r] = (fused ? base : 0) + (kHeadroomIsFactor ? 0 : kHeadroom);
+      base_[r] = (fused ? base : 0) + (kIsHalf || kHeadroomIsFactor ? 0 : scale_.headroom);
       all_fused = all_fused && fused;
     }
-    settled_ = Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
+    const bool keeps =
+        Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
+    next_way_ = keeps ? kKeep : kRaise;
     if (!__all_sync(kAllLanes, all_fused)) {
       UNROLL for (int i = 0; i < Config::kBlockN / 2; ++i) scores.values[i] -= unfused[i / 2 % 2];
     }
@@ -155,7 +233,7 @@ class Softmax {
       ptx::multiply_add_two(weight, scores.values + 2 * pair, scale_.to_log2, -base_[r]);
       UNROLL for (int side = 0; side < 2; ++side) {
         weight[side] = scheduled_exp2<Config>(weight[side], 2 * pair + side);
-        if (kHeadroomIsFactor) weight[side] *= 1 / float(1ull << kHeadroom);
+        if (kHeadroomIsFactor) weight[side] *= scale_.top_weight;
       }
       pair == r ? row_sums[r].start(weight) : row_sums[r].add(weight);
       weights.steps[pair / 4][pair % 4] = ptx::pack<Config::kType>(weight[0], weight[1]);
@@ -167,7 +245,7 @@ class Softmax {
   const ScoreScale& scale_;
   RowTotals totals_{};
   float base_[kThreadRows];  // subtracted from score * to_log2
-  bool settled_ = false;     // whether the warp tries its next block against this reference
+  u32 next_way_ = kRaise;
 };
 
 }  // namespace attnjit::kernel

@@ -11,14 +11,6 @@ DEVICE float log_sum_exp(const RowStatistics& row, const ScoreScale& scale) {
   return fmaf(row.reference, scale.magnitude, row.log2_sum * kLn2);
 }
 
-// As well as it can be done: a large LSE has absorbed its sum.
-DEVICE RowStatistics statistics_of(float lse, const ScoreScale& scale) {
-  const float log2_sum = __fmul_rn(lse, kLog2E);
-  const bool is_large = fabsf(log2_sum) > kLargestFusedBase && lse != -infinity();
-  return is_large ? RowStatistics{lse * ptx::reciprocal(scale.magnitude), 0}
-                  : RowStatistics{0, log2_sum};
-}
-
 // Against the row's reference, as log2_sum is. It is never -inf, which stands for no weight at all.
 DEVICE float log2_sink_weight(const RowStatistics& row, const ScoreScale& scale, float sink) {
   const float above = __fmul_rn(fmaf(-row.reference, scale.magnitude, sink), kLog2E);
@@ -43,9 +35,7 @@ DEVICE float sink_share(const RowStatistics& row, const ScoreScale& scale, float
 }
 
 DEVICE RowStatistics read_statistics(const RowTermsArguments& args, int batch, int head, int row) {
-  return args.statistics.data
-             ? *address<RowStatistics>(args.statistics, batch, head, row)
-             : statistics_of(*address<float>(args.lse, batch, head, row), args.scale);
+  return *address<RowStatistics>(args.statistics, batch, head, row);
 }
 
 // An empty row's LSE has no gradient.

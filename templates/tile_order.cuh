@@ -98,8 +98,9 @@ class TileCursor<Config, true> {
                           ? batch * list().batch_step + head * list().head_step + team().first_tile
                           : 0;
     const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
-    return {Config::kRagged ? listed.sequence : whole_entry(pipeline_->call.sequences, batch),
-            int(head), listed.row};
+    Sequence whole = whole_entry(pipeline_->call.sequences, batch);
+    whole.is_broken = listed.sequence.is_broken;
+    return {Config::kRagged ? listed.sequence : whole, int(head), listed.row};
   }
 
  private:

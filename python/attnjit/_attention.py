@@ -120,8 +120,8 @@ def attention(
         tensors: What such text reads as name[i][j].
         scalars: The ints and floats that it reads by name.
         check: Check block lists, and offsets, lengths and pages that are on the GPU, which waits
-            for it. Otherwise a sequence with a bad one gets NaN, and block lists are clamped.
-            Those on the host are always checked.
+            for it. Otherwise a sequence with a bad one gets NaN, as do the queries of a list that
+            lacks blocks. Those on the host are always checked.
         dropout: The rate, from 0 to 1.
         dropout_state: A seed and an offset, as a pair or an int64 tensor. By default they come
             from PyTorch's generator, afresh in each replay of a CUDA graph.

@@ -188,9 +188,26 @@ class Reference {
     softmax.sink_weight = std::exp(sink - peak) / sum;
     softmax.relative = epsilon_of(dtype_) + scorer_.product_error() + exponential +
                        std::min(2 * score_error, inputs_.options.tf32 ? 1 : 0.01);
-    // bf16 weights are held 2^-40 low, so they underflow sooner than the type does.
-    softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-86) / sum;
+    // bf16 weights are held up to 2^-31 low, so they underflow sooner than the type does.
+    softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-95) / sum;
     return softmax;
+  }
+
+  // Empty unless kernels might correct dQ for one.
+  const Vector& common_part_of(const Row& row) {
+    const Index key_head = row.head / (q_.heads / k_.heads);
+    const auto [place, is_new] = common_parts_.try_emplace({row.sequence.index, key_head});
+    if (!is_new || dtype_ == DType::f32) return place->second;
+    const auto count = static_cast<double>(row.sequence.keys);
+    Vector mean(k_.columns);
+    double square = 0;
+    for (Index key = 0; key < row.sequence.keys; ++key) {
+      const Vector& values = k_.row(k_.start(0, stored_row(inputs_, row.sequence, key), key_head));
+      for (Index c = 0; c < k_.columns; ++c) mean[c] += values[c] / count;
+      square += dot(values, values).value / count;
+    }
+    if (3 * dot(mean, mean).value > square) place->second = mean;
+    return place->second;
   }
 
   void add_gradients(const Row& row, const Softmax& softmax, const std::vector<Expected>& out) {
@@ -218,6 +235,7 @@ class Reference {
     }
 
     std::vector<Expected> grad_q(q_.columns);
+    double residue = 0;  // its largest size
     for (std::size_t i = 0; i < softmax.keys.size(); ++i) {
       const VisibleKey& key = softmax.keys[i];
       const double value = key.weight * (weight_gradients[i].value - mean.value);
@@ -228,6 +246,7 @@ class Reference {
                              gradient.allowance * std::abs(key.score.slope) +
                                  (floor + 4e-6 * std::abs(value)) * scorer_.scale_magnitude()};
       add_row(grad_q.data(), rounded, 1, k_.row(key.k_start));
+      residue += rounded.allowance;
       add_row(sum_at("grad_k", key.k_start), rounded, 1, query);
       add_row(sum_at("grad_v", key.v_start), {key.weight, softmax.relative * key.weight + floor},
               key.kept, grad_out);
@@ -235,6 +254,8 @@ class Reference {
         sum_at("grad_bias", scorer_.index_in(inputs_["bias"], row, key.key))->add(gradient, 1);
       }
     }
+    // The correction of dQ makes a row better as a whole, but not each of its elements.
+    add_row(grad_q.data(), {0, residue}, 1, common_part_of(row));
     // A bias that all keys share gets the LSE's gradient less the sink's, and so the sink's error.
     if (sums_.contains("grad_bias") && softmax.sink_weight > 0) {
       const HostTensor& bias = inputs_["bias"];
@@ -260,6 +281,7 @@ class Reference {
   Matrices q_, k_, v_, out_;
   std::optional<Matrices> grad_out_;
   Expectations expectations_;
+  std::map<std::pair<Index, Index>, Vector> common_parts_;  // by sequence and key head
   // The gradients that many rows add to.
   std::map<std::string, std::vector<Expected>, std::less<>> sums_;
 };

@@ -92,7 +92,7 @@ DEVICE void forward(const DecodeArguments& args) {
     RowTotals totals = softmax.totals();
     if (is_spoilt) totals.sum[0] = totals.sum[1] = not_a_number();
     __syncthreads();  // everybody has read the stage
-    if (has_rows) parts.write(warp, output[0], totals);
+    if (has_rows) parts.write(warp, output[0], totals, args.call.scale);
     __syncthreads();  // every warp's part is there
     end_piece(args, piece, log2_strips, parts);
   }

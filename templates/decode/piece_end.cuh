@@ -18,13 +18,13 @@ struct WarpParts {
 
   u32 address;
 
-  DEVICE void write(int warp, Accumulator<Config::kValueSize>& output,
-                    const RowTotals& totals) const {
+  DEVICE void write(int warp, Accumulator<Config::kValueSize>& output, const RowTotals& totals,
+                    const ScoreScale& scale) const {
     constexpr bool kIsShuffled = Config::kBytes != Bytes::none;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const u32 row = address + (warp * kWarpRows + row_in_warp(r)) * kRowBytes;
       const float sum = quad_sum(totals.sum[r]);
-      const float factor = 0.5f * ptx::reciprocal(sum);
+      const float factor = 0.5f * ptx::reciprocal(totals.normaliser(r, sum));
       const auto half = [&](int j) { return sum == 0 ? 0 : factor * output.at(r, j); };
       UNROLL for (int j = 0; j < output.kOwnColumns; j += 2) {
         const int first = kIsShuffled ? j - j / 2 % 2 : j;
@@ -33,7 +33,8 @@ struct WarpParts {
         ptx::store_shared(row + column * 4, half(first), half(first + 1 + kIsShuffled));
       }
       if (lane_in_quad() == 0)
-        ptx::store_shared(row + kTotals, totals.reference[r], Softmax<Config>::unscaled(sum));
+        ptx::store_shared(row + kTotals, totals.reference[r],
+                          Softmax<Config>::unscaled(sum, scale));
     }
   }
 

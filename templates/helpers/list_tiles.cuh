@@ -17,7 +17,7 @@ DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
   if (!args.runs.tiles) {
     const BandMask<true, true> mask(args.band, tile.sequence, args.key_rows);
     const Columns seen = mask.seen_by(tile.row, args.tile_rows);
-    return float(seen.end - seen.begin);
+    return float(max(seen.end - seen.begin, 0));
   }
   float work = 0;
   Place place{tile.sequence, int(blockIdx.x % args.listed_heads * args.summed_heads), tile.row, 0};
@@ -58,8 +58,9 @@ DEVICE bool finds_fault(const ListTilesArguments& args) {
 // All rows of the segments that share any. Listed one by one, their tiles could overflow the list.
 DEVICE RowRange tangled_rows(const Offsets& offsets) {
   const RowRange shared = offsets.shared_rows(0, 1);
+  if (!offsets.starts || shared.is_empty()) return shared;
   RowRange tangled = shared;
-  NO_UNROLL for (int segment = 0; segment < offsets.segments && !shared.is_empty(); ++segment) {
+  NO_UNROLL for (int segment = 0; segment < offsets.segments; ++segment) {
     int is_broken = 0;
     const Span span = offsets.span_of(segment, is_broken);
     if (shared.meets(span)) tangled.include(span.start, span.start + span.slots);
@@ -96,32 +97,17 @@ DEVICE void for_each_listed_tile(const ListTilesArguments& args, const Faults& f
         listed_sequence(args, faults, segment + blockIdx.x / args.listed_heads);
     const int rows = rows_of(sequence, args.key_rows).slots;
     NO_UNROLL for (int row = rank * args.tile_rows; row < rows; row += ranks * args.tile_rows) {
-      const ListedTile tile{sequence, row};
-      action(tile, bin_of(work_of(args, tile)));
+      ListedTile tile{sequence, row};
+      const float work = work_of(args, tile);
+      tile.sequence.is_broken |= !(work >= 0);
+      action(tile, bin_of(fmaxf(work, 0)));
     }
   });
 }
 
-template <class Config>
-DEVICE void list_tiles(const ListTilesArguments& args) {
-  __shared__ u32 bins[kListThreads];
-  __shared__ u32 octaves[kListThreads / kWarpSize];
-  __shared__ u32 finders[kListThreads / kWarpSize];
-  if constexpr (Config::kMaskFunction) {
-    if (blockIdx.x >= args.lists)
-      return keep_answers<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
-  }
+// Replaces each bin's count by the position of its first tile, and divides the blocks into teams.
+DEVICE void find_first_positions(const ListTilesArguments& args, u32* bins, const u32* octaves) {
   const u32 own = threadIdx.x;
-  bins[own] = 0;
-  octaves[own / kWarpSize] = 0;
-  finders[own / kWarpSize] = __ballot_sync(kAllLanes, finds_fault(args));
-  __syncthreads();  // the counts start at zero, and every warp has searched
-  Faults faults{bool(__any_sync(kAllLanes, finders[lane()] != 0)), {}};
-  if (faults.any) faults.tangled = tangled_rows(offsets_of(args.sequences, args.key_rows));
-  for_each_listed_tile(args, faults, [&](const ListedTile& /*tile*/, u32 bin) {
-    ptx::add_shared(&bins[bin], 1);
-    ptx::add_shared(&octaves[bin / kWarpSize], 1);
-  });
   __syncthreads();  // the counts are complete
 
   u32 before = 0;
@@ -141,11 +127,37 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   __syncthreads();  // everybody has read the counts
   bins[own] = before;
   __syncthreads();  // each bin holds its first position
-  for_each_listed_tile(args, faults, [&](const ListedTile& tile, u32 bin) {
-    const u32 position = ptx::add_shared(&bins[bin], 1);
-    if (position < args.list.capacity)
-      args.list.tiles[blockIdx.x * args.list.capacity + position] = tile;
-  });
+}
+
+template <class Config>
+DEVICE void list_tiles(const ListTilesArguments& args) {
+  __shared__ u32 bins[kListThreads];
+  __shared__ u32 octaves[kListThreads / kWarpSize];
+  __shared__ u32 finders[kListThreads / kWarpSize];
+  if constexpr (Config::kMaskFunction) {
+    if (blockIdx.x >= args.lists)
+      return keep_answers<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
+  }
+  const u32 own = threadIdx.x;
+  bins[own] = 0;
+  octaves[own / kWarpSize] = 0;
+  finders[own / kWarpSize] = __ballot_sync(kAllLanes, finds_fault(args));
+  __syncthreads();  // the counts start at zero, and every warp has searched
+  Faults faults{bool(__any_sync(kAllLanes, finders[lane()] != 0)), {}};
+  if (faults.any) faults.tangled = tangled_rows(offsets_of(args.sequences, args.key_rows));
+  // The first round counts and the second places. They share their code, whose loading takes most
+  // of this kernel's time.
+  NO_UNROLL for (int round = 0; round < 2; ++round) {
+    if (round == 1) find_first_positions(args, bins, octaves);
+    for_each_listed_tile(args, faults, [&](const ListedTile& tile, u32 bin) {
+      const u32 position = ptx::add_shared(&bins[bin], 1);
+      if (round == 0) {
+        ptx::add_shared(&octaves[bin / kWarpSize], 1);
+      } else if (position < args.list.capacity) {
+        args.list.tiles[blockIdx.x * args.list.capacity + position] = tile;
+      }
+    });
+  }
 }
 
 }  // namespace attnjit::kernel

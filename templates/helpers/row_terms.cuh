@@ -1,6 +1,7 @@
 // The backward's first pass, which writes each query's terms. A few lanes share a row.
 #pragma once
 
+#include "ptx/dependent_launch.cuh"
 #include "statistics.cuh"
 
 namespace attnjit::kernel {
@@ -139,6 +140,11 @@ DEVICE float output_product(const RowTermsArguments& args, int batch, int head, 
 
 template <class Config>
 DEVICE void row_terms(const RowTermsArguments& args) {
+  // This needs nothing from the helpers before it. One block waits, so that the next kernel can
+  // rely on them all.
+  if (blockIdx.x == gridDim.x - 1) ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+
   const u32 tile = divide(blockIdx.x, args.head_count);
   const int head = blockIdx.x - tile * args.head_count.value;
   const int batch = divide(tile, args.tiles_per_head);

@@ -180,9 +180,9 @@ class Forward {
   DropoutStream dropout_;
   Verdicts<Config::kBlockN> hidden_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
-  Accumulator<Config::kBlockN> scores_;
-  Operand<Config::kType, Config::kBlockN> weights_;
-  Accumulator<Config::kValueSize> output_;
+  Accumulator<Config::kBlockN> scores_ ANY_VALUE;
+  Operand<Config::kType, Config::kBlockN> weights_ ANY_VALUE;
+  Accumulator<Config::kValueSize> output_ ANY_VALUE;
   bool output_is_empty_ = true;
 };
 

@@ -42,9 +42,12 @@ DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> 
           uses(place.sequence.queries, place.column + row)
               ? read_statistics(args.rows, place.sequence.batch, place.head, place.column + row)
               : RowStatistics{0, -infinity()};
+      // The consumers have no registers to spare for this load.
+      const float share = common_share<Config>(args.keys.pipeline, place);
       queries.wait();
       write_terms<Config>(args, place, row, statistics, queries.tile().out(),
-                          queries.tile().grad_out(), terms.tile().address + row * sizeof(RowTerms));
+                          queries.tile().grad_out(), terms.tile().address + row * sizeof(RowTerms),
+                          share);
       terms.publish();
       terms.advance();
       queries.advance();
@@ -93,6 +96,13 @@ class FusedGradient {
   DEVICE int group_of(int s) const { return 2 * s + warp_ / kGroupWarps; }
   DEVICE int first_key(int s) const { return (2 * s * kGroupWarps + warp_) * kWarpRows; }
 
+  // The terms' warps leave it with each query.
+  DEVICE bool has_common_part() const {
+    constexpr int kSpare = sizeof(RowTerms) - sizeof(RowTerms::spare);
+    return Config::kHasResidue &&
+           __any_sync(kAllLanes, ptx::load_shared(terms_.tile().address + kSpare) != 0);
+  }
+
   DEVICE void take_block(const Place& place) {
     queries_.wait();
     terms_.wait();
@@ -103,12 +113,13 @@ class FusedGradient {
         gradients_.wait_until_empty();
       }
     }
+    const bool corrects = has_common_part();
     ptx::fence_async_proxy();
     gradients_.publish();
     queries_.release();
     terms_.advance();
     if (has_turn_) {
-      finish_queries(place);
+      finish_queries(place, Residue<Config>(corrects));
     } else {
       gradients_.advance();
     }
@@ -152,7 +163,7 @@ class FusedGradient {
   }
 
   // dQ = dS K. Both factors lie with keys as rows, and so are transposed.
-  DEVICE void finish_queries(const Place& place) {
+  DEVICE void finish_queries(const Place& place, Residue<Config> residue) {
     constexpr int kGroupSteps = kGroupRows / kStepDepth;
     Accumulator<Config::kHeadSize> sums;
     gradients_.wait();
@@ -163,10 +174,24 @@ class FusedGradient {
           keys_.tile().group(step / kGroupSteps).qk().row_step(step % kGroupSteps), step > 0);
     }
     ptx::wgmma_commit();
+    if (residue.matters()) add_gradients_to(residue);
     ptx::wgmma_wait<0>();
     ptx::pin(sums.values);
     gradients_.release();
-    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, patch_);
+    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, residue, patch_);
+  }
+
+  // Using the reads shows that they have landed, before the tile is released.
+  DEVICE void add_gradients_to(Residue<Config>& residue) const {
+    constexpr int kShortKeyStep = 32;
+    static_assert(Config::kShortKeys % kShortKeyStep == 0);
+    NO_UNROLL for (int key = 0; key < Config::kShortKeys; key += kShortKeyStep) {
+      Operand<Config::kType, kShortKeyStep> part;
+      UNROLL for (int i = 0; i < part.kSteps; ++i) {
+        gradients_.tile().read_transposed(part.steps[i], key + i * kStepDepth, warp_ % kGroupWarps);
+      }
+      residue.add(part);
+    }
   }
 
   const FusedGradientArguments& args_;

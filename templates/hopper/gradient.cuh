@@ -50,14 +50,17 @@ class Gradient {
         start_gradients(first);
         if (!walk.advance()) {
           product_turns_.pass();
+          add_residue();
           wait_for_gradients<0>();
           break;
         }
         // Chaining leaves the tensor cores no gap. There are registers for one such product only.
         if constexpr (Config::kChained) {
           start_scores(Config::kQkGradient ? qk_.next() : qk_);
+          add_residue();
           wait_for_gradients<1>();
         } else {
+          add_residue();
           wait_for_gradients<0>();
           start_scores(qk_);
         }
@@ -72,6 +75,7 @@ class Gradient {
  private:
   DEVICE void take_tile(const Place& warp) {
     if constexpr (!Config::kKeyRows) row_terms_ = {args_.pipeline.terms, warp};
+    residue_ = {args_.pipeline, warp};
     resident_.wait();
     resident_qk_.take(resident_.tile().qk(), warp_);
     if constexpr (Config::kScoreGradient) resident_vo_.take(resident_.tile().vo(), warp_);
@@ -140,6 +144,11 @@ class Gradient {
     if (!kSumsRows) ptx::wgmma_commit();
   }
 
+  // While the tensor cores have the same gradients.
+  DEVICE void add_residue() {
+    if (residue_.matters()) residue_.add(gradients_);
+  }
+
   template <int kPending>
   DEVICE void wait_for_gradients() {
     ptx::wgmma_wait<kPending>();
@@ -159,7 +168,7 @@ class Gradient {
 
   DEVICE void store(const Tile& tile) {
     const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kWarpRows, patch_);
-    if (Config::kQkGradient) output.store_qk(qk_gradient_);
+    if (Config::kQkGradient) output.store_qk(qk_gradient_, residue_);
     if (Config::kVoGradient) output.store_vo(vo_gradient_);
     if (kSumsRows) output.store_sums(row_sums_);
   }
@@ -181,11 +190,12 @@ class Gradient {
   DropoutStream dropout_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
   ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;
-  ScoreProducts<kBlockN> products_;
-  Operand<Config::kType, kBlockN> weights_;
-  Operand<Config::kType, kBlockN> gradients_;
-  Accumulator<Config::kHeadSize> qk_gradient_;
-  Accumulator<Config::kValueSize> vo_gradient_;
+  ScoreProducts<kBlockN> products_ ANY_VALUE;
+  Operand<Config::kType, kBlockN> weights_ ANY_VALUE;
+  Operand<Config::kType, kBlockN> gradients_ ANY_VALUE;
+  Accumulator<Config::kHeadSize> qk_gradient_ ANY_VALUE;
+  Accumulator<Config::kValueSize> vo_gradient_ ANY_VALUE;
+  Residue<Config, false> residue_;
   float row_sums_[kThreadRows];  // the gradient of a bias that all queries share
 };
 

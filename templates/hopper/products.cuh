@@ -39,7 +39,7 @@ class ResidentOperand {
   }
 
  private:
-  Operand<kType, kColumns> held_;
+  Operand<kType, kColumns> held_ ANY_VALUE;
 };
 
 // sum += factors * block. Overwriting an empty sum saves clearing it.

@@ -72,6 +72,15 @@ struct SharedTile {
   }
   DEVICE u64 row_step(int step) const { return descriptor(step * kStepDepth * kRowBytes); }
 
+  // The same for a tile of one panel, with 16 rows at a higher address as its second.
+  DEVICE u64 row_step_beside(int step, u32 further_rows) const {
+    static_assert(kPanels == 1);
+    // As the start moves on, the distance to those rows shrinks.
+    constexpr u32 kBoth = 1 - (1u << 16);
+    const u32 first = address / 16 * kBoth + (further_rows / 16 << 16);
+    return u64(kHighWord) << 32 | (first + step * kStepDepth * kRowBytes / 16 * kBoth);
+  }
+
   // A warp copies 16 rows, and one step of their columns, to registers.
   DEVICE void read(u32 (&pairs)[4], int first_row, int step) const {
     ptx::load_matrices(pairs, chunk(first_row + lane() % 16, 2 * step + lane() / 16));
@@ -97,10 +106,11 @@ struct SharedTile {
  private:
   // Low word: start and distance between panels. High word: distance between groups of eight
   // rows, and the swizzle mode. All distances count 16 bytes.
+  static constexpr u32 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  static constexpr u32 kHighWord = 8 * kRowBytes / 16 | kMode << 30;
+
   DEVICE u64 descriptor(int offset) const {
-    constexpr u32 kMode = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-    constexpr u32 kHigh = 8 * kRowBytes / 16 | kMode << 30;
-    return u64(kHigh) << 32 | (address / 16 + (offset / 16 + (kPanelBytes / 16 << 16)));
+    return u64(kHighWord) << 32 | (address / 16 + (offset / 16 + (kPanelBytes / 16 << 16)));
   }
 };
 

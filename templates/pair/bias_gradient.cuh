@@ -58,7 +58,7 @@ class BiasGradient {
     Sums sums = {};
     chunk_.wait();
     NO_UNROLL for (int entry = 0; entry < share.entries; ++entry) {
-      with_suitable_work(pipeline_.call, consumer_, [&](const auto& way) {
+      with_suitable_work(pipeline_, only(share, entry), consumer_, [&](const auto& way) {
         take_entry(way, only(share, entry), column, sums);
       });
     }
@@ -87,6 +87,7 @@ class BiasGradient {
     if (column + kChunkKeys >= lengths().keys) {
       work.store(args_.queries, share);
     } else if (has_rows) {
+      work.remove_residues(pipeline_, share, false);
       partial_dq(share, 0).write(work.qk_sums[0]);
     }
   }

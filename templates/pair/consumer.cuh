@@ -151,6 +151,7 @@ class Consumer {
       if (i + 1 < kSteps) work.multiply_values(block, step(i + 1));
       work.accumulate(block, step(i));
       ptx::wgmma_commit();
+      if constexpr (requires { work.beside_products(step(i)); }) work.beside_products(step(i));
     }
     blocks_.advance();
   }

@@ -1,5 +1,8 @@
 // A tile's softmax with no reference. The tensor cores add the key mask, so a score costs one
 // multiply-add before its exponential. The sums then show whether that lost or overflowed anything.
+//
+// The output's normaliser must be the sum of the weights as they were rounded; softmax.cuh says
+// why. Columns of ones beside the values give that, with no further instruction.
 #pragma once
 
 #include "pair/consumer.cuh"
@@ -12,6 +15,7 @@ class ShortCut {
   static constexpr int kEntries = Config::kWarpEntries;
   using Scores = Accumulator<Config::kStepN>;
   using Output = Accumulator<Config::kValueSize>;
+  using OutputAndSums = Accumulator<columns_with_ones(Config::kValueSize)>;
 
  public:
   static constexpr bool kChained = Config::kChained;
@@ -56,7 +60,15 @@ class ShortCut {
   }
 
   DEVICE void accumulate(const Block<Config>& block, Step step) {
-    consumer_.accumulate(output_[step.e], factors_, block.vo(), step);
+    const auto values = block.vo().template part<Config::kBlockN>(consumer_.own.entry(step.e), 0);
+    ptx::pin(output_[step.e].values);
+    ptx::pin(factors_.steps);
+    ptx::wgmma_fence();
+    UNROLL for (int i = 0; i < factors_.kSteps; ++i) {
+      ptx::wgmma<true>(
+          output_[step.e].values, factors_.steps[i],
+          values.row_step_beside(step.column / kStepDepth + i, consumer_.storage.ones()), true);
+    }
   }
 
   DEVICE void keep_alive() const {
@@ -79,13 +91,18 @@ class ShortCut {
       ptx::pin(output_[e].values);
       const bool writes = lane_in_quad() < 2 && owns(to.span, row);
       const float sums[kThreadRows] = {quad_sum(sums_[e][0]), quad_sum(sums_[e][1])};
-      const RowFactors rows{{ptx::reciprocal(sums[0]), ptx::reciprocal(sums[1])}, {}};
-      is_right &= is_in_range(output_[e], sums, rows);
+      const auto normaliser = [&](int r) {
+        return ptx::reciprocal(output_[e].at(r, OutputAndSums::kOwnColumns - 1));
+      };
+      const RowFactors rows{{normaliser(0), normaliser(1)}, {}};
+      Output output;
+      UNROLL for (int i = 0; i < output.kValues; ++i) output.values[i] = output_[e].values[i];
+      is_right &= is_in_range(output, sums, rows);
       const float log2_sum = ptx::log2(lane() % 2 ? sums[1] : sums[0]);
       if (writes && args.lse.data) *reinterpret_cast<float*>(lse) = log2_sum * kLn2;
       if (writes && args.statistics.data)
         *reinterpret_cast<RowStatistics*>(statistics) = {0, log2_sum};
-      store_rows<Config>(output_[e], rows, to, consumer_.patch());
+      store_rows<Config>(output, rows, to, consumer_.patch());
       to.advance();
       lse += entry_stride(grid, args.lse);
       statistics += entry_stride(grid, args.statistics);
@@ -94,7 +111,7 @@ class ShortCut {
   }
 
  private:
-  // From the least sum on, nothing underflows that the online softmax would keep. False for a NaN.
+  // Small weights must not make small values underflow. False for a NaN.
   DEVICE static bool is_in_range(Output& output, const float (&sums)[kThreadRows],
                                  const RowFactors& rows) {
     bool fits = true;
@@ -102,6 +119,7 @@ class ShortCut {
       float size = fabsf(output.at(r, 0));
       UNROLL for (int j = 1; j < output.kOwnColumns; ++j) size += fabsf(output.at(r, j));
       fits &= sums[r] >= 0x1p-30f;
+      fits &= sums[r] >= 0x1p-12f || size >= 0x1p-100f;
       fits &= sums[r] <= 0x1p80f;
       fits &= size * rows.factor[r] < 0x1p127f;
     }
@@ -117,7 +135,7 @@ class ShortCut {
   Scores products_;
   Scores weights_;
   Operand<Config::kType, Config::kStepN> factors_;
-  Output output_[kEntries] = {};
+  OutputAndSums output_[kEntries] = {};
   float sums_[kEntries][kThreadRows] = {};
 };
 

@@ -20,7 +20,7 @@ DEVICE void query_gradient(const GradientArguments& args) {
   const auto consume = [&](Storage<Config> storage, int warp) {
     Consumer<Config> consumer(storage, warp);
     for_each_share<Config>(pipeline.pair, [&](const Share& share, u32 /*number*/) {
-      with_suitable_work(pipeline.call, consumer,
+      with_suitable_work(pipeline, share, consumer,
                          [&](auto&& work) { consumer.finish_tile(work, args, share, keys); });
     });
   };

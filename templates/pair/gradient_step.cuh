@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pair/consumer.cuh"
+#include "residue.cuh"
 #include "score_gradient.cuh"
 
 namespace attnjit::kernel::pair {
@@ -99,6 +100,32 @@ class FullGradient
   DEVICE void take_scores(Step /*step*/) {}
   DEVICE void exponentiate(Step /*step*/) {}
 
+  DEVICE void start_residues(const Pipeline& pipeline, const Share& share) {
+    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
+      if (own().entry(e) < share.entries)
+        residues_[e] = {pipeline, own_queries(pipeline, share, e)};
+    }
+  }
+
+  DEVICE void beside_products(Step step) {
+    if (residues_[step.e].matters()) residues_[step.e].add(this->gradients_);
+  }
+
+  DEVICE void remove_residues(const Pipeline& pipeline, const Share& share, bool is_last_chunk) {
+    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
+      if (!residues_[e].matters()) continue;
+      auto& sums = this->qk_sums[e];
+      ptx::pin(sums.values);
+      sums = residues_[e].removed_from(sums, pipeline, own_queries(pipeline, share, e), 0,
+                                       is_last_chunk);
+    }
+  }
+
+  DEVICE bool store(const GradientArguments& args, const Share& share) {
+    remove_residues(args.pipeline, share, true);
+    return Base::store(args, share);
+  }
+
   DEVICE void make_factors(Step step) {
     ptx::pin(this->products_.scores.values);
     ptx::pin(this->products_.weight_gradients.values);
@@ -120,10 +147,20 @@ class FullGradient
   }
 
  private:
+  DEVICE Place own_queries(const Pipeline& pipeline, Share share, int e) const {
+    // Hoisted out of the loop over entries, what follows from these would spill.
+    ptx::pin(share.head);
+    ptx::pin(share.outer);
+    ptx::pin(share.row);
+    const Tile tile = share.tile(pipeline, own().entry(e));
+    return {tile.sequence, tile.head, tile.row + own().row(), 0};
+  }
+
   const Call& call_;
   Resident<Config> tile_;
   Block<Config> block_;
   PackedBias<Config> bias_;
+  Residue<Config, false> residues_[Config::kWarpEntries];
 };
 
 // The products come with the mask and the terms in them.
@@ -192,6 +229,9 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
     this->pack_results();
   }
 
+  DEVICE void remove_residues(const Pipeline& /*pipeline*/, const Share& /*share*/,
+                              bool /*is_last_chunk*/) {}
+
   DEVICE void keep_alive() const {
     Base::keep_alive();
     UNROLL for (const auto& pairs : rows_) ptx::keep_alive(pairs);
@@ -209,13 +249,16 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
 // A tile of queries has its terms from the start, so it needs no redoing. Calls
 // action(work), with the work that suits it.
 template <class Config, class Action>
-DEVICE void with_suitable_work(const Call& call, Consumer<Config>& consumer, Action action) {
+DEVICE void with_suitable_work(const Pipeline& pipeline, const Share& share,
+                               Consumer<Config>& consumer, Action action) {
   const Resident<Config> tile = consumer.wait_for_tile();
   if constexpr (Config::kShortCut) {
     if (__any_sync(kAllLanes, ptx::load_shared(consumer.storage.suits_flag(tile)) != 0))
-      return action(ShortGradient<Config>(call, consumer, tile));
+      return action(ShortGradient<Config>(pipeline.call, consumer, tile));
   }
-  action(FullGradient<Config>(call, consumer, tile));
+  FullGradient<Config> work(pipeline.call, consumer, tile);
+  work.start_residues(pipeline, share);
+  action(work);
 }
 
 }  // namespace attnjit::kernel::pair

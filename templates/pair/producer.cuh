@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pair/storage.cuh"
+#include "residue.cuh"
 
 namespace attnjit::kernel::pair {
 
@@ -24,10 +25,12 @@ struct TileLoader {
   DEVICE bool load_walk(const Share& share, int /*first*/, int /*end*/, Forms forms) {
     if (auto same = tiles; lane() == 0) same.load(pipeline, share, share.row);
     if constexpr (Config::kScoreGradient) {
+      const float common = common_share_of(share);
       const bool suits = tiles.tile().extras().fill(pipeline, share, share.row, forms, [] {
         __syncwarp();  // the first lane has seen that the stage is empty
       });
-      ptx::store_shared(storage.suits_flag(tiles.tile()), forms.factors && suits);
+      ptx::store_shared(storage.suits_flag(tiles.tile()),
+                        forms.factors && suits && !__any_sync(kAllLanes, common != 0));
       publish_extras<Config>(tiles);
     }
     tiles.advance();
@@ -35,6 +38,13 @@ struct TileLoader {
   }
 
   DEVICE void load_chunk(const Share& /*share*/, int /*column*/) {}
+
+  // Of the keys of this lane's entry. The short cut has no time for residue.cuh.
+  DEVICE float common_share_of(const Share& share) const {
+    if (!Config::kShortCut) return 0;
+    const Tile tile = share.tile(pipeline, min(lane(), share.entries - 1));
+    return common_share<Config>(pipeline, {tile.sequence, tile.head, tile.row, 0});
+  }
 };
 
 template <class Config>
@@ -91,6 +101,7 @@ DEVICE void with_loader(const Pipeline& pipeline, Storage<Config> storage, int w
   } else if (warp == 1) {
     action(BlockLoader<Config>{pipeline, storage.blocks(), storage.chunk()});
   } else {
+    if (warp == 2) storage.write_ones();  // which the first block's publication covers
     action(ExtrasLoader<Config>{pipeline, storage.blocks(), warp == 2});
   }
 }

@@ -41,7 +41,7 @@ struct QueryTerms {
       }
       if (first == 0) wait();
       UNROLL for (int i = 0; i < kInFlight; ++i) {
-        const auto [base, mean, offset, unused] = terms[i];
+        const auto [base, mean, offset, spare] = terms[i];
         const u32 row = first + i * kWarpSize + own;
         if (forms.floats) {
           ptx::store_shared(at(0, row), {__float_as_uint(base), __float_as_uint(mean),

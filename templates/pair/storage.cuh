@@ -66,12 +66,17 @@ struct Storage {
   static constexpr int kMeansRows =
       Config::kShortCut && Config::kScoreGradient && !Config::kKeyRows ? Config::kStepN : 0;
   using Means = FactorRows<1, kMeansRows>;
+  // A step's rows of ones, as wide as those of the values.
+  static constexpr int kOnesBytes = Config::kShortCut && !Config::kScoreGradient
+                                        ? kStepDepth * narrow_row_bytes(Config::kValueSize)
+                                        : 0;
 
   static constexpr int kMostTileStages = 4;
   static constexpr int kBlocks = TileRing::kTileBytes;
   static constexpr int kChunk = kBlocks + BlockRing::kTileBytes;
   static constexpr int kMeans = kChunk + ChunkRing::kTileBytes;
-  static constexpr int kPatches = kMeans + Means::kBytes;
+  static constexpr int kOnes = kMeans + Means::kBytes;
+  static constexpr int kPatches = kOnes + kOnesBytes;
   static constexpr int kFlags =
       kPatches + (Config::kOutputPatches ? kWarps * OutputPatch::kBytes : 0);
   static constexpr int kTileBarriers = kFlags + 4 * (kWarpSize + kMostTileStages);
@@ -87,6 +92,16 @@ struct Storage {
   DEVICE ChunkRing chunk() const { return {base + kChunk, base + kChunkBarriers}; }
 
   DEVICE Means means() const { return {{base + kMeans}}; }
+
+  DEVICE u32 ones() const { return base + kOnes; }
+
+  // By a whole warp.
+  DEVICE void write_ones() const {
+    constexpr u32 kPair = kHighOne | kLowOne;
+    UNROLL for (int at = 0; at < kOnesBytes; at += kWarpSize * kChunkBytes) {
+      ptx::store_shared(ones() + at + lane() * kChunkBytes, {kPair, kPair, kPair, kPair});
+    }
+  }
 
   DEVICE OutputPatch patch(int warp) const {
     return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);

@@ -101,7 +101,7 @@ struct BiasTile {
       return ((address + lane_offset) ^ (bytes % kRowBytes) ^ (queries % 2 * kChunkBytes)) +
              queries * kRowBytes + bytes / kRowBytes * Shared::kPanelBytes;
     };
-    PackedBias<Config> bias;
+    PackedBias<Config> bias{};
     if constexpr (kHalves == 2) {
       UNROLL for (int i = 0; i < Config::kStepN / 2; ++i) {
         const int row = i / 2 % 2 * 8;

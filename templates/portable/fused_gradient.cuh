@@ -73,21 +73,15 @@ class FusedGradient {
     return stage.terms().address + own_query() * sizeof(RowTerms);
   }
 
-  // A query's statistics, or else its LSE, wait where its terms will be.
+  // A query's statistics wait where its terms will be.
   DEVICE void load_block(const Stage<Config>& stage, const Place& place) const {
-    const RowTermsArguments& rows = args_.rows;
     stage.load(pipeline_, place);
     output_of(stage).load(args_.out.view, source_of(call_, place, false, place.column));
     if (!has_own_query(place)) return;
-    const auto at = [&](const RowView& view) {
-      return address(view, place.sequence.batch, place.head, place.column + own_query());
-    };
-    if (rows.statistics.data) {
-      ptx::copy_word(own_terms(stage), at(rows.statistics), 4);
-      ptx::copy_word(own_terms(stage) + 4, at(rows.statistics) + 4, 4);
-    } else {
-      ptx::copy_word(own_terms(stage), at(rows.lse), 4);
-    }
+    const char* const statistics = address(args_.rows.statistics, place.sequence.batch, place.head,
+                                           place.column + own_query());
+    ptx::copy_word(own_terms(stage), statistics, 4);
+    ptx::copy_word(own_terms(stage) + 4, statistics + 4, 4);
   }
 
   DEVICE void write_own_terms(const Stage<Config>& stage, const Place& place) const {
@@ -95,8 +89,6 @@ class FusedGradient {
     RowStatistics statistics{0, -infinity()};
     if (has_own_query(place)) {
       ptx::load_shared(statistics.reference, statistics.log2_sum, own_terms(stage));
-      if (!args_.rows.statistics.data)
-        statistics = statistics_of(statistics.reference, call_.scale);
     }
     write_terms<Config>(args_, place, own_query(), statistics, output_of(stage), stage.vo(),
                         own_terms(stage));
@@ -128,14 +120,16 @@ class FusedGradient {
     const int rows = min(kBlockN, place.sequence.queries.count - place.column);
     NO_UNROLL for (int strip = warp_; strip * kWarpRows < rows; strip += kWarps) {
       Accumulator<Config::kHeadSize> sums[1] = {};
+      Residue<Config> residue(pipeline_, place);
       UNROLL for (int key = 0; key < Config::kBlockM; key += kStepDepth) {
         // Only the last strip can be empty.
         if (key + kStepDepth == Config::kBlockM && key >= place.sequence.keys.count) break;
         Operand<Config::kType, kStepDepth> factors[1];
         gradients_.read_left_transposed(factors[0].steps[0], key, strip);
         accumulate<Config>(sums, factors, storage_.qk().from_row(key));
+        if (residue.matters()) residue.add(factors[0]);
       }
-      store_query_gradient<Config>(args_, place, strip, sums[0], storage_.patch(warp_));
+      store_query_gradient<Config>(args_, place, strip, sums[0], residue, storage_.patch(warp_));
     }
   }
 

@@ -32,7 +32,9 @@ DEVICE void gradient(const GradientArguments& args) {
     DropoutStream dropout;
     TermsOfRows row_terms[kStrips];
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
-      row_terms[s] = {args.pipeline.terms, walk.place.for_warp(share.first_strip() + s)};
+      const Place strip = walk.place.for_warp(share.first_strip() + s);
+      row_terms[s] = {args.pipeline.terms, strip};
+      if constexpr (!Config::kPaired) sums.residues[s] = {args.pipeline, strip};
     }
 
     NO_UNROLL for (bool more = true; more; more = walk.advance()) {

@@ -85,11 +85,15 @@ struct GradientSums {
 
   Accumulator<Config::kHeadSize> qk[kStrips] = {};
   Accumulator<Config::kValueSize> vo[kStrips] = {};
+  Residue<Config> residues[kStrips];  // only of resident queries
 
   template <int kColumns>
   DEVICE void add(const GradientStep<Config, kColumns>& step) {
     if constexpr (Config::kVoGradient) accumulate<Config>(vo, step.weights, step.vo());
     if constexpr (Config::kQkGradient) accumulate<Config>(qk, step.gradients, step.qk());
+    UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
+      if (residues[s].matters()) residues[s].add(step.gradients[s]);
+    }
   }
 
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
@@ -97,7 +101,8 @@ struct GradientSums {
     UNROLL for (int s = 0; s < kStrips; ++s) {
       const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
                                           patch);
-      if (Config::kQkGradient) output.store_qk(qk[s]);
+      if (!Config::kKeyRows) output.store_qk(qk[s], residues[s]);
+      if (Config::kKeyRows && Config::kQkGradient) output.store_qk(qk[s]);
       if (Config::kVoGradient) output.store_vo(vo[s]);
     }
   }

@@ -35,16 +35,17 @@ class Wide {
   static constexpr int kKeptChunks = sizeof(KeptBlock<Config>) / kChunkBytes - !kIsForward;
   static constexpr int kKept = Config::kStages * Config::kStageBytes;
   using Slice = SharedTile<Config, Config::kBlockN, kSlice>;
+  using Residues = Residue<Config>[kStrips];
   static_assert(Slice::kBytes <= Config::kStageBytes);
   static_assert(kKept + Config::kSpan * kStrips * kKeptChunks * Config::kThreads * kChunkBytes ==
                 Config::kSharedBytes);
 
  public:
   // `weigh(walk, products, s, kept)` fills in what is kept of strip s, and `store(sums, s, column)`
-  // writes a finished slice of it.
+  // writes a finished slice of it. By then the residues are complete.
   template <class Weigh, class Store>
-  DEVICE static void take_tile(const Pipeline& pipeline, const Tile& tile, Weigh weigh,
-                               Store store) {
+  DEVICE static void take_tile(const Pipeline& pipeline, const Tile& tile, Residues& residues,
+                               Weigh weigh, Store store) {
     Walk<Config> walk(pipeline, tile);
     NO_UNROLL for (bool first = true, more = true; more; first = false) {
       const Place start = walk.place;
@@ -59,7 +60,7 @@ class Wide {
                      [](auto& words, u32 at) { ptx::store_shared(at, words); });
         }
       }
-      add_span(pipeline, start, blocks, first, !more, store);
+      add_span(pipeline, start, blocks, first, !more, residues, store);
     }
   }
 
@@ -95,7 +96,7 @@ class Wide {
 
   template <class Store>
   DEVICE static void add_span(const Pipeline& pipeline, const Place& start, int blocks, bool first,
-                              bool last, Store store) {
+                              bool last, Residues& residues, Store store) {
     auto slices = start_slices(pipeline, start, blocks);
     PartialSums<Config::kThreads> reader(pipeline.partial_sums, blockIdx.x,
                                          Config::kBlockM * round_up(kSize, kSlice));
@@ -108,7 +109,8 @@ class Wide {
         const Slice slice{slices.take() + own_column * Slice::kElementBytes};
         if (!Config::kLateLoads) slices.refill();
         UNROLL for (int half = 0; half < Share::kSharers; ++half) {
-          add_kept(sums, block, half, slice.from_row(half * Share::kColumns));
+          add_kept(sums, block, half, slice.from_row(half * Share::kColumns), residues,
+                   column == 0);
         }
         if (Config::kLateLoads) slices.refill();
       }
@@ -120,7 +122,7 @@ class Wide {
 
   // Adds the part of the block that this warp kept, or else its partner.
   DEVICE static void add_kept(Accumulator<kOwnSlice> (&sums)[kStrips], int block, int half,
-                              const Slice& rows) {
+                              const Slice& rows, Residues& residues, bool is_first_slice) {
     const u32 keeper =
         Config::kPaired ? (threadIdx.x & ~kWarpSize) + half * kWarpSize : threadIdx.x;
     Operand<Config::kType, Share::kColumns> factors[kStrips];
@@ -129,6 +131,7 @@ class Wide {
       for_chunks(kept, block, s, keeper, [](auto& words, u32 at) { ptx::load_shared(words, at); });
       if (kIsForward) sums[s].scale_rows({kept.shrink[0], kept.shrink[1]});
       factors[s] = kept.factors;
+      if (is_first_slice && residues[s].matters()) residues[s].add(factors[s]);
     }
     accumulate<Config>(sums, factors, rows);
   }
@@ -141,8 +144,9 @@ DEVICE void wide_forward(const ForwardArguments& args) {
   NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
     StripSoftmaxes<Config> softmax(call.scale);
+    Residue<Config> no_residues[Config::kStrips];
     Wide<Config>::take_tile(
-        args.pipeline, tile,
+        args.pipeline, tile, no_residues,
         [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
           weigh(call, walk, share.first_strip() + s, NoStagedBias(),
                 dropout_stream<Config>(call, walk.place), softmax[s], products.scores[s],
@@ -161,15 +165,20 @@ DEVICE void wide_gradient(const GradientArguments& args) {
   const WarpShare<Config> share;
   NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
+    Residue<Config> residues[Config::kStrips];
+    UNROLL for (int s = 0; s < Config::kStrips; ++s) {
+      residues[s] = {args.pipeline, {tile.sequence, tile.head, share.row_of(tile, s), 0}};
+    }
     Wide<Config>::take_tile(
-        args.pipeline, tile,
+        args.pipeline, tile, residues,
         [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
           const auto block = products.gradient(args.pipeline, walk.place, walk.mask, s);
           kept.factors.take(Config::kQkGradient ? block.gradients : block.weights);
         },
         [&](auto& sums, int s, int column) {
           const GradientOutput<Config> output(args, tile, share.row_of(tile, s), OutputPatch(0));
-          Config::kQkGradient ? output.store_qk(sums, column) : output.store_vo(sums, column);
+          Config::kQkGradient ? output.store_qk(sums, residues[s], column)
+                              : output.store_vo(sums, column);
         });
   }
 }

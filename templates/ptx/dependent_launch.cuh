@@ -23,4 +23,11 @@ DEVICE void follow_previous_kernel() {
   let_next_kernel_start();
 }
 
+// For a flag that an earlier kernel of the call writes. Without one, this does not wait.
+DEVICE bool is_clear(const int* flag) {
+  if (!flag) return false;
+  wait_for_previous_kernel();
+  return *flag == 0;
+}
+
 }  // namespace attnjit::kernel::ptx

@@ -47,6 +47,18 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RunWriter
   }
 }
 
+// For a tile of queries, whose NaN statistics then reach the keys' gradients. A warp must ask.
+DEVICE bool lacks_blocks(const ListRunsArguments& args, const RunWriter& writer) {
+  const Place& tile = writer.tile;
+  const int row = tile.row + lane() * kWarpRows;
+  if (args.job.key_rows) return false;
+  const auto in = [&](const BlockList& list) {
+    return overflows(list, tile.sequence.batch, tile.head, divide(row, args.lists.query_block));
+  };
+  return __any_sync(kAllLanes,
+                    row < writer.row_end && (in(args.lists.partial) || in(args.lists.full)));
+}
+
 struct Room {
   u32 first;
   u32 runs;
@@ -72,6 +84,7 @@ DEVICE Room claim_room(const ListRunsArguments& args, const RunWriter& writer) {
 template <class Config>
 DEVICE void list_runs(const ListRunsArguments& args) {
   RunWriter writer(args.job);
+  if (warp_index() == 0) writer.is_broken = lacks_blocks(args, writer);
   const Room room = args.job.room != 0 ? Room{blockIdx.x * args.job.room, args.job.room}
                                        : claim_room(args, writer);
   writer.write(room.first, room.runs, [&](const Cells& cells) {

@@ -1,4 +1,5 @@
-// A caller's block lists. They may hold anything: counts are clamped, and bad indices skipped.
+// A caller's block lists. They may hold anything. An index beyond the keys names no scores, and is
+// skipped. A count beyond its row means that blocks are missing, so the tile's results become NaN.
 #pragma once
 
 #include "fragment.cuh"
@@ -14,6 +15,10 @@ DEVICE int* count_at(const BlockList& list, int batch, int head, int row) {
 DEVICE int* index_at(const BlockList& list, int batch, int head, int row, int place) {
   return reinterpret_cast<int*>(address(list.indices, batch, 0, head, row) +
                                 place * list.indices.column_stride);
+}
+
+DEVICE bool overflows(const BlockList& list, int batch, int head, int row) {
+  return list.counts.data && *count_at(list, batch, head, row) > list.width;
 }
 
 // A warp calls action(block of keys, place in the row) for one row of one list.

@@ -33,6 +33,7 @@ class RunWriter {
   const Columns seen;  // through the band
   const int first_cell;
   const int cell_end;
+  bool is_broken = false;  // as the first thread has it
 
  private:
   DEVICE Run* runs() const { return job_.table.runs + first_; }
@@ -66,7 +67,7 @@ class RunWriter {
       runs()[count].strips = ~0u;
     }
     job_.table.tiles[blockIdx.x] = {first_ + count, count, runs()[min(count, 1u)].begin,
-                                    float(shown_cells_)};
+                                    is_broken ? not_a_number() : float(shown_cells_)};
   }
 
   const RunJob& job_;

@@ -193,8 +193,9 @@ TEST_CASE("memory grows with the square of the length, whatever the number of ro
     const Input matrices{nullptr, DType::bf16, {rows, length, 4, 32}};
     const Output gradient{nullptr, DType::bf16, matrices.sizes};
     const Dims scores{1, 4, length, length};
-    const Attention call{
+    Attention call{
         .q = matrices, .k = matrices, .v = matrices, .bias = {nullptr, DType::bf16, scores}};
+    call.statistics = {nullptr, DType::f32, {rows, 4, length, 2}};
     return workspace_bytes(
         call, {.out = matrices, .q = gradient, .bias = {nullptr, DType::bf16, scores}});
   };

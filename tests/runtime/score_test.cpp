@@ -54,14 +54,14 @@ TEST_CASE("a bias of the lowest float, of -1e9 and of minus infinity", "[scores]
   CHECK(std::abs(outputs.at("out").get(Index{3} * 64) - mean) < 1e-3);
 }
 
-TEST_CASE("without statistics, a row that is low throughout has weights of one", "[scores]") {
+TEST_CASE("without statistics, a row that is low throughout has equal weights", "[scores]") {
   auto inputs = Case{.queries = 8, .keys = 441}.training();
   inputs["bias"] = floats({GENERATE(-1e9F, -3e9F, -FLT_MAX)});
   refill(inputs["grad_out"], [](Index, Index, float) { return 1.F; });
   reference::StagedCall staged(inputs);
   staged.call.statistics = {};
   staged.run();
-  CHECK(staged.outputs().at("grad_v").get(0) == 8);
+  CHECK(std::abs(staged.outputs().at("grad_v").get(0) * 441 / 8 - 1) < 0x1p-7);
 }
 
 TEST_CASE("softcap, from far below the scores to far above", "[scores]") {

@@ -144,10 +144,16 @@ TEST_CASE("bad lists are named by the check, and keep kernels in bounds without 
        {"full_block_idx", {0, 0, 0, 0, 1, 1}, "full_block_idx: expected each block once"}}));
   inputs[name] = HostTensor::of_integers(DType::i32, inputs[name].sizes, values);
   CHECK_THROWS_WITH(check_blocks(reference::describe(inputs)), contains(message));
-  const HostTensor grad_k = run(inputs).at("grad_k");
-  Index finite = 0;
-  for (Index i = 0; i < grad_k.count(); ++i) finite += std::isfinite(grad_k.get(i)) ? 1 : 0;
-  CHECK(finite == grad_k.count());
+  const Tensors outputs = run(inputs);
+  // A count beyond its row means that blocks of the last queries are missing.
+  const bool lacks_blocks = name == "full_block_cnt";
+  for (const char* const result : {"out", "lse", "grad_q", "grad_k"}) {
+    CAPTURE(result);
+    const HostTensor& values = outputs.at(result);
+    Index finite = 0;
+    for (Index i = 0; i < values.count(); ++i) finite += std::isnan(values.get(i)) ? 0 : 1;
+    CHECK((lacks_blocks ? std::isnan(values.get(values.count() - 1)) : finite == values.count()));
+  }
 }
 
 TEST_CASE("lists of the wrong form are refused with a likely cause", "[sparse]") {

@@ -95,7 +95,7 @@ TEST_CASE_METHOD(Tuner, "a schedule with wrong results is rejected, however fast
   const Kernel victim = plan.choose(Pass::forward);
   Kernel wrong = victim;
   const std::string scale = "scale_.to_log2, -base_[r]";
-  wrong.source.replace(wrong.source.find(scale), scale.size(), "1.1f * " + scale);
+  wrong.source.replace(wrong.source.rfind(scale), scale.size(), "1.1f * " + scale);
   const auto format = runtime::driver_format();
   const cache::DiskCache cache = cache::DiskCache::from_environment();
   const int nvrtc = std::stoi(runtime::fetch_image(wrong, format).nvrtc_version);

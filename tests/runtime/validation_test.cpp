@@ -108,9 +108,10 @@ TEST_CASE("a wrong backward", "[validation]") {
   const auto refusal = [&] {
     return message_of<std::invalid_argument>([&] { backward(staged.call, staged.gradients); });
   };
-  CHECK_THAT(refusal(), contains("workspace: expected 48 bytes"));
-  const DeviceBuffer workspace(48);
-  staged.call.workspace = {workspace.data(), 48};
+  constexpr std::size_t kBytes = 3 * 16 + 64 * 2 + 16 + 4;  // the terms, and the common keys' table
+  CHECK_THAT(refusal(), contains(fmt::format("workspace: expected {} bytes", kBytes)));
+  const DeviceBuffer workspace(kBytes);
+  staged.call.workspace = {workspace.data(), kBytes};
   staged.gradients.v = staged.gradients.k;
   CHECK_THAT(refusal(), contains("grad_k: expected memory of its own"));
   staged.gradients.bias = staged.gradients.q;

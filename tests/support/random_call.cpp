@@ -33,6 +33,10 @@ class DrawnCall : private Draws, public RandomCall {
     if (one_in(3)) draw_f32_out();
     if (one_in(2)) inputs.options.diagonal = between(-call_.keys, call_.queries) / between(1, 4);
     schedule = random_schedule(*this, *this);
+    // A common part of the keys, so large that dQ is corrected for it.
+    if (trains() && one_in(2))
+      refill(inputs["k"],
+             [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
   }
 
  private:

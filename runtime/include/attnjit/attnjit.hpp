@@ -151,8 +151,9 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradient
 /// device, it waits for the stream.
 ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
 
-/// Kernels clamp the counts of block lists, and skip indices that are out of range. This throws for
-/// those instead, and for a block that is listed twice. It reads them as `check_sequences` does.
+/// Kernels give NaN for a count beyond its row, and skip indices that are out of range. This throws
+/// for those instead, and for a block that is listed twice. It reads them as `check_sequences`
+/// does.
 ATTNJIT_EXPORT void check_blocks(const Attention& call, Stream stream = nullptr);
 
 /// Five points are a block's corners and its centre. That is unsound: it can miss what a stride or
