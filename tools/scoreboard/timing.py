@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from tools.scoreboard.contenders import CONTENDERS, Contender
+from tools.scoreboard.contenders import CONTENDERS, OURS, Contender
 from tools.scoreboard.workload import Inputs, Workload
 
 PASSES = ("fwd", "step")
@@ -96,6 +96,22 @@ class Race:
                 for entry, times in zip(rivals, zip(*rounds, strict=True), strict=True):
                     entry.result.microseconds[part] = round(statistics.median(times), 1)
         return [entry.result for entry in self._entries]
+
+    def enter_alone(self, workload: Workload) -> list[str]:
+        """Replaces all entries with attnjit's, and returns its passes."""
+        self._entries.clear()
+        self._pool = torch.cuda.graph_pool_handle()
+        torch.cuda.empty_cache()
+        self.enter(workload, OURS)
+        (entry,) = self._entries
+        if entry.result.failure or not entry.result.is_right:
+            raise RuntimeError(entry.result.failure or "WRONG")
+        return list(entry.graphs)
+
+    def replay(self, part: str) -> float:
+        """The microseconds of one replay, of what `enter_alone` entered."""
+        (entry,) = self._entries
+        return self._time(entry.graphs[part])
 
     def microseconds_of(self, call: Callable[[], object]) -> float:
         """For work that is no contender's."""

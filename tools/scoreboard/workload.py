@@ -42,6 +42,7 @@ class Workload:
     softcap: float = 0
     alibi: bool = False
     dropout: float = 0
+    common_part: float = 0  # of a head's keys, as a multiple of their own parts
 
     @property
     def trains(self) -> bool:
@@ -67,6 +68,8 @@ class Inputs:
         self.workload = w = workload
         self.q = by_head(w.heads, w.q_len, w.head_dim)
         self.k = by_head(w.kv_heads, w.kv_len, w.head_dim)
+        if w.common_part:
+            self.k.detach().add_(w.common_part * noise(w.kv_heads, 1, w.head_dim))
         self.v = by_head(w.kv_heads, w.kv_len, w.v_dim)
         self.bias = noise(1, w.heads, w.q_len, w.kv_len).requires_grad_() if w.bias else None
         self.key_mask = torch.rand(w.batch, w.kv_len, device=device) < 0.9 if w.key_mask else None
