@@ -61,7 +61,9 @@ void check_damage(const reference::Inputs& sound, const Damage& damage) {
       return spoilt.has(row) || (!of_keys && damage.moved_queries.has(row));
     });
   }
-  CHECK(reference::compare(expectations, outputs).fault == "");
+  const std::string fault = reference::compare(expectations, outputs).fault;
+  CAPTURE(fault);
+  CHECK(fault.empty());
 }
 
 TEST_CASE("a packed sequence with bad offsets or a bad length gets NaN", "[masks]") {
