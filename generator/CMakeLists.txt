@@ -12,8 +12,8 @@ add_custom_command(
   VERBATIM)
 
 add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp decode.cpp document.cpp
-            family.cpp function_code.cpp function_source.cpp function_tokens.cpp helpers.cpp hopper.cpp
-            hopper_resources.cpp hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp
+            family.cpp function_code.cpp function_source.cpp function_tokens.cpp helpers.cpp
+            hopper.cpp hopper_resources.cpp hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp
             pair_resources.cpp pass.cpp portable.cpp portable_resources.cpp portable_schedules.cpp
             schedule.cpp schedule_table.cpp source_text.cpp spelling.cpp variant.cpp wgmma.cpp)
 # Generated data stays out of the batches, which clang-tidy reads.

@@ -91,8 +91,9 @@ DEVICE float least_product(const CommonKeysArguments& args, u32 slot) {
     float products[kInFlight] = {};
     NO_UNROLL for (int index = lane_in_quad(); index < chunks; index += 4) {
       Chunk own[kInFlight];
-      UNROLL for (int i = 0; i < kInFlight; ++i) own[i] =
-          chunk_of_key(args, keys.row(key(i)), index);
+      UNROLL for (int i = 0; i < kInFlight; ++i) {
+        own[i] = chunk_of_key(args, keys.row(key(i)), index);
+      }
       const Chunk other = mean[index];
       UNROLL for (int i = 0; i < kInFlight; ++i) {
         products[i] =

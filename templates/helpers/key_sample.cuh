@@ -61,7 +61,7 @@ class KeySample {
     const int end = min(max(start_of(lane() + 1), key + 1), count > 0 ? keys.range.end : key);
     // Most keys are visible, so those of a quick look need not wait for the masks.
     if (key < end && lane() % 8 == 7) ptx::prefetch_to_l2(keys.row(key));
-    NO_UNROLL while (key < end && !keys.has(key))++ key;
+    NO_UNROLL while (key < end && !keys.has(key)) key += 1;
     const u32 found = __ballot_sync(kAllLanes, key < end);
     if (found == 0) return;
     // Padding leaves the lanes at one end without a key, so all spread over the others.

@@ -183,10 +183,10 @@ class FusedGradient {
 
   // Using the reads shows that they have landed, before the tile is released.
   DEVICE void add_gradients_to(Residue<Config>& residue) const {
-    constexpr int kShortKeyStep = 32;
-    static_assert(Config::kShortKeys % kShortKeyStep == 0);
-    NO_UNROLL for (int key = 0; key < Config::kShortKeys; key += kShortKeyStep) {
-      Operand<Config::kType, kShortKeyStep> part;
+    constexpr int kKeysAtOnce = 32;
+    static_assert(Config::kShortKeys % kKeysAtOnce == 0);
+    NO_UNROLL for (int key = 0; key < Config::kShortKeys; key += kKeysAtOnce) {
+      Operand<Config::kType, kKeysAtOnce> part;
       UNROLL for (int i = 0; i < part.kSteps; ++i) {
         gradients_.tile().read_transposed(part.steps[i], key + i * kStepDepth, warp_ % kGroupWarps);
       }
