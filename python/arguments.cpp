@@ -5,10 +5,10 @@
 
 #include <tuple>
 
-#include "runtime/driver.hpp"
-#include "runtime/refuse.hpp"
-#include "runtime/shape.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/call/tensor_names.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/support/refuse.hpp"
 
 namespace attnjit::python {
 namespace {

@@ -10,7 +10,7 @@
 #include "python/cache.hpp"
 #include "python/results.hpp"
 #include "python/tuning.hpp"
-#include "runtime/dispatch.hpp"
+#include "runtime/plan/dispatch.hpp"
 #include "templates/helper_arguments.h"
 
 namespace attnjit::python {

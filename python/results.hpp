@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "runtime/reports.hpp"
+#include "runtime/api/reports.hpp"
 
 namespace attnjit::python {
 

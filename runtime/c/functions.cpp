@@ -6,8 +6,8 @@
 #include <new>
 
 #include "attnjit/device_buffer.hpp"
+#include "runtime/api/reports.hpp"
 #include "runtime/c/structs.hpp"
-#include "runtime/reports.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): its name is C's
 struct attnjit_buffer {

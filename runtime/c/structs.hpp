@@ -4,7 +4,7 @@
 #include "attnjit/attnjit.h"
 #include "attnjit/cache.hpp"
 #include "attnjit/tuning.hpp"
-#include "runtime/refuse.hpp"
+#include "runtime/support/refuse.hpp"
 
 namespace attnjit::c {
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "runtime/queue.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/launch/queue.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/shape.hpp"
 #include "templates/helper_arguments.h"
 
 namespace attnjit::reference {

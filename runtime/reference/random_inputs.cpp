@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/read_back.hpp"
-#include "runtime/shape.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/call/tensor_names.hpp"
+#include "runtime/masks/read_back.hpp"
 
 namespace attnjit::reference {
 namespace {

@@ -25,7 +25,7 @@ using RowFunctions =
     std::function<void(std::int64_t, std::int64_t, std::int64_t, std::span<FunctionResult>)>;
 
 struct Inputs {
-  Tensors tensors;      // by the names of runtime/tensor_names.hpp; grad_out asks for gradients
+  Tensors tensors;  // by the names of runtime/call/tensor_names.hpp; grad_out asks for gradients
   Attention options{};  // its tensors are not used, but for the type of `out`
   // The host's twin of the call's; without one, the device runs their text.
   RowFunctions functions{};

@@ -1,8 +1,8 @@
 #include "runtime/reference/staged_call.hpp"
 
-#include "runtime/driver.hpp"
-#include "runtime/shape.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/call/tensor_names.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace attnjit::reference {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "attnjit/device_buffer.hpp"
-#include "runtime/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace attnjit::runtime {
 

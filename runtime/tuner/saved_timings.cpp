@@ -3,7 +3,7 @@
 #include "cache/files.hpp"
 #include "cache/key.hpp"
 #include "generator/document.hpp"
-#include "runtime/user_file.hpp"
+#include "runtime/support/user_file.hpp"
 
 namespace attnjit::runtime {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/parallel.hpp"
 #include "runtime/reference/random_inputs.hpp"
+#include "runtime/support/parallel.hpp"
+#include "runtime/support/user_file.hpp"
 #include "runtime/tuner/samples.hpp"
-#include "runtime/user_file.hpp"
 
 namespace attnjit::runtime {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "runtime/backward.hpp"
-#include "runtime/forward.hpp"
+#include "runtime/launch/backward.hpp"
+#include "runtime/launch/forward.hpp"
 
 namespace attnjit::runtime {
 namespace {

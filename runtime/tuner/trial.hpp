@@ -1,9 +1,9 @@
 // A call on device copies of host tensors, whose passes can run with any of their kernels.
 #pragma once
 
-#include "runtime/passes.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/problem.hpp"
+#include "runtime/call/problem.hpp"
+#include "runtime/plan/passes.hpp"
+#include "runtime/plan/plan.hpp"
 #include "runtime/reference/staged_call.hpp"
 
 namespace attnjit::runtime {

@@ -5,12 +5,12 @@
 #include <list>
 
 #include "generator/buckets.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/manifest.hpp"
-#include "runtime/target.hpp"
+#include "runtime/deploy/manifest.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/target.hpp"
+#include "runtime/plan/tuning_file.hpp"
+#include "runtime/support/user_file.hpp"
 #include "runtime/tuner/gpu_timer.hpp"
-#include "runtime/tuning_file.hpp"
-#include "runtime/user_file.hpp"
 
 namespace attnjit::runtime {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/forward.hpp"
+#include "runtime/launch/forward.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/emulator/load_ptx.hpp"
 #include "tests/support/attention.hpp"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace attnjit::testing {
 

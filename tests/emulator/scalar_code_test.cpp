@@ -9,9 +9,9 @@
 #include <cmath>
 
 #include "attnjit/device_buffer.hpp"
-#include "runtime/device.hpp"
-#include "runtime/nvrtc.hpp"
-#include "runtime/nvrtc_search.hpp"
+#include "runtime/cuda/device.hpp"
+#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cuda/nvrtc_search.hpp"
 #include "tests/emulator/load_ptx.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"

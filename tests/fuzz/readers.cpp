@@ -5,7 +5,7 @@
 
 #include "cache/entry.hpp"
 #include "generator/schedule_table.hpp"
-#include "runtime/manifest.hpp"
+#include "runtime/deploy/manifest.hpp"
 #include "tools/cli/safetensors.hpp"
 
 namespace {

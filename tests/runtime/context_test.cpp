@@ -1,6 +1,6 @@
 // Calls whose stream and tensors belong to another context than the current one.
 
-#include "runtime/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"

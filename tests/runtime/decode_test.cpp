@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "runtime/kernel_store.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/plan/kernel_store.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/shape.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/call/shape.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/shape.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "generator/buckets.hpp"
-#include "runtime/dispatch.hpp"
+#include "runtime/plan/dispatch.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "templates/arguments.h"
 #include "tests/support/attention.hpp"

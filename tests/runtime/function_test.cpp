@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/kernel_store.hpp"
+#include "runtime/plan/kernel_store.hpp"
 #include "runtime/reference/device_functions.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/catch.hpp"

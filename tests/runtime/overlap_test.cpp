@@ -1,6 +1,6 @@
 // Outputs that share memory with another tensor.
 
-#include "runtime/overlap.hpp"
+#include "runtime/call/overlap.hpp"
 
 #include <random>
 #include <set>

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "runtime/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"

@@ -1,7 +1,7 @@
 // Random calls against the float64 reference.
 
-#include "runtime/host.hpp"
 #include "runtime/reference/staged_call.hpp"
+#include "runtime/support/process.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/random_call.hpp"
 

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "attnjit/device_buffer.hpp"
+#include "runtime/call/tensor_names.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/tensor_names.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
 

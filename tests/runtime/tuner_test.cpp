@@ -5,10 +5,10 @@
 
 #include "cache/disk_cache.hpp"
 #include "cache/files.hpp"
-#include "runtime/dispatch.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/tuning_file.hpp"
 #include "runtime/reference/random_inputs.hpp"
 #include "runtime/tuner/tune.hpp"
-#include "runtime/tuning_file.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scoped.hpp"

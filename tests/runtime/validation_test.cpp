@@ -1,8 +1,8 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "runtime/driver.hpp"
-#include "runtime/kernel_store.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/plan/kernel_store.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"

@@ -3,12 +3,12 @@
 #include <random>
 
 #include "attnjit/cache.hpp"
-#include "runtime/coverage.hpp"
-#include "runtime/kernel_store.hpp"
-#include "runtime/manifest.hpp"
-#include "runtime/manifest_entry.hpp"
-#include "runtime/passes.hpp"
-#include "runtime/quantity.hpp"
+#include "runtime/deploy/manifest.hpp"
+#include "runtime/deploy/manifest_entry.hpp"
+#include "runtime/plan/coverage.hpp"
+#include "runtime/plan/kernel_store.hpp"
+#include "runtime/plan/passes.hpp"
+#include "runtime/support/quantity.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scoped.hpp"
 

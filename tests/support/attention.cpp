@@ -5,10 +5,10 @@
 
 #include "attnjit/device_buffer.hpp"
 #include "generator/family.hpp"
-#include "runtime/dispatch.hpp"
+#include "runtime/call/tensor_names.hpp"
+#include "runtime/plan/dispatch.hpp"
 #include "runtime/reference/scores.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/tensor_names.hpp"
 #include "tests/support/catch.hpp"
 
 namespace attnjit::testing {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "runtime/shape.hpp"
+#include "runtime/call/shape.hpp"
 
 namespace attnjit::testing {
 namespace {

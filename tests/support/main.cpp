@@ -1,8 +1,8 @@
 // Kernels run on the GPU if there is one, and otherwise on the emulator.
 
 #define CATCH_CONFIG_RUNNER
-#include "runtime/driver.hpp"
-#include "runtime/host.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/support/process.hpp"
 #include "tests/support/catch.hpp"
 
 // NOLINTNEXTLINE(bugprone-exception-escape)

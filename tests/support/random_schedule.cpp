@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "generator/family.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/passes.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/passes.hpp"
 #include "runtime/reference/staged_call.hpp"
 
 namespace attnjit::testing {

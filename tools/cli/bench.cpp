@@ -7,9 +7,9 @@
 #include <stdexcept>
 
 #include "generator/decode.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/forward.hpp"
-#include "runtime/passes.hpp"
+#include "runtime/launch/forward.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/passes.hpp"
 #include "runtime/reference/random_inputs.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "runtime/tuner/gpu_timer.hpp"

@@ -7,7 +7,7 @@
 #include <map>
 #include <sstream>
 
-#include "runtime/cache_settings.hpp"
+#include "runtime/plan/cache_settings.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

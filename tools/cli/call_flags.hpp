@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <optional>
 
-#include "runtime/call_description.hpp"
+#include "runtime/call/call_description.hpp"
 
 namespace attnjit::cli {
 

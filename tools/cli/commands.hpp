@@ -7,7 +7,7 @@
 
 #include "attnjit/cache.hpp"
 #include "attnjit/tuning.hpp"
-#include "runtime/call_description.hpp"
+#include "runtime/call/call_description.hpp"
 
 namespace attnjit::cli {
 

@@ -2,10 +2,10 @@
 
 #include <charconv>
 
+#include "runtime/call/shape.hpp"
+#include "runtime/call/tensor_names.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/refuse.hpp"
-#include "runtime/shape.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/support/refuse.hpp"
 #include "tools/cli/safetensors.hpp"
 
 namespace attnjit::cli {

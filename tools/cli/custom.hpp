@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/call_description.hpp"
+#include "runtime/call/call_description.hpp"
 #include "runtime/reference/reference.hpp"
 
 namespace attnjit::cli {

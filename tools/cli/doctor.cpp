@@ -6,9 +6,9 @@
 #include <stdexcept>
 
 #include "generator/family.hpp"
-#include "runtime/cache_settings.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/target.hpp"
+#include "runtime/plan/cache_settings.hpp"
+#include "runtime/plan/plan.hpp"
+#include "runtime/plan/target.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

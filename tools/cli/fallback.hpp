@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "runtime/device.hpp"
-#include "runtime/host.hpp"
+#include "runtime/cuda/device.hpp"
+#include "runtime/support/process.hpp"
 #include "tools/cli/output.hpp"
 
 namespace attnjit::cli {

@@ -6,12 +6,12 @@
 #include <stdexcept>
 
 #include "generator/spelling.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/passes.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/passes.hpp"
+#include "runtime/plan/target.hpp"
+#include "runtime/plan/tuning_file.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/refuse.hpp"
-#include "runtime/target.hpp"
-#include "runtime/tuning_file.hpp"
+#include "runtime/support/refuse.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/fallback.hpp"
 #include "tools/cli/output.hpp"

@@ -5,8 +5,8 @@
 #include <new>
 #include <stdexcept>
 
-#include "runtime/quantity.hpp"
-#include "runtime/refuse.hpp"
+#include "runtime/support/quantity.hpp"
+#include "runtime/support/refuse.hpp"
 #include "tools/cli/call_flags.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/number_flags.hpp"

@@ -4,8 +4,8 @@
 
 #include "attnjit/attnjit.hpp"
 #include "attnjit/device_buffer.hpp"
-#include "runtime/refuse.hpp"
-#include "runtime/view.hpp"
+#include "runtime/call/view.hpp"
+#include "runtime/support/refuse.hpp"
 #include "templates/helper_arguments.h"
 
 namespace attnjit::cli {

@@ -4,8 +4,8 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
-#include "runtime/refuse.hpp"
-#include "runtime/shape.hpp"
+#include "runtime/call/shape.hpp"
+#include "runtime/support/refuse.hpp"
 
 namespace attnjit::cli {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/reports.hpp"
+#include "runtime/api/reports.hpp"
 
 namespace attnjit::cli {
 

@@ -6,11 +6,11 @@
 #include <filesystem>
 #include <system_error>
 
-#include "runtime/dispatch.hpp"
-#include "runtime/passes.hpp"
+#include "runtime/call/tensor_names.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/passes.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/refuse.hpp"
-#include "runtime/tensor_names.hpp"
+#include "runtime/support/refuse.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/custom.hpp"
 #include "tools/cli/fallback.hpp"

@@ -1,7 +1,7 @@
 // attnjit tune: rankings of schedules, and the merging of their files.
 
-#include "runtime/tuning_file.hpp"
-#include "runtime/user_file.hpp"
+#include "runtime/plan/tuning_file.hpp"
+#include "runtime/support/user_file.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

@@ -1,0 +1,60 @@
+#include "runtime/call/call_description.hpp"
+
+#include "runtime/call/shape.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+void add_lists(BlockLists& lists, std::int64_t queries, std::int64_t keys) {
+  const std::int64_t rows = divide_up(queries, std::max<std::int64_t>(lists.query_block, 1));
+  const std::int64_t width = divide_up(keys, std::max<std::int64_t>(lists.key_block, 1));
+  lists.mask_block_cnt = lists.full_block_cnt = {nullptr, DType::i32, {1, 1, rows}};
+  lists.mask_block_idx = lists.full_block_idx = {nullptr, DType::i32, {1, 1, rows, width}};
+}
+
+// The pool has just the pages that the sequences fill.
+void add_pages(Attention& call, std::int64_t sequences, std::int64_t keys, std::int64_t page_size) {
+  const std::int64_t pages = divide_up(keys, page_size);
+  call.k.sizes[0] = sequences * pages;
+  call.k.sizes[1] = page_size;
+  call.page_table = {nullptr, DType::i32, {sequences, pages}};
+  call.kv_lengths = {nullptr, DType::i32, {sequences}};
+  call.kv_starts = {};
+}
+
+}  // namespace
+
+Attention CallDescription::call() const {
+  const DType type = generator::parse_dtype(dtype);
+  const std::int64_t entries = sequences ? 1 : batch;
+  std::int64_t length = keys.value_or(queries);
+  const std::int64_t shared_heads = key_heads.value_or(heads);
+  Attention call = options;
+  call.q = {nullptr, type, {entries, queries, heads, head_size}};
+  call.k = {nullptr,
+            key_dtype.empty() ? type : generator::parse_quantised_dtype(key_dtype),
+            {entries, length, shared_heads, head_size}};
+  if (sequences) call.q_starts = call.kv_starts = {nullptr, DType::i32, {*sequences + 1}};
+  if (page_size) {
+    add_pages(call, sequences.value_or(batch), divide_up(length, sequences.value_or(1)),
+              *page_size);
+    length = call.page_table.sizes[1] * *page_size;
+  }
+  call.v = call.k;
+  call.v.sizes[3] = value_size.value_or(head_size);
+  call.family = family;
+  for (const std::string& name : with) {
+    if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};
+    if (name == "f32_bias") call.bias = {nullptr, DType::f32, {1, heads, queries, length}};
+    if (name == "mask") call.mask = {nullptr, DType::boolean, {queries, length}};
+    if (name == "key_mask") call.key_mask = {nullptr, DType::boolean, {entries, length}};
+    if (name == "alibi_slopes") call.alibi_slopes = {nullptr, DType::f32, {heads}};
+    if (name == "sinks") call.sinks = {nullptr, DType::f32, {heads}};
+    if (name == "kv_lengths") call.kv_lengths = {nullptr, DType::i32, {sequences.value_or(batch)}};
+    if (name == "block_lists" && !is_present(call.blocks.mask_block_cnt))
+      add_lists(call.blocks, queries, length);
+  }
+  return call;
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,290 @@
+#include "runtime/call/shape.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "generator/decode.hpp"
+#include "runtime/support/refuse.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::MaskKind;
+
+constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t kFewestTileRows = 64;
+constexpr std::int64_t kMostSplits = 256;
+
+Form list_form(DType dtype, std::int64_t count, const char* reason) {
+  return {dtype, "c", {1, 1, 1, 1, count}, reason};
+}
+
+// The result and `extension` are within kLongestSequence of zero, as every key is of a query's own.
+std::int64_t reach_of(const char* side, std::int64_t reach, std::int64_t extension) {
+  if (reach < -1)
+    refuse("window: expected a {} reach of 0 or more, or -1 for none, found {}", side, reach);
+  return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence - extension) + extension;
+}
+
+int dropped_draws_of(float rate) {
+  if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
+  const double exact = double{rate} * kDropoutDraws;
+  const double rounded = std::round(exact);
+  if (std::abs(rounded - exact) > (kDropoutDraws - exact) / 10) {
+    refuse(
+        "dropout: rounding the rate {} to a multiple of 2^-15 would change the share that is kept "
+        "by more than a tenth; expected such a multiple, or 0.9998 at most",
+        rate);
+  }
+  return static_cast<int>(rounded);
+}
+
+}  // namespace
+
+Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
+
+float dropout_rate_of(double rate) {
+  return static_cast<float>(rate < 1 ? std::min<double>(rate, std::nextafter(1.F, 0.F)) : rate);
+}
+
+Shape::Shape(const Attention& call)
+    : orders(axis_orders("q", call.q.sizes)),
+      dtype(call.q.dtype),
+      key_dtype(generator::is_quantised(call.k.dtype) ? call.k.dtype : dtype),
+      out_dtype(call.out.dtype == DType::f32 ? DType::f32 : dtype),
+      causal(call.causal),
+      diagonal(call.diagonal),
+      tf32(call.tf32),
+      softcap(call.softcap),
+      seed(call.dropout.seed),
+      offset(call.dropout.offset),
+      splits(call.splits),
+      batch_invariant(call.batch_invariant),
+      must_decode(key_dtype != dtype || forced_family(call) == generator::decode::kFamily),
+      functions(call.functions) {
+  read_sizes(call);
+  read_options(call);
+  read_band(call);
+  read_sequences(call);
+  check_limits();
+  read_scales(call);
+  read_score_tensors(call);
+  blocks = {call.blocks, {batch, heads(), queries, keys}};
+  if (blocks && q_starts)
+    refuse("expected no block lists for packed sequences; a mask function alone serves them");
+  if (blocks && must_decode)
+    refuse(
+        "expected no block lists with quantised keys, splits or the decode family; a mask function "
+        "alone serves them");
+  if (has_rows() || has_keys()) functions.require_elements();
+}
+
+void Shape::read_sizes(const Attention& call) {
+  for (const auto& [name, tensor] : {std::pair("k", &call.k), {"v", &call.v}}) {
+    if (&axis_orders(name, tensor->sizes) != &orders) {
+      refuse("{}: expected {} axes, as q has, found the shape {}", name, call.q.sizes.size(),
+             text_of(tensor->sizes));
+    }
+  }
+  const Extents q = extents_of(call.q.sizes, orders.matrices);
+  const Extents k = extents_of(call.k.sizes, orders.matrices);
+  batch = q[kBatch];
+  groups = q[kGroup];
+  group_heads = q[kHead];
+  group_key_heads = k[kHead];
+  const bool is_expanded = call.k.strides.size() == call.k.sizes.size() &&
+                           extents_of(call.k.strides, orders.matrices)[kHead] == 0;
+  heads_per_key = is_expanded || group_key_heads < 1 ? group_heads : group_heads / group_key_heads;
+  queries = q[kRow];
+  keys = k[kRow];
+  if (is_present(call.page_table)) read_pages(call);
+  head_size = q[kColumn];
+  value_size = call.v.sizes[call.v.sizes.size() - 1];
+  key_form(head_size, "to match q's batch and head size").check("k", call.k.dtype, call.k.sizes);
+  key_form(value_size, "to match k").check("v", call.v.dtype, call.v.sizes);
+  if (group_key_heads > group_heads ||
+      (group_heads != 0 && (group_key_heads == 0 || group_heads % group_key_heads != 0))) {
+    refuse(
+        "k: expected a number of heads that divides q's {}, found {} (the axes are batch, "
+        "length, heads, head size)",
+        group_heads, group_key_heads);
+  }
+}
+
+void Shape::read_pages(const Attention& call) {
+  pool_pages = call.k.sizes[0];
+  page_size = call.k.sizes[1];
+  const Dims& sizes = call.page_table.sizes;
+  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
+    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
+  if (pool_pages < 1 || pool_pages > kMostTiles || page_size < 1 || page_size > kLongestSequence)
+    refuse("k: expected a pool of 1 to 2^31 - 1 pages of 1 to 2^29 keys, found the shape {}",
+           text_of(call.k.sizes));
+  if (sizes[1] > kLongestSequence / page_size) {
+    refuse("page_table: expected room for at most {} keys, found {} pages of {}", kLongestSequence,
+           sizes[1], page_size);
+  }
+  if (!is_present(call.kv_lengths)) refuse("expected kv_lengths beside page_table");
+  keys = sizes[1] * page_size;
+}
+
+void Shape::read_scales(const Attention& call) {
+  const Form form{DType::f32,
+                  orders.slopes,
+                  {sequences, groups, group_key_heads, 1, 1},
+                  groups > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
+                  true};
+  k_scale = {"k_scale", call.k_scale, form};
+  v_scale = {"v_scale", call.v_scale, form};
+  if ((k_scale || v_scale) && key_dtype == dtype)
+    refuse("{}: expected k and v in e4m3 or i8, found {}", k_scale ? "k_scale" : "v_scale",
+           generator::name_of(dtype));
+}
+
+void Shape::read_options(const Attention& call) {
+  scale = call.scale.value_or(static_cast<float>(1 / std::sqrt(std::max<double>(head_size, 1))));
+  if (!std::isfinite(scale)) refuse("scale: expected a finite number, found {}", scale);
+  if (softcap && !(std::isfinite(*softcap) && *softcap > 0)) {
+    refuse("softcap: expected a finite number above zero, found {}", *softcap);
+  }
+  if (softcap && !std::isfinite(scale / *softcap)) {
+    refuse("softcap: expected scale / softcap to fit a float, found {} / {}", scale, *softcap);
+  }
+
+  if (splits < 0 || splits > kMostSplits)
+    refuse("splits: expected a count from 1 to {}, or 0 to leave it open, found {}", kMostSplits,
+           splits);
+  if (splits > 1 && forced_family(call) != generator::decode::kFamily)
+    refuse("splits: expected 1 at most, since the family '{:.80}' is forced", call.family);
+
+  dropped_draws = dropped_draws_of(call.dropout.rate);
+  dropout_state =
+      View("dropout_state", call.dropout.state, dropout_state_form()).require_contiguous();
+}
+
+void Shape::read_band(const Attention& call) {
+  if (causal < Causal::none || causal > Causal::bottom_right) {
+    refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
+  }
+  if (diagonal < -kLongestSequence || diagonal > kLongestSequence)
+    refuse("diagonal: expected a number of keys from -{0} to {0}, found {1}", kLongestSequence,
+           diagonal);
+  window = {reach_of("left", call.window.left, -diagonal),
+            reach_of("right", call.window.right, diagonal)};
+  if (causal != Causal::none) window.right = diagonal;
+  if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
+  if (call.window.left >= 0) band = MaskKind::window;
+}
+
+void Shape::read_sequences(const Attention& call) {
+  sequences = batch;
+  const bool is_paged = is_present(call.page_table);
+  if (!is_paged && is_present(call.q_starts) != is_present(call.kv_starts)) {
+    refuse("expected both q_starts and kv_starts or neither, found only {}",
+           is_present(call.q_starts) ? "q_starts" : "kv_starts");
+  }
+  if (is_present(call.q_starts)) {
+    const Dims& sizes = call.q_starts.sizes;
+    if (sizes.size() != 1 || sizes[0] < 1 || sizes[0] > kLongestSequence) {
+      refuse("q_starts: expected the shape [sequences + 1], found {}", text_of(sizes));
+    }
+    if (batch != 1) refuse("q: expected a batch size of 1 for packed sequences, found {}", batch);
+    sequences = sizes[0] - 1;
+  }
+  const Form starts = list_form(DType::i32, sequences + 1, "to match q_starts");
+  const Form each = list_form(DType::i32, sequences, "(one for each sequence)");
+  q_starts = View("q_starts", call.q_starts, starts).require_contiguous();
+  kv_starts = View("kv_starts", call.kv_starts, is_paged ? each : starts).require_contiguous();
+  kv_lengths = View("kv_lengths", call.kv_lengths, each).require_contiguous();
+  if (!is_paged) return;
+  page_table = {"page_table",
+                call.page_table,
+                {DType::i32, "br", {sequences, 1, 1, keys / page_size, 1}, "(sequences, pages)"}};
+}
+
+void Shape::read_score_tensors(const Attention& call) {
+  mask = {"mask", call.mask, score_form(DType::boolean, true)};
+  const bool has_groups = call.q.sizes.size() == 5 && call.key_mask.sizes.size() > 2;
+  key_mask = {"key_mask",
+              call.key_mask,
+              {DType::boolean,
+               has_groups ? "bgc" : "bc",
+               {batch, groups, 1, 1, keys},
+               has_groups ? "(batch, groups, keys)" : "(batch, keys)",
+               true}};
+  if (call.masked_score && !(*call.masked_score <= 0))
+    refuse("masked_score: expected zero or less, such as -1e9, found {}", *call.masked_score);
+  if (key_mask) masked_score = call.masked_score.value_or(masked_score);
+  bias = {"bias", call.bias, score_form(call.bias.dtype == DType::f32 ? DType::f32 : dtype, true)};
+  alibi_slopes = {"alibi_slopes",
+                  call.alibi_slopes,
+                  {DType::f32,
+                   orders.slopes,
+                   {sequences, groups, group_heads, 1, 1},
+                   "(sequences, heads)",
+                   true}};
+  sinks = {"sinks", call.sinks, sinks_form()};
+}
+
+void Shape::check_limits() const {
+  if (std::max(queries, keys) > kLongestSequence) {
+    refuse("{}: expected a length of at most {}, found {}", queries > keys ? "q" : "k",
+           kLongestSequence, std::max(queries, keys));
+  }
+  // Floats cannot overflow here, and are exact near the limit.
+  const std::int64_t tiles_per_entry = divide_up(std::max(queries, keys), kFewestTileRows);
+  const double tiles = static_cast<double>(batch) * static_cast<double>(tiles_per_entry) +
+                       (q_starts ? static_cast<double>(segments()) : 0);
+  if (const double count =
+          std::max(tiles, 1.) * static_cast<double>(groups) * static_cast<double>(group_heads);
+      std::max(count, static_cast<double>(batch)) > kMostTiles) {
+    refuse("q: expected batch * heads * ceil(length / {}) below 2^31, found {:.0f}",
+           kFewestTileRows, count);
+  }
+}
+
+std::int64_t Shape::most_tiles(std::int64_t rows, std::int64_t tile_rows) const {
+  return batch * (rows / tile_rows) + segments();
+}
+
+Form Shape::query_form(std::int64_t columns, const char* reason) const {
+  return {dtype, orders.matrices, {batch, groups, group_heads, queries, columns}, reason};
+}
+
+Form Shape::key_form(std::int64_t columns, const char* reason) const {
+  const auto [entries, rows] =
+      page_size > 0 ? std::pair(pool_pages, page_size) : std::pair(batch, keys);
+  return {key_dtype, orders.matrices, {entries, groups, group_key_heads, rows, columns}, reason};
+}
+
+Form Shape::out_form(const char* reason) const {
+  Form form = query_form(value_size, reason);
+  form.dtype = out_dtype;
+  return form;
+}
+
+Form Shape::score_form(DType type, bool broadcasts) const {
+  return {type,
+          orders.scores,
+          {batch, groups, group_heads, queries, keys},
+          orders.scores.size() == 3 ? "(batch, queries, keys)" : "(batch, heads, queries, keys)",
+          broadcasts};
+}
+
+Form Shape::lse_form() const {
+  return {
+      DType::f32, orders.rows, {batch, groups, group_heads, queries, 1}, "(batch, heads, queries)"};
+}
+
+Form Shape::statistics_form() const {
+  return {DType::f32,
+          orders.statistics,
+          {batch, groups, group_heads, queries, 2},
+          "(batch, heads, queries, 2)"};
+}
+
+Form Shape::sinks_form() const {
+  return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,139 @@
+// A call's sizes and options, validated: all that choosing its kernels needs. No data is read, so
+// pointers may be null.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "attnjit/attnjit.hpp"
+#include "generator/buckets.hpp"
+#include "generator/variant.hpp"
+#include "runtime/call/block_views.hpp"
+#include "runtime/call/function_views.hpp"
+#include "runtime/call/view.hpp"
+
+namespace attnjit::runtime {
+
+// Kernels index with 32-bit integers, and add lengths to each other.
+inline constexpr std::int64_t kLongestSequence = std::int64_t{1} << 29;
+
+// Dropout compares 15-bit draws, so its rate is rounded to a multiple of one over this.
+inline constexpr int kDropoutDraws = 1 << 15;
+
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
+  return (count + size - 1) / size;
+}
+
+struct Shape {
+  explicit Shape(const Attention& call);
+
+  const AxisOrders& orders;
+  std::int64_t batch = 0;
+  std::int64_t groups = 0;  // one, unless q has five axes
+  std::int64_t group_heads = 0;
+  std::int64_t group_key_heads = 0;
+  std::int64_t heads_per_key = 0;  // that read the same memory, as they do from an expanded k
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;  // with pages, as many as a row of the table has room for
+  std::int64_t head_size = 0;
+  std::int64_t value_size = 0;
+  DType dtype;
+  DType key_dtype;
+  DType out_dtype;
+  std::int64_t pool_pages = 0;
+  std::int64_t page_size = 0;
+
+  Causal causal;
+  std::int64_t diagonal;
+  // With the causal mask and the diagonal in it, so a reach may be negative. kLongestSequence is no
+  // bound.
+  Window window;
+  generator::MaskKind band = generator::MaskKind::none;
+  float scale = 1;
+  bool tf32;
+  std::optional<float> softcap;
+  float masked_score = -std::numeric_limits<float>::infinity();
+  int dropped_draws = 0;  // of kDropoutDraws
+  std::uint64_t seed;
+  std::uint64_t offset;
+  std::int64_t splits;
+  bool batch_invariant;
+  bool must_decode;  // whatever its lengths
+
+  std::int64_t sequences = 0;
+  View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
+  View page_table, k_scale, v_scale;
+  BlockViews blocks;
+  FunctionViews functions;
+
+  [[nodiscard]] std::int64_t heads() const { return groups * group_heads; }
+  [[nodiscard]] std::int64_t key_heads() const { return groups * group_key_heads; }
+  [[nodiscard]] bool has_rows() const { return batch > 0 && heads() > 0 && queries > 0; }
+  [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
+  [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
+
+  [[nodiscard]] bool is_custom() const { return blocks || functions.code(); }
+  [[nodiscard]] bool is_sparse() const {
+    return blocks || (functions.code() && !functions.code()->mask.empty());
+  }
+
+  // Of one sequence.
+  [[nodiscard]] std::int64_t mean_queries() const { return queries / packing(); }
+  [[nodiscard]] std::int64_t mean_keys() const { return page_table ? keys : keys / packing(); }
+
+  // The parts that a batch is cut into, as kernel::SequenceLayout describes them.
+  [[nodiscard]] std::int64_t segments() const { return q_starts ? sequences + 2 : batch; }
+
+  // The most tiles that one head of so many rows can have.
+  [[nodiscard]] std::int64_t most_tiles(std::int64_t rows, std::int64_t tile_rows) const;
+
+  [[nodiscard]] Form query_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form key_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form out_form(const char* reason) const;
+  [[nodiscard]] Form score_form(DType type, bool broadcasts) const;
+  [[nodiscard]] Form lse_form() const;
+  [[nodiscard]] Form statistics_form() const;
+  [[nodiscard]] Form sinks_form() const;
+
+  // Whether many batch entries or groups, each of some length, share a bias with a value for each
+  // score. Without a bias, a finite key mask makes the form.
+  [[nodiscard]] bool has_pair_form() const;
+
+  // Of the forward pass, given the worst layout of the matrices.
+  [[nodiscard]] generator::Variant variant(generator::Architecture architecture,
+                                           Layout layout = Layout::even_heads) const;
+
+  // Of this call, and of one like it with other mean lengths.
+  [[nodiscard]] generator::LengthClass length_class() const {
+    return length_class(mean_queries(), mean_keys());
+  }
+  [[nodiscard]] generator::LengthClass length_class(std::int64_t own_queries,
+                                                    std::int64_t own_keys) const;
+  [[nodiscard]] int bucket() const { return length_class().bucket; }
+
+  [[nodiscard]] bool may_have_pair_form() const {
+    return !is_custom() && !page_table && !must_decode && !batch_invariant;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }
+
+  void read_sizes(const Attention& call);
+  void read_options(const Attention& call);
+  void read_band(const Attention& call);
+  void read_sequences(const Attention& call);
+  void read_pages(const Attention& call);
+  void read_scales(const Attention& call);
+  void read_score_tensors(const Attention& call);
+  void check_limits() const;
+};
+
+Form dropout_state_form();
+
+// As a float. One that is below one stays so, and does not come to drop everything.
+float dropout_rate_of(double rate);
+
+// The call's own, or else the family that its splits need or that ATTNJIT_FAMILY names.
+std::string_view forced_family(const Attention& call);
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,19 @@
+// A file that lists calls in users' terms. docs/manifests.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "runtime/call/call_description.hpp"
+
+namespace attnjit::runtime {
+
+// With its lists multiplied out. Throws std::invalid_argument, naming the line, the call and the
+// field, unless every call is valid.
+std::vector<CallDescription> parse_manifest(std::string_view bytes);
+
+// Likewise, naming the file too. A cache's directory gives the calls that its kernels serve.
+std::vector<CallDescription> read_manifest(const std::filesystem::path& file);
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,13 @@
+// The manifest of the calls that a running application makes.
+#pragma once
+
+#include "runtime/call/shape.hpp"
+#include "runtime/plan/plan.hpp"
+
+namespace attnjit::runtime {
+
+// If calls are being recorded, adds this one unless the file covers it. A file that cannot take it
+// costs a warning.
+void record_call(const Shape& shape, const Plan& plan, bool backward);
+
+}  // namespace attnjit::runtime

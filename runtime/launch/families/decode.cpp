@@ -1,0 +1,148 @@
+#include "runtime/launch/families/decode.hpp"
+
+#include <algorithm>
+
+#include "generator/decode.hpp"
+#include "runtime/launch/arguments.hpp"
+#include "runtime/launch/grid.hpp"
+#include "runtime/launch/queue.hpp"
+#include "runtime/support/refuse.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using generator::Pass;
+using generator::decode::kFewestStageKeys;
+using generator::decode::kMostTileRows;
+using kernel::Cut;
+
+constexpr std::int64_t kMostTeamBlocks = 8;
+
+std::int64_t all_rows(const Shape& shape) { return shape.batch * shape.queries * shape.heads(); }
+
+// Two for each row of a tile, for as many blocks as can have a share. Keys that are stored once for
+// several heads can put all of those in one tile.
+std::int64_t slots_for_shares(const Shape& shape, std::int64_t tile_rows) {
+  constexpr double kMostBlocks = 528;
+  constexpr std::int64_t kMostFloats = std::int64_t{8} << 20;
+  const double stages = static_cast<double>(all_rows(shape)) *
+                        static_cast<double>(divide_up(shape.keys, kFewestStageKeys));
+  const auto blocks = static_cast<std::int64_t>(std::min(stages, kMostBlocks));
+  return std::min<std::int64_t>(2 * blocks * tile_rows,
+                                kMostFloats / kernel::slot_floats(shape.value_size));
+}
+
+kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,
+                           const Device& device, const SplitWorkspace& workspace) {
+  constexpr double kEvenEnough = 0.9;  // for whole tiles, which save the merge
+  const Shape& shape = problem.shape;
+  const std::int64_t key_heads = problem.stored_key_heads();
+  const std::int64_t rows = shape.queries * (shape.heads() / key_heads);
+  const std::int64_t resident = resident_blocks(kernel, device);
+  std::int64_t team_blocks = std::min(kMostTeamBlocks, resident);
+  while (key_heads % team_blocks != 0) --team_blocks;
+
+  // The most that the batch can have.
+  const std::int64_t units =
+      key_heads / team_blocks *
+      (shape.q_starts ? shape.most_tiles(rows, kernel.schedule.block_m)
+                      : shape.batch * divide_up(rows, kernel.schedule.block_m));
+  const std::int64_t stages = divide_up(shape.keys, generator::decode::stage_keys(kernel.schedule));
+  std::int64_t teams = resident / team_blocks;
+  const auto grid = [&](Cut cut, std::int64_t parts, std::int64_t room) {
+    const std::int64_t pieces = units * (cut == Cut::at_shares ? stages : parts);
+    return kernel::DecodeGrid{divisor_of(team_blocks),
+                              static_cast<unsigned>(std::min(teams, pieces)),
+                              static_cast<unsigned>(key_heads / team_blocks),
+                              cut,
+                              static_cast<unsigned>(parts),
+                              static_cast<unsigned>(room)};
+  };
+  if (workspace.cut != Cut::at_shares) return grid(workspace.cut, workspace.parts, workspace.room);
+
+  const double evenness =
+      static_cast<double>(units) / static_cast<double>(generator::round_up(units, teams));
+  if (stages == 1 || (!shape.is_ragged() && evenness >= kEvenEnough))
+    return grid(Cut::by_count, 1, 1);
+  const std::int64_t room = std::min<std::int64_t>(rows, kernel.schedule.block_m);
+  teams = std::min(teams, workspace.slots.sizes[kRow] / (2 * room * team_blocks));
+  return grid(Cut::at_shares, 0, room);
+}
+
+}  // namespace
+
+SplitWorkspace::SplitWorkspace(const Shape& shape, Scratch& scratch) {
+  if (!shape.has_rows() || !shape.length_class().decoding) return;
+  generator::Reasons declines;
+  generator::decode::judge_variant(shape.variant(generator::kHopper), declines);
+  if (declines.any()) return;
+  // Rows and slots are counted in 32 bits.
+  const auto require_countable = [](std::int64_t count) {
+    if (count > INT32_MAX)
+      refuse("q: expected batch * queries * heads * splits below 2^31 to decode, found {}", count);
+  };
+  require_countable(all_rows(shape));
+  const std::int64_t most_stages = divide_up(shape.keys, kFewestStageKeys);
+  if (shape.splits == 1 || most_stages <= 1) return;
+
+  std::int64_t count = 0;
+  if (shape.splits > 0) {
+    parts = room = std::min(shape.splits, most_stages);
+    count = all_rows(shape) * room;
+  } else if (shape.batch_invariant) {
+    if (shape.keys <= kernel::kLongPartKeys) return;
+    cut = Cut::by_own_sizes;
+    parts = kernel::kMostLongParts;
+    room = std::min(parts, shape.queries * divide_up(shape.keys, kernel::kLongPartKeys));
+    count = std::max<std::int64_t>(shape.sequences, 1) * shape.heads() * room;
+  } else {
+    cut = Cut::at_shares;
+    count = slots_for_shares(
+        shape, std::min<std::int64_t>(shape.queries * shape.group_heads, kMostTileRows));
+  }
+  require_countable(count);
+  rows =
+      scratch.add(DType::i32, {1, 1, 1, all_rows(shape), sizeof(kernel::SplitRow) / sizeof(int)});
+  slots = scratch.add(DType::f32, {1, 1, 1, count, kernel::slot_floats(shape.value_size)});
+}
+
+DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
+                           const SplitWorkspace& workspace)
+    : plan_(plan), loaded_(plan.kernel(Pass::forward)) {
+  const Shape& shape = problem.shape;
+  const kernel::DecodeGrid grid = grid_of(loaded_.kernel, problem, plan.device, workspace);
+  const bool cuts = grid.parts != 1;
+  arguments_ = {
+      .call = call_of(shape, problem.stored_key_heads(), problem.q.data),
+      .q = matrix_view(problem.q),
+      .k = matrix_view(problem.k),
+      .v = matrix_view(problem.v),
+      .key_scales = strided_view(shape.k_scale),
+      .value_scales = strided_view(shape.v_scale),
+      .key_heads = {divisor_of(shape.group_key_heads),
+                    divisor_of(shape.heads() / shape.key_heads())},
+      .grid = grid,
+      .split = {cuts ? reinterpret_cast<kernel::SplitRow*>(row_view(workspace.rows).data) : nullptr,
+                reinterpret_cast<float*>(row_view(workspace.slots).data),
+                static_cast<unsigned>(all_rows(shape)),
+                grid.cut == Cut::at_shares ? 2 * grid.team_blocks.value * grid.room : 1},
+      .out = matrix_view(problem.out),
+      .lse = row_view(problem.lse),
+      .statistics = row_view(problem.statistics),
+      .type = element_of(shape.out_dtype),
+      .value_size = static_cast<int>(shape.value_size),
+      .heads = divisor_of(shape.heads()),
+      .queries = divisor_of(shape.queries),
+      .only_if = problem.only_if};
+}
+
+void DecodeLaunch::enqueue(Queue& queue) const {
+  const kernel::DecodeGrid& grid = arguments_.grid;
+  queue.launch(loaded_, std::int64_t{grid.teams} * grid.team_blocks.value, &arguments_);
+  if (arguments_.split.rows == nullptr) return;
+  const std::int64_t blocks = std::min<std::int64_t>(
+      divide_up(arguments_.split.count, kernel::kMergeWarps), plan_.device.multiprocessors);
+  queue.launch(plan_.kernel(Pass::merge_splits), blocks, &arguments_);
+}
+
+}  // namespace attnjit::runtime
