@@ -6,7 +6,7 @@ foreach(path IN LISTS paths)
   string(APPEND entries "      {\"${path}\", R\"template(${text})template\"},\n")
 endforeach()
 file(READ ${TABLE} table)
-file(WRITE ${OUTPUT} "#include \"generator/embedded_files.hpp\"
+file(WRITE ${OUTPUT} "#include \"generator/emit/embedded_files.hpp\"
 
 namespace attnjit::generator {
 

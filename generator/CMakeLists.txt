@@ -1,5 +1,5 @@
 set(template_root ${PROJECT_SOURCE_DIR}/templates)
-set(table ${CMAKE_CURRENT_SOURCE_DIR}/schedules.json)
+set(table ${CMAKE_CURRENT_SOURCE_DIR}/select/schedules.json)
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS ${template_root}/*.cuh ${template_root}/*.h)
@@ -11,11 +11,8 @@ add_custom_command(
   COMMENT "Embedding the kernel templates and the schedule table"
   VERBATIM)
 
-add_library(attnjit_generator STATIC ${embedded} candidates.cpp config.cpp decode.cpp document.cpp
-            family.cpp function_code.cpp function_source.cpp function_tokens.cpp helpers.cpp
-            hopper.cpp hopper_resources.cpp hopper_schedules.cpp kernel.cpp occupancy.cpp pair.cpp
-            pair_resources.cpp pass.cpp portable.cpp portable_resources.cpp portable_schedules.cpp
-            schedule.cpp schedule_table.cpp source_text.cpp spelling.cpp variant.cpp wgmma.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(attnjit_generator STATIC ${embedded} ${sources})
 # Generated data stays out of the batches, which clang-tidy reads.
 set_source_files_properties(${embedded} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(attnjit_generator PUBLIC include)

@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "generator/function_code.hpp"
-#include "generator/portable.hpp"
+#include "generator/families/portable/family.hpp"
+#include "generator/spec/function_code.hpp"
 #include "python/arguments.hpp"
 #include "python/cache.hpp"
 #include "python/results.hpp"

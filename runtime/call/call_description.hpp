@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "attnjit/attnjit.hpp"
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::runtime {
 

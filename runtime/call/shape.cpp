@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "generator/decode.hpp"
+#include "generator/families/decode/family.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {

@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "attnjit/attnjit.hpp"
-#include "generator/buckets.hpp"
-#include "generator/variant.hpp"
+#include "generator/spec/buckets.hpp"
+#include "generator/spec/variant.hpp"
 #include "runtime/call/block_views.hpp"
 #include "runtime/call/function_views.hpp"
 #include "runtime/call/view.hpp"

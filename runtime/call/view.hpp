@@ -10,7 +10,7 @@
 #include <tuple>
 
 #include "attnjit/tensor.hpp"
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::runtime {
 

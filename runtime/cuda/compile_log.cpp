@@ -3,7 +3,7 @@
 #include <charconv>
 #include <sstream>
 
-#include "generator/function_source.hpp"
+#include "generator/emit/function_source.hpp"
 
 namespace attnjit::runtime {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 #include "runtime/cuda/driver.hpp"
 
 namespace attnjit::runtime {

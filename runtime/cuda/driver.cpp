@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <variant>
 
-#include "generator/spelling.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/support/once_map.hpp"
 #include "runtime/support/process.hpp"
 

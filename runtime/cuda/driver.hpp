@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 // Each call with the CUDA version of the signature that we use. Asking for a newer version can
 // give a function with more parameters.

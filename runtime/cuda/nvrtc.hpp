@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::runtime {
 

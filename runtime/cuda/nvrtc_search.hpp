@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::runtime {
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "attnjit/cache.hpp"
-#include "generator/document.hpp"
-#include "generator/spelling.hpp"
+#include "generator/text/document.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/call/shape.hpp"
 #include "runtime/deploy/manifest_fields.hpp"
 #include "runtime/plan/coverage.hpp"

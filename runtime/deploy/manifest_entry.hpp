@@ -4,7 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "generator/kernel.hpp"
+#include "generator/select/kernel.hpp"
 
 namespace attnjit::runtime {
 

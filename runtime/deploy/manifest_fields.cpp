@@ -6,9 +6,9 @@
 #include <array>
 #include <cmath>
 
-#include "generator/family.hpp"
-#include "generator/portable.hpp"
-#include "generator/spelling.hpp"
+#include "generator/families/portable/family.hpp"
+#include "generator/select/families.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/call/shape.hpp"
 #include "runtime/deploy/manifest_entry.hpp"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <variant>
 
-#include "generator/document.hpp"
+#include "generator/text/document.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/deploy/manifest_entry.hpp"
 #include "runtime/plan/cache_settings.hpp"

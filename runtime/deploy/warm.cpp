@@ -4,7 +4,7 @@
 #include <set>
 
 #include "attnjit/cache.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/select/schedule_table.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/plan/cache_settings.hpp"
 #include "runtime/plan/coverage.hpp"

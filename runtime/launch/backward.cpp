@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "generator/family.hpp"
-#include "generator/pair.hpp"
+#include "generator/families/pair/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/backward_scratch.hpp"
 #include "runtime/launch/families/pair.hpp"

@@ -1,7 +1,7 @@
 #include "runtime/launch/forward.hpp"
 
-#include "generator/decode.hpp"
-#include "generator/pair.hpp"
+#include "generator/families/decode/family.hpp"
+#include "generator/families/pair/family.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/families/pair.hpp"
 #include "runtime/launch/memory_check.hpp"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "generator/hopper.hpp"
-#include "generator/pair.hpp"
-#include "generator/portable.hpp"
+#include "generator/families/hopper/family.hpp"
+#include "generator/families/pair/family.hpp"
+#include "generator/families/portable/family.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/families/pair.hpp"
 #include "runtime/launch/queue.hpp"

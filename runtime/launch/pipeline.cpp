@@ -4,8 +4,8 @@
 #include <array>
 #include <numeric>
 
-#include "generator/hopper.hpp"
-#include "generator/pair.hpp"
+#include "generator/families/hopper/family.hpp"
+#include "generator/families/pair/family.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/families/pair.hpp"

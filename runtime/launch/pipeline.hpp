@@ -1,7 +1,7 @@
 // The inputs of a family's kernel, worked out for each call: their views and tensor maps.
 #pragma once
 
-#include "generator/kernel.hpp"
+#include "generator/select/kernel.hpp"
 #include "runtime/call/problem.hpp"
 #include "templates/arguments.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/launch/restored_statistics.hpp"
 
-#include "generator/occupancy.hpp"
+#include "generator/spec/occupancy.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/launch/queue.hpp"

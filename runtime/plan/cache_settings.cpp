@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "attnjit/cache.hpp"
-#include "generator/spelling.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/support/once_map.hpp"
 #include "runtime/support/process.hpp"
 #include "runtime/support/quantity.hpp"

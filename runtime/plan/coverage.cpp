@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "generator/buckets.hpp"
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
+#include "generator/spec/buckets.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/support/refuse.hpp"
 

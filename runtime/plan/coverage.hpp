@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "generator/kernel.hpp"
+#include "generator/select/kernel.hpp"
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {

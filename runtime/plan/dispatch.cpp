@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/compile_log.hpp"
 #include "runtime/deploy/recording.hpp"

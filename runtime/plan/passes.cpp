@@ -1,8 +1,8 @@
 #include "runtime/plan/passes.hpp"
 
-#include "generator/decode.hpp"
-#include "generator/family.hpp"
-#include "generator/pair.hpp"
+#include "generator/families/decode/family.hpp"
+#include "generator/families/pair/family.hpp"
+#include "generator/select/families.hpp"
 
 namespace attnjit::runtime {
 

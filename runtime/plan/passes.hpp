@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "generator/kernel.hpp"
+#include "generator/select/kernel.hpp"
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {

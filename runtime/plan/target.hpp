@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 #include "runtime/cuda/nvrtc_search.hpp"
 
 namespace attnjit::runtime {

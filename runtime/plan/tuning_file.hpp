@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "generator/schedule_table.hpp"
+#include "generator/select/schedule_table.hpp"
 
 namespace attnjit::runtime {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <numeric>
 
-#include "generator/decode.hpp"
+#include "generator/families/decode/family.hpp"
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::reference {
 namespace {

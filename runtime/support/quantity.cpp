@@ -3,7 +3,7 @@
 #include <charconv>
 #include <initializer_list>
 
-#include "generator/spelling.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {

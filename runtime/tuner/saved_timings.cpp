@@ -2,7 +2,7 @@
 
 #include "cache/files.hpp"
 #include "cache/key.hpp"
-#include "generator/document.hpp"
+#include "generator/text/document.hpp"
 #include "runtime/support/user_file.hpp"
 
 namespace attnjit::runtime {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "attnjit/tuning.hpp"
-#include "generator/candidates.hpp"
+#include "generator/select/candidates.hpp"
 #include "runtime/tuner/saved_timings.hpp"
 #include "runtime/tuner/trial.hpp"
 

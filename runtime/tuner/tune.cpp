@@ -4,7 +4,7 @@
 
 #include <list>
 
-#include "generator/buckets.hpp"
+#include "generator/spec/buckets.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/target.hpp"

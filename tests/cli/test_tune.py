@@ -72,7 +72,7 @@ def test_lists_in_a_manifest_multiply_out(command, tmp_path):
 
 
 def test_the_shipped_tables_manifest_reaches_the_tuned_families(command, root):
-    kernels = dry_run(command, root / "generator/schedules.manifest.json")
+    kernels = dry_run(command, root / "generator/select/schedules.manifest.json")
     assert {kernel["present"]["family"] for kernel in kernels} == {"pair", "hopper", "portable"}
 
 

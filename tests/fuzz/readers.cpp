@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "cache/entry.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/select/schedule_table.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "tools/cli/safetensors.hpp"
 

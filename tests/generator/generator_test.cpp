@@ -3,8 +3,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "generator/buckets.hpp"
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
+#include "generator/spec/buckets.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/shipped.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <random>
 
-#include "generator/buckets.hpp"
-#include "generator/candidates.hpp"
-#include "generator/embedded_files.hpp"
-#include "generator/schedule_table.hpp"
+#include "generator/emit/embedded_files.hpp"
+#include "generator/select/candidates.hpp"
+#include "generator/select/schedule_table.hpp"
+#include "generator/spec/buckets.hpp"
 #include "tests/support/catch.hpp"
 
 namespace attnjit::generator {

@@ -5,7 +5,7 @@
 
 #include "cache/disk_cache.hpp"
 #include "cache/files.hpp"
-#include "generator/buckets.hpp"
+#include "generator/spec/buckets.hpp"
 #include "runtime/cuda/compile_log.hpp"
 #include "runtime/plan/kernel_store.hpp"
 #include "runtime/plan/passes.hpp"

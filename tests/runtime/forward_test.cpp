@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "generator/buckets.hpp"
+#include "generator/spec/buckets.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "templates/arguments.h"

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "attnjit/device_buffer.hpp"
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/reference/scores.hpp"

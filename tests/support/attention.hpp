@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 #include "runtime/reference/reference.hpp"
 
 namespace attnjit::testing {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/draws.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/reference/staged_call.hpp"

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::testing {
 

@@ -6,7 +6,7 @@
 #include <future>
 #include <stdexcept>
 
-#include "generator/decode.hpp"
+#include "generator/families/decode/family.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"

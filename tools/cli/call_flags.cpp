@@ -1,6 +1,6 @@
 #include "tools/cli/call_flags.hpp"
 
-#include "generator/portable.hpp"
+#include "generator/families/portable/family.hpp"
 #include "tools/cli/custom.hpp"
 #include "tools/cli/number_flags.hpp"
 

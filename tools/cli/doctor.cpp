@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "generator/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/plan/cache_settings.hpp"
 #include "runtime/plan/plan.hpp"
 #include "runtime/plan/target.hpp"

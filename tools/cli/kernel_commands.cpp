@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "generator/spelling.hpp"
+#include "generator/text/spelling.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/plan/target.hpp"

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "cache/files.hpp"
-#include "generator/variant.hpp"
+#include "generator/spec/variant.hpp"
 
 namespace attnjit::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "generator/decode.hpp"
+#include "generator/families/decode/family.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/grid.hpp"
 #include "runtime/launch/queue.hpp"

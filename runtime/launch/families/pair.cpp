@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "generator/pair.hpp"
-#include "generator/portable_resources.hpp"
+#include "generator/families/pair/family.hpp"
+#include "generator/families/portable/resources.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/grid.hpp"
 #include "runtime/launch/queue.hpp"

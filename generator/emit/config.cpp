@@ -1,0 +1,84 @@
+#include "generator/emit/config.hpp"
+
+namespace attnjit::generator {
+
+MainLoop main_loop_of(Pass pass) {
+  if (pass == Pass::forward) return {"forward", "ForwardArguments"};
+  if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
+  if (pass == Pass::dqbias) return {"bias_gradient", "PairBiasGradientArguments"};
+  if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
+  if (pass == Pass::dtensor) return {"tensor_gradient", "TensorGradientArguments"};
+  return {"gradient", "GradientArguments"};
+}
+
+Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
+  define("kType", variant.dtype);
+  define("kF32Out", variant.f32_out);
+  define("kHeadSize", variant.head_size);
+  define("kValueSize", variant.value_size);
+  define("kAligned", variant.is_aligned());
+  define("kEvenHeads", variant.layout == Layout::even_heads);
+  define("kKeyRows", has_key_rows(variant.pass));
+  define("kScoreGradient", needs_score_gradient(variant.pass));
+  define("kQkGradient", writes_dq_or_dk(variant.pass));
+  define("kVoGradient", writes_dv(variant.pass));
+  define("kHasResidue",
+         variant.has_residue() && (variant.pass == Pass::dq || variant.pass == Pass::dqkv ||
+                                   variant.pass == Pass::dqbias));
+  define("kRagged", variant.ragged);
+  define("kPaged", variant.paged);
+  define("kBoundedLeft", variant.mask == MaskKind::window);
+  define("kBoundedRight", variant.mask != MaskKind::none);
+  define("kChangesScores", variant.changes_scores());
+  define("kSoftcap", variant.softcap);
+  define("kAlibi", variant.alibi);
+  define("kBias", variant.bias != BiasKind::none);
+  define("kStagedBias", stages_bias);
+  define("kBiasType", variant.bias_dtype());
+  define("kBooleanMask", variant.boolean_mask);
+  define("kKeyMask", variant.key_mask);
+  define("kFiniteKeyMask", variant.finite_key_mask);
+  define("kSinks", variant.sinks);
+  define("kDropout", variant.dropout);
+  define("kSparse", variant.is_sparse());
+  define_functions(variant);
+
+  define("kBlockM", schedule.block_m);
+  define("kBlockN", schedule.block_n);
+  define("kSingleBlock", variant.pass == Pass::forward && variant.short_keys > 0 &&
+                             variant.short_keys <= schedule.block_n);
+  define("kStages", schedule.stages);
+  define("kTileInRegisters", schedule.tile_in_registers != 0);
+  define("kConditionalRescale", schedule.conditional_rescale != 0);
+  define("kPolynomialExp2", schedule.polynomial_exp2);
+}
+
+void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_view function,
+                         std::string_view arguments) const {
+  // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
+  const Pass pass = kernel.variant.pass;
+  const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits;
+  const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
+  std::string opening;
+  if (pass == Pass::forward)
+    opening = "  if (attnjit::kernel::ptx::is_clear(args.only_if)) return;\n";
+  const bool waits_by_itself =
+      kernel.uses_tensor_maps || pass == Pass::merge_splits || pass == Pass::row_terms;
+  if (!waits_by_itself) opening += "  attnjit::kernel::ptx::follow_previous_kernel();\n";
+  source.include("ptx/dependent_launch.cuh");
+  const std::string text = fmt::format(
+      R"cuda(struct Config {{
+{}}};
+
+extern "C" __global__ void __launch_bounds__({}{})
+{}(const {}attnjit::kernel::{} args) {{
+{}  attnjit::kernel::{}<Config>(args);
+}}
+)cuda",
+      constants_, kernel.threads, blocks, kernel.entry_point,
+      kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "", arguments, opening,
+      function);
+  source.write("generated/kernel.cu", text);
+}
+
+}  // namespace attnjit::generator

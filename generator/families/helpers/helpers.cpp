@@ -1,0 +1,73 @@
+#include "generator/families/helpers/helpers.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "generator/emit/config.hpp"
+#include "generator/emit/function_source.hpp"
+#include "generator/emit/source_text.hpp"
+#include "generator/spec/occupancy.hpp"
+#include "templates/decode_arguments.h"
+#include "templates/helper_arguments.h"
+#include "templates/sparse_arguments.h"
+
+namespace attnjit::generator {
+namespace {
+
+// Its function has the name of its pass.
+struct Helper {
+  Pass pass;
+  std::string_view file;
+  std::string_view arguments;
+  int threads = kernel::kHelperThreads;
+};
+
+constexpr std::array kHelpers{
+    Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
+    Helper{Pass::restore_statistics, "helpers/restore_statistics.cuh",
+           "RestoreStatisticsArguments"},
+    Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
+    Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
+    Helper{Pass::link_blocks, "sparse/list_runs.cuh", "LinkBlocksArguments"},
+    Helper{Pass::list_runs, "sparse/list_runs.cuh", "ListRunsArguments"},
+    Helper{Pass::find_runs, "sparse/find_runs.cuh", "FindRunsArguments", kernel::kClassifyThreads},
+    Helper{Pass::build_blocks, "sparse/build_blocks.cuh", "BuildBlocksArguments",
+           kernel::kClassifyThreads},
+    Helper{Pass::evaluate, "helpers/evaluate.cuh", "EvaluateArguments"},
+    Helper{Pass::round_sums, "helpers/round_sums.cuh", "RoundSumsArguments"},
+    Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
+    Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
+    Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
+    Helper{Pass::merge_splits, "decode/merge_splits.cuh", "DecodeArguments",
+           kernel::kMergeWarps* kWarpSize},
+    Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
+    Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
+};
+
+}  // namespace
+
+Kernel helper_kernel(const Variant& variant) {
+  const Helper& helper = *std::find_if(kHelpers.begin(), kHelpers.end(), [&](const Helper& each) {
+    return each.pass == variant.pass;
+  });
+  Kernel kernel{.variant = variant,
+                .family = "helper",
+                .entry_point = entry_point_of(variant),
+                .threads = helper.threads};
+  Config config;
+  if (variant.pass == Pass::row_terms) {
+    config.define("kType", variant.dtype);
+    config.define("kF32Out", variant.f32_out);
+    config.define("kValueSize", variant.value_size);
+    config.define("kAligned", variant.is_aligned());
+  }
+  config.define_functions(variant);
+  SourceText source;
+  source.include(helper.file);
+  add_functions(source, config, variant);
+  config.instantiate(source, kernel, name_of(variant.pass), helper.arguments);
+  kernel.source = source.text();
+  return kernel;
+}
+
+}  // namespace attnjit::generator

@@ -1,0 +1,169 @@
+#include "generator/families/hopper/resources.hpp"
+
+#include <algorithm>
+
+#include "generator/spec/occupancy.hpp"
+#include "templates/arguments.h"
+
+namespace attnjit::generator::hopper {
+namespace {
+
+constexpr int kElementBytes = 2;
+
+int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
+
+// Of the resident matrices, each rounded up.
+int resident_columns(const Variant& variant, int step) {
+  return static_cast<int>(
+      round_up(variant.head_size, step) +
+      (needs_score_gradient(variant.pass) ? round_up(variant.value_size, step) : 0));
+}
+
+// The sum of what templates/hopper/storage.cuh or fused_storage.cuh lays out, without the output
+// patches.
+int ring_bytes(const Variant& variant, const Schedule& schedule) {
+  const auto ring = [](int stages, std::int64_t bytes) {
+    return stages * static_cast<int>(bytes + kBarrierBytes);
+  };
+  const bool key_rows = has_key_rows(variant.pass);
+  const auto tile = [](int rows, std::int64_t columns) {
+    return rows * round_up(columns, kBoxColumns) * kElementBytes;
+  };
+  if (variant.pass == Pass::dqkv) {
+    const auto keys = static_cast<int>(round_up(variant.short_keys, kGroupRows));
+    return ring(schedule.tile_stages, tile(keys, resident_columns(variant, kBoxColumns))) +
+           ring(schedule.stages, tile(schedule.block_n, variant.head_size) +
+                                     2 * tile(schedule.block_n, variant.value_size)) +
+           ring(1, tile(keys, schedule.block_n)) +
+           ring(schedule.stages, schedule.block_n * sizeof(kernel::RowTerms));
+  }
+  return ring(schedule.stages, tile(schedule.block_n, variant.head_size)) +
+         ring(schedule.stages, tile(schedule.block_n, value_slice(variant))) +
+         ring(variant.bias == BiasKind::staged ? schedule.bias_stages : 0,
+              key_rows ? tile(schedule.block_n, schedule.block_m)
+                       : tile(schedule.block_m, schedule.block_n)) +
+         ring(key_rows ? schedule.stages : 0, schedule.block_n * sizeof(kernel::RowTerms)) +
+         ring(schedule.tile_stages * consumer_groups(schedule),
+              tile(kGroupRows, resident_columns(variant, kBoxColumns)));
+}
+
+// Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
+int matrix_registers(const Variant& variant, const Schedule& schedule) {
+  const Pass pass = variant.pass;
+  const int block = schedule.block_n;
+  const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
+                            (sums_values(pass) ? value_slice(variant) : 0) +
+                            (pass == Pass::dbias ? block : 0);
+  const int products = needs_score_gradient(pass) ? 2 * block : block;
+  const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
+  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant, 16) : 0;
+  return static_cast<int>(sums * (pass == Pass::dqkv ? fused_strips(variant) : 1) + products) / 2 +
+         (factors + held) / 4;
+}
+
+// For addresses, loop counters and a row's state.
+constexpr int kOtherRegisters = 16;
+
+// Estimates, from what ptxas spills without them.
+int feature_registers(const Variant& variant, const Schedule& schedule) {
+  const bool direct_bias = variant.bias != BiasKind::none && variant.bias != BiasKind::staged;
+  const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
+  return (variant.dropout ? 16 : 0) +
+         direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
+         (variant.softcap && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
+              ? schedule.block_n / 2
+              : 0);
+}
+
+int wanted_registers(const Variant& variant, const Schedule& schedule) {
+  return matrix_registers(variant, schedule) + kOtherRegisters +
+         feature_registers(variant, schedule);
+}
+
+// ptxas holds each single wgmma to this count, though warpgroups trade registers before it runs.
+int registers_at_launch(int threads) { return 65536 / threads / 8 * 8; }
+
+int registers_for_one_product(const Variant& variant, const Schedule& schedule) {
+  constexpr int kBesideAccumulator = 30;
+  const auto widest = std::max<std::int64_t>(
+      {schedule.block_n, writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
+       sums_values(variant.pass) ? value_slice(variant) : 0});
+  return static_cast<int>(widest) / 2 + kBesideAccumulator;
+}
+
+}  // namespace
+
+std::pair<int, int> register_shares(int groups, bool favours_producer) {
+  if (groups == 2) return favours_producer ? std::pair(40, 232) : std::pair(24, 240);
+  return {32, groups == 3 ? 160 : 112};
+}
+
+Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  // Where consumers can spare some, a producer with more to keep track of gets them.
+  const bool busy_producer = variant.ragged || variant.is_sparse() || variant.pass == Pass::dbias ||
+                             variant.pass == Pass::dqkv || variant.head_size > 128;
+  const int groups = consumer_groups(schedule);
+  const bool can_spare =
+      wanted_registers(variant, schedule) <= register_shares(groups, true).second;
+  const auto [producer, consumer] = register_shares(groups, busy_producer && can_spare);
+  const int rings = ring_bytes(variant, schedule);
+  const int patches = schedule.block_m * kBoxColumns * kElementBytes;
+  const bool has_patches =
+      variant.pass != Pass::dbias && rings + patches <= most_shared_bytes(kHopper);
+  return {(1 + groups) * kGroupThreads, producer, consumer, rings + (has_patches ? patches : 0),
+          has_patches};
+}
+
+void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources) {
+  config.define("kTileStages", schedule.tile_stages);
+  config.define("kChained", schedule.chained != 0);
+  config.define("kProducerRegisters", resources.producer_registers);
+  config.define("kConsumerRegisters", resources.consumer_registers);
+  config.define("kOutputPatches", resources.output_patches);
+  config.define("kSharedBytes", resources.shared_bytes);
+}
+
+void judge_resources(const Resources& resources, int least_registers, Reasons& reasons) {
+  reasons.add_if(resources.shared_bytes > most_shared_bytes(kHopper),
+                 "needs {} bytes of shared memory, and a block has {}", resources.shared_bytes,
+                 most_shared_bytes(kHopper));
+  reasons.add_if(least_registers > resources.consumer_registers,
+                 "needs at least {} registers, and a thread has {}", least_registers,
+                 resources.consumer_registers);
+}
+
+void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
+  const Resources resources = resources_of(variant, schedule);
+  judge_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
+  const int for_one = registers_for_one_product(variant, schedule);
+  reasons.add_if(for_one > registers_at_launch(resources.threads),
+                 "needs {} registers for one product, and a thread starts with {}", for_one,
+                 registers_at_launch(resources.threads));
+  reasons.add_if(variant.pass == Pass::dqkv &&
+                     (schedule.block_m != 2 * kGroupRows || schedule.block_n != kGroupRows),
+                 "needs a block_m of 128 and a block_n of 64 to fuse the backward");
+  // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
+  const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
+  reasons.add_if(has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2,
+                 "needs two stages to chain products or take turns at them");
+}
+
+Schedule fitted(const Variant& variant, Schedule s) {
+  const int least_block = variant.pass == Pass::dqkv ? s.block_n : 16;
+  const auto lacks_registers = [&] {
+    const Resources resources = resources_of(variant, s);
+    return wanted_registers(variant, s) > resources.consumer_registers ||
+           registers_for_one_product(variant, s) > registers_at_launch(resources.threads);
+  };
+  while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
+                               lower(s.block_n, least_block, 16))) {
+  }
+  while (ring_bytes(variant, s) > most_shared_bytes(kHopper) &&
+         (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
+          (variant.bias == BiasKind::staged && lower(s.bias_stages, 1)) ||
+          lower(s.block_n, least_block, 16))) {
+  }
+  return s;
+}
+
+}  // namespace attnjit::generator::hopper

@@ -1,0 +1,118 @@
+// The Hopper family's default schedules.
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "generator/families/hopper/family.hpp"
+#include "generator/spec/buckets.hpp"
+
+namespace attnjit::generator::hopper {
+namespace {
+
+struct Entry {
+  Pass pass;
+  int widest;  // of the head and the values
+  Schedule schedule;
+  int longer_than = 0;
+  bool (*applies)(const Variant&) = [](const Variant&) { return true; };
+};
+
+bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
+bool has_no_window(const Variant& variant) { return variant.mask != MaskKind::window; }
+bool is_plain(const Variant& variant) {
+  return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout &&
+         !variant.is_sparse();
+}
+bool has_dropout(const Variant& variant) { return variant.dropout; }
+bool is_unmasked_dropout(const Variant& variant) { return is_unmasked(variant) && variant.dropout; }
+bool has_slopes(const Variant& variant) { return variant.softcap || variant.has_score_function(); }
+
+// In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
+// sequence's end and along a causal diagonal.
+constexpr Schedule kThreeGroups{.block_m = 192, .block_n = 64, .stages = 3, .tile_stages = 2};
+constexpr Schedule kFourGroups{.block_m = 256, .block_n = 64, .stages = 4, .tile_stages = 2};
+
+constexpr Schedule chained(Schedule schedule) {
+  schedule.chained = 1;
+  return schedule;
+}
+
+constexpr Schedule kHeldTile =
+    chained({.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3});
+constexpr Schedule kHeldTileSmallBlocks =
+    chained({.block_n = 64, .stages = 4, .tile_in_registers = 1});
+
+// Where dropout's arithmetic takes longer than the products, turns gain nothing.
+constexpr Schedule without_turns(Schedule schedule) {
+  schedule.ping_pong = 0;
+  return schedule;
+}
+
+// A taller tile would meet the blocks of several rows of the usual lists.
+constexpr int kSparseRows = 128;
+
+// The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
+constexpr std::array kTable{
+    Entry{Pass::forward, 64, without_turns(kFourGroups), 128, is_unmasked_dropout},
+    Entry{Pass::forward, 64, kFourGroups, 1024, has_no_window},
+    Entry{Pass::forward, 64, kFourGroups, 128, is_unmasked},
+    Entry{Pass::forward, 64, {.stages = 4, .tile_in_registers = 1}},
+    Entry{Pass::forward, 72, {.block_m = 256, .block_n = 64, .tile_stages = 2}, 128, is_unmasked},
+    Entry{Pass::forward, 96, kThreeGroups, 1024, has_no_window},
+    Entry{Pass::forward, 96, kThreeGroups, 128, is_unmasked},
+    Entry{Pass::forward, 128, kThreeGroups, 1024, is_unmasked},
+    Entry{Pass::forward, 128, {.tile_in_registers = 1}},
+    Entry{Pass::forward, 160, {.block_n = 96, .tile_in_registers = 1}},
+    Entry{Pass::forward, 192, {}},
+    Entry{Pass::forward, 512, {.block_n = 64}},
+    Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
+    Entry{Pass::dq, 128, chained({}), 0, has_slopes},
+    Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 1024,
+          is_plain},
+    Entry{Pass::dq, 64, kHeldTile},
+    Entry{Pass::dq, 80,
+          chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
+    Entry{Pass::dq, 128, chained({.ping_pong = 2})},
+    Entry{Pass::dq, 176, {.block_n = 64, .ping_pong = 0}},
+    Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
+    Entry{Pass::dq, 256, chained({.block_n = 64})},
+    Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
+    Entry{Pass::dkv, 48, chained({.block_n = 96, .stages = 4, .tile_in_registers = 1}), 1024},
+    Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 1024},
+    Entry{Pass::dkv, 80, kHeldTileSmallBlocks},
+    Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
+    Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
+    Entry{Pass::dk, 256, chained({.block_n = 80})},
+    Entry{Pass::dv, 208, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
+    Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3})},
+    Entry{Pass::dv, 512, chained({.block_n = 64, .ping_pong = 2})},
+    Entry{Pass::dqkv, 256, {.block_n = 64, .stages = 4, .tile_stages = 2, .ping_pong = 0}},
+    Entry{Pass::dbias, 64, {.tile_stages = 2}},
+    Entry{Pass::dbias, 256, {.block_n = 96}},
+    Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},
+};
+
+}  // namespace
+
+Schedule default_schedule(const Variant& variant, int bucket) {
+  if (variant.pass == Pass::forward && variant.short_keys > 0 &&
+      variant.short_keys <= kMostSingleBlockKeys) {
+    const Schedule single = fitted(variant, {.block_m = variant.few_rows ? 128 : 256,
+                                             .block_n = variant.short_keys,
+                                             .stages = variant.few_rows ? 4 : 2,
+                                             .tile_stages = 3});
+    if (single.block_n == variant.short_keys) return single;
+  }
+  for (const Entry& entry : kTable) {
+    if (entry.pass == variant.pass &&
+        std::max(variant.head_size, variant.value_size) <= entry.widest &&
+        longest_in(bucket) > entry.longer_than && entry.applies(variant) &&
+        (!variant.is_sparse() || entry.schedule.block_m == kSparseRows)) {
+      return on_block_bounds(variant, fitted(variant, entry.schedule));
+    }
+  }
+  throw std::logic_error("the default schedules lack a variant that its family accepts");
+}
+
+}  // namespace attnjit::generator::hopper

@@ -1,0 +1,81 @@
+#include "generator/families/portable/family.hpp"
+
+#include <utility>
+
+#include "generator/emit/config.hpp"
+#include "generator/emit/function_source.hpp"
+#include "generator/emit/source_text.hpp"
+
+namespace attnjit::generator::portable {
+namespace {
+
+// The file and the function, where those are not the usual ones.
+std::pair<std::string_view, std::string> place_of(const MainLoop& loop, const Variant& variant) {
+  if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
+  if (variant.is_wide() && variant.pass != Pass::dbias && variant.pass != Pass::dtensor)
+    return {"wide", fmt::format("wide_{}", loop.name)};
+  return {loop.name, std::string(loop.name)};
+}
+
+void judge_fusion(const Variant& variant, Reasons& reasons) {
+  reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
+  reasons.add_if(variant.dtype == DType::f32 || !uses_tensor_cores(variant),
+                 "fuses the backward only for 16-bit types on tensor cores");
+  reasons.add_if(!variant.fits_dk_and_dv(), "cannot hold dK and dV together at these sizes");
+  if (!reasons.any()) judge_schedule(variant, default_schedule(variant, 0), reasons);
+}
+
+}  // namespace
+
+void judge_variant(const Variant& variant, Reasons& reasons) {
+  reasons.add_if(variant.architecture.capability < 60, "needs sm_60 or later, found {}",
+                 variant.architecture);
+  reasons.add_if(!is_float(variant.dtype), "needs q, k and v in f16, bf16 or f32, found {}",
+                 name_of(variant.dtype));
+  for (const auto& [kind, size] :
+       {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
+    reasons.add_if(size < 1 || size > kLargestSize, "needs a {} size from 1 to {}, found {}", kind,
+                   kLargestSize, size);
+  }
+  reasons.add_if(variant.pass == Pass::dqbias, "has no dqbias pass");
+  if (variant.pass == Pass::dqkv) judge_fusion(variant, reasons);
+}
+
+Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
+  const Resources resources = resources_of(variant, schedule);
+  Kernel kernel{.variant = variant,
+                .family = kFamily,
+                .schedule = schedule,
+                .entry_point = entry_point_of(variant),
+                .threads = resources.threads,
+                .shared_bytes = resources.shared_bytes,
+                .blocks_per_multiprocessor = resources.blocks_per_multiprocessor,
+                .partial_sum_bytes = resources.partial_sum_bytes};
+  Config config(variant, schedule, stages_bias(variant));
+  config.define("kTf32", variant.tf32);
+  config.define("kThreads", resources.threads);
+  config.define("kStrips", schedule.strips);
+  config.define("kPaired", schedule.paired != 0);
+  config.define("kLateLoads", schedule.late_loads != 0);
+  config.define("kOutputPatches", resources.output_patches);
+  config.define("kSharedBytes", resources.shared_bytes);
+  if (streams_chunks(variant)) {
+    config.define("kChunkColumns", chunk_columns(variant));
+    config.define("kSliceColumns", slice_columns(variant));
+    config.define("kStageBytes", resources.stage_bytes);
+    config.define("kSpan", schedule.span);
+  }
+
+  const MainLoop loop = main_loop_of(variant.pass);
+  const auto [file, function] = place_of(loop, variant);
+  SourceText source;
+  source.include(uses_tensor_cores(variant) ? "portable/tensor_products.cuh"
+                                            : "portable/plain_products.cuh");
+  source.include(fmt::format("portable/{}.cuh", file));
+  add_functions(source, config, variant);
+  config.instantiate(source, kernel, fmt::format("portable::{}", function), loop.arguments);
+  kernel.source = source.text();
+  return kernel;
+}
+
+}  // namespace attnjit::generator::portable

@@ -1,0 +1,46 @@
+// What a kernel of the portable family needs of a multiprocessor, and what each one has.
+#pragma once
+
+#include <cstdint>
+
+#include "generator/spec/reasons.hpp"
+#include "generator/spec/schedule.hpp"
+#include "generator/spec/variant.hpp"
+
+namespace attnjit::generator::portable {
+
+inline constexpr int kStripRows = 16;
+
+// The workspace for unfinished sums is sized before a schedule is known, so that has limits.
+inline constexpr int kMostWideRows = 128;
+inline constexpr int kMostSliceColumns = 128;
+
+// As templates/portable/tile.cuh lays it out.
+int tile_bytes(DType dtype, int rows, std::int64_t columns);
+
+bool uses_tensor_cores(const Variant& variant);
+bool stages_bias(const Variant& variant);
+bool can_pair(const Variant& variant);
+
+// Whether both sides stream past in chunks of columns. A wide kernel then sums a slice at a time.
+bool streams_chunks(const Variant& variant);
+int chunk_columns(const Variant& variant);
+int slice_columns(const Variant& variant);
+
+struct Resources {
+  int threads;
+  int stage_bytes;
+  int shared_bytes;
+  bool output_patches;  // if they cost no block its room
+  int blocks_per_multiprocessor;
+  std::int64_t partial_sum_bytes;  // of workspace, for each block
+};
+
+Resources resources_of(const Variant& variant, const Schedule& schedule);
+
+void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
+
+// Cuts a schedule down until it fits the architecture, and leaves room for the variant's features.
+Schedule fitted(const Variant& variant, Schedule schedule);
+
+}  // namespace attnjit::generator::portable

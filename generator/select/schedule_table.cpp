@@ -1,0 +1,156 @@
+#include "generator/select/schedule_table.hpp"
+
+#include <map>
+#include <stdexcept>
+
+#include "generator/emit/embedded_files.hpp"
+#include "generator/families/pair/family.hpp"
+#include "generator/spec/buckets.hpp"
+
+namespace attnjit::generator {
+namespace {
+
+using nlohmann::json;
+
+TableEntry entry_of(const json& item) {
+  const json& lengths = item.at("lengths");
+  return {.gpu = item.at("gpu"),
+          .variant = item.at("variant"),
+          .shortest = lengths.at(0),
+          .longest = lengths.at(1).is_null() ? kAnyLength : lengths.at(1).get<std::int64_t>(),
+          .family = item.at("family"),
+          .schedule = item.at("schedule")};
+}
+
+void require_usable(const TableEntry& entry) {
+  if (entry.family.empty() || !names_pass(entry.schedule, entry.variant.pass))
+    throw std::invalid_argument("expected a family, and a schedule for the variant's pass");
+  for (int bucket = 0; bucket < bucket_count(); ++bucket) {
+    if (entry.serves(entry.variant, bucket))
+      choose_schedule(entry.variant, bucket, {entry.family, entry.schedule});
+  }
+}
+
+// Items that cannot be read replace only their like.
+std::string key_of(const json& item) {
+  try {
+    const TableEntry entry = entry_of(item);
+    return fmt::format("{} {} {} {:20} {:20}{}", entry.gpu, entry.variant.architecture,
+                       entry_point_of(entry.variant), entry.shortest, entry.longest,
+                       entry.variant.functions ? json(entry.variant.functions).dump() : "");
+  } catch (const std::exception&) {
+    return "~" + item.dump();
+  }
+}
+
+// Of several that apply, the last; but one that was tuned with results in f32 keeps its place.
+const TableEntry* find(const ScheduleTable& table, const Variant& variant, int bucket,
+                       std::string_view family, std::string_view gpu) {
+  const TableEntry* found = nullptr;
+  for (const TableEntry& entry : table.entries()) {
+    if (entry.serves(variant, bucket) && (family.empty() || family == entry.family) &&
+        (gpu.empty() || gpu == entry.gpu) &&
+        (found == nullptr || !found->variant.f32_out || entry.variant.f32_out)) {
+      found = &entry;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+bool TableEntry::serves(const Variant& wanted, int bucket) const {
+  // The pair family has the same kernels for both.
+  Variant like = wanted;
+  if (family == pair::kFamily && wanted.is_aligned() && variant.is_aligned())
+    like.layout = variant.layout;
+  // Results in f32 change only the last stores.
+  like.f32_out = wanted.f32_out && variant.f32_out;
+  return variant == like && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
+}
+
+void to_json(json& item, const TableEntry& entry) {
+  item = {{"gpu", entry.gpu},
+          {"variant", entry.variant},
+          {"lengths", {entry.shortest, entry.longest == kAnyLength ? json() : json(entry.longest)}},
+          {"family", entry.family},
+          {"schedule", entry.schedule}};
+}
+
+ScheduleTable::ScheduleTable(std::string_view text)
+    : document_(text.find_first_not_of(" \t\r\n") == std::string_view::npos
+                    ? json{{"version", kDocumentVersion}, {"entries", json::array()}}
+                    : parse_document(text, "entries")),
+      comments_(comments_in(text, "entries", document_["entries"].size())) {
+  read_entries();
+}
+
+void ScheduleTable::read_entries() {
+  entries_.clear();
+  faults_.clear();
+  for (const json& item : document_["entries"]) {
+    try {
+      TableEntry entry = entry_of(item);
+      require_usable(entry);
+      entries_.push_back(std::move(entry));
+    } catch (const std::exception& error) {
+      faults_.push_back(fmt::format("entry {}: {:.300}", entries_.size() + faults_.size() + 1,
+                                    message_of(error)));
+    }
+  }
+}
+
+void ScheduleTable::add(const json& items, const std::vector<std::string>& comments) {
+  std::map<std::string, std::pair<json, std::string>> sorted;
+  const auto take = [&](const json& list, const std::vector<std::string>& remarks) {
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      auto& [item, remark] = sorted[key_of(list[i])];
+      if (item.is_object()) {
+        item.erase("measured");
+        item.update(list[i]);
+      } else {
+        item = list[i];
+      }
+      // Merging a file twice must not repeat its comments.
+      if (i < remarks.size() && remark.find(remarks[i]) == std::string::npos) remark += remarks[i];
+    }
+  };
+  json& own = document_["entries"];
+  take(own, comments_.of_items);
+  take(items, comments);
+  own.clear();
+  comments_.of_items.clear();
+  for (auto& [key, commented] : sorted) {
+    own.push_back(std::move(commented.first));
+    comments_.of_items.push_back(std::move(commented.second));
+  }
+  read_entries();
+}
+
+std::string ScheduleTable::text() const { return document_text(document_, "entries", comments_); }
+
+const ScheduleTable& shipped_table() {
+  static const auto& table = *new ScheduleTable(embedded_schedules());
+  return table;
+}
+
+Kernel choose_kernel(const Variant& variant, int bucket, const Overrides& overrides,
+                     std::string_view gpu, const ScheduleTable& tuning) {
+  // A caller's changes apply to the default, so that no file can make them stop fitting.
+  const bool is_given = !is_helper(variant.pass) && names_pass(overrides.schedule, variant.pass);
+  Kernel kernel = generate(variant, bucket, overrides);
+  if (is_given) kernel.schedule_source = "caller";
+  if (is_given || is_helper(variant.pass)) return kernel;
+
+  const TableEntry* const tuned = find(tuning, variant, bucket, overrides.family, gpu);
+  const TableEntry* entry = tuned;
+  for (const std::string_view on : {gpu, std::string_view()}) {
+    if (entry == nullptr) entry = find(shipped_table(), variant, bucket, overrides.family, on);
+  }
+  if (entry == nullptr) return kernel;
+  kernel = generate(variant, bucket, {entry->family, entry->schedule});
+  kernel.schedule_source = tuned != nullptr ? "tuning" : "table";
+  return kernel;
+}
+
+}  // namespace attnjit::generator

@@ -1,0 +1,31 @@
+// What a multiprocessor of each architecture has, and how many blocks of a kernel share one.
+#pragma once
+
+#include "generator/spec/reasons.hpp"
+#include "generator/spec/variant.hpp"
+
+namespace attnjit::generator {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kMostRegisters = 255;
+
+int most_shared_bytes(Architecture architecture);
+
+struct BlockNeeds {
+  int warps;
+  int shared_bytes;
+  int registers;  // per thread
+};
+
+// At least one.
+int blocks_that_fit(Architecture architecture, const BlockNeeds& needs);
+
+// Declines a block that cannot run even alone.
+void judge_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons);
+
+// Whether an output patch for each warp costs no block its room.
+bool has_room_for_patches(Architecture architecture, BlockNeeds needs);
+
+constexpr int patch_bytes(int warps) { return warps * 2048; }
+
+}  // namespace attnjit::generator

@@ -1,0 +1,224 @@
+#include "generator/spec/variant.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "generator/text/spelling.hpp"
+
+namespace attnjit::generator {
+namespace {
+
+struct Feature {
+  std::string_view name;
+  bool (*is_in)(const Variant&);
+  void (*add_to)(Variant&);
+};
+
+template <auto kMember, auto kValue = true>
+constexpr Feature feature(std::string_view name) {
+  return {name, [](const Variant& variant) { return variant.*kMember == kValue; },
+          [](Variant& variant) { variant.*kMember = kValue; }};
+}
+
+// Stored files hold these names.
+constexpr std::array kFeatures{
+    feature<&Variant::ragged>("ragged"),
+    feature<&Variant::bias, BiasKind::staged>("staged_bias"),
+    feature<&Variant::bias, BiasKind::direct>("direct_bias"),
+    feature<&Variant::bias, BiasKind::direct_f32>("f32_bias"),
+    feature<&Variant::boolean_mask>("boolean_mask"),
+    feature<&Variant::key_mask>("key_mask"),
+    feature<&Variant::finite_key_mask>("masked_score"),
+    feature<&Variant::softcap>("softcap"),
+    feature<&Variant::alibi>("alibi"),
+    feature<&Variant::sinks>("sinks"),
+    feature<&Variant::dropout>("dropout"),
+    feature<&Variant::layout, Layout::uneven_heads>("uneven_heads"),
+    feature<&Variant::layout, Layout::unaligned>("unaligned"),
+    feature<&Variant::tf32>("tf32"),
+    feature<&Variant::pair_form>("pair"),
+    feature<&Variant::block_lists>("block_lists"),
+    feature<&Variant::decoding>("decode"),
+    feature<&Variant::few_rows>("few_rows"),
+    feature<&Variant::paged>("paged"),
+    feature<&Variant::quantised, DType::e4m3>("e4m3"),
+    feature<&Variant::quantised, DType::i8>("i8"),
+    feature<&Variant::f32_out>("f32_out"),
+};
+
+constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
+
+std::vector<std::string_view> features_of(const Variant& variant) {
+  std::vector<std::string_view> names;
+  for (const Feature& each : kFeatures) {
+    if (each.is_in(variant)) names.push_back(each.name);
+  }
+  return names;
+}
+
+// Each type has equally many spellings.
+DType spelled_type(std::string_view text, std::span<const DType> types,
+                   std::span<const std::string_view> spellings, std::string_view expected) {
+  constexpr std::string_view kModule = "torch.";
+  std::string name = lower_case(text);
+  if (name.starts_with(kModule)) name.erase(0, kModule.size());
+  const auto found = std::find(spellings.begin(), spellings.end(), name);
+  if (found != spellings.end())
+    return types[(found - spellings.begin()) * types.size() / spellings.size()];
+  throw std::invalid_argument(fmt::format("expected the type {}, found '{:.80}'{}", expected, text,
+                                          suggestion(name, spellings)));
+}
+
+}  // namespace
+
+std::string name_of(Architecture architecture) {
+  return fmt::format("sm_{}{}", architecture.capability, architecture == kHopper ? "a" : "");
+}
+
+std::string_view name_of(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return "f16";
+    case DType::bf16:
+      return "bf16";
+    case DType::f32:
+      return "f32";
+    case DType::boolean:
+      return "bool";
+    case DType::i32:
+      return "i32";
+    case DType::i64:
+      return "i64";
+    case DType::e4m3:
+      return "e4m3";
+    case DType::i8:
+      return "i8";
+  }
+  return "an unknown type";
+}
+
+std::string_view name_of(MaskKind mask) { return kMaskNames.at(static_cast<std::size_t>(mask)); }
+
+Variant Variant::for_pass(Pass wanted) const {
+  if (wanted == Pass::row_terms) {
+    return {.architecture = architecture,
+            .dtype = dtype,
+            .value_size = value_size,
+            .pass = wanted,
+            .layout = is_aligned() ? Layout::even_heads : layout,
+            .f32_out = f32_out};
+  }
+  if (is_helper(wanted)) {
+    const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
+                                wanted == Pass::find_runs || wanted == Pass::build_blocks ||
+                                wanted == Pass::evaluate;
+    return {.architecture = architecture,
+            .pass = wanted,
+            .functions = runs_functions ? functions : SharedCode()};
+  }
+  Variant variant = *this;
+  variant.pass = wanted;
+  variant.block_lists = block_lists && !has_mask_function();
+  variant.decoding = decoding && wanted == Pass::forward;
+  variant.sinks = sinks && wanted == Pass::forward;
+  variant.f32_out = f32_out && wanted == Pass::forward;
+  if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
+  variant.few_rows = few_rows && wanted == Pass::forward && (decoding || variant.short_keys > 0);
+  return variant;
+}
+
+std::string entry_point_of(const Variant& variant) {
+  std::string name = fmt::format("attnjit_{}", name_of(variant.pass));
+  if (is_helper(variant.pass)) return name;
+  name += fmt::format("_{}_d{}", name_of(variant.dtype), variant.head_size);
+  if (variant.value_size != variant.head_size) name += fmt::format("v{}", variant.value_size);
+  if (variant.short_keys > 0) name += fmt::format("_keys{}", variant.short_keys);
+  if (variant.mask != MaskKind::none) name += fmt::format("_{}", name_of(variant.mask));
+  for (const std::string_view feature : features_of(variant)) name += fmt::format("_{}", feature);
+  if (variant.has_mask_function()) name += "_mask_function";
+  if (variant.has_score_function()) name += "_score_function";
+  return name;
+}
+
+Architecture parse_architecture(std::string_view text) {
+  const std::string lower = lower_case(text);
+  std::string_view digits = lower;
+  if (digits.starts_with("sm_")) digits.remove_prefix(3);
+  if (digits.ends_with('a')) digits.remove_suffix(1);
+  Architecture architecture;
+  const char* const end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, architecture.capability).ptr != end ||
+      architecture.capability < 10) {
+    throw std::invalid_argument(
+        fmt::format("expected an architecture such as sm_90a, found '{}'", text));
+  }
+  return architecture;
+}
+
+DType parse_dtype(std::string_view text) {
+  constexpr std::array<std::string_view, 12> kSpellings{"f16",  "fp16",  "float16",  "half",    //
+                                                        "bf16", "bfp16", "bfloat16", "bfloat",  //
+                                                        "f32",  "fp32",  "float32",  "float"};
+  return spelled_type(text, std::array{DType::f16, DType::bf16, DType::f32}, kSpellings,
+                      "f16, bf16 or f32");
+}
+
+DType parse_quantised_dtype(std::string_view text) {
+  constexpr std::array<std::string_view, 8> kSpellings{
+      "e4m3", "fp8",  "fp8_e4m3", "float8_e4m3fn",  //
+      "i8",   "int8", "s8",       "qint8"};
+  return spelled_type(text, std::array{DType::e4m3, DType::i8}, kSpellings, "e4m3 or i8");
+}
+
+DType parse_out_dtype(std::string_view text) {
+  constexpr std::array<std::string_view, 4> kSpellings{"f32", "fp32", "float32", "float"};
+  return spelled_type(text, std::array{DType::f32}, kSpellings,
+                      "f32 for the output, which otherwise has the inputs' type");
+}
+
+void to_json(nlohmann::json& json, const Variant& variant) {
+  json = {{"architecture", name_of(variant.architecture)},
+          {"dtype", name_of(variant.dtype)},
+          {"head_size", variant.head_size},
+          {"value_size", variant.value_size},
+          {"short_keys", variant.short_keys},
+          {"mask", name_of(variant.mask)},
+          {"pass", name_of(variant.pass)},
+          {"features", features_of(variant)}};
+  if (variant.functions) json["functions"] = variant.functions;
+}
+
+void from_json(const nlohmann::json& json, Variant& variant) {
+  const auto text = [&](const char* name) { return json.at(name).get<std::string>(); };
+  const auto size = [&](const char* name) {
+    const nlohmann::json& value = json.at(name);
+    if (!value.is_number_integer() || value < 0 || value > 1 << 30)
+      throw std::invalid_argument(fmt::format("expected {} to be a size", name));
+    return value.get<int>();
+  };
+  const auto* const mask = std::find(kMaskNames.begin(), kMaskNames.end(), text("mask"));
+  if (mask == kMaskNames.end())
+    throw std::invalid_argument(fmt::format("unknown mask '{}'", text("mask")));
+  variant = {.architecture = parse_architecture(text("architecture")),
+             .dtype = parse_dtype(text("dtype")),
+             .head_size = size("head_size"),
+             .value_size = size("value_size"),
+             .mask = static_cast<MaskKind>(mask - kMaskNames.begin()),
+             .pass = parse_pass(text("pass")),
+             .short_keys = size("short_keys")};
+  if (json.contains("functions")) variant.functions = json["functions"];
+  for (const std::string& name : json.at("features").get<std::vector<std::string>>()) {
+    const auto* const found = std::find_if(kFeatures.begin(), kFeatures.end(),
+                                           [&](const Feature& each) { return each.name == name; });
+    if (found == kFeatures.end())
+      throw std::invalid_argument(fmt::format("unknown feature '{}'", name));
+    found->add_to(variant);
+  }
+}
+
+}  // namespace attnjit::generator
