@@ -30,7 +30,9 @@ include(cmake/CudaHeaders.cmake)
 
 # What all of the project's own code shares. Internal headers are included by their full path.
 add_library(attnjit_options INTERFACE)
-target_include_directories(attnjit_options INTERFACE ${PROJECT_SOURCE_DIR})
+# The headers that NVRTC reads too include each other from the root of the templates.
+target_include_directories(attnjit_options INTERFACE ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/templates)
 target_compile_definitions(attnjit_options INTERFACE ATTNJIT_VERSION="${PROJECT_VERSION}")
 target_compile_options(attnjit_options INTERFACE -Wall -Wextra -Wpedantic
                        $<$<BOOL:${ATTNJIT_WARNINGS_AS_ERRORS}>:-Werror>)

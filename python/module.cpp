@@ -11,7 +11,7 @@
 #include "python/results.hpp"
 #include "python/tuning.hpp"
 #include "runtime/plan/dispatch.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::python {
 namespace {

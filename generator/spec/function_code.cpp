@@ -11,7 +11,7 @@
 #include "generator/spec/function_tokens.hpp"
 #include "generator/spec/variant.hpp"
 #include "generator/text/spelling.hpp"
-#include "templates/function_inputs.h"
+#include "templates/abi/function_inputs.h"
 
 namespace attnjit::generator {
 namespace {

@@ -100,8 +100,8 @@ struct Variant {
            has_score_function();
   }
 
-  // Whether kernels can correct dQ, as templates/residue.cuh explains. Softcap and score functions
-  // give each score a slope of its own, and the sum of the gradients is then unknown.
+  // Whether kernels can correct dQ, as templates/scores/residue.cuh explains. Softcap and score
+  // functions give each score a slope of its own, and the sum of the gradients is then unknown.
   [[nodiscard]] bool has_residue() const {
     return is_half(dtype) && !softcap && !has_score_function();
   }

@@ -5,7 +5,7 @@
 
 #include "attnjit/custom.hpp"
 #include "runtime/call/view.hpp"
-#include "templates/sparse_arguments.h"
+#include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::runtime {
 

@@ -7,7 +7,7 @@
 
 #include "attnjit/custom.hpp"
 #include "runtime/call/view.hpp"
-#include "templates/function_inputs.h"
+#include "templates/abi/function_inputs.h"
 
 namespace attnjit::runtime {
 

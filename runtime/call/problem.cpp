@@ -1,7 +1,7 @@
 #include "runtime/call/problem.hpp"
 
 #include "runtime/support/refuse.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::runtime {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/call/shape.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::runtime {
 

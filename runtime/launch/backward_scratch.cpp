@@ -6,7 +6,7 @@
 #include "runtime/launch/forward.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/plan/passes.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::runtime {
 namespace {

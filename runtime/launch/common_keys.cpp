@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/launch/arguments.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::runtime {
 

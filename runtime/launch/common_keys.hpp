@@ -1,10 +1,11 @@
-// The table of keys' common parts, with which kernels correct dQ. templates/residue.cuh explains.
+// The table of keys' common parts, with which kernels correct dQ. templates/scores/residue.cuh
+// explains.
 #pragma once
 
 #include "runtime/call/problem.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/scratch.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::runtime {
 

@@ -8,7 +8,7 @@
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/sparse_ranges.hpp"
 #include "runtime/plan/plan.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::runtime {
 

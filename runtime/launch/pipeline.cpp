@@ -49,7 +49,7 @@ class TensorWriter {
   TensorWriter(bool encodes_maps, const void* stand_in)
       : encodes_maps_(encodes_maps), stand_in_(stand_in) {}
 
-  // templates/hopper/source.cuh explains the map of a ragged batch.
+  // templates/sm90/source.cuh explains the map of a ragged batch.
   void write(kernel::MappedTensor& tensor, const View& view, int box_rows, bool ragged) const {
     tensor.view = matrix_view(view);
     if (!encodes_maps_) return;

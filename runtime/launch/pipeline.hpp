@@ -3,7 +3,7 @@
 
 #include "generator/select/kernel.hpp"
 #include "runtime/call/problem.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::runtime {
 

@@ -4,7 +4,7 @@
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/launch/queue.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::runtime {
 

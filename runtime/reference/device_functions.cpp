@@ -5,7 +5,7 @@
 #include "runtime/call/shape.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::reference {
 

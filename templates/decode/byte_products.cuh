@@ -3,7 +3,7 @@
 // is free: of every 16, lane t of a quad holds the queries' and the output's columns 4t to 4t + 3.
 #pragma once
 
-#include "fragment.cuh"
+#include "core/fragment.cuh"
 #include "ptx/bytes.cuh"
 #include "ptx/mma.cuh"
 

@@ -6,8 +6,8 @@
 #include "decode/byte_products.cuh"
 #include "decode/piece_end.cuh"
 #include "decode/stage.cuh"
-#include "portable/stream.cuh"
-#include "portable/tensor_products.cuh"
+#include "warp_mma/stream.cuh"
+#include "warp_mma/tensor_products.cuh"
 
 namespace attnjit::kernel::decode {
 

@@ -3,8 +3,8 @@
 // those of blocks.
 #pragma once
 
-#include "decode_arguments.h"
-#include "statistics.cuh"
+#include "abi/decode_arguments.h"
+#include "scores/statistics.cuh"
 
 namespace attnjit::kernel::decode {
 

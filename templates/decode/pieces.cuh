@@ -3,8 +3,8 @@
 // takes an equal share of it, which every warp works out from the lengths by itself.
 #pragma once
 
-#include "decode_arguments.h"
-#include "mask.cuh"
+#include "abi/decode_arguments.h"
+#include "indexing/mask.cuh"
 
 namespace attnjit::kernel::decode {
 

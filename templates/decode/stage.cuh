@@ -3,8 +3,8 @@
 #pragma once
 
 #include "decode/pieces.cuh"
-#include "pages.cuh"
-#include "portable/tile.cuh"
+#include "indexing/pages.cuh"
+#include "warp_mma/tile.cuh"
 
 namespace attnjit::kernel::decode {
 

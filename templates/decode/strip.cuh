@@ -2,7 +2,7 @@
 #pragma once
 
 #include "decode/pieces.cuh"
-#include "score_changes.cuh"
+#include "scores/score_changes.cuh"
 
 namespace attnjit::kernel::decode {
 

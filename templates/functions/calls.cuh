@@ -1,7 +1,7 @@
 // Calls the user's functions. `b` counts sequences, and `h` query heads.
 #pragma once
 
-#include "sequence.cuh"
+#include "indexing/sequence.cuh"
 
 namespace attnjit::kernel {
 

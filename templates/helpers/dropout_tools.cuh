@@ -1,8 +1,8 @@
 // Shows which scores dropout keeps, and moves its state on.
 #pragma once
 
-#include "dropout.cuh"
 #include "helpers/rows.cuh"
+#include "scores/dropout.cuh"
 
 namespace attnjit::kernel {
 

@@ -1,8 +1,8 @@
 // Runs a user's functions on one query's scores.
 #pragma once
 
-#include "base.cuh"
-#include "helper_arguments.h"
+#include "abi/helper_arguments.h"
+#include "core/base.cuh"
 
 namespace attnjit::kernel {
 

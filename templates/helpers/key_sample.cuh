@@ -1,10 +1,10 @@
 // The keys of one head and sequence, and a sample of them.
 #pragma once
 
-#include "helper_arguments.h"
-#include "mask.cuh"
+#include "abi/helper_arguments.h"
+#include "core/view.cuh"
+#include "indexing/mask.cuh"
 #include "ptx/memory.cuh"
-#include "view.cuh"
 
 namespace attnjit::kernel {
 

@@ -4,12 +4,12 @@
 // rows.
 #pragma once
 
-#include "helper_arguments.h"
+#include "abi/helper_arguments.h"
+#include "helpers/sparse/keep_answers.cuh"
 #include "helpers/teams.cuh"
-#include "mask.cuh"
-#include "pages.cuh"
+#include "indexing/mask.cuh"
+#include "indexing/pages.cuh"
 #include "ptx/memory.cuh"
-#include "sparse/keep_answers.cuh"
 
 namespace attnjit::kernel {
 

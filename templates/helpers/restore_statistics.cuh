@@ -4,7 +4,7 @@
 #pragma once
 
 #include "helpers/rows.cuh"
-#include "statistics.cuh"
+#include "scores/statistics.cuh"
 
 namespace attnjit::kernel {
 

@@ -1,7 +1,7 @@
 // Rounds fixed-point sums to a gradient's type.
 #pragma once
 
-#include "fixed_point.cuh"
+#include "helpers/fixed_point.cuh"
 
 namespace attnjit::kernel {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ptx/dependent_launch.cuh"
-#include "statistics.cuh"
+#include "scores/statistics.cuh"
 
 namespace attnjit::kernel {
 

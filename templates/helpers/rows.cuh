@@ -1,9 +1,9 @@
 // For helpers that give each warp a row at a time.
 #pragma once
 
-#include "fragment.cuh"
-#include "helper_arguments.h"
-#include "view.cuh"
+#include "abi/helper_arguments.h"
+#include "core/fragment.cuh"
+#include "core/view.cuh"
 
 namespace attnjit::kernel {
 

@@ -2,7 +2,7 @@
 // a full share of the others. They get blocks of their own instead, if that ends sooner.
 #pragma once
 
-#include "helper_arguments.h"
+#include "abi/helper_arguments.h"
 #include "helpers/rows.cuh"
 
 namespace attnjit::kernel {

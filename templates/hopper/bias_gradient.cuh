@@ -2,11 +2,11 @@
 // batch entry and head that share it stream past.
 #pragma once
 
-#include "bias_tiles.cuh"
 #include "hopper/producer.cuh"
-#include "hopper/products.cuh"
-#include "hopper/roles.cuh"
-#include "score_gradient.cuh"
+#include "loops/bias_tiles.cuh"
+#include "scores/score_gradient.cuh"
+#include "sm90/products.cuh"
+#include "sm90/roles.cuh"
 
 namespace attnjit::kernel::hopper {
 

@@ -6,15 +6,15 @@
 // only once.
 #pragma once
 
-#include "dropout.cuh"
+#include "epilogue/output.cuh"
 #include "hopper/producer.cuh"
-#include "hopper/products.cuh"
-#include "hopper/roles.cuh"
-#include "hopper/turns.cuh"
-#include "output.cuh"
-#include "score_changes.cuh"
-#include "softmax.cuh"
-#include "walk.cuh"
+#include "loops/walk.cuh"
+#include "scores/dropout.cuh"
+#include "scores/score_changes.cuh"
+#include "scores/softmax.cuh"
+#include "sm90/products.cuh"
+#include "sm90/roles.cuh"
+#include "sm90/turns.cuh"
 
 namespace attnjit::kernel::hopper {
 

@@ -2,11 +2,11 @@
 // warpgroups take turns at a block's dQ, which also keeps them out of step.
 #pragma once
 
-#include "fused.cuh"
 #include "hopper/fused_storage.cuh"
-#include "hopper/products.cuh"
-#include "hopper/roles.cuh"
-#include "score_gradient.cuh"
+#include "loops/fused.cuh"
+#include "scores/score_gradient.cuh"
+#include "sm90/products.cuh"
+#include "sm90/roles.cuh"
 
 namespace attnjit::kernel::hopper {
 

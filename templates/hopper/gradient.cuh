@@ -5,13 +5,13 @@
 // With keys resident the scores come out transposed, which makes them left operands as they are.
 #pragma once
 
-#include "gradient_output.cuh"
+#include "epilogue/gradient_output.cuh"
 #include "hopper/producer.cuh"
-#include "hopper/products.cuh"
-#include "hopper/roles.cuh"
-#include "hopper/turns.cuh"
-#include "score_gradient.cuh"
-#include "walk.cuh"
+#include "loops/walk.cuh"
+#include "scores/score_gradient.cuh"
+#include "sm90/products.cuh"
+#include "sm90/roles.cuh"
+#include "sm90/turns.cuh"
 
 namespace attnjit::kernel::hopper {
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "hopper/storage.cuh"
-#include "pages.cuh"
-#include "walk.cuh"
+#include "indexing/pages.cuh"
+#include "loops/walk.cuh"
 
 namespace attnjit::kernel::hopper {
 

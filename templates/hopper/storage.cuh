@@ -3,9 +3,9 @@
 // and the rings' barriers. What a kernel does not use takes no room.
 #pragma once
 
-#include "hopper/ring.cuh"
-#include "hopper/tile.cuh"
-#include "store.cuh"
+#include "epilogue/store.cuh"
+#include "sm90/ring.cuh"
+#include "sm90/tile.cuh"
 
 namespace attnjit::kernel::hopper {
 

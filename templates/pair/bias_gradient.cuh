@@ -4,9 +4,9 @@
 // helper adds those up.
 #pragma once
 
+#include "epilogue/partial_sums.cuh"
 #include "pair/gradient_step.cuh"
 #include "pair/producer.cuh"
-#include "partial_sums.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -2,9 +2,9 @@
 // the arithmetic on them, and products of its results.
 #pragma once
 
-#include "hopper/products.cuh"
-#include "hopper/roles.cuh"
 #include "pair/storage.cuh"
+#include "sm90/products.cuh"
+#include "sm90/roles.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -1,7 +1,7 @@
 // The forward kernel, and its full way: the online softmax.
 #pragma once
 
-#include "output.cuh"
+#include "epilogue/output.cuh"
 #include "pair/forward_short_cut.cuh"
 #include "pair/redo.cuh"
 

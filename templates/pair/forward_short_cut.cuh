@@ -6,7 +6,7 @@
 #pragma once
 
 #include "pair/consumer.cuh"
-#include "softmax.cuh"
+#include "scores/softmax.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "pair/consumer.cuh"
-#include "residue.cuh"
-#include "score_gradient.cuh"
+#include "scores/residue.cuh"
+#include "scores/score_gradient.cuh"
 
 namespace attnjit::kernel::pair {
 

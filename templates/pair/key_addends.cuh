@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pair/factors.cuh"
-#include "score_changes.cuh"
+#include "scores/score_changes.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "pair/storage.cuh"
-#include "residue.cuh"
+#include "scores/residue.cuh"
 
 namespace attnjit::kernel::pair {
 

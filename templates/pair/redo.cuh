@@ -2,9 +2,9 @@
 // its shares, and then redoes those on which any of its threads said that it failed.
 #pragma once
 
-#include "hopper/turns.cuh"
 #include "pair/consumer.cuh"
 #include "pair/producer.cuh"
+#include "sm90/turns.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -2,8 +2,8 @@
 // bias. A share is a tile of one head in a slice of the entries.
 #pragma once
 
-#include "tile_order.cuh"
-#include "view.cuh"
+#include "core/view.cuh"
+#include "indexing/tile_scheduler.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -2,10 +2,10 @@
 // the bias's gradient a chunk of the bias that stays while the entries pass.
 #pragma once
 
-#include "hopper/ring.cuh"
+#include "epilogue/store.cuh"
 #include "pair/key_addends.cuh"
 #include "pair/query_terms.cuh"
-#include "store.cuh"
+#include "sm90/ring.cuh"
 
 namespace attnjit::kernel::pair {
 

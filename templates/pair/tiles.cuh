@@ -2,8 +2,8 @@
 // the column, the row, the entry, the head and the outer index.
 #pragma once
 
-#include "hopper/tile.cuh"
 #include "pair/share.cuh"
+#include "sm90/tile.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -1,8 +1,8 @@
 // The gradients of a bias, at any head size.
 #pragma once
 
-#include "bias_tiles.cuh"
-#include "gradient_output.cuh"
+#include "epilogue/gradient_output.cuh"
+#include "loops/bias_tiles.cuh"
 #include "portable/chunks.cuh"
 
 namespace attnjit::kernel::portable {

@@ -1,11 +1,11 @@
 // The products Q K^T and dO V^T at any head size: both sides stream past, a few columns at a time.
 #pragma once
 
-#include "portable/stream.cuh"
-#include "portable/tile.cuh"
+#include "loops/walk.cuh"
 #include "portable/warp_share.cuh"
-#include "score_gradient.cuh"
-#include "walk.cuh"
+#include "scores/score_gradient.cuh"
+#include "warp_mma/stream.cuh"
+#include "warp_mma/tile.cuh"
 
 namespace attnjit::kernel::portable {
 

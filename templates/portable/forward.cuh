@@ -2,10 +2,10 @@
 // softmax in turn; the other warps of the multiprocessor fill the gaps.
 #pragma once
 
-#include "dropout.cuh"
-#include "output.cuh"
+#include "epilogue/output.cuh"
 #include "portable/storage.cuh"
 #include "portable/strip.cuh"
+#include "scores/dropout.cuh"
 
 namespace attnjit::kernel::portable {
 

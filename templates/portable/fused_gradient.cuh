@@ -1,7 +1,7 @@
 // The fused backward. A block takes one part.
 #pragma once
 
-#include "fused.cuh"
+#include "loops/fused.cuh"
 #include "portable/gradient_step.cuh"
 
 namespace attnjit::kernel::portable {

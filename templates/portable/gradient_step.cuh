@@ -1,9 +1,9 @@
 // A step of the backward, for a warp's resident rows and some columns of a stage's block.
 #pragma once
 
-#include "gradient_output.cuh"
+#include "epilogue/gradient_output.cuh"
 #include "portable/storage.cuh"
-#include "score_gradient.cuh"
+#include "scores/score_gradient.cuh"
 
 namespace attnjit::kernel::portable {
 

@@ -2,10 +2,10 @@
 // resident tile, the stages of the blocks that stream past, and what paired warps swap.
 #pragma once
 
-#include "portable/stream.cuh"
-#include "portable/tile.cuh"
-#include "store.cuh"
-#include "walk.cuh"
+#include "epilogue/store.cuh"
+#include "loops/walk.cuh"
+#include "warp_mma/stream.cuh"
+#include "warp_mma/tile.cuh"
 
 namespace attnjit::kernel::portable {
 

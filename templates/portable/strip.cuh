@@ -1,10 +1,10 @@
 // The forward's arithmetic between its two products, for a strip of 16 queries.
 #pragma once
 
-#include "dropout.cuh"
-#include "score_changes.cuh"
-#include "softmax.cuh"
-#include "walk.cuh"
+#include "loops/walk.cuh"
+#include "scores/dropout.cuh"
+#include "scores/score_changes.cuh"
+#include "scores/softmax.cuh"
 
 namespace attnjit::kernel::portable {
 

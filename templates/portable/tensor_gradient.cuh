@@ -2,7 +2,7 @@
 // reads of that tensor, with the derivative taken in that read.
 #pragma once
 
-#include "fixed_point.cuh"
+#include "helpers/fixed_point.cuh"
 #include "portable/chunks.cuh"
 
 namespace attnjit::kernel::portable {

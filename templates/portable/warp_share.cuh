@@ -1,7 +1,7 @@
 // A warp's part of a tile and a block. Paired warps share their rows, and take half the block each.
 #pragma once
 
-#include "tile_order.cuh"
+#include "indexing/tile_scheduler.cuh"
 
 namespace attnjit::kernel::portable {
 

@@ -5,9 +5,9 @@
 // the other; paired warps take half a slice each. Between spans, the sums wait in the workspace.
 #pragma once
 
-#include "gradient_output.cuh"
-#include "output.cuh"
-#include "partial_sums.cuh"
+#include "epilogue/gradient_output.cuh"
+#include "epilogue/output.cuh"
+#include "epilogue/partial_sums.cuh"
 #include "portable/chunks.cuh"
 #include "portable/strip.cuh"
 

@@ -1,7 +1,7 @@
 // Named barriers, and the barriers in shared memory (mbarriers) that also count copied bytes.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

@@ -1,7 +1,7 @@
 // From 8-bit numbers to 16-bit ones, which hold them exactly.
 #pragma once
 
-#include "decode_arguments.h"
+#include "abi/decode_arguments.h"
 #include "ptx/math.cuh"
 
 namespace attnjit::kernel::ptx {

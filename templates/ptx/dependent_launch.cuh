@@ -1,7 +1,7 @@
 // From sm_90 on, a kernel can start while the one before it runs, and wait for that one inside.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

@@ -1,7 +1,7 @@
 // Arithmetic on two floats, which sm_100 and its kin do in one instruction.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 #define HAS_FLOAT_PAIRS (__CUDA_ARCH__ >= 1000 && __CUDA_ARCH__ < 1200)
 

@@ -1,7 +1,7 @@
 // Scalar and packed arithmetic.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

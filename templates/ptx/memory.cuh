@@ -1,7 +1,7 @@
 // Loads and stores. Shared memory is addressed by 32-bit offsets.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

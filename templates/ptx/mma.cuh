@@ -1,7 +1,7 @@
 // One warp's product on the tensor cores: 16 x 8 sums, over 32 bytes of each factor's row.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 #define MMA(kind)                                                    \
   asm("mma.sync.aligned." kind                                       \

@@ -1,8 +1,8 @@
 // Hopper's tensor copy engine. Elements of a box that lie outside the tensor arrive as zeros.
 #pragma once
 
-#include "arguments.h"
-#include "base.cuh"
+#include "abi/arguments.h"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

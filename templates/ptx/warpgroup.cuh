@@ -2,7 +2,7 @@
 // register of an accumulator, so the generator writes them for the widths that a kernel uses.
 #pragma once
 
-#include "base.cuh"
+#include "core/base.cuh"
 
 namespace attnjit::kernel::ptx {
 

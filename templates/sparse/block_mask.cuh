@@ -2,7 +2,7 @@
 // runs from block to block. Blocks lie at multiples of their width, whatever the runs' bounds.
 #pragma once
 
-#include "mask.cuh"
+#include "indexing/mask.cuh"
 #include "sparse/answers.cuh"
 
 namespace attnjit::kernel {

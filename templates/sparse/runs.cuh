@@ -1,7 +1,7 @@
 // Where a tile's runs are, and what their bits mean.
 #pragma once
 
-#include "sequence.cuh"
+#include "indexing/sequence.cuh"
 
 namespace attnjit::kernel {
 

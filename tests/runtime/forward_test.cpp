@@ -7,7 +7,7 @@
 #include "generator/spec/buckets.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/reference/staged_call.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/shipped.hpp"

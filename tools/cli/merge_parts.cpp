@@ -6,7 +6,7 @@
 #include "attnjit/device_buffer.hpp"
 #include "runtime/call/view.hpp"
 #include "runtime/support/refuse.hpp"
-#include "templates/helper_arguments.h"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::cli {
 namespace {

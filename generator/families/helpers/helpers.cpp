@@ -7,9 +7,9 @@
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/spec/occupancy.hpp"
-#include "templates/decode_arguments.h"
-#include "templates/helper_arguments.h"
-#include "templates/sparse_arguments.h"
+#include "templates/abi/decode_arguments.h"
+#include "templates/abi/helper_arguments.h"
+#include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::generator {
 namespace {
@@ -28,10 +28,11 @@ constexpr std::array kHelpers{
            "RestoreStatisticsArguments"},
     Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
-    Helper{Pass::link_blocks, "sparse/list_runs.cuh", "LinkBlocksArguments"},
-    Helper{Pass::list_runs, "sparse/list_runs.cuh", "ListRunsArguments"},
-    Helper{Pass::find_runs, "sparse/find_runs.cuh", "FindRunsArguments", kernel::kClassifyThreads},
-    Helper{Pass::build_blocks, "sparse/build_blocks.cuh", "BuildBlocksArguments",
+    Helper{Pass::link_blocks, "helpers/sparse/list_runs.cuh", "LinkBlocksArguments"},
+    Helper{Pass::list_runs, "helpers/sparse/list_runs.cuh", "ListRunsArguments"},
+    Helper{Pass::find_runs, "helpers/sparse/find_runs.cuh", "FindRunsArguments",
+           kernel::kClassifyThreads},
+    Helper{Pass::build_blocks, "helpers/sparse/build_blocks.cuh", "BuildBlocksArguments",
            kernel::kClassifyThreads},
     Helper{Pass::evaluate, "helpers/evaluate.cuh", "EvaluateArguments"},
     Helper{Pass::round_sums, "helpers/round_sums.cuh", "RoundSumsArguments"},

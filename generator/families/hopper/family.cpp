@@ -68,7 +68,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
 
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
-  source.include("base.cuh");
+  source.include("core/base.cuh");
   source.write("generated/wgmma.cuh",
                wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
   source.include(fmt::format("hopper/{}.cuh", loop.name));

@@ -5,7 +5,7 @@
 #include "generator/emit/config.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::generator::pair {
 namespace {
@@ -122,7 +122,7 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
     products.emplace(kernel::columns_with_ones(variant.value_size), LeftOperand::registers);
   const MainLoop loop = main_loop_of(variant.pass);
   SourceText source;
-  source.include("base.cuh");
+  source.include("core/base.cuh");
   source.write("generated/wgmma.cuh", wgmma_wrappers(variant.dtype, products));
   source.include(fmt::format("pair/{}.cuh", loop.name));
   config.instantiate(source, kernel, fmt::format("pair::{}", loop.name), loop.arguments);

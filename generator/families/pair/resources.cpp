@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "generator/spec/occupancy.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::generator::pair {
 namespace {

@@ -69,8 +69,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const MainLoop loop = main_loop_of(variant.pass);
   const auto [file, function] = place_of(loop, variant);
   SourceText source;
-  source.include(uses_tensor_cores(variant) ? "portable/tensor_products.cuh"
-                                            : "portable/plain_products.cuh");
+  source.include(uses_tensor_cores(variant) ? "warp_mma/tensor_products.cuh"
+                                            : "warp_mma/plain_products.cuh");
   source.include(fmt::format("portable/{}.cuh", file));
   add_functions(source, config, variant);
   config.instantiate(source, kernel, fmt::format("portable::{}", function), loop.arguments);

@@ -15,7 +15,7 @@ inline constexpr int kStripRows = 16;
 inline constexpr int kMostWideRows = 128;
 inline constexpr int kMostSliceColumns = 128;
 
-// As templates/portable/tile.cuh lays it out.
+// As templates/warp_mma/tile.cuh lays it out.
 int tile_bytes(DType dtype, int rows, std::int64_t columns);
 
 bool uses_tensor_cores(const Variant& variant);

@@ -5,7 +5,7 @@
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/plan/plan.hpp"
-#include "templates/decode_arguments.h"
+#include "templates/abi/decode_arguments.h"
 
 namespace attnjit::runtime {
 

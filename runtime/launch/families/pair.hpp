@@ -6,7 +6,7 @@
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/plan/plan.hpp"
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 namespace attnjit::runtime {
 

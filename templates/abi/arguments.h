@@ -1,0 +1,380 @@
+// What a launch passes to a kernel. The host compiler and NVRTC both read this file, so it uses
+// built-in types only. Strides count bytes, and an absent tensor's data is null.
+#pragma once
+
+#include "abi/function_inputs.h"
+
+namespace attnjit::kernel {
+
+enum class Element { f16, bf16, f32 };
+
+// The driver's CUtensorMap.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+};
+
+// For n < 2^31, n / value == (high word of n * multiplier, plus n) >> shift.
+struct Divisor {
+  unsigned value;
+  unsigned multiplier;
+  unsigned shift;
+};
+
+constexpr Divisor divisor_of(long long value) {
+  const auto divisor = static_cast<unsigned long long>(value > 1 ? value : 1);
+  unsigned shift = 0;
+  while (1ULL << shift < divisor) ++shift;
+  return {static_cast<unsigned>(divisor),
+          static_cast<unsigned>((((1ULL << shift) - divisor) << 32) / divisor + 1), shift};
+}
+
+// A tensor of contiguous rows, or of one value for each row.
+struct RowView {
+  char* data;
+  long long batch_stride;
+  long long head_stride;
+  long long row_stride;
+};
+
+// Q, K, V, the output or one of their gradients. Kernels for aligned tensors with evenly spaced
+// heads use only the base.
+struct MatrixView : RowView {
+  long long column_stride;
+  long long group_excess;  // of the stride between groups over that of their heads
+  Divisor per_group;
+  int has_word_pairs;  // whether each even column starts an aligned word of two elements
+};
+
+// A tensor with any strides. It keeps the two head axes of a five-axis call apart, so that it can
+// broadcast along either.
+struct StridedView {
+  char* data;
+  long long batch_stride;
+  long long group_stride;
+  long long head_stride;
+  long long row_stride;
+  long long column_stride;
+};
+
+struct Heads {
+  Divisor per_group;
+  Divisor per_key_head;
+};
+
+// The rows of a tensor that belong to a sequence. It uses the first `count` of its `slots`.
+struct Span {
+  int start;
+  int count;
+  int slots;
+};
+
+struct Sequence {
+  int index;
+  int batch;
+  Span queries;
+  Span keys;
+  int is_broken;  // its offsets, length or pages are out of range, so its results are NaN
+};
+
+// A batch is cut into segments. In a packed one, the first and the last are the rows before and
+// after the sequences; otherwise each batch entry is one.
+struct SequenceLayout {
+  int queries;
+  int keys;
+  int segments;
+  int is_paged;  // each sequence then has `keys` places of its own, and starts at its key_starts
+  const int* query_starts;
+  const int* key_starts;
+  const int* key_lengths;
+};
+
+// Query i sees keys i - left to i + right, counted from the diagonal that `bottom_right` selects.
+// One reach is negative where the caller has moved the band off that diagonal.
+struct Band {
+  int left;
+  int right;
+  int bottom_right;
+};
+
+// The scale that the softmax applies. It must be positive, so the sign is applied apart from it.
+struct ScoreScale {
+  float sign;       // -1, 0 or 1
+  float magnitude;  // positive
+  float to_log2;    // magnitude * log2(e)
+  // With the sign. The least float stands in for zero, which would turn a hidden score into NaN.
+  float signed_to_log2;
+  // In bf16 and f32, the forward gives a row's reference the weight 2^-headroom.
+  float headroom;
+  float top_weight;
+  float per_top_weight;
+};
+
+// Where a kernel has any of these, they apply the call's scale and the softmax's is one.
+struct ScoreChanges {
+  float scale;
+  float softcap;
+  float scale_over_softcap;
+  float masked_score;  // what the key mask adds
+  StridedView alibi_slopes;
+  StridedView bias;
+  StridedView mask;
+  StridedView key_mask;
+};
+
+struct DropoutOptions {
+  unsigned long long seed;
+  unsigned long long offset;
+  const unsigned long long* state;  // a further seed and offset, added to those
+  unsigned kept_draws;              // of the 2^15 that a score can get; in both halves
+  float kept_scale;
+  unsigned flip;       // all ones or zero, as drop_pair explains
+  unsigned threshold;  // likewise; in both halves
+};
+
+// A pool of keys and values has a page where others have a batch entry.
+struct Pages {
+  RowView table;  // its batch entries are sequences, and its rows their pages
+  Divisor size;
+  int last;  // of the pool
+};
+
+// What defines the attention, whichever pass computes it.
+struct Call {
+  SequenceLayout sequences;
+  Heads heads;
+  Band band;
+  ScoreScale scale;
+  int alibi_shift;  // from the band's diagonal to the key that ALiBi counts from
+  ScoreChanges changes;
+  StridedView sinks;
+  DropoutOptions dropout;
+  FunctionInputs functions;
+  Pages pages;
+};
+
+// What the forward leaves for the backward: LSE = reference * scale.magnitude + log2_sum * ln 2.
+// The two stay apart because a large reference would absorb the sum.
+struct alignas(8) RowStatistics {
+  float reference;
+  float log2_sum;
+};
+
+// What the backward needs of a query: weight = 2^((score - offset) * signed_to_log2 - base), and
+// the score's gradient is weight * (the weight's gradient - mean).
+struct alignas(16) RowTerms {
+  float base;
+  float mean;
+  float offset;  // zero unless the row's scores are large
+  float spare;   // for a note between the warps of one kernel
+};
+
+// Tiles of equally long sequences, which a block finds by arithmetic.
+struct RegularTiles {
+  Divisor tiles_per_head;
+  Divisor inner;  // the heads, or the batch size if `batch_is_inner`
+  int batch_is_inner;
+  unsigned turns;      // each a pair of tiles, or a single one
+  unsigned pairs;      // dealt first, from whole heads; the other tiles follow singly
+  Divisor last_heads;  // those of the single tiles, under a band
+  unsigned paired_heads;
+  int first_row;  // of each head's first tile; zero or negative
+};
+
+struct ListedTile {
+  Sequence sequence;
+  int row;
+};
+
+// Some of the grid's blocks, and the stretch of every list that they share.
+struct Team {
+  Divisor tiles;
+  unsigned first_tile;
+  unsigned first_block;
+  unsigned blocks;
+};
+
+// Tiles with far more work than the rest have blocks of their own. There may be none.
+struct Teams {
+  Team heavy;
+  Team usual;
+};
+
+// The tiles of a plane, from the most work to the least. In a ragged batch a plane is a head, and
+// otherwise a head of one batch entry. Planes share a list unless their sparse masks differ.
+struct TileList {
+  ListedTile* tiles;
+  Teams* teams;
+  unsigned capacity;  // of one list
+  unsigned planes;
+  Divisor section_planes;  // that are worked on together; they divide the planes
+  Divisor heads;
+  unsigned batch_step;  // in tiles
+  unsigned head_step;
+};
+
+// Columns throughout which a sparse mask treats each strip of a tile's rows alike. A strip has 16
+// rows, and the bounds are multiples of 16. Bit s of `strips` says that strip s is shown, and bit
+// 16 + s that the mask function has the last word on it.
+struct alignas(16) Run {
+  int begin;
+  int end;
+  unsigned strips;
+  unsigned answers;  // where the function's are kept, as sparse/answers.cuh explains
+};
+
+constexpr unsigned kNoAnswers = ~0u;
+constexpr int kAnswerLineBytes = 128;
+
+// A tile's runs ascend, after one that shows nothing and begins at column zero.
+struct alignas(16) TileRuns {
+  unsigned last;
+  unsigned count;  // without that one
+  int first_column;
+  float work;  // NaN if the lists lack some of its blocks
+};
+
+// Each tile has a slot, which sparse/runs.cuh works out. A step is zero where the mask repeats.
+struct RunTable {
+  TileRuns* tiles;
+  Run* runs;
+  unsigned* answers;
+  unsigned head_slots;
+  unsigned segment_step;
+  unsigned head_step;
+};
+
+// How the pair family's blocks share a call. The divisors are those of a share's index, fastest
+// first.
+struct PairGrid {
+  Divisor heads;  // of one group
+  Divisor row_tiles;
+  Divisor slices;
+  unsigned shares;
+  int entries;
+  int slice_entries;
+  int entries_are_groups;  // or else batch entries
+  int allows_short_cut;
+  float masked_product;    // masked_score / scale
+  float product_per_log2;  // 1 / (scale * log2(e))
+};
+
+// The pair family's boxes are as narrow as TMA's swizzles allow.
+constexpr int narrow_row_bytes(long long halves) {
+  return halves <= 16 ? 32 : halves <= 32 ? 64 : 128;
+}
+
+// Of such a row and eight ones after it.
+constexpr int columns_with_ones(long long halves) { return narrow_row_bytes(halves) / 2 + 8; }
+
+constexpr int kChunkKeys = 256;  // whose bias gradients a warp of the pair family holds
+
+// A tensor that is copied to shared memory. Only TMA needs the map. A ragged batch's has no strides
+// of its own.
+struct MappedTensor {
+  TensorMap map;
+  MatrixView view;
+};
+
+// Such a map's last two axes count bytes in these units, and have this many steps each.
+constexpr long long kFineOffsetBytes = 16;
+constexpr long long kOffsetSteps = 1LL << 30;
+constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
+
+// The part that the keys of each head and sequence have in common; see residue.cuh. It is a share
+// of a mean key. The slots of a head's sequences lie side by side.
+struct CommonKeys {
+  char* means;    // in the keys' type, padded with zeros; unwritten where the share is zero
+  float* shares;  // null if there is no correction
+  int* finds;     // for each block that searched, whether any of its shares is not zero
+  int searchers;
+  unsigned sequences;
+  RowView row_gradients;  // what each row's score gradients should add up to; null for zero
+};
+
+constexpr int kMostCommonKeySearchers = 288;  // blocks, which leave room for the row terms
+
+constexpr int common_key_columns(long long head_size) {
+  return static_cast<int>((head_size + 7) / 8 * 8);
+}
+
+// A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
+// side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
+// NOLINTNEXTLINE(*.Padding): with the fields in their tightest order, d128 dkv spills
+struct Pipeline {
+  MappedTensor resident_qk;
+  MappedTensor resident_vo;
+  MappedTensor streamed_qk;
+  MappedTensor streamed_vo;
+  MappedTensor streamed_terms;
+  MappedTensor staged_bias;
+  Call call;
+  RegularTiles regular;
+  TileList list;
+  RowView terms;
+  int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
+  char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
+  PairGrid pair;
+  RunTable runs;
+  int page_box_rows;         // that TMA copies at a time; no such box crosses a page's end
+  int runs_beside_previous;  // set if it needs nothing from any kernel that may still run
+  CommonKeys common_keys;
+  int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
+};
+
+struct ForwardArguments {
+  Pipeline pipeline;
+  MatrixView out;
+  RowView lse;
+  RowView statistics;
+  const int* only_if;  // if there is such a flag, and it is zero, the kernel does nothing
+};
+
+struct GradientArguments {
+  Pipeline pipeline;
+  MatrixView qk;  // dQ or dK
+  MatrixView vo;  // dV
+  RowView sums;   // of each key's score gradients
+};
+
+// A gradient that many blocks add to, as fixed_point.cuh explains.
+struct FixedPointSums {
+  unsigned long long* magnitudes;  // a count for each of a float's exponents
+  unsigned long long* sums;
+};
+
+constexpr int kFloatExponents = 256;
+
+struct TensorGradientArguments {
+  Pipeline pipeline;
+  FixedPointSums gradient;
+  int tensor;    // among the functions' inputs
+  int measures;  // or else adds
+};
+
+// Counts along the axes that a tensor may broadcast over.
+struct OuterAxes {
+  int batches;
+  int groups;
+  int heads;
+};
+
+struct BiasGradientArguments {
+  Pipeline pipeline;
+  StridedView gradient;
+  OuterAxes kept;
+  OuterAxes summed;
+  int stores_pairs;  // whether every even key of a sequence starts an aligned pair
+};
+
+// Each slice of the entries writes a part of the gradient, whose rows are padded to whole steps.
+constexpr int kPartColumnStep = 64;
+
+// A part in f16 could overflow where the sum does not.
+constexpr Element part_type(Element bias) { return bias == Element::bf16 ? bias : Element::f32; }
+
+struct PairBiasGradientArguments {
+  GradientArguments queries;
+  MatrixView parts;  // its batch entries are the outer ones, and its groups the slices
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,81 @@
+// Writes a warp's finished rows of a gradient. A row that sees nothing gets zeros, and one of a
+// broken sequence NaN.
+#pragma once
+
+#include "epilogue/store.cuh"
+#include "indexing/mask.cuh"
+#include "indexing/tile_scheduler.cuh"
+#include "scores/residue.cuh"
+
+namespace attnjit::kernel {
+
+template <class Config, bool kKeyRows = Config::kKeyRows>
+class GradientOutput {
+ public:
+  DEVICE GradientOutput(const GradientArguments& args, const Tile& tile, int warp_row,
+                        OutputPatch patch)
+      : args_(args),
+        tile_(tile),
+        mask_(args.pipeline.call.band, tile.sequence, kKeyRows),
+        row_(warp_row),
+        patch_(patch) {}
+
+  template <int kColumns>
+  DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
+    store(args_.qk, sums, args_.pipeline.call.changes.scale, column, Config::kHeadSize);
+  }
+
+  // With a store on each path, the sums change only as they are stored, and need no copy. Where a
+  // row's columns come in slices, the first also corrects the row's mean.
+  template <int kColumns, class Residue>
+  DEVICE void store_qk(const Accumulator<kColumns>& sums, const Residue& residue,
+                       int column = 0) const {
+    if (!residue.matters()) return store_qk(sums, column);
+    const Place warp{tile_.sequence, tile_.head, row_, 0};
+    store_qk(residue.removed_from(sums, args_.pipeline, warp, column), column);
+    if (column == 0) residue.add_to_means(args_.pipeline, warp);
+  }
+
+  template <int kColumns>
+  DEVICE void store_vo(const Accumulator<kColumns>& sums, int column = 0) const {
+    store(args_.vo, sums, args_.pipeline.call.dropout.kept_scale, column, Config::kValueSize);
+  }
+
+  // The sums are still spread over the quad.
+  DEVICE void store_sums(const float (&sums)[kThreadRows]) const {
+    const Span span = rows_of(tile_.sequence, kKeyRows);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const int own = row_ + row_in_warp(r);
+      const float sum = quad_sum(sums[r]);
+      if (!owns(span, own) || lane_in_quad() != 0) continue;
+      *address<float>(args_.sums, tile_.sequence.batch, tile_.head, span.start + own) =
+          tile_.sequence.is_broken ? not_a_number()
+          : mask_.sees_any(own)    ? sum
+                                   : 0;
+    }
+  }
+
+  // The sums are those from `column` on, of `size` columns in all.
+  template <int kColumns>
+  DEVICE void store(const MatrixView& view, const Accumulator<kColumns>& sums, float factor,
+                    int column, int size) const {
+    if (!view.data) return;
+    RowFactors rows{
+        {factor, factor},
+        {!mask_.sees_any(row_ + row_in_warp(0)), !mask_.sees_any(row_ + row_in_warp(1))}};
+    if (tile_.sequence.is_broken) rows = {{not_a_number(), not_a_number()}, {}};
+    store_rows<Config>(sums, rows,
+                       Destination<Config>(view, tile_.sequence.batch, tile_.head,
+                                           rows_of(tile_.sequence, kKeyRows), row_, column, size),
+                       patch_);
+  }
+
+ private:
+  const GradientArguments& args_;
+  const Tile& tile_;
+  Mask<Config, kKeyRows> mask_;
+  int row_;
+  OutputPatch patch_;
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,60 @@
+// Normalises a warp's finished rows, and writes them with their LSE and statistics.
+#pragma once
+
+#include "epilogue/store.cuh"
+#include "indexing/tile_scheduler.cuh"
+#include "scores/softmax.cuh"
+#include "scores/statistics.cuh"
+
+namespace attnjit::kernel {
+
+// 1 / sum. Weights are rounded after they are summed, so a mean of the type's largest values can
+// come out a little above them; the factor is then lowered by as much, to keep the result finite.
+template <Element kType, int kColumns>
+DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
+  constexpr float kLargest = largest_of(kType);
+  float peak = 0;
+  UNROLL for (int j = 0; j < output.kOwnColumns; ++j) peak = fmaxf(peak, fabsf(output.at(r, j)));
+  const float inverse = ptx::reciprocal(sum);
+  // The reciprocal of a peak above 2^126 would underflow.
+  return peak * inverse > kLargest && peak < infinity() ? kLargest / 4 * ptx::reciprocal(peak / 4)
+                                                        : inverse;
+}
+
+// `output` holds the columns from `column` on.
+template <class Config, int kColumns>
+DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int warp_row,
+                         Accumulator<kColumns>& output, const RowTotals& totals, OutputPatch patch,
+                         int column = 0) {
+  const Call& call = args.pipeline.call;
+  const Span& queries = tile.sequence.queries;
+  const int batch = tile.sequence.batch;
+  RowFactors rows;
+  UNROLL for (int r = 0; r < kThreadRows; ++r) {
+    const int row = warp_row + row_in_warp(r);
+    const float sum = quad_sum(tile.sequence.is_broken ? not_a_number() : totals.sum[r]);
+    rows.empty[r] = sum == 0;
+    rows.factor[r] = normaliser<Config::kType>(output, r, totals.normaliser(r, sum));
+    RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],
+                             ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
+    float lse = log_sum_exp(statistics, call.scale);
+    if (Config::kSinks && uses(queries, row)) {
+      const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);
+      rows.factor[r] *= add_sink(statistics, lse, call.scale, sink);
+    }
+    if (Config::kDropout) rows.factor[r] *= call.dropout.kept_scale;
+
+    const bool writes = owns(queries, row) && lane_in_quad() == 0;
+    if (args.lse.data && writes) {
+      *address<float>(args.lse, batch, tile.head, queries.start + row) = lse;
+    }
+    if (args.statistics.data && writes) {
+      *address<RowStatistics>(args.statistics, batch, tile.head, queries.start + row) = statistics;
+    }
+  }
+  store_rows<Config>(output, rows,
+                     {args.out, batch, tile.head, queries, warp_row, column, Config::kValueSize},
+                     patch);
+}
+
+}  // namespace attnjit::kernel

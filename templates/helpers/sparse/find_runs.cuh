@@ -1,0 +1,25 @@
+// From a mask function that comes without lists to the runs of a kernel's tiles.
+#pragma once
+
+#include "helpers/sparse/classify.cuh"
+#include "helpers/sparse/run_writer.cuh"
+
+namespace attnjit::kernel {
+
+template <class Config>
+DEVICE void find_runs(const FindRunsArguments& args) {
+  const RunJob& job = args.job;
+  RunWriter writer(job);
+  const Place& tile = writer.tile;
+  const MaskRows rows{tile.sequence.index, tile.head,       tile.row,
+                      writer.row_end,      writer.seen.end, int(job.cell.value)};
+  writer.write(blockIdx.x * job.room, job.room, [&](const Cells& cells) {
+    const auto take = [&](int strip, int cell, bool shows_any, bool shows_all) {
+      if (shows_any) cells.set(cell, shown_strips(1u << strip, !shows_all));
+    };
+    job.key_rows ? classify<Config, true>(args.functions, rows, cells, take)
+                 : classify<Config, false>(args.functions, rows, cells, take);
+  });
+}
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,121 @@
+// The order in which a block of a persistent grid visits tiles. It is fixed, so the grid needs no
+// shared counter.
+#pragma once
+
+#include "core/base.cuh"
+#include "indexing/sequence.cuh"
+
+namespace attnjit::kernel {
+
+struct Tile {
+  Sequence sequence;
+  int head;
+  int row;
+};
+
+template <class Config, bool kListed = Config::kRagged || Config::kSparse>
+class TileCursor;
+
+// Turns are dealt to the blocks forwards and backwards, which evens out a rise or fall in their
+// work. Both steps are odd, so a turn's parity tells which way its round goes.
+DEVICE u32 next_turn(u32 turn, u32 rank, u32 blocks) {
+  return turn + ((turn ^ rank) % 2 ? 2 * rank + 1 : 2 * (blocks - rank) - 1);
+}
+
+// Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
+// go last, first, second last, second and so on, and every other head goes backwards. Under a
+// causal mask each pair then costs the same, and is one turn. Pairs are too coarse to end on, so
+// the last heads' tiles follow singly, from the longest to the shortest.
+template <class Config>
+class TileCursor<Config, false> {
+  static constexpr bool kBanded = Config::kBoundedRight;
+
+ public:
+  DEVICE explicit TileCursor(const Pipeline& pipeline)
+      : pipeline_(&pipeline), index_(kBanded ? 2 * blockIdx.x : blockIdx.x) {}
+
+  DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().turns; }
+
+  DEVICE void advance() {
+    if constexpr (kBanded) {
+      index_ = is_paired() && index_ % 2 == 0 ? index_ + 1
+                                              : 2 * next_turn(index_ / 2, blockIdx.x, gridDim.x);
+    } else {
+      index_ += gridDim.x;
+    }
+  }
+
+  DEVICE Tile tile() const {
+    const u32 last = grid().tiles_per_head.value - 1;
+    // Single tiles count heads fastest, and pairs tiles. A division for each would cost a spill.
+    const bool is_single = kBanded && !is_paired();
+    const Divisor& across = is_single ? grid().last_heads : grid().tiles_per_head;
+    const u32 number = is_single ? index_ / 2 - grid().pairs : index_;
+    const u32 slow = divide(number, across);
+    const u32 fast = number - slow * across.value;
+    const u32 flat_head = is_single ? grid().paired_heads + fast : slow;
+    const u32 place = slow % 2 ? last - fast : fast;
+    const u32 from_longest = is_single ? slow : place % 2 ? last - place / 2 : place / 2;
+    const u32 tile = kBanded && Config::kKeyRows ? from_longest : last - from_longest;
+    const int outer = divide(flat_head, grid().inner);
+    const int inner = flat_head - outer * grid().inner.value;
+    const bool swapped = Config::kBias && grid().batch_is_inner;
+    return {whole_entry(pipeline_->call.sequences, swapped ? inner : outer),
+            swapped ? outer : inner, grid().first_row + int(tile) * Config::kBlockM};
+  }
+
+ private:
+  DEVICE const RegularTiles& grid() const { return pipeline_->regular; }
+  DEVICE bool is_paired() const { return index_ / 2 < grid().pairs; }
+
+  const Pipeline* pipeline_;
+  u32 index_;  // the turn; under a band twice that, plus one for a pair's second tile
+};
+
+// Sections of planes go down the sorted list and up it in turn, so the work of a tile is always
+// close to that of the one before. The last section goes down, and so ends on the shortest tiles.
+template <class Config>
+class TileCursor<Config, true> {
+ public:
+  DEVICE explicit TileCursor(const Pipeline& pipeline) : pipeline_(&pipeline), index_(rank()) {}
+
+  DEVICE bool valid() const { return index_ < team().tiles.value * list().planes; }
+
+  DEVICE void advance() {
+    index_ = next_turn(index_, rank(), Config::kSparse ? team().blocks : gridDim.x);
+  }
+
+  DEVICE Tile tile() const {
+    const Divisor count = team().tiles;
+    const u32 from_end = valid() ? count.value * list().planes - 1 - index_ : 0;
+    const u32 steps = divide(from_end, list().section_planes);
+    const u32 section = divide(steps, count);
+    const u32 step = steps - section * count.value;
+    const u32 plane = from_end + (section - steps) * list().section_planes.value;
+    const u32 batch = Config::kRagged ? 0 : divide(plane, list().heads);
+    const u32 head = plane - batch * list().heads.value;
+    const u32 first = Config::kSparse
+                          ? batch * list().batch_step + head * list().head_step + team().first_tile
+                          : 0;
+    const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
+    Sequence whole = whole_entry(pipeline_->call.sequences, batch);
+    whole.is_broken = listed.sequence.is_broken;
+    return {Config::kRagged ? listed.sequence : whole, int(head), listed.row};
+  }
+
+ private:
+  DEVICE const TileList& list() const { return pipeline_->list; }
+
+  // Only a sparse mask gets a heavy team.
+  DEVICE const Team& team() const {
+    const Teams& teams = *list().teams;
+    return Config::kSparse && blockIdx.x < teams.heavy.blocks ? teams.heavy : teams.usual;
+  }
+
+  DEVICE u32 rank() const { return blockIdx.x - (Config::kSparse ? team().first_block : 0); }
+
+  const Pipeline* pipeline_;
+  u32 index_;
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,80 @@
+// The work of the bias gradient. A block owns a tile of it, and visits every batch entry and head
+// that the bias broadcasts over, always in the same order.
+#pragma once
+
+#include "core/view.cuh"
+#include "sparse/block_mask.cuh"
+
+namespace attnjit::kernel {
+
+struct BiasTile {
+  int segment;
+  Place place;  // of the first batch entry and head that share it
+};
+
+template <class Config, class Action>
+DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action) {
+  const Call& call = args.pipeline.call;
+  u32 index = blockIdx.x;
+  NO_UNROLL for (u32 owner = 0; owner < count_of(args.kept); ++owner) {
+    const OuterIndex at(owner, args.kept);
+    const Sequence sequence = Config::kRagged ? sequence_at(call.sequences, at.batch)
+                                              : whole_entry(call.sequences, at.batch);
+    const int head = at.group * call.heads.per_group.value + at.head;
+    const u32 across = (sequence.keys.slots + Config::kBlockN - 1) / Config::kBlockN;
+    const u32 tiles = (sequence.queries.slots + Config::kBlockM - 1) / Config::kBlockM * across;
+    NO_UNROLL for (; index < tiles; index += gridDim.x) {
+      action(BiasTile{at.batch,
+                      {sequence, head, int(index / across * Config::kBlockM),
+                       int(index % across * Config::kBlockN)}});
+    }
+    index -= tiles;
+  }
+}
+
+// Leaves out the visits that the band or a sparse mask hides.
+template <class Config, class Action>
+DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& tile, Action action) {
+  const Call& call = args.pipeline.call;
+  NO_UNROLL for (int batch = 0; batch < args.summed.batches; ++batch) {
+    Place place = tile.place;
+    place.sequence = Config::kRagged ? sequence_at(call.sequences, tile.segment + batch)
+                                     : whole_entry(call.sequences, tile.segment + batch);
+    BlockMask<Config> mask(args.pipeline, place.sequence);
+    if (!mask.meets(place, Config::kBlockM, Config::kBlockN)) continue;
+    NO_UNROLL for (int group = 0; group < args.summed.groups; ++group) {
+      NO_UNROLL for (int head = 0; head < args.summed.heads; ++head) {
+        place.head = tile.place.head + group * call.heads.per_group.value + head;
+        if (mask.go_to(place)) action(place, mask);
+      }
+    }
+  }
+}
+
+template <class Config>
+DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& warp,
+                                Accumulator<Config::kBlockN>& sums) {
+  constexpr Element kType = Config::kBiasType;
+  constexpr int kBytes = bytes_of(kType);
+  const Sequence& sequence = warp.sequence;
+  const int columns = own_columns_before(sequence.keys.slots - warp.column);
+  UNROLL for (int r = 0; r < kThreadRows; ++r) {
+    const int row = warp.row + row_in_warp(r);
+    if (!owns(sequence.queries, row)) continue;
+    char* const first = address(args.gradient, args.pipeline.call.heads, sequence.batch, warp.head,
+                                sequence.queries.start + row) +
+                        (sequence.keys.start + warp.column) * static_cast<long long>(kBytes);
+    if (kType != Element::f32 && args.stores_pairs) {
+      UNROLL for (int j = 0; j < sums.kOwnColumns; j += 2) {
+        const Pair<kType> pair = ptx::pack<kType>(sums.at(r, j), sums.at(r, j + 1));
+        if (j < columns) *reinterpret_cast<Pair<kType>*>(first + column_in_warp(j) * kBytes) = pair;
+      }
+    } else {
+      UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {
+        if (j < columns) store_element(kType, first + column_in_warp(j) * kBytes, sums.at(r, j));
+      }
+    }
+  }
+}
+
+}  // namespace attnjit::kernel

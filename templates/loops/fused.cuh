@@ -1,0 +1,131 @@
+// What the families' fused backward kernels share. Such a kernel holds all of a head's keys in one
+// tile. As a block of queries streams past, warps add to their own rows of dK and dV, and leave the
+// scores' gradients in shared memory, which are all that the block's dQ needs. That takes five
+// products, and reads each tensor once.
+#pragma once
+
+#include "epilogue/gradient_output.cuh"
+#include "epilogue/partial_sums.cuh"
+#include "scores/statistics.cuh"
+
+namespace attnjit::kernel {
+
+// A tile, and a range of the blocks of all its query heads. It may have none.
+template <class Config>
+class FusedPart {
+ public:
+  DEVICE static u32 count(const FusedGradientArguments& args) {
+    return args.keys.pipeline.call.sequences.segments * args.key_heads * parts_of(args);
+  }
+
+  DEVICE FusedPart(const FusedGradientArguments& args, u32 index) {
+    const Pipeline& pipeline = args.keys.pipeline;
+    const u32 tile_index = index / parts_of(args);
+    const u32 per_head = (pipeline.call.sequences.queries + Config::kBlockN - 1) / Config::kBlockN;
+    const u32 all = args.adds_parts ? 0 : per_head * pipeline.heads_per_tile;
+    const u32 share = (all + args.parts - 1) / args.parts;
+    const u32 first = min(index % parts_of(args) * share, all);
+    blocks_left = min(share, all - first);
+    place = {whole_entry(pipeline.call.sequences, tile_index / args.key_heads),
+             int(tile_index % args.key_heads * pipeline.heads_per_tile + first / per_head), 0,
+             int(first % per_head * Config::kBlockN)};
+  }
+
+  DEVICE void advance() {
+    --blocks_left;
+    place.column += Config::kBlockN;
+    if (place.column < place.sequence.queries.count) return;
+    place.column = 0;
+    ++place.head;
+  }
+
+  // Stores the sums of a strip of keys, or leaves them for the launch that adds the parts.
+  // `strip` counts the thread's own.
+  template <int kThreads>
+  DEVICE static void finish(const FusedGradientArguments& args, u32 index, int thread, int strip,
+                            int first_key, Accumulator<Config::kHeadSize> qk,
+                            Accumulator<Config::kValueSize> vo, OutputPatch patch) {
+    const Pipeline& pipeline = args.keys.pipeline;
+    if (first_key >= pipeline.call.sequences.keys) return;
+    const auto saved = [&](u32 part) {
+      const int floats = (qk.kValues + vo.kValues) * kThreads;
+      return PartialSums<kThreads>(pipeline.partial_sums, part * Config::kStrips + strip, floats,
+                                   thread);
+    };
+    if (args.parts > 1 && !args.adds_parts) {
+      auto part = saved(index);
+      part.write(qk);
+      return part.write(vo);
+    }
+    NO_UNROLL for (int i = 0; i < args.parts && args.adds_parts; ++i) {
+      auto part = saved(index * args.parts + i);
+      part.add_to(qk);
+      part.add_to(vo);
+    }
+    const Tile tile{whole_entry(pipeline.call.sequences, index / args.key_heads),
+                    int(index % args.key_heads), 0};
+    const GradientOutput<Config> output(args.keys, tile, first_key, patch);
+    output.store_qk(qk);
+    output.store_vo(vo);
+  }
+
+  Place place;
+  int blocks_left;
+
+ private:
+  DEVICE static u32 parts_of(const FusedGradientArguments& args) {
+    return args.adds_parts ? 1 : args.parts;
+  }
+};
+
+// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory. Their
+// spare word takes a note.
+template <class Config, class Rows>
+DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, int row,
+                        const RowStatistics& statistics, const Rows& output, const Rows& grad_out,
+                        u32 address, float note = 0) {
+  constexpr int kChunks = round_up(Config::kValueSize, 8) / 8;
+  float product = 0;
+  NO_UNROLL for (int i = 0; i < kChunks; ++i) {
+    u32 first[4];
+    u32 second[4];
+    ptx::load_shared(first, output.chunk(row, i));
+    ptx::load_shared(second, grad_out.chunk(row, i));
+    product += add_chunk_product<Config::kType>(0, first, second);
+  }
+  const float grad_lse =
+      read_grad_lse(args.rows, statistics, block.sequence.batch, block.head, block.column + row);
+  const RowTerms terms = terms_of(statistics, args.rows.scale, product - grad_lse);
+  ptx::store_shared(address, {__float_as_uint(terms.base), __float_as_uint(terms.mean),
+                              __float_as_uint(terms.offset), __float_as_uint(note)});
+}
+
+// A strip's score gradients go to shared memory with keys as rows. Nothing has masked those past
+// the last key, and they may be infinite.
+template <class Config, int kColumns, class Gradients>
+DEVICE void share_gradients(const Operand<Config::kType, kColumns>& gradients, const Gradients& to,
+                            int first_key, int keys, int column) {
+  const u32 own = ptx::lane_read_afresh();
+  UNROLL for (int step = 0; step < gradients.kSteps; ++step) {
+    u32 pairs[4];
+    UNROLL for (int i = 0; i < 4; ++i) {
+      pairs[i] = first_key + int(own / 4) + i % 2 * 8 < keys ? gradients.steps[step][i] : 0;
+    }
+    write_step(pairs, own, [&](int row, int half) {
+      return to.chunk(first_key + row, column / 8 + 2 * step + half);
+    });
+  }
+}
+
+template <class Config>
+DEVICE void store_query_gradient(const FusedGradientArguments& args, const Place& block, int strip,
+                                 Accumulator<Config::kHeadSize> sums,
+                                 const Residue<Config>& residue, OutputPatch patch) {
+  const Place warp{block.sequence, block.head, block.column + strip * kWarpRows, 0};
+  if (residue.matters()) sums = residue.removed_from(sums, args.keys.pipeline, warp, 0);
+  const Tile queries{block.sequence, block.head, block.column};
+  GradientOutput<Config, false>(args.keys, queries, warp.row, patch)
+      .store(args.grad_q, sums, args.keys.pipeline.call.changes.scale, 0, Config::kHeadSize);
+}
+
+}  // namespace attnjit::kernel

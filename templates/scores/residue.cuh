@@ -1,0 +1,124 @@
+// A row's score gradients add up to a known number, usually zero. Those that a kernel multiplies
+// miss it by a residue, since the output and they themselves were rounded. Trained keys can have a
+// large part in common, which cancels in the true dQ but multiplies the residue. So
+//
+//   dQ = dS K - residue * common part.
+//
+// Summing the residue takes time, so a warp does it only if helpers/common_keys.cuh found such a
+// part in its keys.
+#pragma once
+
+#include "core/view.cuh"
+#include "indexing/sequence.cuh"
+#include "ptx/mma.cuh"
+
+namespace attnjit::kernel {
+
+DEVICE u32 common_keys_slot(const CommonKeys& table, const Place& place) {
+  return place.head * table.sequences + place.sequence.index;
+}
+
+// Zero if the keys of this place need no correction.
+template <class Config>
+DEVICE float common_share(const Pipeline& pipeline, const Place& place) {
+  const CommonKeys& table = pipeline.common_keys;
+  return Config::kHasResidue && table.shares ? table.shares[common_keys_slot(table, place)] : 0;
+}
+
+// The whole warp must ask.
+DEVICE bool has_any_share(const CommonKeys& table) {
+  int found = 0;
+  UNROLL for (int i = 0; i < kMostCommonKeySearchers; i += kWarpSize) {
+    found |= table.finds[min(i + lane(), table.searchers - 1)];
+  }
+  return __any_sync(kAllLanes, found != 0);
+}
+
+// Of a warp's 16 queries. Only the whole warp may call its functions.
+//
+// A product with ones sums in one instruction, where unpacking and adding take sixteen. Those suit
+// a kernel that waits for its tensor cores meanwhile.
+template <class Config, bool kHasTensorCoresFree = true>
+class Residue {
+  static constexpr Element kType = Config::kType;
+  static constexpr bool kMultiplies = kHasTensorCoresFree && __CUDA_ARCH__ >= 800;
+
+ public:
+  Residue() = default;
+
+  DEVICE explicit Residue(bool matters) : share_(matters ? 1 : 0) {}
+  DEVICE Residue(const Pipeline& pipeline, const Place& warp)
+      : share_(common_share<Config>(pipeline, warp)) {}
+
+  // The vote is here, so that the constructor does not wait for its load.
+  DEVICE bool matters() const { return Config::kHasResidue && __any_sync(kAllLanes, share_ != 0); }
+
+  template <int kColumns>
+  DEVICE void add(const Operand<kType, kColumns>& gradients) {
+    if constexpr (Config::kHasResidue && kMultiplies) {
+      constexpr u32 kOnes = kType == Element::f16 ? 0x3c003c00 : 0x3f803f80;
+      const u32 ones[2] = {kOnes, kOnes};
+      float products[4] = {};
+      UNROLL for (const auto& step : gradients.steps) ptx::mma<kType>(products, step, ones);
+      UNROLL for (int r = 0; r < kThreadRows; ++r) sums_[r] += products[2 * r];
+    } else if constexpr (Config::kHasResidue) {
+      UNROLL for (int i = 0; i < 4 * gradients.kSteps; ++i) {
+        const Pair<kType> pair = gradients.steps[i / 4][i % 4];
+        sums_[i % 2] += ptx::unpack<kType>(pair, false) + ptx::unpack<kType>(pair, true);
+      }
+    }
+    if (Config::kHasResidue) ptx::pin(sums_);
+  }
+
+  // The sums are dQ's columns from `column` on. Where the keys
+  // come in chunks, each with a residue of its own, only one of those `has_known_sum`.
+  template <int kColumns>
+  DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums, const Pipeline& pipeline,
+                                            const Place& warp, int column,
+                                            bool has_known_sum = true) const {
+    constexpr int kAllColumns = common_key_columns(Config::kHeadSize);
+    const CommonKeys& table = pipeline.common_keys;
+    const u32* const pairs = reinterpret_cast<const u32*>(table.means) +
+                             (u64(common_keys_slot(table, warp)) * kAllColumns + column) / 2 +
+                             ptx::lane_read_afresh() % 4;
+    const float share = common_share<Config>(pipeline, warp);
+    const float factors[kThreadRows] = {-share * of_row(pipeline, warp, 0, has_known_sum),
+                                        -share * of_row(pipeline, warp, 1, has_known_sum)};
+    UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {
+      const u32 pair = column + j / 2 * 8 < kAllColumns ? pairs[j / 2 * 4] : 0;
+      const float mean = ptx::element_of<kType>(&pair, j % 2);
+      UNROLL for (int r = 0; r < kThreadRows; ++r) sums.at(r, j) =
+          fmaf(factors[r], mean, sums.at(r, j));
+    }
+    return sums;
+  }
+
+  // Part of the residue is the error of the row's mean, which also spoils dK. The rest is noise
+  // that dK has anyway, so adding half makes no dK worse. No warp of this kernel may read these
+  // rows' terms again.
+  DEVICE void add_to_means(const Pipeline& pipeline, const Place& warp) const {
+    const float residues[kThreadRows] = {of_row(pipeline, warp, 0), of_row(pipeline, warp, 1)};
+    const int row = warp.row + row_in_warp(lane() % 2);
+    if (lane_in_quad() >= kThreadRows || !uses(warp.sequence.queries, row)) return;
+    address<RowTerms>(pipeline.terms, warp.sequence.batch, warp.head,
+                      warp.sequence.queries.start + row)
+        ->mean += 0.5f * (lane() % 2 ? residues[1] : residues[0]);
+  }
+
+ private:
+  // A score gradient that has overflowed reaches no more results than it would anyway.
+  DEVICE float of_row(const Pipeline& pipeline, const Place& warp, int r,
+                      bool has_known_sum = true) const {
+    float residue = kMultiplies ? sums_[r] : quad_sum(sums_[r]);
+    if (const RowView& known = pipeline.common_keys.row_gradients; has_known_sum && known.data) {
+      residue -= *address<float>(known, warp.sequence.batch, warp.head,
+                                 nearest_row(warp.sequence.queries, warp.row + row_in_warp(r)));
+    }
+    return fabsf(residue) < infinity() ? residue : 0;
+  }
+
+  float share_ = 0;  // only tested; it is read again for its value
+  float sums_[kThreadRows] = {};
+};
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,137 @@
+// From products to scores: the scale, softcap, a score function, a finite key mask, ALiBi, the bias
+// and boolean masks, in that order. Every rounding is spelled out, because the backward must repeat
+// the forward's bit for bit.
+#pragma once
+
+#include "core/accurate_tanh.cuh"
+#include "core/fragment.cuh"
+#include "core/view.cuh"
+#include "functions/calls.cuh"
+#include "indexing/mask.cuh"
+
+namespace attnjit::kernel {
+
+// The elements of a tensor that lie at a thread's scores. Those outside the sequence repeat one
+// from within it.
+template <bool kKeyRows, bool kPerKey = false>
+class ScoreElements {
+ public:
+  DEVICE ScoreElements(const StridedView& view, const Heads& heads, const Place& warp)
+      : columns_(columns_of(warp.sequence, kKeyRows)),
+        first_column_(warp.column),
+        column_stride_(stride(view, !kKeyRows)) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      rows_[r] = address(view, heads, warp.sequence.batch, warp.head) +
+                 nearest_row(rows_of(warp.sequence, kKeyRows), warp.row + row_in_warp(r)) *
+                     stride(view, kKeyRows);
+    }
+  }
+
+  DEVICE const char* at(int r, int j) const {
+    return rows_[r] + nearest_row(columns_, first_column_ + column_in_warp(j)) * column_stride_;
+  }
+
+ private:
+  // A stride that is known to be zero lets the compiler drop the repeated loads.
+  DEVICE static long long stride(const StridedView& view, bool of_keys) {
+    return of_keys ? view.column_stride : kPerKey ? 0 : view.row_stride;
+  }
+
+  const char* rows_[kThreadRows];
+  Span columns_;
+  int first_column_;
+  long long column_stride_;
+};
+
+// A finite key mask is added and rounded first, as in OpenFold: -1e9 then swallows the product and
+// the bias one after the other. `key_addend` counts only under such a mask.
+template <class Config>
+DEVICE float scaled_score(float product, float factor, float key_addend, float addend) {
+  if (!Config::kFiniteKeyMask) return fmaf(product, factor, addend);
+  const float lowered = fmaf(product, factor, key_addend);
+  return Config::kBias || Config::kAlibi ? __fadd_rn(lowered, addend) : lowered;
+}
+
+// For kernels that stage no bias.
+struct NoStagedBias {
+  DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
+};
+
+// The score after the scale and softcap is value * factor. The slope leaves the scale out.
+struct CappedScore {
+  float value;
+  float factor;
+  float slope;
+};
+
+template <class Config>
+DEVICE CappedScore capped_score(const ScoreChanges& changes, float product) {
+  if (!Config::kSoftcap) return {product, changes.scale, 1};
+  const float tangent = accurate_tanh(__fmul_rn(product, changes.scale_over_softcap));
+  return {tangent, changes.softcap, fmaf(-tangent, tangent, 1.f)};
+}
+
+// Calls take(r, j, score, slope), column by column. `staged.read(pairs, step)` gives 16 columns of
+// a bias that the family has brought to shared memory.
+template <class Config, int kColumns, class StagedBias, class Take>
+DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
+                                   Accumulator<kColumns>& products, Take take) {
+  constexpr bool kKeyRows = Config::kKeyRows;
+  const ScoreChanges& changes = call.changes;
+  const ScoreElements<kKeyRows> bias(changes.bias, call.heads, warp);
+  const ScoreElements<kKeyRows> mask(changes.mask, call.heads, warp);
+  const ScoreElements<kKeyRows, true> key_mask(changes.key_mask, call.heads, warp);
+  const float alibi_slope = Config::kAlibi ? *address<float>(changes.alibi_slopes, call.heads,
+                                                             warp.sequence.index, warp.head)
+                                           : 0;
+  const int shift = (kKeyRows ? -1 : 1) * (diagonal(call.band, warp.sequence) + call.alibi_shift);
+  const auto first_distance =
+      float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
+
+  u32 pairs[4];
+  UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
+    if (Config::kStagedBias && j % 4 == 0) staged.read(pairs, j / 4);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      float addend = Config::kStagedBias
+                         ? ptx::element_of<Config::kType>(pairs + j / 2 % 2 * 2 + r, j % 2)
+                     : Config::kBias ? load_element(Config::kBiasType, bias.at(r, j))
+                                     : 0;
+      if (Config::kAlibi) {
+        const int further = 8 * r - j / 2 * 8 - j % 2;
+        const float distance = fabsf(first_distance + float(further));
+        addend = fmaf(-alibi_slope, distance, addend);
+      }
+      auto [score, factor, slope] = capped_score<Config>(changes, products.at(r, j));
+      if constexpr (Config::kScoreFunction) {
+        const auto changed =
+            call_score_function<Config>(call, warp, r, j, __fmul_rn(score, factor));
+        score = changed.value;
+        factor = 1;
+        slope *= changed.slope;
+      }
+      const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
+      if (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask)
+        score = scaled_score<Config>(score, factor, is_masked ? changes.masked_score : 0, addend);
+      if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
+        score = -infinity();
+      // A hidden score's weight of zero cancels only a finite slope. A constant one needs no test.
+      if (Config::kScoreFunction && !(fabsf(slope) < infinity()) && score == -infinity()) slope = 0;
+      take(r, j, score, slope);
+    }
+  }
+}
+
+// In place. `slopes` gets softcap's derivative.
+template <class Config, int kColumns, class StagedBias>
+DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
+                          Accumulator<kColumns>& scores, Accumulator<kColumns>& slopes) {
+  if constexpr (Config::kChangesScores) {
+    for_each_changed_score<Config>(call, warp, staged, scores,
+                                   [&](int r, int j, float score, float slope) {
+                                     scores.at(r, j) = score;
+                                     slopes.at(r, j) = slope;
+                                   });
+  }
+}
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,227 @@
+// The backward's arithmetic on one block: from the products Q K^T and dO V^T to the weights, as
+// the forward used them, and the gradients of the scores.
+#pragma once
+
+#include "indexing/mask.cuh"
+#include "ptx/memory.cuh"
+#include "scores/dropout.cuh"
+#include "scores/score_changes.cuh"
+
+namespace attnjit::kernel {
+
+DEVICE RowTerms terms_at(u32 address) {
+  u32 words[4];
+  ptx::load_shared(words, address);
+  return {__uint_as_float(words[0]), __uint_as_float(words[1]), __uint_as_float(words[2]), 0};
+}
+
+// The terms of a thread's two queries, when queries are rows.
+class TermsOfRows {
+ public:
+  TermsOfRows() = default;
+
+  DEVICE TermsOfRows(const RowView& terms, const Place& warp) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const int row = nearest_row(warp.sequence.queries, warp.row + row_in_warp(r));
+      rows_[r] = *address<RowTerms>(terms, warp.sequence.batch, warp.head, row);
+    }
+  }
+
+  // From a strip's terms in shared memory.
+  DEVICE explicit TermsOfRows(u32 address) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      rows_[r] = terms_at(address + row_in_warp(r) * sizeof(RowTerms));
+    }
+  }
+
+  // For the whole warp.
+  DEVICE bool has_offsets() const {
+    return __any_sync(kAllLanes, rows_[0].offset != 0 || rows_[1].offset != 0);
+  }
+
+  DEVICE float offset(int r, int /*j*/) const { return rows_[r].offset; }
+
+  DEVICE void read(int /*j*/, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      base[r] = rows_[r].base;
+      mean[r] = rows_[r].mean;
+    }
+  }
+
+  DEVICE void read(int /*j*/, RowTerms (&terms)[kThreadRows]) const {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) terms[r] = rows_[r];
+  }
+
+ private:
+  RowTerms rows_[kThreadRows];
+};
+
+// The terms of a block of queries in shared memory, when queries are columns.
+template <int kColumns>
+class TermsOfColumns {
+ public:
+  DEVICE explicit TermsOfColumns(u32 address) : address_(address) {}
+
+  // Between them, a warp's lanes look at every column.
+  DEVICE bool has_offsets() const {
+    const int own = ptx::lane_read_afresh();
+    u32 bits = 0;
+    UNROLL for (int first = 0; first < kColumns; first += kWarpSize) {
+      bits |= offset_bits(first + (first + kWarpSize <= kColumns ? own : own % 16));
+    }
+    return __any_sync(kAllLanes, bits != 0);
+  }
+
+  DEVICE float offset(int /*r*/, int j) const {
+    return __uint_as_float(offset_bits(column_in_warp(j)));
+  }
+
+  DEVICE void read(int j, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
+    ptx::load_shared(base[0], mean[0], address_ + column_in_warp(j) * sizeof(RowTerms));
+    base[1] = base[0];
+    mean[1] = mean[0];
+  }
+
+  DEVICE void read(int j, RowTerms (&terms)[kThreadRows]) const {
+    terms[0] = terms[1] = terms_at(address_ + column_in_warp(j) * sizeof(RowTerms));
+  }
+
+ private:
+  DEVICE u32 offset_bits(int column) const {
+    return ptx::load_shared(address_ + column * sizeof(RowTerms) + 2 * sizeof(float));
+  }
+
+  u32 address_;
+};
+
+// Whichever of the two the kernel's layout calls for.
+template <class Config, int kColumns>
+DEVICE auto terms_for(const TermsOfRows& rows, const TermsOfColumns<kColumns>& columns) {
+  if constexpr (Config::kKeyRows) {
+    return columns;
+  } else {
+    return rows;
+  }
+}
+
+template <int kColumns>
+struct ScoreProducts {
+  Accumulator<kColumns> scores;
+  Accumulator<kColumns> weight_gradients;
+};
+
+// Neither has the call's scale or dropout's yet: those are applied once, to the results.
+template <int kColumns>
+struct BlockGradient {
+  Accumulator<kColumns> weights;
+  Accumulator<kColumns> gradients;  // of the products; for a bias, of the scores
+};
+
+template <int kColumns, class Terms>
+DEVICE void subtract_offsets(const Terms& terms, Accumulator<kColumns>& scores) {
+  UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) scores.at(r, j) -= terms.offset(r, j);
+  }
+}
+
+// The half of the work that has branches, and needs only Q K^T. Returns softcap's slopes.
+template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
+DEVICE Accumulator<kColumns> restore_scores(const Call& call, const Place& warp,
+                                            const AnyMask& mask, const Terms& terms,
+                                            bool has_offsets, const StagedBias& staged,
+                                            Accumulator<kColumns>& scores) {
+  Accumulator<kColumns> slopes;
+  change_scores<Config>(call, warp, staged, scores, slopes);
+  if (has_offsets) subtract_offsets(terms, scores);
+  apply(mask, scores, warp, -infinity() * call.scale.signed_to_log2);
+  return slopes;
+}
+
+// Fills in a block's gradient, column by column.
+template <class Config, int kColumns>
+class GradientWriter {
+ public:
+  DEVICE GradientWriter(const Call& call, const Place& warp, const DropoutStream& dropout,
+                        const Accumulator<kColumns>& weight_gradients)
+      : call_(call), warp_(warp), dropout_(dropout), weight_gradients_(weight_gradients) {}
+
+  DEVICE void take(int r, int j, float score, float slope, float base, float mean) {
+    if (Config::kDropout && r == 0 && j % 4 == 0)
+      dropout_.judge<Config::kKeyRows>(call_.dropout, verdicts_, warp_, j / 4);
+    const bool kept = !Config::kDropout || is_kept(verdicts_[j / 2 % 2 * 2 + r], j % 2);
+    const float weight = ptx::exp2(fmaf(score, call_.scale.signed_to_log2, -base));
+    result.weights.at(r, j) = kept ? weight : 0;
+    if constexpr (Config::kScoreGradient) {
+      const float own = kept ? weight_gradients_.at(r, j) : 0;
+      float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -mean) : own - mean;
+      if ((Config::kSoftcap || Config::kScoreFunction) && Config::kQkGradient) excess *= slope;
+      result.gradients.at(r, j) = weight * excess;
+    }
+  }
+
+  BlockGradient<kColumns> result;
+
+ private:
+  const Call& call_;
+  const Place& warp_;
+  const DropoutStream& dropout_;
+  Accumulator<kColumns> weight_gradients_;
+  u32 verdicts_[4];
+};
+
+// The other half.
+template <class Config, int kColumns, class Terms>
+DEVICE BlockGradient<kColumns> differentiate_restored(const Call& call, const Place& warp,
+                                                      const Terms& terms,
+                                                      const DropoutStream& dropout,
+                                                      ScoreProducts<kColumns> products,
+                                                      Accumulator<kColumns> slopes) {
+  GradientWriter<Config, kColumns> writer(call, warp, dropout, products.weight_gradients);
+  UNROLL for (int j = 0; j < slopes.kOwnColumns; ++j) {
+    float base[kThreadRows];
+    float mean[kThreadRows];
+    terms.read(j, base, mean);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      writer.take(r, j, products.scores.at(r, j), slopes.at(r, j), base[r], mean[r]);
+    }
+  }
+  return writer.result;
+}
+
+// A score function's slope may be NaN where a mask hides it, so the masks come last here. That
+// also spares the registers for the slopes.
+template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
+DEVICE BlockGradient<kColumns> differentiate_then_mask(const Call& call, const Place& warp,
+                                                       const AnyMask& mask, const Terms& terms,
+                                                       const StagedBias& staged,
+                                                       const DropoutStream& dropout,
+                                                       ScoreProducts<kColumns> products) {
+  GradientWriter<Config, kColumns> writer(call, warp, dropout, products.weight_gradients);
+  RowTerms own[kThreadRows];
+  for_each_changed_score<Config>(
+      call, warp, staged, products.scores, [&](int r, int j, float score, float slope) {
+        if (r == 0) terms.read(j, own);
+        writer.take(r, j, score - own[r].offset, slope, own[r].base, own[r].mean);
+      });
+  mask.template for_each_hidden<kColumns>(warp, [&](int r, int j, bool is_hidden) {
+    if (is_hidden) writer.result.weights.at(r, j) = writer.result.gradients.at(r, j) = 0;
+  });
+  return writer.result;
+}
+
+template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
+DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp,
+                                             const AnyMask& mask, const Terms& terms,
+                                             bool has_offsets, const StagedBias& staged,
+                                             const DropoutStream& dropout,
+                                             ScoreProducts<kColumns> products) {
+  if constexpr (Config::kScoreFunction) {
+    return differentiate_then_mask<Config>(call, warp, mask, terms, staged, dropout, products);
+  } else {
+    const auto slopes =
+        restore_scores<Config>(call, warp, mask, terms, has_offsets, staged, products.scores);
+    return differentiate_restored<Config>(call, warp, terms, dropout, products, slopes);
+  }
+}
+
+}  // namespace attnjit::kernel

@@ -1,0 +1,251 @@
+// The online softmax of a thread's two rows.
+//
+// A weight is 2^((score - reference) * to_log2 - headroom), and any reference gives the same
+// result as long as the weights stay in range. Without conditional rescale it is the running
+// maximum of the raw scores. With it, a block is first tried against the reference as it stands,
+// which needs no maximum at all, and is redone only if its weights come out too large.
+//
+// Weights are summed as floats, and rounded for their product. Against the true maximum the top
+// weight is a power of two, so a row that one key dominates gets exactly that key's value. Against
+// any other reference, the normaliser must have the top weight as it was rounded. A block that may
+// hold such a key takes a rare path, which notes that rounding.
+#pragma once
+
+#include "abi/arguments.h"
+#include "core/fragment.cuh"
+#include "ptx/float_pairs.cuh"
+#include "ptx/math.cuh"
+
+namespace attnjit::kernel {
+
+// 2^min(x, 127) without the exponential unit, to a relative error of 9e-5.
+DEVICE float polynomial_exp2(float x) {
+  // Adding this leaves floor(x) + 127, a biased exponent, in the lowest bits.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  x = ptx::clamp(x, -127.f, 127.f);
+  const float rounded = __fadd_rd(x, kRounder);
+  const float f = x - (rounded - kRounder);
+  const float mantissa = fmaf(fmaf(fmaf(0.07711909f, f, 0.22756439f), f, 0.69514614f), f, 1.f);
+  return mantissa * __uint_as_float(__float_as_uint(rounded) << 23);
+}
+
+// For a thread's `index`-th score.
+template <class Config>
+DEVICE float scheduled_exp2(float x, int index) {
+  return index % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
+}
+
+// Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
+constexpr float kLargestFusedBase = 1024;
+
+// What rounding adds to a weight.
+template <Element kType>
+DEVICE float rounding_of(float weight) {
+  return ptx::unpack<kType>(ptx::pack<kType>(weight, 0), false) - weight;
+}
+
+// What is left of the softmax once all keys are seen.
+struct RowTotals {
+  float reference[kThreadRows];
+  float sum[kThreadRows];  // still spread over the quad
+  float rounding;  // of the dominant weights; to save a register, lane i has that of row i % 2
+
+  // What the output is divided by, where the LSE takes `row_sum`. The whole warp must ask.
+  DEVICE float normaliser(int r, float row_sum) const {
+    return row_sum + __shfl_sync(kAllLanes, rounding, (lane() & -2) + r);
+  }
+};
+
+template <class Config>
+class Softmax {
+  static constexpr bool kIsHalf = Config::kType == Element::f16;
+  static constexpr bool kWatchesForTops =
+      Config::kConditionalRescale && Config::kType != Element::f32;
+  // Otherwise a dominant key becomes the reference. A polynomial's weights may round otherwise than
+  // those worked out afresh, and dropout leaves no register.
+  static constexpr bool kCountsRounding =
+      kWatchesForTops && Config::kPolynomialExp2 == 0 && !Config::kDropout;
+
+ public:
+  using Scores = Accumulator<Config::kBlockN>;
+  using Weights = Operand<Config::kType, Config::kBlockN>;
+
+  DEVICE explicit Softmax(const ScoreScale& scale) : scale_(scale) {}
+
+  // After this, `take_next` also serves a tile's first block.
+  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {stand_in(), stand_in()}, 0}; }
+
+  // A tile's first block comes in two calls, because only the second needs `weights` to be free.
+  DEVICE void restart(Scores& scores) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      totals_.reference[r] = quad_max(own_max(scores, r));
+    }
+    totals_.rounding = 0;
+    adopt_reference(scores, true);
+  }
+
+  // `finish(pairs, step)` may change weights once they are summed. Its work overlaps the
+  // exponentials of the steps that follow.
+  template <class Finish>
+  DEVICE void take_first(Scores& scores, Weights& weights, Finish finish) {
+    exponentiate(scores, weights, totals_.sum, finish);
+    UNROLL for (int r = 0; r < kThreadRows && kWatchesForTops; ++r) totals_.sum[r] += stand_in();
+  }
+
+  // Takes a later block, and shrinks `output` if the reference rises.
+  template <class Output, class Finish>
+  DEVICE void take_next(Scores& scores, Weights& weights, Output& output, Finish finish) {
+    float sums[kThreadRows];
+    // All rare paths lie at the loop's head, so that one branch skips them.
+    NO_UNROLL for (u32 way = next_way_;; way = kLookCloser) {
+      if (Config::kConditionalRescale) ptx::pin(way);
+      if (way != kKeep) {
+        if (way == kLookCloser && count_rounding(scores, sums)) break;
+        raise_reference(scores, output);
+      }
+      exponentiate(scores, weights, sums, finish);
+      const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
+      if (__all_sync(kAllLanes, way != kKeep || (is_usual(0) && is_usual(1)))) break;
+    }
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
+  }
+
+  DEVICE RowTotals totals() const {
+    RowTotals totals = totals_;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals.sum[r] -= stand_in();
+    return totals;
+  }
+
+  // The sum of a row's weights without their headroom.
+  DEVICE static float unscaled(float row_sum, const ScoreScale& scale) {
+    return kIsHalf ? row_sum : row_sum * scale.per_top_weight;
+  }
+
+ private:
+  // What a warp does about its reference before it takes a block's exponentials.
+  static constexpr u32 kKeep = 0;
+  static constexpr u32 kRaise = 1;
+  static constexpr u32 kLookCloser = 2;  // after a try that went beyond the usual bound
+
+  // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
+  // so that values near bf16's largest cannot overflow the accumulator.
+  static constexpr float kLargestSum = kIsHalf ? 0x1p15f : 0x1p-3f;
+  // In the exponent, the headroom would cost an f32 weight its last bits.
+  static constexpr bool kHeadroomIsFactor = Config::kType == Element::f32;
+
+  // While blocks arrive, each thread's sum has this in it. It stands for the reference's weight,
+  // which another thread may have.
+  DEVICE float stand_in() const { return !kWatchesForTops ? 0 : kIsHalf ? 1 : scale_.top_weight; }
+
+  // False for a NaN.
+  DEVICE bool is_within(float bound, const float (&block_sums)[kThreadRows], int r) const {
+    // NOLINTNEXTLINE(*.UndefinedBinaryOperatorResult): a closer look comes only after a try
+    return (kIsHalf ? block_sums[r] : totals_.sum[r] + block_sums[r]) <= bound;
+  }
+
+  // A block within this bound is in range, and has no key with over 2^7 times the weight of the
+  // row's others. On the sum's bits, it takes one instruction.
+  DEVICE float usual_bound(int r) const {
+    constexpr u32 kDominance = 7 << 23;
+    if (!kWatchesForTops) return kLargestSum;
+    return __uint_as_float(
+        min(__float_as_uint(totals_.sum[r]) + kDominance, __float_as_uint(kLargestSum)));
+  }
+
+  // For a block beyond the usual bound. Returns false if it must be redone.
+  DEVICE bool count_rounding(Scores& scores, const float (&block_sums)[kThreadRows]) {
+    if (!kCountsRounding) return false;
+    const auto in_range = [&](int r) { return is_within(kLargestSum, block_sums, r); };
+    if (!__all_sync(kAllLanes, in_range(0) && in_range(1))) return false;
+    float rounding[kThreadRows];
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const float top = ptx::exp2(fmaf(own_max(scores, r), scale_.to_log2, -base_[r]));
+      rounding[r] = quad_sum(rounding_of<Config::kType>(top));
+    }
+    totals_.rounding += of_own_row(rounding);
+    return true;
+  }
+
+  DEVICE static float of_own_row(const float (&x)[kThreadRows]) {
+    return ptx::lane_read_afresh() % 2 ? x[1] : x[0];
+  }
+
+  // Of this thread's columns. Two chains, so that each maximum need not wait for the one before.
+  DEVICE static float own_max(Scores& scores, int r) {
+    float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
+    constexpr int kLast = Scores::kOwnColumns - 1;
+    UNROLL for (int j = 2; j < kLast - 1; j += 2) {
+      float& chain = chains[j / 2 % 2];
+      chain = ptx::max_of_three(chain, scores.at(r, j), scores.at(r, j + 1));
+    }
+    return fmaxf(ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)),
+                 chains[1]);
+  }
+
+  template <class Output>
+  DEVICE void raise_reference(Scores& scores, Output& output) {
+    float shrink[kThreadRows];
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const float previous = totals_.reference[r];
+      totals_.reference[r] = fmaxf(previous, quad_max(own_max(scores, r)));
+      shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
+      totals_.sum[r] = kWatchesForTops ? fmaf(totals_.sum[r] - stand_in(), shrink[r], stand_in())
+                                       : totals_.sum[r] * shrink[r];
+    }
+    if (kCountsRounding) totals_.rounding *= of_own_row(shrink);
+    output.scale_rows(shrink);
+    // While scores climb steeply, trying the old reference first would be wasted work.
+    adopt_reference(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
+  }
+
+  // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
+  DEVICE float finite_reference(int r) const {
+    return totals_.reference[r] == -infinity() ? 0 : totals_.reference[r];
+  }
+
+  // Usually the reference is folded into the exponent's one multiply-add. A large one is
+  // subtracted from the scores first.
+  DEVICE void adopt_reference(Scores& scores, bool likely_to_last) {
+    float unfused[kThreadRows];
+    bool all_fused = true;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const float base = totals_.reference[r] * scale_.to_log2;
+      const bool fused = fabsf(base) <= kLargestFusedBase;
+      unfused[r] = fused ? 0 : finite_reference(r);
+      base_[r] = (fused ? base : 0) + (kIsHalf || kHeadroomIsFactor ? 0 : scale_.headroom);
+      all_fused = all_fused && fused;
+    }
+    const bool keeps =
+        Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
+    next_way_ = keeps ? kKeep : kRaise;
+    if (!__all_sync(kAllLanes, all_fused)) {
+      UNROLL for (int i = 0; i < Config::kBlockN / 2; ++i) scores.values[i] -= unfused[i / 2 % 2];
+    }
+  }
+
+  template <class Finish>
+  DEVICE void exponentiate(const Scores& scores, Weights& weights, float (&sums)[kThreadRows],
+                           Finish finish) {
+    ptx::SumOfPairs row_sums[kThreadRows];
+    UNROLL for (int pair = 0; pair < Config::kBlockN / 4; ++pair) {
+      const int r = pair % 2;
+      float weight[2];
+      ptx::multiply_add_two(weight, scores.values + 2 * pair, scale_.to_log2, -base_[r]);
+      UNROLL for (int side = 0; side < 2; ++side) {
+        weight[side] = scheduled_exp2<Config>(weight[side], 2 * pair + side);
+        if (kHeadroomIsFactor) weight[side] *= scale_.top_weight;
+      }
+      pair == r ? row_sums[r].start(weight) : row_sums[r].add(weight);
+      weights.steps[pair / 4][pair % 4] = ptx::pack<Config::kType>(weight[0], weight[1]);
+      if (pair % 4 == 3) finish(weights.steps[pair / 4], pair / 4);
+    }
+    UNROLL for (int r = 0; r < kThreadRows; ++r) sums[r] = row_sums[r].total();
+  }
+
+  const ScoreScale& scale_;
+  RowTotals totals_{};
+  float base_[kThreadRows];  // subtracted from score * to_log2
+  u32 next_way_ = kRaise;
+};
+
+}  // namespace attnjit::kernel

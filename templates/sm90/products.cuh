@@ -1,0 +1,58 @@
+// The two kinds of product in attention. Each function starts one, and commits nothing.
+#pragma once
+
+#include "sm90/tile.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
+template <Element kType, int kColumns, bool kInRegisters, int kRowBytes = kSwizzleBytes>
+class ResidentOperand {
+ public:
+  using Rows = SharedTile<kGroupRows, kColumns, kRowBytes>;
+
+  DEVICE void take(const Rows& rows, int warp) {
+    if constexpr (kInRegisters) {
+      UNROLL for (int i = 0; i < held_.kSteps; ++i) {
+        rows.read(held_.steps[i], warp % kGroupWarps * kWarpRows, i);
+      }
+    }
+  }
+
+  // result = rows * block^T
+  template <int kBlockRows>
+  DEVICE void multiply(Accumulator<kBlockRows>& result, const Rows& rows,
+                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
+    if constexpr (kInRegisters) ptx::pin(held_.steps);
+    ptx::wgmma_fence();
+    UNROLL for (int i = 0; i < held_.kSteps; ++i) {
+      if constexpr (kInRegisters) {
+        ptx::wgmma<false>(result.values, held_.steps[i], block.column_step(i), i > 0);
+      } else {
+        ptx::wgmma<false>(result.values, rows.column_step(i), block.column_step(i), i > 0);
+      }
+    }
+  }
+
+  DEVICE void keep_alive() const {
+    UNROLL for (int i = 0; i < held_.kSteps && kInRegisters; ++i) ptx::keep_alive(held_.steps[i]);
+  }
+
+ private:
+  Operand<kType, kColumns> held_ ANY_VALUE;
+};
+
+// sum += factors * block. Overwriting an empty sum saves clearing it.
+template <Element kType, int kBlockRows, int kColumns, int kRowBytes>
+DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
+                       Operand<kType, kBlockRows>& factors,
+                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
+  ptx::pin(sum.values);
+  ptx::pin(factors.steps);
+  ptx::wgmma_fence();
+  UNROLL for (int i = 0; i < factors.kSteps; ++i) {
+    ptx::wgmma<true>(sum.values, factors.steps[i], block.row_step(i), i > 0 || !is_empty);
+  }
+}
+
+}  // namespace attnjit::kernel::hopper

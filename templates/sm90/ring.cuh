@@ -1,0 +1,119 @@
+// A ring of tiles between one loading thread and the warps that read them. Each side keeps its
+// own copy and moves it on at its own pace. A ring with no stages does nothing.
+//
+// A stage has two barriers. `full` completes when TMA and any writing warps have filled it; `empty`
+// completes when every reading warp has released it, and keeps the next load from overwriting it
+// earlier.
+#pragma once
+
+#include "abi/arguments.h"
+#include "core/fragment.cuh"
+#include "ptx/barrier.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// A release can overtake a warp's own reads of shared memory, which wait long while products run.
+// Unless a finished product depended on them, this must come between the two.
+DEVICE void finish_reads() {
+  ptx::fence_async_proxy();
+  __syncwarp();
+}
+
+// A stage says so if TMA writes less than all of it.
+template <class Stage>
+constexpr int copied_bytes() {
+  if constexpr (requires { Stage::kCopiedBytes; })
+    return Stage::kCopiedBytes;
+  else
+    return Stage::kBytes;
+}
+
+template <class Stage, int kStages>
+class Ring {
+ public:
+  static constexpr int kTileBytes = kStages * Stage::kBytes;
+  static constexpr int kBarrierBytes = kStages * 16;
+
+  DEVICE Ring(u32 tiles, u32 barriers) : tiles_(tiles), barriers_(barriers) {}
+
+  DEVICE void initialise(int reading_warps, int writers = 1) const {
+    UNROLL for (int stage = 0; stage < kStages; ++stage) {
+      ptx::mbarrier_init(barriers_ + 16 * stage, writers);
+      ptx::mbarrier_init(barriers_ + 16 * stage + 8, reading_warps);
+    }
+  }
+
+  DEVICE Stage tile() const { return {tiles_ + stage_ * Stage::kBytes}; }
+
+  // For the loading thread.
+  template <class... From>
+  DEVICE void load(const From&... from) {
+    if (kStages == 0) return;
+    wait_until_empty();
+    ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
+    tile().load(full(), from...);
+    advance();
+  }
+
+  // For a loading warp, whose lanes share the copies.
+  template <class Copy>
+  DEVICE void load_together(Copy copy) {
+    if (lane() == 0) {
+      wait_until_empty();
+      ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
+    }
+    __syncwarp();  // the stage is free, and its barrier expects the bytes
+    copy(tile(), full());
+    advance();
+  }
+
+  // For warps that write a stage themselves.
+  DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_ ^ 1); }
+
+  DEVICE void publish() const {
+    __syncwarp();  // every lane has written
+    if (lane() == 0) ptx::mbarrier_arrive(full());
+  }
+
+  // For the reading warps.
+  DEVICE void wait() const {
+    if (kStages > 0) ptx::mbarrier_wait(full(), lap_);
+  }
+
+  DEVICE void release() {
+    if (kStages > 0 && lane() == 0) ptx::mbarrier_arrive(empty());
+    advance();
+  }
+
+  // With no branch, which would cut the arithmetic around it in two.
+  DEVICE void release_if(bool condition) {
+    ptx::mbarrier_arrive_if(condition && lane() == 0, empty());
+    const Ring ahead = next();
+    stage_ = condition ? ahead.stage_ : stage_;
+    lap_ = condition ? ahead.lap_ : lap_;
+  }
+
+  DEVICE void advance() {
+    const bool wraps = int(stage_) == kStages - 1;
+    stage_ = wraps ? 0 : stage_ + 1;
+    lap_ ^= wraps;
+  }
+
+  // A view of the stage after this one.
+  DEVICE Ring next() const {
+    Ring ahead = *this;
+    ahead.advance();
+    return ahead;
+  }
+
+ private:
+  DEVICE u32 full() const { return barriers_ + 16 * stage_; }
+  DEVICE u32 empty() const { return full() + 8; }
+
+  u32 tiles_;
+  u32 barriers_;
+  u32 stage_ = 0;
+  u32 lap_ = 0;  // modulo two, which is all that a barrier's parity tells apart
+};
+
+}  // namespace attnjit::kernel::hopper

@@ -1,0 +1,35 @@
+// Every Hopper kernel is a persistent block of one producer warpgroup, which loads tiles by TMA,
+// and one consumer warpgroup for every 64 rows of the resident tile.
+#pragma once
+
+#include "hopper/storage.cuh"
+#include "ptx/dependent_launch.cuh"
+#include "scores/residue.cuh"
+
+namespace attnjit::kernel::hopper {
+
+// Each role is called with the storage and the index of its warp within the role.
+template <class Config, class Layout = Storage<Config>, class Producer, class Consumer>
+DEVICE void run_roles(const Pipeline& pipeline, Producer produce, Consumer consume) {
+  constexpr bool kIsBackward = Config::kScoreGradient || Config::kKeyRows;
+  const Layout storage{ptx::dynamic_shared_memory()};
+  if (threadIdx.x == 0) storage.initialise();
+  if (!pipeline.runs_beside_previous ||
+      (kIsBackward && pipeline.follows_correction && has_any_share(pipeline.common_keys)))
+    ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  __syncthreads();  // nobody may use a barrier before it is initialised
+
+  // ptxas honours the register counts only if each role is one arm of a single branch.
+  const int warp = warp_index();
+  if (warp < kGroupWarps) {
+    ptx::shrink_registers<Config::kProducerRegisters>();
+    produce(storage, warp);
+    ptx::wait_for_previous_kernel();  // so that this kernel's end stands for that one's too
+  } else {
+    ptx::grow_registers<Config::kConsumerRegisters>();
+    consume(storage, warp - kGroupWarps);
+  }
+}
+
+}  // namespace attnjit::kernel::hopper
