@@ -5,20 +5,9 @@ if(NOT Catch2_FOUND)
   FetchContent_MakeAvailable(Catch2)
 endif()
 
-add_executable(attnjit_tests
-  support/main.cpp support/attention.cpp support/custom.cpp support/decode.cpp
-  support/random_call.cpp support/random_schedule.cpp
-  generator/generator_test.cpp generator/table_test.cpp
-  cache/cache_test.cpp
-  emulator/emulator_test.cpp emulator/scalar_code_test.cpp
-  runtime/backward_test.cpp runtime/c_test.cpp runtime/compile_test.cpp runtime/context_test.cpp
-  runtime/decode_test.cpp runtime/diagonal_test.cpp runtime/dropout_test.cpp
-  runtime/f32_out_test.cpp runtime/forward_test.cpp
-  runtime/function_test.cpp runtime/general_test.cpp runtime/mask_test.cpp
-  runtime/numerics_test.cpp runtime/pair_test.cpp runtime/plan_test.cpp runtime/random_test.cpp
-  runtime/score_test.cpp runtime/sparse_test.cpp runtime/tuner_test.cpp runtime/validation_test.cpp
-  runtime/warm_test.cpp
-  runtime/broken_sequence_test.cpp runtime/overlap_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp support/*.cpp)
+list(REMOVE_ITEM sources support/faulty_disk.cpp)
+add_executable(attnjit_tests ${sources})
 target_link_libraries(attnjit_tests PRIVATE attnjit_runtime attnjit::c Catch2::Catch2)
 add_dependencies(attnjit_tests attnjit_emulator)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

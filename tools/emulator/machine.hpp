@@ -13,7 +13,7 @@
 
 #include "tools/emulator/barriers.hpp"
 #include "tools/emulator/global_memory.hpp"
-#include "tools/emulator/ptx.hpp"
+#include "tools/emulator/parser/ptx.hpp"
 #include "tools/emulator/shared_memory.hpp"
 
 namespace attnjit::emulator {

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "tools/emulator/fault.hpp"
-#include "tools/emulator/ptx.hpp"
+#include "tools/emulator/parser/ptx.hpp"
 
 namespace attnjit::emulator {
 

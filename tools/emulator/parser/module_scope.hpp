@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tools/emulator/global_memory.hpp"
-#include "tools/emulator/variable.hpp"
+#include "tools/emulator/parser/variable.hpp"
 
 namespace attnjit::emulator {
 

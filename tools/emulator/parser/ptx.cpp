@@ -1,7 +1,7 @@
-#include "tools/emulator/ptx.hpp"
+#include "tools/emulator/parser/ptx.hpp"
 
 #include "tools/emulator/fault.hpp"
-#include "tools/emulator/function_parser.hpp"
+#include "tools/emulator/parser/function_parser.hpp"
 
 namespace attnjit::emulator {
 

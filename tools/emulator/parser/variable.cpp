@@ -1,4 +1,4 @@
-#include "tools/emulator/variable.hpp"
+#include "tools/emulator/parser/variable.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tools/emulator/source_places.hpp"
+#include "tools/emulator/parser/source_places.hpp"
 
 #include <fmt/format.h>
 

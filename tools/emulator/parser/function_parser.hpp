@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tools/emulator/module_scope.hpp"
-#include "tools/emulator/ptx.hpp"
-#include "tools/emulator/source_places.hpp"
+#include "tools/emulator/parser/module_scope.hpp"
+#include "tools/emulator/parser/ptx.hpp"
+#include "tools/emulator/parser/source_places.hpp"
 
 namespace attnjit::emulator {
 

@@ -1,4 +1,4 @@
-#include "tools/emulator/module_scope.hpp"
+#include "tools/emulator/parser/module_scope.hpp"
 
 #include <cstring>
 

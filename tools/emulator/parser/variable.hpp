@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-#include "tools/emulator/tokens.hpp"
+#include "tools/emulator/parser/tokens.hpp"
 
 namespace attnjit::emulator {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/emulator/tokens.hpp"
+#include "tools/emulator/parser/tokens.hpp"
 
 namespace attnjit::emulator {
 

@@ -1,4 +1,4 @@
-#include "tools/emulator/tokens.hpp"
+#include "tools/emulator/parser/tokens.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "tools/emulator/function_parser.hpp"
+#include "tools/emulator/parser/function_parser.hpp"
 
 #include <algorithm>
 #include <set>
