@@ -12,7 +12,7 @@ namespace {
 char* address_of(const void* data) { return static_cast<char*>(const_cast<void*>(data)); }
 
 // A row's weights must add up to less than one, or large values could overflow. Beyond that, more
-// lets the softmax keep its reference for longer, and less keeps small values from underflowing.
+// lets the softmax keep a stale row_max for longer, and less keeps small values from underflowing.
 int headroom_of(const Shape& shape) {
   const int least = shape.dtype == DType::f32 ? 12 : 20;
   // Its bits must not go by the length of other sequences, or of padding.

@@ -12,8 +12,8 @@
 #include "runtime/launch/families/pair.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/launch/grid.hpp"
+#include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/memory_check.hpp"
-#include "runtime/launch/pipeline.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
@@ -107,13 +107,13 @@ class Backward {
   void describe_side(kernel::GradientArguments& arguments, const generator::Kernel& kernel,
                      std::int64_t heads, const View& qk, const View& vo,
                      const View& grad_out) const {
-    describe_inputs(arguments.pipeline, kernel, problem_,
+    describe_inputs(arguments.mainloop, kernel, problem_,
                     {grad_out, sources_.terms, sources_.bias_copy});
-    arguments.pipeline.heads_per_tile = static_cast<int>(shape_.heads() / heads);
+    arguments.mainloop.heads_per_tile = static_cast<int>(shape_.heads() / heads);
     arguments.qk = matrix_view(qk);
     arguments.vo = matrix_view(vo);
     arguments.sums = row_view(scratch_.key_gradients);
-    arguments.pipeline.common_keys = common_keys_;
+    arguments.mainloop.common_keys = common_keys_;
   }
 
   [[nodiscard]] bool is_pair_family() const {
@@ -122,7 +122,7 @@ class Backward {
   }
 
   [[nodiscard]] bool follows_correction() const {
-    return queue_.last_pass() == Pass::dq && common_keys_.shares != nullptr &&
+    return queue_.last_pass() == Pass::dq && common_keys_.fractions != nullptr &&
            plan_.kernel(Pass::dq).kernel.family != generator::pair::kFamily;
   }
 
@@ -140,10 +140,10 @@ class Backward {
     for_each_value_slice(loaded.kernel, [&](auto slice_of) {
       kernel::GradientArguments arguments{};
       describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(sources_.grad_out));
-      const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_, heads,
-                                             plan_.device, scratch_.grid, queue_);
-      arguments.pipeline.runs_beside_previous = follows_other_gradient() ? 1 : 0;
-      arguments.pipeline.follows_correction = follows_correction() ? 1 : 0;
+      const std::int64_t blocks = schedule_tiles(arguments.mainloop, loaded.kernel, shape_, heads,
+                                                 plan_.device, scratch_.grid, queue_);
+      arguments.mainloop.overlaps_previous = follows_other_gradient() ? 1 : 0;
+      arguments.mainloop.follows_correction = follows_correction() ? 1 : 0;
       queue_.launch(loaded, blocks, &arguments);
     });
   }
@@ -157,17 +157,17 @@ class Backward {
         .grad_q = matrix_view(gradients_.q),
         .rows = row_arguments(),
         .key_heads = static_cast<int>(shape_.key_heads()),
-        .parts = fused_parts(loaded.kernel, shape_, plan_.device),
-        .adds_parts = 0};
+        .query_splits = fused_query_splits(loaded.kernel, shape_, plan_.device),
+        .reduces_splits = 0};
     describe_side(arguments.keys, loaded.kernel, shape_.key_heads(), gradients_.k, gradients_.v,
                   sources_.grad_out);
     describe_output(arguments.out, loaded.kernel, problem_);
-    arguments.keys.pipeline.partial_sums = scratch_.grid.sums();
+    arguments.keys.mainloop.partial_sums = scratch_.grid.sums();
     const std::int64_t tiles = shape_.batch * shape_.key_heads();
-    queue_.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.parts, plan_.device),
+    queue_.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.query_splits, plan_.device),
                   &arguments);
-    arguments.adds_parts = 1;
-    if (arguments.parts > 1)
+    arguments.reduces_splits = 1;
+    if (arguments.query_splits > 1)
       queue_.launch(loaded, fused_blocks(loaded.kernel, tiles, plan_.device), &arguments);
   }
 
@@ -186,11 +186,11 @@ class Backward {
                                             summed_axes(gradient, shape_),
                                             pairs ? 1 : 0};
     if (shape_.q_starts) arguments.kept.batches = static_cast<int>(shape_.segments());
-    kernel::Pipeline& pipeline = arguments.pipeline;
-    describe_inputs(pipeline, loaded.kernel, problem_, sources_);
+    kernel::MainloopArguments& mainloop = arguments.mainloop;
+    describe_inputs(mainloop, loaded.kernel, problem_, sources_);
     if (shape_.is_sparse())
-      pipeline.runs =
-          scratch_.grid.runs.write(loaded.kernel, shape_, pipeline.call, plan_.device, queue_);
+      mainloop.ranges =
+          scratch_.grid.ranges.write(loaded.kernel, shape_, mainloop.call, plan_.device, queue_);
     queue_.launch(loaded, resident_blocks(loaded.kernel, plan_.device), &arguments);
   }
 
@@ -199,9 +199,9 @@ class Backward {
     const LoadedKernel& loaded = plan_.kernel(Pass::dtensor);
     auto* const words = reinterpret_cast<unsigned long long*>(row_view(scratch_.tensor_sums).data);
     kernel::TensorGradientArguments arguments{{}, {words, words + kernel::kFloatExponents}, 0, 0};
-    describe_inputs(arguments.pipeline, loaded.kernel, problem_, sources_);
-    const std::int64_t blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape_,
-                                           shape_.heads(), plan_.device, scratch_.grid, queue_);
+    describe_inputs(arguments.mainloop, loaded.kernel, problem_, sources_);
+    const std::int64_t blocks = schedule_tiles(arguments.mainloop, loaded.kernel, shape_,
+                                               shape_.heads(), plan_.device, scratch_.grid, queue_);
     for (; arguments.tensor < kernel::kMostFunctionTensors; ++arguments.tensor) {
       const View& gradient = gradients_.tensors.at(arguments.tensor);
       if (!shape_.functions.has_gradient(gradient)) continue;
@@ -220,15 +220,16 @@ class Backward {
   void queries_and_bias() {
     const LoadedKernel& loaded = plan_.kernel(Pass::dqbias);
     kernel::PairBiasGradientArguments arguments{};
-    kernel::Pipeline& pipeline = arguments.queries.pipeline;
+    kernel::MainloopArguments& mainloop = arguments.queries.mainloop;
     describe_side(arguments.queries, loaded.kernel, shape_.heads(), gradients_.q, {},
                   sources_.grad_out);
-    pipeline.partial_sums = row_view(scratch_.partial_dq).data;
-    const std::int64_t blocks = deal_entries(pipeline, loaded.kernel, shape_, plan_.device);
+    mainloop.partial_sums = row_view(scratch_.partial_dq).data;
+    const std::int64_t blocks =
+        schedule_batch_slices(mainloop, loaded.kernel, shape_, plan_.device);
     arguments.parts = matrix_view(scratch_.bias_parts);
     queue_.launch(loaded, blocks, &arguments);
-    add_groups(scratch_.bias_parts, pipeline.pair.slices.value, by_entries(gradients_.bias, shape_),
-               plan_.device, queue_);
+    add_groups(scratch_.bias_parts, mainloop.pair.batch_splits.value,
+               by_batch_slices(gradients_.bias, shape_), plan_.device, queue_);
   }
 
   // The source's rows lie along this axis of the result, unless they are summed too.

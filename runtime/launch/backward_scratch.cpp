@@ -11,7 +11,7 @@
 namespace attnjit::runtime {
 namespace {
 
-// The tensors take turns at one kernel::FixedPointSums.
+// The tensors use one kernel::FixedPointSums, one after the other.
 View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& scratch) {
   if (!shape.functions.has_gradient(gradients)) return {};
   std::int64_t most = 0;

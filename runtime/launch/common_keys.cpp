@@ -13,7 +13,7 @@ CommonKeys::CommonKeys(const Shape& shape, Scratch& scratch) {
     return row_view(scratch.add(dtype, {1, 1, shape.heads(), shape.sequences, columns})).data;
   };
   table_.means = add(shape.dtype, kernel::common_key_columns(shape.head_size));
-  table_.shares = reinterpret_cast<float*>(add(DType::f32, 1));
+  table_.fractions = reinterpret_cast<float*>(add(DType::f32, 1));
   table_.searchers = static_cast<int>(
       std::min<std::int64_t>(shape.heads() * shape.sequences, kernel::kMostCommonKeySearchers));
   table_.finds = reinterpret_cast<int*>(

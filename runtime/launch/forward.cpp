@@ -25,13 +25,13 @@ ForwardLaunch::ForwardLaunch(const LoadedKernel& kernel, const Problem& problem,
   const Shape& shape = problem.shape;
   if (scratch.bias_copy && loaded.kernel.family == generator::pair::kFamily)
     copy_bias(shape, scratch.bias_copy, device, queue);
-  describe_inputs(arguments.pipeline, loaded.kernel, problem, {.bias_copy = scratch.bias_copy});
+  describe_inputs(arguments.mainloop, loaded.kernel, problem, {.bias_copy = scratch.bias_copy});
   arguments.out = matrix_view(problem.out);
   arguments.lse = row_view(problem.lse);
   arguments.statistics = row_view(problem.statistics);
   arguments.only_if = problem.only_if;
-  blocks = deal_tiles(arguments.pipeline, loaded.kernel, shape, shape.heads(), device, scratch.grid,
-                      queue);
+  blocks = schedule_tiles(arguments.mainloop, loaded.kernel, shape, shape.heads(), device,
+                          scratch.grid, queue);
 }
 
 void ForwardLaunch::enqueue(Queue& queue) const { queue.launch(loaded, blocks, &arguments); }

@@ -2,7 +2,7 @@
 
 #include "runtime/launch/families/decode.hpp"
 #include "runtime/launch/grid.hpp"
-#include "runtime/launch/pipeline.hpp"
+#include "runtime/launch/mainloop.hpp"
 #include "runtime/plan/plan.hpp"
 
 namespace attnjit::runtime {

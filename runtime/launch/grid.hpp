@@ -1,4 +1,5 @@
-// How a kernel's work is shared out among its blocks, and the workspace that this takes.
+// The host's half of the tile scheduler: how a kernel's work is divided among its blocks, and the
+// workspace that this takes.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 
 namespace attnjit::runtime {
 
-// The start of the workspace: lists of tiles, unfinished sums and a sparse mask's runs. Its size
+// The start of the workspace: lists of tiles, unfinished sums and a sparse mask's ranges. Its size
 // holds for any device and schedule.
 struct GridWorkspace {
   GridWorkspace(const Shape& shape, bool is_backward, void* workspace = nullptr);
@@ -20,7 +21,7 @@ struct GridWorkspace {
   char* data;
   std::size_t list_bytes = 0;
   std::size_t sum_bytes = 0;
-  RunWorkspace runs;
+  RangeWorkspace ranges;
   std::size_t bytes = 0;
 
   [[nodiscard]] char* sums() const { return data + list_bytes; }
@@ -29,11 +30,11 @@ struct GridWorkspace {
 // The blocks of a kernel that run at once.
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device);
 
-// Shares out the kernel's tiles over this many heads, and returns the blocks to launch. For a
-// ragged batch or a sparse mask it enqueues the helpers that list them.
-std::int64_t deal_tiles(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                        const Shape& shape, std::int64_t heads, const Device& device,
-                        const GridWorkspace& workspace, Queue& queue);
+// Schedules the kernel's tiles over this many heads, and returns the blocks to launch. For a varlen
+// batch or a sparse mask it enqueues the helpers that list them.
+std::int64_t schedule_tiles(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                            const Shape& shape, std::int64_t heads, const Device& device,
+                            const GridWorkspace& workspace, Queue& queue);
 
 // Calls action(slice_of) for each launch that the kernel needs. slice_of(view) gives that launch's
 // columns of a matrix as wide as the values. Where two overlap, they write the same bits.
@@ -46,11 +47,11 @@ void for_each_value_slice(const generator::Kernel& kernel, Action action) {
   }
 }
 
-// Among how many blocks the fused backward shares the queries of each key head.
-int fused_parts(const generator::Kernel& kernel, const Shape& shape, const Device& device);
+// Among how many blocks the fused backward splits the queries of each key head.
+int fused_query_splits(const generator::Kernel& kernel, const Shape& shape, const Device& device);
 
-// The Hopper family's blocks are persistent, and the portable family's take one part each.
-std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t parts,
+// The Hopper family's blocks are persistent, and the portable family's take one split each.
+std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t splits,
                           const Device& device);
 
 }  // namespace attnjit::runtime

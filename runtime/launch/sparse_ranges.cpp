@@ -15,8 +15,8 @@ using generator::Pass;
 // A mask function's cells are whole blocks of the kernel, and at least this wide.
 constexpr std::int64_t kNarrowestCell = 64;
 
-// A cap on a tile's runs keeps the workspace of a mask function linear in the lengths.
-constexpr std::int64_t kMostFoundRuns = 255;
+// A cap on a tile's ranges keeps the workspace of a mask function linear in the lengths.
+constexpr std::int64_t kMostFoundRanges = 255;
 
 std::int64_t rows_of(const Shape& shape, bool key_rows) {
   return key_rows ? shape.keys : shape.queries;
@@ -44,14 +44,14 @@ std::int64_t within_limit(double count) {
 }
 
 // Each tile has one that shows nothing, and at most one for each listed block that it overlaps.
-double most_runs(const Shape& shape, bool key_rows) {
+double most_ranges(const Shape& shape, bool key_rows) {
   const MaskPlanes planes(shape);
   const BlockViews& blocks = shape.blocks;
   const int tile_rows = shape.variant({}).fewest_sparse_rows();
   const double tiles = product(planes.heads, tile_slots(shape, key_rows, tile_rows));
   if (!blocks) {
     const std::int64_t cells = divide_up(rows_of(shape, !key_rows), kNarrowestCell);
-    return product(tiles, std::min(cells, kMostFoundRuns) + 1);
+    return product(tiles, std::min(cells, kMostFoundRanges) + 1);
   }
   const std::int64_t height = key_rows ? blocks.key_block : blocks.query_block;
   return tiles + std::min(product(tiles, key_rows ? blocks.query_blocks : blocks.key_blocks),
@@ -61,7 +61,7 @@ double most_runs(const Shape& shape, bool key_rows) {
 
 // A bit for each score, up to a cap for each row of each head. With lists, a tile gets a few times
 // the most that one of their rows can need.
-double most_answer_lines(const Shape& shape, bool key_rows) {
+double most_mask_lines(const Shape& shape, bool key_rows) {
   constexpr double kMostBytesForRow = 64;
   constexpr double kMostBytes = 1 << 28;
   if (!shape.variant({}).has_mask_function()) return 0;
@@ -74,7 +74,7 @@ double most_answer_lines(const Shape& shape, bool key_rows) {
       std::min(every_score, product(shape.batch, shape.heads(), kMostBytesForRow));
   return std::min(product(for_row, generator::round_up(rows_of(shape, key_rows), 128)),
                   kMostBytes) /
-         kernel::kAnswerLineBytes;
+         kernel::kMaskLineBytes;
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ std::int64_t tile_slots(const Shape& shape, bool key_rows, std::int64_t tile_row
                         : MaskPlanes(shape).batch * divide_up(rows, tile_rows);
 }
 
-RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
+RangeWorkspace::RangeWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
   if (!shape.is_sparse()) return;
   const auto add_words = [&](std::int64_t count, std::int64_t bytes_each) {
     return scratch.add(DType::i32, {1, 1, 1, count, bytes_each / 4});
@@ -100,12 +100,12 @@ RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratc
   const int tile_rows = shape.variant({}).fewest_sparse_rows();
   const std::int64_t slots =
       std::max(tile_slots(shape, false, tile_rows), tile_slots(shape, is_backward, tile_rows));
-  most_runs_ = within_limit(std::max(most_runs(shape, false), most_runs(shape, is_backward)));
-  tiles_ = row_view(add_words(MaskPlanes(shape).heads * slots, sizeof(kernel::TileRuns))).data;
-  runs_ = row_view(add_words(most_runs_, sizeof(kernel::Run))).data;
-  answer_lines_ = within_limit(
-      std::max(most_answer_lines(shape, false), most_answer_lines(shape, is_backward)));
-  answers_ = row_view(add_words(answer_lines_, kernel::kAnswerLineBytes)).data;
+  most_ranges_ = within_limit(std::max(most_ranges(shape, false), most_ranges(shape, is_backward)));
+  tiles_ = row_view(add_words(MaskPlanes(shape).heads * slots, sizeof(kernel::TileRanges))).data;
+  ranges_ = row_view(add_words(most_ranges_, sizeof(kernel::BlockRange))).data;
+  mask_lines_ =
+      within_limit(std::max(most_mask_lines(shape, false), most_mask_lines(shape, is_backward)));
+  mask_bits_ = row_view(add_words(mask_lines_, kernel::kMaskLineBytes)).data;
   const BlockViews& blocks = shape.blocks;
   if (!blocks) return;
   const double chained = is_backward ? product(blocks.distinct(kBatch), blocks.distinct(kHead)) : 0;
@@ -115,29 +115,30 @@ RunWorkspace::RunWorkspace(const Shape& shape, bool is_backward, Scratch& scratc
           .data;
 }
 
-kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shape& shape,
-                                     const kernel::Call& call, const Device& device,
-                                     Queue& queue) const {
+kernel::RangeTable RangeWorkspace::write(const generator::Kernel& kernel, const Shape& shape,
+                                         const kernel::Call& call, const Device& device,
+                                         Queue& queue) const {
   const MaskPlanes planes(shape);
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const std::int64_t slots = tile_slots(shape, key_rows, kernel.schedule.block_m);
   const std::int64_t tiles = planes.heads * slots;
-  const kernel::RunTable table{reinterpret_cast<kernel::TileRuns*>(tiles_),
-                               reinterpret_cast<kernel::Run*>(runs_),
-                               reinterpret_cast<unsigned*>(answers_),
-                               static_cast<unsigned>(slots),
-                               static_cast<unsigned>(shape.q_starts     ? 1
-                                                     : planes.batch > 1 ? slots / planes.batch
-                                                                        : 0),
-                               static_cast<unsigned>(planes.heads > 1 ? slots : 0)};
-  const kernel::RunJob job{call.sequences,
-                           call.band,
-                           table,
-                           key_rows ? 1 : 0,
-                           kernel.schedule.block_m,
-                           divisor_of(generator::round_up(kNarrowestCell, kernel.schedule.block_n)),
-                           static_cast<unsigned>(most_runs_ / tiles),
-                           nullptr};
+  const kernel::RangeTable table{reinterpret_cast<kernel::TileRanges*>(tiles_),
+                                 reinterpret_cast<kernel::BlockRange*>(ranges_),
+                                 reinterpret_cast<unsigned*>(mask_bits_),
+                                 static_cast<unsigned>(slots),
+                                 static_cast<unsigned>(shape.q_starts     ? 1
+                                                       : planes.batch > 1 ? slots / planes.batch
+                                                                          : 0),
+                                 static_cast<unsigned>(planes.heads > 1 ? slots : 0)};
+  const kernel::RangeJob job{
+      call.sequences,
+      call.band,
+      table,
+      key_rows ? 1 : 0,
+      kernel.schedule.block_m,
+      divisor_of(generator::round_up(kNarrowestCell, kernel.schedule.block_n)),
+      static_cast<unsigned>(most_ranges_ / tiles),
+      nullptr};
   if (shape.blocks) {
     write_from_lists(job, shape, tiles, device, queue);
   } else {
@@ -147,8 +148,8 @@ kernel::RunTable RunWorkspace::write(const generator::Kernel& kernel, const Shap
   return table;
 }
 
-void RunWorkspace::write_from_lists(kernel::RunJob job, const Shape& shape, std::int64_t tiles,
-                                    const Device& device, Queue& queue) const {
+void RangeWorkspace::write_from_lists(kernel::RangeJob job, const Shape& shape, std::int64_t tiles,
+                                      const Device& device, Queue& queue) const {
   const BlockViews& blocks = shape.blocks;
   const bool key_rows = job.key_rows != 0;
   const std::int64_t most_in_tile =

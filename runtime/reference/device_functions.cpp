@@ -33,7 +33,7 @@ RowFunctions functions_on_device(const Inputs& inputs) {
     buffer.copy_to(values.data());
     const bool changes_scores = !staged->functions.score.empty();
     for (std::size_t i = 0; i < keys.size(); ++i)
-      keys[i] = {changes_scores ? values[i].score : keys[i].score, values[i].slope,
+      keys[i] = {changes_scores ? values[i].score : keys[i].score, values[i].derivative,
                  values[i].is_shown != 0};
   };
 }

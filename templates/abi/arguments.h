@@ -56,9 +56,10 @@ struct StridedView {
   long long column_stride;
 };
 
+// How query heads map to the other head axes.
 struct Heads {
-  Divisor per_group;
-  Divisor per_key_head;
+  Divisor per_group;  // heads in one group of a five-axis call
+  Divisor gqa_ratio;  // query heads that read one key head: 1 for MHA, all of them for MQA
 };
 
 // The rows of a tensor that belong to a sequence. It uses the first `count` of its `slots`.
@@ -76,16 +77,16 @@ struct Sequence {
   int is_broken;  // its offsets, length or pages are out of range, so its results are NaN
 };
 
-// A batch is cut into segments. In a packed one, the first and the last are the rows before and
-// after the sequences; otherwise each batch entry is one.
+// A batch is cut into segments. In a packed (varlen) batch, the first and the last are the unused
+// rows before and after the sequences; otherwise each batch entry is one.
 struct SequenceLayout {
   int queries;
   int keys;
   int segments;
   int is_paged;  // each sequence then has `keys` places of its own, and starts at its key_starts
-  const int* query_starts;
-  const int* key_starts;
-  const int* key_lengths;
+  const int* query_starts;  // FlashAttention's cu_seqlens_q; null unless the batch is packed
+  const int* key_starts;    // its cu_seqlens_k
+  const int* key_lengths;   // its seqused_k
 };
 
 // Query i sees keys i - left to i + right, counted from the diagonal that `bottom_right` selects.
@@ -103,7 +104,7 @@ struct ScoreScale {
   float to_log2;    // magnitude * log2(e)
   // With the sign. The least float stands in for zero, which would turn a hidden score into NaN.
   float signed_to_log2;
-  // In bf16 and f32, the forward gives a row's reference the weight 2^-headroom.
+  // In bf16 and f32, the forward gives a score equal to row_max the weight 2^-headroom.
   float headroom;
   float top_weight;
   float per_top_weight;
@@ -152,30 +153,31 @@ struct Call {
   Pages pages;
 };
 
-// What the forward leaves for the backward: LSE = reference * scale.magnitude + log2_sum * ln 2.
-// The two stay apart because a large reference would absorb the sum.
+// What the forward leaves for the backward: LSE = row_max * scale.magnitude + log2_sum * ln 2. The
+// two stay apart because a large row_max would absorb the sum. row_max is whatever the softmax
+// subtracted, which may lag behind the true maximum, or be zero.
 struct alignas(8) RowStatistics {
-  float reference;
+  float row_max;
   float log2_sum;
 };
 
-// What the backward needs of a query: weight = 2^((score - offset) * signed_to_log2 - base), and
-// the score's gradient is weight * (the weight's gradient - mean).
+// What the backward's preprocessing leaves for a query: P = 2^((S - offset) * signed_to_log2 -
+// base), and dS = P * (dP - delta). delta is rowsum(dO * O), less any gradient of the LSE.
 struct alignas(16) RowTerms {
   float base;
-  float mean;
+  float delta;
   float offset;  // zero unless the row's scores are large
   float spare;   // for a note between the warps of one kernel
 };
 
-// Tiles of equally long sequences, which a block finds by arithmetic.
+// The tile scheduler's arguments for equally long sequences, whose tiles it finds by arithmetic.
 struct RegularTiles {
   Divisor tiles_per_head;
   Divisor inner;  // the heads, or the batch size if `batch_is_inner`
   int batch_is_inner;
-  unsigned turns;      // each a pair of tiles, or a single one
-  unsigned pairs;      // dealt first, from whole heads; the other tiles follow singly
-  Divisor last_heads;  // those of the single tiles, under a band
+  unsigned work_items;  // each a long tile paired with a short one, or a single tile
+  unsigned pairs;       // the first work items, from whole heads; single tiles follow
+  Divisor last_heads;   // those of the single tiles, under a band
   unsigned paired_heads;
   int first_row;  // of each head's first tile; zero or negative
 };
@@ -185,8 +187,8 @@ struct ListedTile {
   int row;
 };
 
-// Some of the grid's blocks, and the stretch of every list that they share.
-struct Team {
+// Some of the grid's blocks, and the consecutive tiles of every list that they work through.
+struct GridPartition {
   Divisor tiles;
   unsigned first_tile;
   unsigned first_block;
@@ -194,16 +196,17 @@ struct Team {
 };
 
 // Tiles with far more work than the rest have blocks of their own. There may be none.
-struct Teams {
-  Team heavy;
-  Team usual;
+struct GridPartitions {
+  GridPartition heavy;
+  GridPartition usual;
 };
 
-// The tiles of a plane, from the most work to the least. In a ragged batch a plane is a head, and
-// otherwise a head of one batch entry. Planes share a list unless their sparse masks differ.
+// The tile scheduler's arguments for a varlen batch or a sparse mask: the tiles of a plane, from
+// the most work to the least. In a varlen batch a plane is a head, and otherwise a head of one
+// batch entry. Planes share a list unless their sparse masks differ.
 struct TileList {
   ListedTile* tiles;
-  Teams* teams;
+  GridPartitions* partitions;
   unsigned capacity;  // of one list
   unsigned planes;
   Divisor section_planes;  // that are worked on together; they divide the planes
@@ -212,48 +215,49 @@ struct TileList {
   unsigned head_step;
 };
 
-// Columns throughout which a sparse mask treats each strip of a tile's rows alike. A strip has 16
-// rows, and the bounds are multiples of 16. Bit s of `strips` says that strip s is shown, and bit
-// 16 + s that the mask function has the last word on it.
-struct alignas(16) Run {
+// A range of columns throughout which a block-sparse mask treats each strip of a tile's rows alike.
+// A strip has 16 rows, and the bounds are multiples of 16. Bit s of `strips` says that strip s is
+// shown, and bit 16 + s that it is partial: the mask function decides each of its scores.
+struct alignas(16) BlockRange {
   int begin;
   int end;
   unsigned strips;
-  unsigned answers;  // where the function's are kept, as sparse/answers.cuh explains
+  unsigned mask_bits;  // its first line of cached mask bits; see sparse/mask_bits.cuh
 };
 
-constexpr unsigned kNoAnswers = ~0u;
-constexpr int kAnswerLineBytes = 128;
+constexpr unsigned kNoMaskBits = ~0u;
+constexpr int kMaskLineBytes = 128;
 
-// A tile's runs ascend, after one that shows nothing and begins at column zero.
-struct alignas(16) TileRuns {
+// A tile's ranges ascend, after a sentinel that shows nothing and begins at column zero.
+struct alignas(16) TileRanges {
   unsigned last;
-  unsigned count;  // without that one
+  unsigned count;  // without the sentinel
   int first_column;
   float work;  // NaN if the lists lack some of its blocks
 };
 
-// Each tile has a slot, which sparse/runs.cuh works out. A step is zero where the mask repeats.
-struct RunTable {
-  TileRuns* tiles;
-  Run* runs;
-  unsigned* answers;
+// Each tile has a slot, which sparse/ranges.cuh works out. A step is zero where the mask repeats.
+struct RangeTable {
+  TileRanges* tiles;
+  BlockRange* ranges;
+  unsigned* mask_bits;
   unsigned head_slots;
   unsigned segment_step;
   unsigned head_step;
 };
 
-// How the pair family's blocks share a call. The divisors are those of a share's index, fastest
-// first.
+// The pair family's tile schedule. A batch slice is one index along the axis that the bias
+// broadcasts over, so all of them share the bias. They are divided into batch splits, and a work
+// item is one tile of one head in one such split. The divisors decompose its index, fastest first.
 struct PairGrid {
   Divisor heads;  // of one group
   Divisor row_tiles;
-  Divisor slices;
-  unsigned shares;
-  int entries;
-  int slice_entries;
-  int entries_are_groups;  // or else batch entries
-  int allows_short_cut;
+  Divisor batch_splits;
+  unsigned work_items;
+  int slices;  // that share one bias
+  int slices_per_split;
+  int slices_are_groups;   // or else batch entries
+  int allows_short_cut;    // the scale is in the range that the no-max softmax can take
   float masked_product;    // masked_score / scale
   float product_per_log2;  // 1 / (scale * log2(e))
 };
@@ -280,12 +284,12 @@ constexpr long long kFineOffsetBytes = 16;
 constexpr long long kOffsetSteps = 1LL << 30;
 constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
 
-// The part that the keys of each head and sequence have in common; see residue.cuh. It is a share
-// of a mean key. The slots of a head's sequences lie side by side.
+// The part that the keys of each head and sequence have in common; see scores/residue.cuh. It is a
+// fraction of a mean key. The slots of a head's sequences lie side by side.
 struct CommonKeys {
-  char* means;    // in the keys' type, padded with zeros; unwritten where the share is zero
-  float* shares;  // null if there is no correction
-  int* finds;     // for each block that searched, whether any of its shares is not zero
+  char* means;       // in the keys' type, padded with zeros; unwritten where the fraction is zero
+  float* fractions;  // null if there is no correction
+  int* finds;        // for each block that searched, whether any of its fractions is not zero
   int searchers;
   unsigned sequences;
   RowView row_gradients;  // what each row's score gradients should add up to; null for zero
@@ -297,10 +301,11 @@ constexpr int common_key_columns(long long head_size) {
   return static_cast<int>((head_size + 7) / 8 * 8);
 }
 
-// A tile of one side, queries or keys, stays resident while blocks of the other stream past. Each
-// side has a matrix as wide as the head (qk: Q or K) and one as wide as the values (vo: dO or V).
+// What every main loop takes. A tile of one side, queries or keys, stays resident while blocks of
+// the other stream past. Each side has a matrix as wide as the head (qk: Q or K) and one as wide as
+// the values (vo: dO or V).
 // NOLINTNEXTLINE(*.Padding): with the fields in their tightest order, d128 dkv spills
-struct Pipeline {
+struct MainloopArguments {
   MappedTensor resident_qk;
   MappedTensor resident_vo;
   MappedTensor streamed_qk;
@@ -311,18 +316,18 @@ struct Pipeline {
   RegularTiles regular;
   TileList list;
   RowView terms;
-  int heads_per_tile;  // the query heads whose gradients a tile of keys adds up
+  int heads_per_tile;  // under GQA, the query heads whose gradients a tile of keys adds up
   char* partial_sums;  // workspace, for kernels that cannot finish a sum in registers
   PairGrid pair;
-  RunTable runs;
-  int page_box_rows;         // that TMA copies at a time; no such box crosses a page's end
-  int runs_beside_previous;  // set if it needs nothing from any kernel that may still run
+  RangeTable ranges;
+  int page_box_rows;      // that TMA copies at a time; no such box crosses a page's end
+  int overlaps_previous;  // set if it needs nothing from any kernel that may still run
   CommonKeys common_keys;
   int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
 };
 
 struct ForwardArguments {
-  Pipeline pipeline;
+  MainloopArguments mainloop;
   MatrixView out;
   RowView lse;
   RowView statistics;
@@ -330,7 +335,7 @@ struct ForwardArguments {
 };
 
 struct GradientArguments {
-  Pipeline pipeline;
+  MainloopArguments mainloop;
   MatrixView qk;  // dQ or dK
   MatrixView vo;  // dV
   RowView sums;   // of each key's score gradients
@@ -345,7 +350,7 @@ struct FixedPointSums {
 constexpr int kFloatExponents = 256;
 
 struct TensorGradientArguments {
-  Pipeline pipeline;
+  MainloopArguments mainloop;
   FixedPointSums gradient;
   int tensor;    // among the functions' inputs
   int measures;  // or else adds
@@ -359,14 +364,14 @@ struct OuterAxes {
 };
 
 struct BiasGradientArguments {
-  Pipeline pipeline;
+  MainloopArguments mainloop;
   StridedView gradient;
   OuterAxes kept;
   OuterAxes summed;
   int stores_pairs;  // whether every even key of a sequence starts an aligned pair
 };
 
-// Each slice of the entries writes a part of the gradient, whose rows are padded to whole steps.
+// Each batch split writes a part of the bias's gradient, whose rows are padded to whole steps.
 constexpr int kPartColumnStep = 64;
 
 // A part in f16 could overflow where the sum does not.
@@ -374,7 +379,7 @@ constexpr Element part_type(Element bias) { return bias == Element::bf16 ? bias 
 
 struct PairBiasGradientArguments {
   GradientArguments queries;
-  MatrixView parts;  // its batch entries are the outer ones, and its groups the slices
+  MatrixView parts;  // its batch entries are the outer ones, and its groups the batch splits
 };
 
 }  // namespace attnjit::kernel

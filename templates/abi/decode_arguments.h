@@ -7,39 +7,40 @@ namespace attnjit::kernel {
 
 enum class Bytes { none, e4m3, i8 };  // what quantised keys and values are
 
-// How a tile's keys are cut into parts.
-enum class Cut {
-  at_shares,     // wherever a team's share of the whole batch ends
-  by_count,      // into `parts` equal ones
-  by_own_sizes,  // into long ones, of which all of a sequence's queries together have `parts`
+// Split-KV: how a tile's keys are divided into splits, which different blocks may compute.
+enum class SplitMode {
+  stream_k,         // wherever a worker's equal share of the whole batch ends
+  fixed_count,      // into `splits` equal ones
+  batch_invariant,  // by the sequence's own sizes; all its queries together have `splits` at most
 };
 
-constexpr int kLongPartKeys = 1024;
-constexpr int kMostLongParts = 32;
+constexpr int kInvariantSplitKeys = 1024;  // the shortest split that is cut off in that mode
+constexpr int kMostInvariantSplits = 32;
 
-// A team's blocks take neighbouring key heads at the same keys, which often lie side by side.
+// A worker is a set of blocks that go through the same keys together, each in one key head of a
+// head group. Neighbouring heads often lie side by side in memory.
 struct DecodeGrid {
-  Divisor team_blocks;
-  unsigned teams;
-  unsigned head_groups;  // key heads over team_blocks
-  Cut cut;
-  unsigned parts;
-  unsigned room;  // for parts: of each end of a block's share, each row, or each head of a sequence
+  Divisor head_group_blocks;  // of one worker
+  unsigned workers;
+  unsigned head_groups;  // key heads over head_group_blocks
+  SplitMode split_mode;
+  unsigned splits;
+  unsigned room;  // in slots, by mode: for each end of a share, each row, or each sequence's head
 };
 
-// The slots of a row's parts are `first`, and then those from `second` on at even steps.
+// The slots of a row's splits are `first`, and then those from `second` on at even steps.
 struct alignas(16) SplitRow {
-  unsigned parts;  // zero if the row is finished
+  unsigned splits;  // zero if the row needs no merge
   unsigned first;
   unsigned second;
   float value_scale;
 };
 
-// A slot holds a part's values, and after them its reference and sum.
+// A slot holds one split's partial output for a row, and after it that split's row_max and sum.
 constexpr long long slot_floats(long long value_size) { return value_size + 4; }
 
 struct SplitRows {
-  SplitRow* rows;  // by batch entry, query and head; null if no keys are cut
+  SplitRow* rows;  // by batch entry, query and head; null if no keys are split
   float* slots;
   unsigned count;
   unsigned step;
@@ -54,7 +55,7 @@ struct DecodeArguments {
   StridedView value_scales;
   Heads key_heads;  // as the scales have them
   DecodeGrid grid;
-  SplitRows split;
+  SplitRows split_kv;
   MatrixView out;
   RowView lse;
   RowView statistics;

@@ -20,13 +20,13 @@ struct ListTilesArguments {
   int tile_rows;
   int blocks;  // of the kernel that reads the lists
   // The rest is for a sparse mask. A block makes the list of one batch entry and head.
-  RunTable runs;
+  RangeTable ranges;
   int listed_heads;
   int summed_heads;  // the query heads whose work a tile has
   int is_ragged;
-  // Any blocks after those keep the mask function's answers, which then costs no launch.
+  // Any blocks beyond the first `lists` cache the mask function's bits, which saves a launch.
   unsigned lists;
-  unsigned answer_lines;  // for each tile
+  unsigned mask_lines;  // for each tile
   FunctionInputs functions;
 };
 
@@ -77,16 +77,16 @@ struct CommonKeysArguments {
   float least_gain;  // a large part divides the keys' mean square by more than this
 };
 
-// The fused backward works out the rows' terms itself. Several blocks may share a head's queries;
-// a second launch then adds up their parts of dK and dV.
+// The fused backward computes the row terms itself. A head's queries may be split among several
+// blocks; a second launch then adds up their partial dK and dV.
 struct FusedGradientArguments {
   GradientArguments keys;
   MappedTensor out;
   MatrixView grad_q;
   RowTermsArguments rows;
   int key_heads;
-  int parts;
-  int adds_parts;
+  int query_splits;
+  int reduces_splits;  // set in the second launch
 };
 
 // Floats with the axes batch, group, head and row, summed over the axes that the result lacks.
@@ -110,7 +110,7 @@ struct RoundSumsArguments {
 // For the reference, which cannot run a user's functions itself.
 struct Evaluation {
   float score;  // before the function, and then after it
-  float slope;
+  float derivative;
   int is_shown;
 };
 

@@ -21,13 +21,13 @@ struct BlockLists {
   int key_blocks;
 };
 
-// The lists, transposed: each block of keys has chains of the entries that name it. An entry's
-// number is its place in a row of both lists side by side, counted through all rows from one.
+// The lists, transposed: each block of keys has linked chains of the indices that name it. An index
+// is known by its position in a row of both lists side by side, counted through all rows from one.
 constexpr int kChains = 32;  // a lane follows each
 
 struct BlockChains {
   unsigned* firsts;
-  unsigned* links;  // to the next entry, or zero
+  unsigned* links;  // to the next index, or zero
   int batches;      // that have lists of their own
   int heads;
 };
@@ -37,21 +37,21 @@ struct LinkBlocksArguments {
   BlockChains chains;
 };
 
-// A block writes the runs of one slot. It works on cells of columns, which are the caller's blocks
-// if there are lists.
-struct RunJob {
+// A block writes the ranges of one slot. It works on cells of columns, which are the caller's
+// blocks if there are lists.
+struct RangeJob {
   SequenceLayout sequences;
   Band band;
-  RunTable table;
+  RangeTable table;
   int key_rows;
   int tile_rows;
   Divisor cell;
-  unsigned room;      // for each tile's runs; if zero, a tile claims what it needs
+  unsigned room;      // for each tile's ranges; if zero, a tile claims what it needs
   unsigned* claimed;  // starts at zero
 };
 
 struct ListRunsArguments {
-  RunJob job;
+  RangeJob job;
   BlockLists lists;
   BlockChains chains;
 };
@@ -59,7 +59,7 @@ struct ListRunsArguments {
 constexpr int kClassifyThreads = 1024;
 
 struct FindRunsArguments {
-  RunJob job;
+  RangeJob job;
   FunctionInputs functions;
 };
 

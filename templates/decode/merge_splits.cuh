@@ -15,11 +15,11 @@ constexpr int kPartsAtOnce = 18;
 DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 first, int column,
                       PartTotals& totals, Halves& whole) {
   const auto slot = [&](u32 i) {
-    return i == 0 ? row.first : row.second + (i - 1) * args.split.step;
+    return i == 0 ? row.first : row.second + (i - 1) * args.split_kv.step;
   };
   const Halves* const second = halves_in(args, slot(first + 1), column);
-  const u32 stride = args.split.step * u32(slot_floats(args.value_size) / kPartColumns);
-  const int count = min(row.parts - first, u32(kPartsAtOnce));
+  const u32 stride = args.split_kv.step * u32(slot_floats(args.value_size) / kPartColumns);
+  const int count = min(row.splits - first, u32(kPartsAtOnce));
   Halves parts[kPartsAtOnce];
   UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
     const Halves* const stored =
@@ -29,8 +29,8 @@ DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 firs
   PartTotals own = lane() == kPartsAtOnce ? totals : PartTotals();
   if (lane() < count) own = *totals_in(args, slot(first + lane()));
 
-  totals.reference = warp_max(own.reference);
-  const float own_sum = own.sum_against(totals.reference, args.call.scale);
+  totals.row_max = warp_max(own.row_max);
+  const float own_sum = own.sum_against(totals.row_max, args.call.scale);
   totals.sum = warp_sum(own_sum);
   const float share = totals.share_of(own_sum);
   Halves next;
@@ -51,10 +51,10 @@ DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& ro
     const int column = start + lane() * kPartColumns;
     PartTotals totals;
     Halves whole;
-    NO_UNROLL for (u32 first = 0; first < max(row.parts, 1u); first += kPartsAtOnce) {
+    NO_UNROLL for (u32 first = 0; first < max(row.splits, 1u); first += kPartsAtOnce) {
       add_parts(args, row, first, min(column, args.value_size - kPartColumns), totals, whole);
     }
-    const bool writes = row.parts > 0 && column < args.value_size;
+    const bool writes = row.splits > 0 && column < args.value_size;
     const float factor = finish_totals(args, to, totals, writes && column == 0);
     char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
     if (writes) finish_columns(args.type, out, column, factor, whole);
@@ -66,21 +66,21 @@ DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& ro
 template <class Config>
 DEVICE void merge_splits(const DecodeArguments& args) {
   const u32 warps = gridDim.x * kMergeWarps;
-  const int rounds = (args.split.count - 1) / (kWarpSize * warps) + 1;
+  const int rounds = (args.split_kv.count - 1) / (kWarpSize * warps) + 1;
   // A round without rows fetches the instructions while the forward still runs.
   NO_UNROLL for (int round = -1; round < rounds; ++round) {
     if (round == 0) ptx::wait_for_previous_kernel();
     const u32 index =
         (max(round, 0) * kWarpSize + lane()) * warps + blockIdx.x * kMergeWarps + warp_index();
-    const bool exists = round >= 0 && index < args.split.count;
-    const SplitRow own = exists ? args.split.rows[index] : SplitRow{};
-    NO_UNROLL for (u32 split = __ballot_sync(kAllLanes, own.parts > 0) | (round < 0); split != 0;
+    const bool exists = round >= 0 && index < args.split_kv.count;
+    const SplitRow own = exists ? args.split_kv.rows[index] : SplitRow{};
+    NO_UNROLL for (u32 split = __ballot_sync(kAllLanes, own.splits > 0) | (round < 0); split != 0;
                    split &= split - 1) {
       const int holder = __ffs(split) - 1;
       const auto held = [holder](auto value) { return __shfl_sync(kAllLanes, value, holder); };
       decode::merge_row(
           args, held(index),
-          {held(own.parts), held(own.first), held(own.second), held(own.value_scale)});
+          {held(own.splits), held(own.first), held(own.second), held(own.value_scale)});
     }
   }
 }

@@ -21,18 +21,19 @@ struct alignas(16) Halves {
 };
 
 struct alignas(8) PartTotals {
-  float reference = -infinity();
+  float row_max = -infinity();
   float sum = 0;
 
   DEVICE float sum_against(float highest, const ScoreScale& scale) const {
-    return sum * ptx::exp2((reference - (highest == -infinity() ? 0 : highest)) * scale.to_log2);
+    return sum * ptx::exp2((row_max - (highest == -infinity() ? 0 : highest)) * scale.to_log2);
   }
 
   DEVICE float share_of(float part) const { return sum == 0 ? 0 : part * ptx::reciprocal(sum); }
 };
 
 DEVICE Halves* halves_in(const DecodeArguments& args, u32 slot, int column) {
-  return reinterpret_cast<Halves*>(args.split.slots + slot * slot_floats(args.value_size) + column);
+  return reinterpret_cast<Halves*>(args.split_kv.slots + slot * slot_floats(args.value_size) +
+                                   column);
 }
 
 DEVICE PartTotals* totals_in(const DecodeArguments& args, u32 slot) {
@@ -51,7 +52,7 @@ struct OutputRow {
 DEVICE float finish_totals(const DecodeArguments& args, const OutputRow& to,
                            const PartTotals& whole, bool writes) {
   const Call& call = args.call;
-  RowStatistics statistics{whole.sum == 0 ? 0 : whole.reference, ptx::log2(whole.sum)};
+  RowStatistics statistics{whole.sum == 0 ? 0 : whole.row_max, ptx::log2(whole.sum)};
   float lse = log_sum_exp(statistics, call.scale);
   float factor = 2 * to.value_scale;
   if (call.sinks.data && to.is_in_sequence)

@@ -33,14 +33,13 @@ struct WarpParts {
         ptx::store_shared(row + column * 4, half(first), half(first + 1 + kIsShuffled));
       }
       if (lane_in_quad() == 0)
-        ptx::store_shared(row + kTotals, totals.reference[r],
-                          Softmax<Config>::unscaled(sum, scale));
+        ptx::store_shared(row + kTotals, totals.row_max[r], Softmax<Config>::unscaled(sum, scale));
     }
   }
 
   DEVICE PartTotals totals(int row) const {
     PartTotals totals;
-    ptx::load_shared(totals.reference, totals.sum, address + row * kRowBytes + kTotals);
+    ptx::load_shared(totals.row_max, totals.sum, address + row * kRowBytes + kTotals);
     return totals;
   }
 
@@ -65,10 +64,10 @@ class SharedRow {
     PartTotals own[kWarps];
     UNROLL for (int i = 0; i < kWarps; ++i) {
       if (i < kWarps >> log2_strips) own[i] = parts.totals(row_of(i));
-      totals.reference = fmaxf(totals.reference, own[i].reference);
+      totals.row_max = fmaxf(totals.row_max, own[i].row_max);
     }
     UNROLL for (int i = 0; i < kWarps; ++i) {
-      shares_[i] = own[i].sum_against(totals.reference, scale);
+      shares_[i] = own[i].sum_against(totals.row_max, scale);
       totals.sum += shares_[i];
     }
     UNROLL for (float& share : shares_) share = totals.share_of(share);
@@ -104,12 +103,12 @@ struct Slots {
 DEVICE Slots slots_of(const DecodeArguments& args, const Piece& piece, int row, const PackedRow& at,
                       u32 index) {
   const DecodeGrid& grid = args.grid;
-  if (grid.cut == Cut::at_shares) {
+  if (grid.split_mode == SplitMode::stream_k) {
     // A share has at most two parts: it may start by going on with a tile, and end by opening one.
     const u32 going_on = 2 * blockIdx.x * grid.room + row;
-    return {going_on + (piece.part == 0 ? grid.room : 0), going_on + args.split.step};
+    return {going_on + (piece.part == 0 ? grid.room : 0), going_on + args.split_kv.step};
   }
-  const u32 first = grid.cut == Cut::by_count
+  const u32 first = grid.split_mode == SplitMode::fixed_count
                         ? index * grid.room
                         : (piece.sequence.index * args.heads.value + at.head) * grid.room +
                               at.query * piece.parts;
@@ -150,9 +149,9 @@ DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_
         finish_columns(kResultType<Config>, out, column, factor, whole);
       });
     }
-    if (args.split.rows && piece.part == 0 && first_column == 0) {
-      args.split.rows[index] = {piece.parts > 1 ? piece.parts : 0, slots.own, slots.second,
-                                to.value_scale};
+    if (args.split_kv.rows && piece.part == 0 && first_column == 0) {
+      args.split_kv.rows[index] = {piece.parts > 1 ? piece.parts : 0, slots.own, slots.second,
+                                   to.value_scale};
     }
   }
 }

@@ -41,11 +41,11 @@ class PieceCursor {
   DEVICE void advance() { move_to(end_stage()); }
 
   DEVICE Piece piece() const {
-    const Divisor& group = args_->call.heads.per_key_head;
+    const Divisor& group = args_->call.heads.gqa_ratio;
     const u32 head_group = own_.tiles > 1 ? unit_ / own_.tiles : unit_;
     const int first_row = (unit_ - head_group * own_.tiles) * Config::kBlockM;
     const int rows = min(int(sequence_.queries.slots * group.value) - first_row, Config::kBlockM);
-    const int key_head = (head_group - team()) * grid().team_blocks.value + blockIdx.x;
+    const int key_head = (head_group - worker()) * grid().head_group_blocks.value + blockIdx.x;
 
     // The line has the keys that any of the sequence's queries sees. This tile may see fewer.
     const int first_query = divide(first_row, group);
@@ -83,7 +83,7 @@ class PieceCursor {
   };
 
   DEVICE const DecodeGrid& grid() const { return args_->grid; }
-  DEVICE u32 team() const { return divide(blockIdx.x, grid().team_blocks); }
+  DEVICE u32 worker() const { return divide(blockIdx.x, grid().head_group_blocks); }
 
   DEVICE Mask<Config> mask_of(const Sequence& sequence) const {
     return {args_->call.band, sequence, false};
@@ -97,9 +97,8 @@ class PieceCursor {
   DEVICE Stretch stretch_of(const Sequence& sequence) const {
     const Mask<Config> mask = mask_of(sequence);
     const int keys = mask.seen_by(0, sequence.queries.count).end - mask.begin(0);
-    return {
-        mask.begin(0), divide_up(max(keys, 1), kStageKeys),
-        divide_up(sequence.queries.slots * args_->call.heads.per_key_head.value, Config::kBlockM)};
+    return {mask.begin(0), divide_up(max(keys, 1), kStageKeys),
+            divide_up(sequence.queries.slots * args_->call.heads.gqa_ratio.value, Config::kBlockM)};
   }
 
   DEVICE u64 length_of(int segment) const {
@@ -109,8 +108,8 @@ class PieceCursor {
 
   // Returns where the share starts.
   DEVICE u64 take_share(u64 line) {
-    const u64 share = (line + grid().teams - 1) / grid().teams;
-    const u64 start = team() * share;
+    const u64 share = (line + grid().workers - 1) / grid().workers;
+    const u64 start = worker() * share;
     share_ = share < 1u << 30 ? share : 1u << 30;
     left_ = start + share < line ? share : line - start;
     return start;
@@ -154,10 +153,11 @@ class PieceCursor {
     sequence_ = sequence_in(segment);
     own_ = stretch_of(sequence_);
     unit_ = 0;
-    if (grid().cut == Cut::by_count) part_stages_ = divide_up(own_.stages, grid().parts);
-    if (grid().cut == Cut::by_own_sizes) {
-      const u32 parts = max(grid().parts / max(sequence_.queries.count, 1), 1u);
-      part_stages_ = max(divide_up(own_.stages, parts), u32(kLongPartKeys / kStageKeys));
+    if (grid().split_mode == SplitMode::fixed_count)
+      part_stages_ = divide_up(own_.stages, grid().splits);
+    if (grid().split_mode == SplitMode::batch_invariant) {
+      const u32 parts = max(grid().splits / max(sequence_.queries.count, 1), 1u);
+      part_stages_ = max(divide_up(own_.stages, parts), u32(kInvariantSplitKeys / kStageKeys));
     }
   }
 

@@ -12,7 +12,7 @@ struct PackedRow {
 };
 
 DEVICE PackedRow packed_row(const Call& call, const Piece& piece, int row) {
-  const Divisor& group = call.heads.per_key_head;
+  const Divisor& group = call.heads.gqa_ratio;
   const int query = divide(piece.first_row + row, group);
   return {query, int(piece.first_row + row + (piece.key_head - query) * group.value)};
 }
@@ -22,7 +22,7 @@ DEVICE float scale_of(const StridedView& scales, const DecodeArguments& args, co
                       int head) {
   if (!scales.data || piece.sequence.queries.count == 0) return 1;
   return *address<float>(scales, args.key_heads, piece.sequence.index,
-                         divide(head, args.key_heads.per_key_head));
+                         divide(head, args.key_heads.gqa_ratio));
 }
 
 template <class Config>

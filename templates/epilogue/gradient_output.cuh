@@ -16,13 +16,13 @@ class GradientOutput {
                         OutputPatch patch)
       : args_(args),
         tile_(tile),
-        mask_(args.pipeline.call.band, tile.sequence, kKeyRows),
+        mask_(args.mainloop.call.band, tile.sequence, kKeyRows),
         row_(warp_row),
         patch_(patch) {}
 
   template <int kColumns>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
-    store(args_.qk, sums, args_.pipeline.call.changes.scale, column, Config::kHeadSize);
+    store(args_.qk, sums, args_.mainloop.call.changes.scale, column, Config::kHeadSize);
   }
 
   // With a store on each path, the sums change only as they are stored, and need no copy. Where a
@@ -32,13 +32,13 @@ class GradientOutput {
                        int column = 0) const {
     if (!residue.matters()) return store_qk(sums, column);
     const Place warp{tile_.sequence, tile_.head, row_, 0};
-    store_qk(residue.removed_from(sums, args_.pipeline, warp, column), column);
-    if (column == 0) residue.add_to_means(args_.pipeline, warp);
+    store_qk(residue.removed_from(sums, args_.mainloop, warp, column), column);
+    if (column == 0) residue.add_to_means(args_.mainloop, warp);
   }
 
   template <int kColumns>
   DEVICE void store_vo(const Accumulator<kColumns>& sums, int column = 0) const {
-    store(args_.vo, sums, args_.pipeline.call.dropout.kept_scale, column, Config::kValueSize);
+    store(args_.vo, sums, args_.mainloop.call.dropout.kept_scale, column, Config::kValueSize);
   }
 
   // The sums are still spread over the quad.

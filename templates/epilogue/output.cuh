@@ -26,7 +26,7 @@ template <class Config, int kColumns>
 DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int warp_row,
                          Accumulator<kColumns>& output, const RowTotals& totals, OutputPatch patch,
                          int column = 0) {
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   const Span& queries = tile.sequence.queries;
   const int batch = tile.sequence.batch;
   RowFactors rows;
@@ -35,7 +35,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     const float sum = quad_sum(tile.sequence.is_broken ? not_a_number() : totals.sum[r]);
     rows.empty[r] = sum == 0;
     rows.factor[r] = normaliser<Config::kType>(output, r, totals.normaliser(r, sum));
-    RowStatistics statistics{rows.empty[r] ? 0 : totals.reference[r],
+    RowStatistics statistics{rows.empty[r] ? 0 : totals.row_max[r],
                              ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
     float lse = log_sum_exp(statistics, call.scale);
     if (Config::kSinks && uses(queries, row)) {

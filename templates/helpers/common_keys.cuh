@@ -38,8 +38,8 @@ struct Squares {
   float of_mean;
 
   // Whether this share of the mean is worth a correction. False if anything has overflowed.
-  DEVICE bool gain_enough(const CommonKeysArguments& args, float share) const {
-    return of_keys > args.least_gain * (of_keys - share * (2 - share) * of_mean);
+  DEVICE bool gain_enough(const CommonKeysArguments& args, float fraction) const {
+    return of_keys > args.least_gain * (of_keys - fraction * (2 - fraction) * of_mean);
   }
 };
 
@@ -123,7 +123,7 @@ DEVICE void common_keys(const CommonKeysArguments& args) {
     if (const u32 slot = first + own_warp * gridDim.x; slot < slots) {
       const KeySample sample(args, VisibleKeys(args, slot));
       if (!sample.is_empty() && points_one_way(args, sample)) own = write_mean(args, sample, slot);
-      if (lane() == 0) args.table.shares[slot] = 0;
+      if (lane() == 0) args.table.fractions[slot] = 0;
     }
     if (lane() == 0) sampled[own_warp] = own;
     __syncthreads();  // every warp's mean and squares are there
@@ -135,9 +135,9 @@ DEVICE void common_keys(const CommonKeysArguments& args) {
       least[own_warp] = least_product(args, slot);
       __syncthreads();  // every warp has read its keys
       const float product = -warp_max(-least[lane() % kHelperWarps]);
-      const float share = fminf(2 * product * ptx::reciprocal(squares.of_mean), 1);
-      if (threadIdx.x == 0 && product > 0 && squares.gain_enough(args, share)) {
-        args.table.shares[slot] = share;
+      const float fraction = fminf(2 * product * ptx::reciprocal(squares.of_mean), 1);
+      if (threadIdx.x == 0 && product > 0 && squares.gain_enough(args, fraction)) {
+        args.table.fractions[slot] = fraction;
         has_found = true;
       }
       __syncthreads();  // everybody has read the products

@@ -20,7 +20,7 @@ DEVICE void evaluate(const EvaluateArguments& args) {
         Config::Functions::score(args.functions, nullptr, {result.score, 1, true, true},
                                  args.sequence, args.head, args.query, key);
     result.score = changed.value;
-    result.slope = changed.slope;
+    result.derivative = changed.slope;
   }
   args.keys[key] = result;
 }

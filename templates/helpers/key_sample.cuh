@@ -38,8 +38,7 @@ class VisibleKeys {
   }
 
   DEVICE const char* row(int key) const {
-    return row_address<false>(args_.k, sequence_.batch,
-                              divide(head_, args_.call.heads.per_key_head),
+    return row_address<false>(args_.k, sequence_.batch, divide(head_, args_.call.heads.gqa_ratio),
                               sequence_.keys.start + key);
   }
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "abi/helper_arguments.h"
-#include "helpers/sparse/keep_answers.cuh"
-#include "helpers/teams.cuh"
+#include "helpers/heavy_tiles.cuh"
+#include "helpers/sparse/cache_mask_bits.cuh"
 #include "indexing/mask.cuh"
 #include "indexing/pages.cuh"
 #include "ptx/memory.cuh"
@@ -14,7 +14,7 @@
 namespace attnjit::kernel {
 
 DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
-  if (!args.runs.tiles) {
+  if (!args.ranges.tiles) {
     const BandMask<true, true> mask(args.band, tile.sequence, args.key_rows);
     const Columns seen = mask.seen_by(tile.row, args.tile_rows);
     return float(max(seen.end - seen.begin, 0));
@@ -22,7 +22,7 @@ DEVICE float work_of(const ListTilesArguments& args, const ListedTile& tile) {
   float work = 0;
   Place place{tile.sequence, int(blockIdx.x % args.listed_heads * args.summed_heads), tile.row, 0};
   NO_UNROLL for (int i = 0; i < args.summed_heads; ++i, ++place.head) {
-    work += runs_of(args.runs, args.sequences, place, args.key_rows, args.tile_rows).work;
+    work += ranges_of(args.ranges, args.sequences, place, args.key_rows, args.tile_rows).work;
   }
   return work;
 }
@@ -119,10 +119,12 @@ DEVICE void find_first_positions(const ListTilesArguments& args, u32* bins, cons
     u32 tiles = 0;
     UNROLL for (u32 i = 0; i < kWarpSize; ++i) tiles += octaves[i];
     // Only offsets that change meanwhile can give more tiles than the list holds.
-    const bool may_split = args.runs.tiles && tiles <= args.list.capacity;
-    const Split split =
-        may_split ? choose_split(bins[own], tiles, args.list.planes, args.blocks) : Split();
-    if (own == 0) *args.list.teams = teams_of(split, min(tiles, args.list.capacity), args.blocks);
+    const bool may_partition = args.ranges.tiles && tiles <= args.list.capacity;
+    const HeavyTiles heavy =
+        may_partition ? choose_heavy_tiles(bins[own], tiles, args.list.planes, args.blocks)
+                      : HeavyTiles();
+    if (own == 0)
+      *args.list.partitions = partitions_of(heavy, min(tiles, args.list.capacity), args.blocks);
   }
   __syncthreads();  // everybody has read the counts
   bins[own] = before;
@@ -136,7 +138,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
   __shared__ u32 finders[kListThreads / kWarpSize];
   if constexpr (Config::kMaskFunction) {
     if (blockIdx.x >= args.lists)
-      return keep_answers<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
+      return cache_mask_bits<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
   }
   const u32 own = threadIdx.x;
   bins[own] = 0;

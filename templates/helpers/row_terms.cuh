@@ -166,7 +166,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   float grad_sink = 0;
   if (args.sinks.data && !empty) {
     const float sink = *address<float>(args.sinks, args.heads, 0, head);
-    grad_sink = -terms.mean * sink_share(statistics, args.scale, sink);
+    grad_sink = -terms.delta * sink_share(statistics, args.scale, sink);
   }
   if (args.sink_gradients.data) *address<float>(args.sink_gradients, batch, head, row) = grad_sink;
   if (args.row_gradients.data)

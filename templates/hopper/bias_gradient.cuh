@@ -21,13 +21,13 @@ DEVICE void load_visits(const BiasGradientArguments& args, Storage<Config> stora
   const auto tiles = [&](auto action) {
     for_each_bias_tile<Config>(args, [&](const BiasTile& tile) { action(tile.place); });
   };
-  load_rings(args.pipeline, storage, warp, visits, visits, tiles);
+  load_rings(args.mainloop, storage, warp, visits, visits, tiles);
 }
 
 template <class Config>
 DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storage, int warp) {
   constexpr int kBlockN = Config::kBlockN;
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   auto queries = storage.resident(warp / kGroupWarps);
   auto keys = storage.qk();
   auto values = storage.vo();
@@ -39,7 +39,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
     bias.wait();
     for_each_visit<Config>(args, tile, [&](const Place& visit, const BlockMask<Config>& mask) {
       const Place place = visit.for_warp(warp);
-      const TermsOfRows terms(args.pipeline.terms, place);
+      const TermsOfRows terms(args.mainloop.terms, place);
       queries.wait();
       keys.wait();
       values.wait();
@@ -70,7 +70,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
 template <class Config>
 DEVICE void bias_gradient(const BiasGradientArguments& args) {
   run_roles<Config>(
-      args.pipeline, [&](auto storage, int warp) { load_visits(args, storage, warp); },
+      args.mainloop, [&](auto storage, int warp) { load_visits(args, storage, warp); },
       [&](auto storage, int warp) { sum_visits(args, storage, warp); });
 }
 

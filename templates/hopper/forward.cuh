@@ -23,7 +23,7 @@ class Forward {
  public:
   DEVICE Forward(const ForwardArguments& args, Storage<Config> storage, int warp)
       : args_(args),
-        call_(args.pipeline.call),
+        call_(args.mainloop.call),
         warp_(warp),
         turns_(warp / kGroupWarps),
         queries_(storage.resident(warp / kGroupWarps)),
@@ -34,12 +34,12 @@ class Forward {
         softmax_(call_.scale) {}
 
   DEVICE void run() {
-    TileCursor<Config> cursor(args_.pipeline);
+    TileCursor<Config> cursor(args_.mainloop);
     // The host knows only a bound on listed tiles, and nothing of their teams.
     if ((Config::kRagged || Config::kSparse) && !cursor.valid()) return;
     TileCursor<Config> previous = cursor;
     for (bool has_previous = false;; has_previous = true) {
-      Walk<Config> walk(args_.pipeline, cursor.tile());
+      Walk<Config> walk(args_.mainloop, cursor.tile());
       const RowTotals totals = softmax_.totals();
       bool has_more = false;
       if (cursor.valid()) {
@@ -189,7 +189,7 @@ class Forward {
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
   run_roles<Config>(
-      args.pipeline, [&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+      args.mainloop, [&](auto storage, int warp) { load_walks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });
 }
 

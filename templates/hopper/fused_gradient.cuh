@@ -31,7 +31,7 @@ DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> 
   if (warp == 1 && lane() == 0) {
     auto keys = storage.keys();
     for_each_part<Config>(args, [&](const FusedPart<Config>& part, u32 /*index*/) {
-      if (part.blocks_left > 0) keys.load(args.keys.pipeline, part.place);
+      if (part.blocks_left > 0) keys.load(args.keys.mainloop, part.place);
     });
   }
   if (warp >= 2) {
@@ -43,11 +43,11 @@ DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> 
               ? read_statistics(args.rows, place.sequence.batch, place.head, place.column + row)
               : RowStatistics{0, -infinity()};
       // The consumers have no registers to spare for this load.
-      const float share = common_share<Config>(args.keys.pipeline, place);
+      const float fraction = common_fraction<Config>(args.keys.mainloop, place);
       queries.wait();
       write_terms<Config>(args, place, row, statistics, queries.tile().out(),
                           queries.tile().grad_out(), terms.tile().address + row * sizeof(RowTerms),
-                          share);
+                          fraction);
       terms.publish();
       terms.advance();
       queries.advance();
@@ -64,7 +64,7 @@ class FusedGradient {
  public:
   DEVICE FusedGradient(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp)
       : args_(args),
-        call_(args.keys.pipeline.call),
+        call_(args.keys.mainloop.call),
         warp_(warp),
         keys_(storage.keys()),
         queries_(storage.queries()),
@@ -210,7 +210,7 @@ class FusedGradient {
 template <class Config>
 DEVICE void fused_gradient(const FusedGradientArguments& args) {
   run_roles<Config, FusedStorage<Config>>(
-      args.keys.pipeline, [&](auto storage, int warp) { feed_fused(args, storage, warp); },
+      args.keys.mainloop, [&](auto storage, int warp) { feed_fused(args, storage, warp); },
       [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(); });
 }
 

@@ -2,6 +2,7 @@
 // terms and of the scores' gradients; an output patch for each consumer warp; and the barriers.
 #pragma once
 
+#include "abi/helper_arguments.h"
 #include "hopper/storage.cuh"
 
 namespace attnjit::kernel::hopper {
@@ -18,9 +19,9 @@ struct AllKeys {
     return {address + index * ResidentRows<Config>::kBytes};
   }
 
-  DEVICE void load(u32 barrier, const Pipeline& pipeline, const Place& place) const {
+  DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const Place& place) const {
     NO_UNROLL for (int i = 0; i < kGroups; ++i) {
-      group(i).load(barrier, pipeline, {source_of(pipeline.call, place, true, i * kGroupRows)});
+      group(i).load(barrier, mainloop, {source_of(mainloop.call, place, true, i * kGroupRows)});
     }
   }
 };
@@ -38,10 +39,10 @@ struct QueryBlock {
   DEVICE Output out() const { return {address + Q::kBytes + Output::kBytes}; }
 
   DEVICE void load(u32 barrier, const FusedGradientArguments& args, const Place& place) const {
-    const Pipeline& pipeline = args.keys.pipeline;
-    const BoxSource<false> from{source_of(pipeline.call, place, false, place.column)};
-    q().load(barrier, pipeline.streamed_qk, from);
-    grad_out().load(barrier, pipeline.streamed_vo, from);
+    const MainloopArguments& mainloop = args.keys.mainloop;
+    const BoxSource<false> from{source_of(mainloop.call, place, false, place.column)};
+    q().load(barrier, mainloop.streamed_qk, from);
+    grad_out().load(barrier, mainloop.streamed_vo, from);
     out().load(barrier, args.out, from);
   }
 };

@@ -25,7 +25,7 @@ class Gradient {
  public:
   DEVICE Gradient(const GradientArguments& args, Storage<Config> storage, int warp)
       : args_(args),
-        call_(args.pipeline.call),
+        call_(args.mainloop.call),
         warp_(warp),
         product_turns_(warp / kGroupWarps),
         arithmetic_turns_(warp / kGroupWarps),
@@ -37,8 +37,8 @@ class Gradient {
         patch_(storage.patch(warp)) {}
 
   DEVICE void run() {
-    NO_UNROLL for (TileCursor<Config> cursor(args_.pipeline); cursor.valid(); cursor.advance()) {
-      Walk<Config> walk(args_.pipeline, cursor.tile());
+    NO_UNROLL for (TileCursor<Config> cursor(args_.mainloop); cursor.valid(); cursor.advance()) {
+      Walk<Config> walk(args_.mainloop, cursor.tile());
       take_tile(walk.place.for_warp(warp_));
       start_scores(qk_);
       start_weight_gradients();
@@ -74,8 +74,8 @@ class Gradient {
 
  private:
   DEVICE void take_tile(const Place& warp) {
-    if constexpr (!Config::kKeyRows) row_terms_ = {args_.pipeline.terms, warp};
-    residue_ = {args_.pipeline, warp};
+    if constexpr (!Config::kKeyRows) row_terms_ = {args_.mainloop.terms, warp};
+    residue_ = {args_.mainloop, warp};
     resident_.wait();
     resident_qk_.take(resident_.tile().qk(), warp_);
     if constexpr (Config::kScoreGradient) resident_vo_.take(resident_.tile().vo(), warp_);
@@ -202,7 +202,7 @@ class Gradient {
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   run_roles<Config>(
-      args.pipeline, [&](auto storage, int warp) { load_walks(args.pipeline, storage, warp); },
+      args.mainloop, [&](auto storage, int warp) { load_walks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });
 }
 

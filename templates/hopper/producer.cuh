@@ -10,9 +10,9 @@ namespace attnjit::kernel::hopper {
 
 // A whole warp loads a block from pages, and each lane some of its boxes.
 template <class Config, class Ring>
-DEVICE void load_pages(const Pipeline& pipeline, Ring& ring, const MappedTensor& tensor,
+DEVICE void load_pages(const MainloopArguments& mainloop, Ring& ring, const MappedTensor& tensor,
                        Source from) {
-  const int box_rows = pipeline.page_box_rows;
+  const int box_rows = mainloop.page_box_rows;
   int row = lane() * box_rows;
   from.row += row;
   int page = row < Config::kBlockN ? look_up_page(from) : 0;  // before the wait, which hides it
@@ -28,36 +28,36 @@ DEVICE void load_pages(const Pipeline& pipeline, Ring& ring, const MappedTensor&
 
 // Each `for_each_...(action)` calls the action with the places at which its rings load.
 template <class Config, class Tiles, class Blocks, class Biases>
-DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int warp,
+DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storage, int warp,
                        Tiles for_each_tile, Blocks for_each_block, Biases for_each_bias) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const auto streamed = [&](const Place& place) {
-    return BoxSource<Config::kRagged>{source_of(pipeline.call, place, !kKeyRows, place.column)};
+    return BoxSource<Config::kRagged>{source_of(mainloop.call, place, !kKeyRows, place.column)};
   };
   const auto stream = [&](auto ring, const MappedTensor& tensor) {
     for_each_block([&](const Place& place) {
       if constexpr (Config::kPaged) {
-        load_pages<Config>(pipeline, ring, tensor, streamed(place));
+        load_pages<Config>(mainloop, ring, tensor, streamed(place));
       } else {
         ring.load(tensor, streamed(place));
       }
     });
   };
   const bool streams = Config::kPaged || lane() == 0;
-  if (warp == 0 && streams) stream(storage.qk(), pipeline.streamed_qk);
-  if (warp == 1 && streams) stream(storage.vo(), pipeline.streamed_vo);
+  if (warp == 0 && streams) stream(storage.qk(), mainloop.streamed_qk);
+  if (warp == 1 && streams) stream(storage.vo(), mainloop.streamed_vo);
   if (warp == 2 && lane() < storage.kGroups) {
     auto resident = storage.resident(lane());
     for_each_tile([&](const Place& place) {
       const BoxSource<Config::kRagged> from{
-          source_of(pipeline.call, place, kKeyRows, place.row + lane() * kGroupRows)};
+          source_of(mainloop.call, place, kKeyRows, place.row + lane() * kGroupRows)};
       // A single stage is free only just before the next tile needs it: too late to go to DRAM.
       // With a ragged batch to follow, the producer has no registers for this.
       if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
-        ResidentRows<Config>::Qk::prefetch(pipeline.resident_qk, from);
-        ResidentRows<Config>::Vo::prefetch(pipeline.resident_vo, from);
+        ResidentRows<Config>::Qk::prefetch(mainloop.resident_qk, from);
+        ResidentRows<Config>::Vo::prefetch(mainloop.resident_vo, from);
       }
-      resident.load(pipeline, from);
+      resident.load(mainloop, from);
     });
   }
   if ((Config::kStagedBias || kKeyRows) && warp == 3 && lane() == 0) {
@@ -66,27 +66,27 @@ DEVICE void load_rings(const Pipeline& pipeline, Storage<Config> storage, int wa
     for_each_bias([&](const Place& place) {
       const BoxSource<false> from{
           {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
-      terms.load(pipeline.streamed_terms, streamed(place));
-      bias.load(pipeline.staged_bias, from, kKeyRows ? place.row : place.column);
+      terms.load(mainloop.streamed_terms, streamed(place));
+      bias.load(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
     });
   }
 }
 
 // For the kernels that walk each tile past its blocks.
 template <class Config>
-DEVICE void load_walks(const Pipeline& pipeline, Storage<Config> storage, int warp) {
+DEVICE void load_walks(const MainloopArguments& mainloop, Storage<Config> storage, int warp) {
   const auto for_each_tile = [&](auto action) {
-    NO_UNROLL for (TileCursor<Config> cursor(pipeline); cursor.valid(); cursor.advance()) {
-      action(Walk<Config>(pipeline, cursor.tile()).place);
+    NO_UNROLL for (TileCursor<Config> cursor(mainloop); cursor.valid(); cursor.advance()) {
+      action(Walk<Config>(mainloop, cursor.tile()).place);
     }
   };
   const auto for_each_block = [&](auto action) {
-    NO_UNROLL for (TileCursor<Config> cursor(pipeline); cursor.valid(); cursor.advance()) {
-      Walk<Config> walk(pipeline, cursor.tile());
+    NO_UNROLL for (TileCursor<Config> cursor(mainloop); cursor.valid(); cursor.advance()) {
+      Walk<Config> walk(mainloop, cursor.tile());
       NO_UNROLL for (bool more = true; more; more = walk.advance()) action(walk.place);
     }
   };
-  load_rings(pipeline, storage, warp, for_each_tile, for_each_block, for_each_block);
+  load_rings(mainloop, storage, warp, for_each_tile, for_each_block, for_each_block);
 }
 
 }  // namespace attnjit::kernel::hopper

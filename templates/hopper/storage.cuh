@@ -21,15 +21,15 @@ struct ResidentRows {
   DEVICE Qk qk() const { return {address}; }
   DEVICE Vo vo() const { return {address + Qk::kBytes}; }
 
-  DEVICE void load(u32 barrier, const Pipeline& pipeline,
+  DEVICE void load(u32 barrier, const MainloopArguments& mainloop,
                    const BoxSource<Config::kRagged>& from) const {
     // Under a band, a head's tiles reach a block at different times, so L2 must keep it for longer.
     if constexpr (Config::kBoundedRight && !Config::kRagged && !Config::kSparse) {
-      qk().load_once(barrier, pipeline.resident_qk, from);
-      vo().load_once(barrier, pipeline.resident_vo, from);
+      qk().load_once(barrier, mainloop.resident_qk, from);
+      vo().load_once(barrier, mainloop.resident_vo, from);
     } else {
-      qk().load(barrier, pipeline.resident_qk, from);
-      vo().load(barrier, pipeline.resident_vo, from);
+      qk().load(barrier, mainloop.resident_qk, from);
+      vo().load(barrier, mainloop.resident_vo, from);
     }
   }
 };

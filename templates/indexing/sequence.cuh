@@ -146,7 +146,7 @@ struct Source {
 
 // The keys or the queries of a place.
 DEVICE Source source_of(const Call& call, const Place& place, bool keys, int row) {
-  const int head = keys ? divide(place.head, call.heads.per_key_head) : place.head;
+  const int head = keys ? divide(place.head, call.heads.gqa_ratio) : place.head;
   const Sequence& own = place.sequence;
   return {keys ? own.keys : own.queries, row, head, own.batch, own.index,
           keys ? &call.pages : nullptr};

@@ -18,8 +18,8 @@ class TileCursor;
 
 // Turns are dealt to the blocks forwards and backwards, which evens out a rise or fall in their
 // work. Both steps are odd, so a turn's parity tells which way its round goes.
-DEVICE u32 next_turn(u32 turn, u32 rank, u32 blocks) {
-  return turn + ((turn ^ rank) % 2 ? 2 * rank + 1 : 2 * (blocks - rank) - 1);
+DEVICE u32 next_work_item(u32 item, u32 rank, u32 blocks) {
+  return item + ((item ^ rank) % 2 ? 2 * rank + 1 : 2 * (blocks - rank) - 1);
 }
 
 // Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
@@ -31,15 +31,16 @@ class TileCursor<Config, false> {
   static constexpr bool kBanded = Config::kBoundedRight;
 
  public:
-  DEVICE explicit TileCursor(const Pipeline& pipeline)
-      : pipeline_(&pipeline), index_(kBanded ? 2 * blockIdx.x : blockIdx.x) {}
+  DEVICE explicit TileCursor(const MainloopArguments& mainloop)
+      : mainloop_(&mainloop), index_(kBanded ? 2 * blockIdx.x : blockIdx.x) {}
 
-  DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().turns; }
+  DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().work_items; }
 
   DEVICE void advance() {
     if constexpr (kBanded) {
-      index_ = is_paired() && index_ % 2 == 0 ? index_ + 1
-                                              : 2 * next_turn(index_ / 2, blockIdx.x, gridDim.x);
+      index_ = is_paired() && index_ % 2 == 0
+                   ? index_ + 1
+                   : 2 * next_work_item(index_ / 2, blockIdx.x, gridDim.x);
     } else {
       index_ += gridDim.x;
     }
@@ -60,15 +61,15 @@ class TileCursor<Config, false> {
     const int outer = divide(flat_head, grid().inner);
     const int inner = flat_head - outer * grid().inner.value;
     const bool swapped = Config::kBias && grid().batch_is_inner;
-    return {whole_entry(pipeline_->call.sequences, swapped ? inner : outer),
+    return {whole_entry(mainloop_->call.sequences, swapped ? inner : outer),
             swapped ? outer : inner, grid().first_row + int(tile) * Config::kBlockM};
   }
 
  private:
-  DEVICE const RegularTiles& grid() const { return pipeline_->regular; }
+  DEVICE const RegularTiles& grid() const { return mainloop_->regular; }
   DEVICE bool is_paired() const { return index_ / 2 < grid().pairs; }
 
-  const Pipeline* pipeline_;
+  const MainloopArguments* mainloop_;
   u32 index_;  // the turn; under a band twice that, plus one for a pair's second tile
 };
 
@@ -77,16 +78,17 @@ class TileCursor<Config, false> {
 template <class Config>
 class TileCursor<Config, true> {
  public:
-  DEVICE explicit TileCursor(const Pipeline& pipeline) : pipeline_(&pipeline), index_(rank()) {}
+  DEVICE explicit TileCursor(const MainloopArguments& mainloop)
+      : mainloop_(&mainloop), index_(rank()) {}
 
-  DEVICE bool valid() const { return index_ < team().tiles.value * list().planes; }
+  DEVICE bool valid() const { return index_ < partition().tiles.value * list().planes; }
 
   DEVICE void advance() {
-    index_ = next_turn(index_, rank(), Config::kSparse ? team().blocks : gridDim.x);
+    index_ = next_work_item(index_, rank(), Config::kSparse ? partition().blocks : gridDim.x);
   }
 
   DEVICE Tile tile() const {
-    const Divisor count = team().tiles;
+    const Divisor count = partition().tiles;
     const u32 from_end = valid() ? count.value * list().planes - 1 - index_ : 0;
     const u32 steps = divide(from_end, list().section_planes);
     const u32 section = divide(steps, count);
@@ -94,27 +96,28 @@ class TileCursor<Config, true> {
     const u32 plane = from_end + (section - steps) * list().section_planes.value;
     const u32 batch = Config::kRagged ? 0 : divide(plane, list().heads);
     const u32 head = plane - batch * list().heads.value;
-    const u32 first = Config::kSparse
-                          ? batch * list().batch_step + head * list().head_step + team().first_tile
-                          : 0;
+    const u32 first = Config::kSparse ? batch * list().batch_step + head * list().head_step +
+                                            partition().first_tile
+                                      : 0;
     const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
-    Sequence whole = whole_entry(pipeline_->call.sequences, batch);
+    Sequence whole = whole_entry(mainloop_->call.sequences, batch);
     whole.is_broken = listed.sequence.is_broken;
     return {Config::kRagged ? listed.sequence : whole, int(head), listed.row};
   }
 
  private:
-  DEVICE const TileList& list() const { return pipeline_->list; }
+  DEVICE const TileList& list() const { return mainloop_->list; }
 
   // Only a sparse mask gets a heavy team.
-  DEVICE const Team& team() const {
-    const Teams& teams = *list().teams;
-    return Config::kSparse && blockIdx.x < teams.heavy.blocks ? teams.heavy : teams.usual;
+  DEVICE const GridPartition& partition() const {
+    const GridPartitions& partitions = *list().partitions;
+    return Config::kSparse && blockIdx.x < partitions.heavy.blocks ? partitions.heavy
+                                                                   : partitions.usual;
   }
 
-  DEVICE u32 rank() const { return blockIdx.x - (Config::kSparse ? team().first_block : 0); }
+  DEVICE u32 rank() const { return blockIdx.x - (Config::kSparse ? partition().first_block : 0); }
 
-  const Pipeline* pipeline_;
+  const MainloopArguments* mainloop_;
   u32 index_;
 };
 

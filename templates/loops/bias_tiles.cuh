@@ -14,7 +14,7 @@ struct BiasTile {
 
 template <class Config, class Action>
 DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action) {
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   u32 index = blockIdx.x;
   NO_UNROLL for (u32 owner = 0; owner < count_of(args.kept); ++owner) {
     const OuterIndex at(owner, args.kept);
@@ -35,12 +35,12 @@ DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action)
 // Leaves out the visits that the band or a sparse mask hides.
 template <class Config, class Action>
 DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& tile, Action action) {
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   NO_UNROLL for (int batch = 0; batch < args.summed.batches; ++batch) {
     Place place = tile.place;
     place.sequence = Config::kRagged ? sequence_at(call.sequences, tile.segment + batch)
                                      : whole_entry(call.sequences, tile.segment + batch);
-    BlockMask<Config> mask(args.pipeline, place.sequence);
+    BlockMask<Config> mask(args.mainloop, place.sequence);
     if (!mask.meets(place, Config::kBlockM, Config::kBlockN)) continue;
     NO_UNROLL for (int group = 0; group < args.summed.groups; ++group) {
       NO_UNROLL for (int head = 0; head < args.summed.heads; ++head) {
@@ -61,7 +61,7 @@ DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& 
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp.row + row_in_warp(r);
     if (!owns(sequence.queries, row)) continue;
-    char* const first = address(args.gradient, args.pipeline.call.heads, sequence.batch, warp.head,
+    char* const first = address(args.gradient, args.mainloop.call.heads, sequence.batch, warp.head,
                                 sequence.queries.start + row) +
                         (sequence.keys.start + warp.column) * static_cast<long long>(kBytes);
     if (kType != Element::f32 && args.stores_pairs) {

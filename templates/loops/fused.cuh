@@ -15,19 +15,19 @@ template <class Config>
 class FusedPart {
  public:
   DEVICE static u32 count(const FusedGradientArguments& args) {
-    return args.keys.pipeline.call.sequences.segments * args.key_heads * parts_of(args);
+    return args.keys.mainloop.call.sequences.segments * args.key_heads * parts_of(args);
   }
 
   DEVICE FusedPart(const FusedGradientArguments& args, u32 index) {
-    const Pipeline& pipeline = args.keys.pipeline;
+    const MainloopArguments& mainloop = args.keys.mainloop;
     const u32 tile_index = index / parts_of(args);
-    const u32 per_head = (pipeline.call.sequences.queries + Config::kBlockN - 1) / Config::kBlockN;
-    const u32 all = args.adds_parts ? 0 : per_head * pipeline.heads_per_tile;
-    const u32 share = (all + args.parts - 1) / args.parts;
+    const u32 per_head = (mainloop.call.sequences.queries + Config::kBlockN - 1) / Config::kBlockN;
+    const u32 all = args.reduces_splits ? 0 : per_head * mainloop.heads_per_tile;
+    const u32 share = (all + args.query_splits - 1) / args.query_splits;
     const u32 first = min(index % parts_of(args) * share, all);
     blocks_left = min(share, all - first);
-    place = {whole_entry(pipeline.call.sequences, tile_index / args.key_heads),
-             int(tile_index % args.key_heads * pipeline.heads_per_tile + first / per_head), 0,
+    place = {whole_entry(mainloop.call.sequences, tile_index / args.key_heads),
+             int(tile_index % args.key_heads * mainloop.heads_per_tile + first / per_head), 0,
              int(first % per_head * Config::kBlockN)};
   }
 
@@ -45,24 +45,24 @@ class FusedPart {
   DEVICE static void finish(const FusedGradientArguments& args, u32 index, int thread, int strip,
                             int first_key, Accumulator<Config::kHeadSize> qk,
                             Accumulator<Config::kValueSize> vo, OutputPatch patch) {
-    const Pipeline& pipeline = args.keys.pipeline;
-    if (first_key >= pipeline.call.sequences.keys) return;
+    const MainloopArguments& mainloop = args.keys.mainloop;
+    if (first_key >= mainloop.call.sequences.keys) return;
     const auto saved = [&](u32 part) {
       const int floats = (qk.kValues + vo.kValues) * kThreads;
-      return PartialSums<kThreads>(pipeline.partial_sums, part * Config::kStrips + strip, floats,
+      return PartialSums<kThreads>(mainloop.partial_sums, part * Config::kStrips + strip, floats,
                                    thread);
     };
-    if (args.parts > 1 && !args.adds_parts) {
+    if (args.query_splits > 1 && !args.reduces_splits) {
       auto part = saved(index);
       part.write(qk);
       return part.write(vo);
     }
-    NO_UNROLL for (int i = 0; i < args.parts && args.adds_parts; ++i) {
-      auto part = saved(index * args.parts + i);
+    NO_UNROLL for (int i = 0; i < args.query_splits && args.reduces_splits; ++i) {
+      auto part = saved(index * args.query_splits + i);
       part.add_to(qk);
       part.add_to(vo);
     }
-    const Tile tile{whole_entry(pipeline.call.sequences, index / args.key_heads),
+    const Tile tile{whole_entry(mainloop.call.sequences, index / args.key_heads),
                     int(index % args.key_heads), 0};
     const GradientOutput<Config> output(args.keys, tile, first_key, patch);
     output.store_qk(qk);
@@ -74,7 +74,7 @@ class FusedPart {
 
  private:
   DEVICE static u32 parts_of(const FusedGradientArguments& args) {
-    return args.adds_parts ? 1 : args.parts;
+    return args.reduces_splits ? 1 : args.query_splits;
   }
 };
 
@@ -96,7 +96,7 @@ DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, 
   const float grad_lse =
       read_grad_lse(args.rows, statistics, block.sequence.batch, block.head, block.column + row);
   const RowTerms terms = terms_of(statistics, args.rows.scale, product - grad_lse);
-  ptx::store_shared(address, {__float_as_uint(terms.base), __float_as_uint(terms.mean),
+  ptx::store_shared(address, {__float_as_uint(terms.base), __float_as_uint(terms.delta),
                               __float_as_uint(terms.offset), __float_as_uint(note)});
 }
 
@@ -122,10 +122,10 @@ DEVICE void store_query_gradient(const FusedGradientArguments& args, const Place
                                  Accumulator<Config::kHeadSize> sums,
                                  const Residue<Config>& residue, OutputPatch patch) {
   const Place warp{block.sequence, block.head, block.column + strip * kWarpRows, 0};
-  if (residue.matters()) sums = residue.removed_from(sums, args.keys.pipeline, warp, 0);
+  if (residue.matters()) sums = residue.removed_from(sums, args.keys.mainloop, warp, 0);
   const Tile queries{block.sequence, block.head, block.column};
   GradientOutput<Config, false>(args.keys, queries, warp.row, patch)
-      .store(args.grad_q, sums, args.keys.pipeline.call.changes.scale, 0, Config::kHeadSize);
+      .store(args.grad_q, sums, args.keys.mainloop.call.changes.scale, 0, Config::kHeadSize);
 }
 
 }  // namespace attnjit::kernel

@@ -11,8 +11,8 @@ template <class Config>
 class Walk {
  public:
   // A tile that sees nothing still meets one block, all hidden, and needs no path of its own.
-  DEVICE Walk(const Pipeline& pipeline, const Tile& tile) : mask(pipeline, tile.sequence) {
-    const int heads = Config::kKeyRows ? pipeline.heads_per_tile : 1;
+  DEVICE Walk(const MainloopArguments& mainloop, const Tile& tile) : mask(mainloop, tile.sequence) {
+    const int heads = Config::kKeyRows ? mainloop.heads_per_tile : 1;
     place = {tile.sequence, tile.head * heads, tile.row, 0};
     last_head_ = place.head + heads - 1;
     if constexpr (!Config::kSparse) {
@@ -30,7 +30,7 @@ class Walk {
   // How many blocks, from this one on, follow each other without a gap.
   DEVICE int adjacent_blocks() const {
     int first = first_;
-    if constexpr (Config::kSparse) first = mask.run_start();
+    if constexpr (Config::kSparse) first = mask.range_start();
     return u32(place.column - first) / Config::kBlockN + 1;
   }
 

@@ -11,10 +11,10 @@
 namespace attnjit::kernel::pair {
 
 // The same tile in one of its entries.
-DEVICE Share only(Share share, int entry) {
-  share.first_entry += entry;
-  share.entries = 1;
-  return share;
+DEVICE WorkItem only(WorkItem item, int slice) {
+  item.first_slice += slice;
+  item.slices = 1;
+  return item;
 }
 
 // A way of taking steps, with the bias from a chunk, whose gradient it adds up.
@@ -50,32 +50,32 @@ class BiasGradient {
  public:
   DEVICE BiasGradient(const PairBiasGradientArguments& args, Storage<Config> storage, int warp)
       : args_(args),
-        pipeline_(args.queries.pipeline),
+        mainloop_(args.queries.mainloop),
         consumer_(storage, warp),
         chunk_(storage.chunk()) {}
 
-  DEVICE void take_chunk(const Share& share, int column) {
+  DEVICE void take_chunk(const WorkItem& item, int column) {
     Sums sums = {};
     chunk_.wait();
-    NO_UNROLL for (int entry = 0; entry < share.entries; ++entry) {
-      with_suitable_work(pipeline_, only(share, entry), consumer_, [&](const auto& way) {
-        take_entry(way, only(share, entry), column, sums);
+    NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
+      with_suitable_work(mainloop_, only(item, slice), consumer_, [&](const auto& way) {
+        take_entry(way, only(item, slice), column, sums);
       });
     }
     chunk_.release();
-    store_part(share, column, sums);
+    store_part(item, column, sums);
   }
 
  private:
-  DEVICE const SequenceLayout& lengths() const { return pipeline_.call.sequences; }
+  DEVICE const SequenceLayout& lengths() const { return mainloop_.call.sequences; }
 
   template <class Work>
-  DEVICE void take_entry(const Work& way, const Share& share, int column, Sums& sums) {
+  DEVICE void take_entry(const Work& way, const WorkItem& item, int column, Sums& sums) {
     ChunkSteps<Config, Work> work{way, chunk_.tile(), sums};
-    const bool has_rows = share.row + consumer_.own.row() < lengths().queries;
+    const bool has_rows = item.row + consumer_.own.row() < lengths().queries;
     if (column > 0 && has_rows) {
-      partial_dq(share, 0).read(work.qk_sums[0]);
-      if (share.first_entry + 1 < pipeline_.pair.entries) prefetch_dq(share);
+      partial_dq(item, 0).read(work.qk_sums[0]);
+      if (item.first_slice + 1 < mainloop_.pair.slices) prefetch_dq(item);
     }
     UNROLL for (int block = 0; block < kChunkKeys; block += Config::kBlockN) {
       if (block > 0 && column + block >= lengths().keys) break;
@@ -85,36 +85,36 @@ class BiasGradient {
     consumer_.end_tile(work);
     ptx::pin(work.qk_sums[0].values);
     if (column + kChunkKeys >= lengths().keys) {
-      work.store(args_.queries, share);
+      work.store(args_.queries, item);
     } else if (has_rows) {
-      work.remove_residues(pipeline_, share, false);
-      partial_dq(share, 0).write(work.qk_sums[0]);
+      work.remove_residues(mainloop_, item, false);
+      partial_dq(item, 0).write(work.qk_sums[0]);
     }
   }
 
   // Of the warp's rows, in the share's entry or one after it.
-  DEVICE u32 strip_index(const Share& share, int entry) const {
-    const PairGrid& grid = pipeline_.pair;
+  DEVICE u32 strip_index(const WorkItem& item, int slice) const {
+    const PairGrid& grid = mainloop_.pair;
     const u32 strips = (lengths().queries + kWarpRows - 1u) / kWarpRows;
-    const u32 head = (share.outer * grid.entries + share.first_entry + entry) * grid.heads.value;
-    return (head + share.head) * strips + u32(share.row + consumer_.own.row()) / kWarpRows;
+    const u32 head = (item.outer * grid.slices + item.first_slice + slice) * grid.heads.value;
+    return (head + item.head) * strips + u32(item.row + consumer_.own.row()) / kWarpRows;
   }
 
-  DEVICE PartialSums<kWarpSize> partial_dq(const Share& share, int entry) const {
-    return {pipeline_.partial_sums, strip_index(share, entry), kStripFloats, lane()};
+  DEVICE PartialSums<kWarpSize> partial_dq(const WorkItem& item, int slice) const {
+    return {mainloop_.partial_sums, strip_index(item, slice), kStripFloats, lane()};
   }
 
   // The next entry's, which would otherwise keep its first product waiting for DRAM.
-  DEVICE void prefetch_dq(const Share& share) const {
+  DEVICE void prefetch_dq(const WorkItem& item) const {
     constexpr u32 kLineBytes = 128;
     constexpr u64 kBytes = kStripFloats * sizeof(float);
     if (lane() * kLineBytes < kBytes) {
-      ptx::prefetch_to_l2(pipeline_.partial_sums + strip_index(share, 1) * kBytes +
+      ptx::prefetch_to_l2(mainloop_.partial_sums + strip_index(item, 1) * kBytes +
                           lane() * kLineBytes);
     }
   }
 
-  DEVICE void store_part(const Share& share, int column, const Sums& sums) const {
+  DEVICE void store_part(const WorkItem& item, int column, const Sums& sums) const {
     constexpr int kColumns = OutputPatch::kColumns;
     const Span queries = whole_entry(lengths(), 0).queries;
     UNROLL for (int first = 0; first < kChunkKeys; first += kColumns) {
@@ -124,45 +124,45 @@ class BiasGradient {
         constexpr int kInStep = Config::kStepN / 2;
         part.values[i] = sums[first / Config::kStepN + i / kInStep].values[i % kInStep];
       }
-      Destination<OfParts> to(args_.parts, share.outer,
-                              share.slice * pipeline_.pair.heads.value + share.head, queries,
-                              share.row + consumer_.own.row(), column + first, 0);
+      Destination<OfParts> to(args_.parts, item.outer,
+                              item.batch_split * mainloop_.pair.heads.value + item.head, queries,
+                              item.row + consumer_.own.row(), column + first, 0);
       to.columns = kColumns;
       store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.patch());
     }
   }
 
   const PairBiasGradientArguments& args_;
-  const Pipeline& pipeline_;
+  const MainloopArguments& mainloop_;
   Consumer<Config> consumer_;
   typename Storage<Config>::ChunkRing chunk_;
 };
 
 template <class Config>
 DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
-  const Pipeline& pipeline = args.queries.pipeline;
-  const int keys = pipeline.call.sequences.keys;
+  const MainloopArguments& mainloop = args.queries.mainloop;
+  const int keys = mainloop.call.sequences.keys;
   const auto for_each_chunk = [&](auto action) {
-    for_each_share<Config>(pipeline.pair, [&](const Share& share, u32 /*number*/) {
-      NO_UNROLL for (int column = 0; column < keys; column += kChunkKeys) action(share, column);
+    for_each_work_item<Config>(mainloop.pair, [&](const WorkItem& item, u32 /*number*/) {
+      NO_UNROLL for (int column = 0; column < keys; column += kChunkKeys) action(item, column);
     });
   };
   const auto produce = [&](Storage<Config> storage, int warp) {
-    with_loader(pipeline, storage, warp, [&](auto loader) {
-      for_each_chunk([&](const Share& share, int column) {
-        loader.load_chunk(share, column);
-        NO_UNROLL for (int entry = 0; entry < share.entries; ++entry) {
-          loader.load_walk(only(share, entry), column, min(column + kChunkKeys, keys),
-                           all_forms<Config>(pipeline.pair));
+    with_loader(mainloop, storage, warp, [&](auto loader) {
+      for_each_chunk([&](const WorkItem& item, int column) {
+        loader.load_chunk(item, column);
+        NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
+          loader.load_walk(only(item, slice), column, min(column + kChunkKeys, keys),
+                           all_forms<Config>(mainloop.pair));
         }
       });
     });
   };
   const auto consume = [&](Storage<Config> storage, int warp) {
     BiasGradient<Config> gradient(args, storage, warp);
-    for_each_chunk([&](const Share& share, int column) { gradient.take_chunk(share, column); });
+    for_each_chunk([&](const WorkItem& item, int column) { gradient.take_chunk(item, column); });
   };
-  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -11,7 +11,7 @@ namespace attnjit::kernel::pair {
 // Entries come first, so that they share each read of the bias.
 struct Step {
   int column;
-  int e;  // of the warp's entries
+  int s;  // of the warp's entries
 };
 
 // A warpgroup's resident rows of one matrix, in each of its entries.
@@ -19,14 +19,14 @@ template <class Config, class Tiles, bool kInRegisters>
 class OwnRows {
  public:
   DEVICE OwnRows(Tiles tiles, const WarpShare<Config>& own) : tiles_(tiles), own_(own) {
-    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) operands_[e].take(rows(e), own.warp);
+    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) operands_[s].take(rows(s), own.warp);
   }
 
   // result = rows * block^T
   template <class BlockTiles>
   DEVICE void multiply(Accumulator<Config::kStepN>& result, BlockTiles block, Step step) {
-    operands_[step.e].multiply(
-        result, rows(step.e), block.template part<Config::kStepN>(own_.entry(step.e), step.column));
+    operands_[step.s].multiply(
+        result, rows(step.s), block.template part<Config::kStepN>(own_.slice(step.s), step.column));
   }
 
   DEVICE void keep_alive() const {
@@ -34,8 +34,8 @@ class OwnRows {
   }
 
  private:
-  DEVICE auto rows(int e) const {
-    return tiles_.template part<hopper::kGroupRows>(own_.entry(e),
+  DEVICE auto rows(int s) const {
+    return tiles_.template part<hopper::kGroupRows>(own_.slice(s),
                                                     own_.row() & -hopper::kGroupRows);
   }
 
@@ -47,27 +47,27 @@ class OwnRows {
 
 // Where a warp's rows go, in one of its entries after the other.
 template <class Config>
-class EntryDestination : public Destination<Config> {
+class SliceDestination : public Destination<Config> {
  public:
   // `first` is the tile of the warp's first entry.
-  DEVICE EntryDestination(const PairGrid& grid, const MatrixView& view, const Share& share,
+  DEVICE SliceDestination(const PairGrid& grid, const MatrixView& view, const WorkItem& item,
                           const WarpShare<Config>& own, const Tile& first, int size)
       : Destination<Config>(view, first.sequence.batch, first.head,
                             rows_of(first.sequence, Config::kKeyRows), first.row + own.row(), 0,
                             size),
-        stride_(entry_stride(grid, view, view.group_excess)),
-        entries_left_(share.entries - own.entry(0)) {
-    if (entries_left_ <= 0) this->span.slots = 0;
+        stride_(slice_stride(grid, view, view.group_excess)),
+        slices_left_(item.slices - own.slice(0)) {
+    if (slices_left_ <= 0) this->span.slots = 0;
   }
 
   DEVICE void advance() {
     this->first += stride_;
-    if (--entries_left_ == 0) this->span.slots = 0;
+    if (--slices_left_ == 0) this->span.slots = 0;
   }
 
  private:
   long long stride_;
-  int entries_left_;
+  int slices_left_;
 };
 
 template <class Config>
@@ -94,15 +94,15 @@ class Consumer {
 
   // Returns what storing the results says: whether they are right.
   template <class Work, class Arguments>
-  DEVICE bool take_tile(const Arguments& args, const Share& share, int columns) {
-    Work work(args.pipeline.call, *this, wait_for_tile());
-    return finish_tile(work, args, share, columns);
+  DEVICE bool take_tile(const Arguments& args, const WorkItem& item, int columns) {
+    Work work(args.mainloop.call, *this, wait_for_tile());
+    return finish_tile(work, args, item, columns);
   }
 
   template <class Work, class Arguments>
-  DEVICE bool finish_tile(Work& work, const Arguments& args, const Share& share, int columns) {
+  DEVICE bool finish_tile(Work& work, const Arguments& args, const WorkItem& item, int columns) {
     int column = 0;
-    if (!has_rows(args.pipeline.call, share)) {
+    if (!has_rows(args.mainloop.call, item)) {
       NO_UNROLL for (; column < columns; column += Config::kBlockN, blocks_.advance()) {
         blocks_.wait();
         behind_.release();
@@ -116,7 +116,7 @@ class Consumer {
       if (Work::kHoldsTile) tiles_.release_if(column == 0);
     }
     end_tile(work, !Work::kHoldsTile);
-    return work.store(args, share);
+    return work.store(args, item);
   }
 
   // Runs the steps of the next block. Its last products go on into the next call, or until
@@ -170,14 +170,14 @@ class Consumer {
                          Operand<Config::kType, Config::kStepN>& factors, BlockTiles block,
                          Step step) const {
     hopper::accumulate(sum, false, factors,
-                       block.template part<Config::kStepN>(own.entry(step.e), step.column));
+                       block.template part<Config::kStepN>(own.slice(step.s), step.column));
   }
 
   // products += rows * (the block's rows of factors)^T
   DEVICE void add_factors(Accumulator<Config::kStepN>& products, const u32 (&rows)[4],
                           const Block<Config>& block, Step step) const {
     const auto factors =
-        block.extras().factors().template part<Config::kStepN>(own.entry(step.e), step.column);
+        block.extras().factors().template part<Config::kStepN>(own.slice(step.s), step.column);
     ptx::wgmma<false>(products.values, rows, factors.column_step(0), true);
   }
 
@@ -185,9 +185,9 @@ class Consumer {
 
  private:
   // For the whole warpgroup. One with none leaves its share of the multiprocessor to the others.
-  DEVICE bool has_rows(const Call& call, const Share& share) const {
+  DEVICE bool has_rows(const Call& call, const WorkItem& item) const {
     const int rows = Config::kKeyRows ? call.sequences.keys : call.sequences.queries;
-    return own.entry(0) < share.entries && share.row + (own.row() & -hopper::kGroupRows) < rows;
+    return own.slice(0) < item.slices && item.row + (own.row() & -hopper::kGroupRows) < rows;
   }
 
   typename Storage<Config>::TileRing tiles_;

@@ -28,11 +28,11 @@ struct Thirds {
 };
 
 template <int kEntries, int kRows>
-struct FactorRows : EntryTiles<kEntries, kRows, kStepDepth> {
+struct FactorRows : SliceTiles<kEntries, kRows, kStepDepth> {
   // Rows are counted through the entries.
-  DEVICE void write_query(u32 row, float base, float mean) const {
+  DEVICE void write_query(u32 row, float base, float delta) const {
     const Thirds b(-base);
-    const Thirds d(-mean);
+    const Thirds d(-delta);
     const auto beside_one = [&](int i) { return b.words[i] >> 16 | kHighOne; };
     write(row, {beside_one(0), beside_one(1), beside_one(2), 0},
           {d.words[0] >> 16, d.words[1] >> 16, d.words[2] >> 16, 0});

@@ -26,7 +26,7 @@ class OnlineSoftmax {
         queries_(tile.qk(), consumer.own),
         softmax_{Softmax<OfStep>(call.scale), Softmax<OfStep>(call.scale),
                  Softmax<OfStep>(call.scale), Softmax<OfStep>(call.scale)} {
-    UNROLL for (int e = 0; e < kEntries; ++e) softmax_[e].clear();
+    UNROLL for (int s = 0; s < kEntries; ++s) softmax_[s].clear();
   }
 
   DEVICE void multiply_scores(const Block<Config>& block, Step step) {
@@ -36,8 +36,8 @@ class OnlineSoftmax {
   DEVICE void multiply_values(const Block<Config>& /*block*/, Step /*step*/) {}
 
   DEVICE void read(const Block<Config>& block, Step step) {
-    if (step.e == 0) bias_ = block.bias().read(consumer_.bias_lane, step.column);
-    addends_ = block.extras().of_columns(consumer_.own.entry(step.e), step.column);
+    if (step.s == 0) bias_ = block.bias().read(consumer_.bias_lane, step.column);
+    addends_ = block.extras().of_columns(consumer_.own.slice(step.s), step.column);
   }
 
   DEVICE void take_scores(Step /*step*/) {
@@ -47,25 +47,25 @@ class OnlineSoftmax {
   }
 
   DEVICE void exponentiate(Step step) {
-    ptx::pin(output_[step.e].values);
-    softmax_[step.e].take_next(scores_, weights_, output_[step.e],
+    ptx::pin(output_[step.s].values);
+    softmax_[step.s].take_next(scores_, weights_, output_[step.s],
                                [](auto& /*pairs*/, int /*step*/) {});
   }
 
   DEVICE void make_factors(Step /*step*/) {}
 
   DEVICE void accumulate(const Block<Config>& block, Step step) {
-    consumer_.accumulate(output_[step.e], weights_, block.vo(), step);
+    consumer_.accumulate(output_[step.s], weights_, block.vo(), step);
   }
 
   DEVICE void keep_alive() const { queries_.keep_alive(); }
 
-  DEVICE bool store(const ForwardArguments& args, const Share& share) {
-    UNROLL for (int e = 0; e < kEntries; ++e) {
-      ptx::pin(output_[e].values);
-      if (consumer_.own.entry(e) >= share.entries) break;
-      store_output<Config>(args, share.tile(args.pipeline, consumer_.own.entry(e)),
-                           share.row + consumer_.own.row(), output_[e], softmax_[e].totals(),
+  DEVICE bool store(const ForwardArguments& args, const WorkItem& item) {
+    UNROLL for (int s = 0; s < kEntries; ++s) {
+      ptx::pin(output_[s].values);
+      if (consumer_.own.slice(s) >= item.slices) break;
+      store_output<Config>(args, item.tile(args.mainloop, consumer_.own.slice(s)),
+                           item.row + consumer_.own.row(), output_[s], softmax_[s].totals(),
                            consumer_.patch());
     }
     return true;
@@ -87,7 +87,7 @@ class OnlineSoftmax {
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
   run_with_redo<Config, ShortCut<Config>, OnlineSoftmax<Config>>(args,
-                                                                 args.pipeline.call.sequences.keys);
+                                                                 args.mainloop.call.sequences.keys);
 }
 
 }  // namespace attnjit::kernel::pair

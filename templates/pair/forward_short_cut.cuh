@@ -27,7 +27,7 @@ class ShortCut {
         to_log2_(call.changes.scale * kLog2E) {}
 
   DEVICE void read(const Block<Config>& block, Step step) {
-    if (step.e == 0) packed_bias_ = block.bias().read(consumer_.bias_lane, step.column);
+    if (step.s == 0) packed_bias_ = block.bias().read(consumer_.bias_lane, step.column);
   }
 
   DEVICE void multiply_scores(const Block<Config>& block, Step step) {
@@ -38,7 +38,7 @@ class ShortCut {
   DEVICE void multiply_values(const Block<Config>& /*block*/, Step /*step*/) {}
 
   DEVICE void take_scores(Step step) {
-    if (step.e == 0) bias_ = packed_bias_.in_log2();
+    if (step.s == 0) bias_ = packed_bias_.in_log2();
     weights_ = exponents_of(products_, to_log2_, bias_);
   }
 
@@ -48,9 +48,9 @@ class ShortCut {
       weights[i] = scheduled_exp2<Config>(weights[i], i);
     }
     UNROLL for (int i = 0; i < Scores::kValues; i += 2) {
-      sums_[step.e][i / 2 % 2] += weights[i] + weights[i + 1];
+      sums_[step.s][i / 2 % 2] += weights[i] + weights[i + 1];
     }
-    ptx::pin(sums_[step.e]);
+    ptx::pin(sums_[step.s]);
   }
 
   DEVICE void make_factors(Step /*step*/) {
@@ -60,13 +60,13 @@ class ShortCut {
   }
 
   DEVICE void accumulate(const Block<Config>& block, Step step) {
-    const auto values = block.vo().template part<Config::kBlockN>(consumer_.own.entry(step.e), 0);
-    ptx::pin(output_[step.e].values);
+    const auto values = block.vo().template part<Config::kBlockN>(consumer_.own.slice(step.s), 0);
+    ptx::pin(output_[step.s].values);
     ptx::pin(factors_.steps);
     ptx::wgmma_fence();
     UNROLL for (int i = 0; i < factors_.kSteps; ++i) {
       ptx::wgmma<true>(
-          output_[step.e].values, factors_.steps[i],
+          output_[step.s].values, factors_.steps[i],
           values.row_step_beside(step.column / kStepDepth + i, consumer_.storage.ones()), true);
     }
   }
@@ -77,26 +77,26 @@ class ShortCut {
   }
 
   // Returns whether what it stored for this thread is right.
-  DEVICE bool store(const ForwardArguments& args, const Share& share) {
-    const PairGrid& grid = args.pipeline.pair;
-    const Tile tile = share.tile(args.pipeline, consumer_.own.entry(0));
-    EntryDestination<Config> to(grid, args.out, share, consumer_.own, tile, Config::kValueSize);
+  DEVICE bool store(const ForwardArguments& args, const WorkItem& item) {
+    const PairGrid& grid = args.mainloop.pair;
+    const Tile tile = item.tile(args.mainloop, consumer_.own.slice(0));
+    SliceDestination<Config> to(grid, args.out, item, consumer_.own, tile, Config::kValueSize);
     // Two lanes of a quad write the LSE, of one row each.
     const int row = to.row + row_in_warp(lane() % 2);
     char* lse = address(args.lse, tile.sequence.batch, tile.head, row);
     char* statistics = address(args.statistics, tile.sequence.batch, tile.head, row);
 
     bool is_right = true;
-    UNROLL for (int e = 0; e < kEntries; ++e) {
-      ptx::pin(output_[e].values);
+    UNROLL for (int s = 0; s < kEntries; ++s) {
+      ptx::pin(output_[s].values);
       const bool writes = lane_in_quad() < 2 && owns(to.span, row);
-      const float sums[kThreadRows] = {quad_sum(sums_[e][0]), quad_sum(sums_[e][1])};
+      const float sums[kThreadRows] = {quad_sum(sums_[s][0]), quad_sum(sums_[s][1])};
       const auto normaliser = [&](int r) {
-        return ptx::reciprocal(output_[e].at(r, OutputAndSums::kOwnColumns - 1));
+        return ptx::reciprocal(output_[s].at(r, OutputAndSums::kOwnColumns - 1));
       };
       const RowFactors rows{{normaliser(0), normaliser(1)}, {}};
       Output output;
-      UNROLL for (int i = 0; i < output.kValues; ++i) output.values[i] = output_[e].values[i];
+      UNROLL for (int i = 0; i < output.kValues; ++i) output.values[i] = output_[s].values[i];
       is_right &= is_in_range(output, sums, rows);
       const float log2_sum = ptx::log2(lane() % 2 ? sums[1] : sums[0]);
       if (writes && args.lse.data) *reinterpret_cast<float*>(lse) = log2_sum * kLn2;
@@ -104,8 +104,8 @@ class ShortCut {
         *reinterpret_cast<RowStatistics*>(statistics) = {0, log2_sum};
       store_rows<Config>(output, rows, to, consumer_.patch());
       to.advance();
-      lse += entry_stride(grid, args.lse);
-      statistics += entry_stride(grid, args.statistics);
+      lse += slice_stride(grid, args.lse);
+      statistics += slice_stride(grid, args.statistics);
     }
     return is_right;
   }

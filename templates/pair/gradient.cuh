@@ -8,30 +8,30 @@ namespace attnjit::kernel::pair {
 
 template <class Config>
 DEVICE void query_gradient(const GradientArguments& args) {
-  const Pipeline& pipeline = args.pipeline;
-  const int keys = pipeline.call.sequences.keys;
+  const MainloopArguments& mainloop = args.mainloop;
+  const int keys = mainloop.call.sequences.keys;
   const auto produce = [&](Storage<Config> storage, int warp) {
-    with_loader(pipeline, storage, warp, [&](auto loader) {
-      for_each_share<Config>(pipeline.pair, [&](const Share& share, u32 /*number*/) {
-        loader.load_walk(share, 0, keys, all_forms<Config>(pipeline.pair));
+    with_loader(mainloop, storage, warp, [&](auto loader) {
+      for_each_work_item<Config>(mainloop.pair, [&](const WorkItem& item, u32 /*number*/) {
+        loader.load_walk(item, 0, keys, all_forms<Config>(mainloop.pair));
       });
     });
   };
   const auto consume = [&](Storage<Config> storage, int warp) {
     Consumer<Config> consumer(storage, warp);
-    for_each_share<Config>(pipeline.pair, [&](const Share& share, u32 /*number*/) {
-      with_suitable_work(pipeline, share, consumer,
-                         [&](auto&& work) { consumer.finish_tile(work, args, share, keys); });
+    for_each_work_item<Config>(mainloop.pair, [&](const WorkItem& item, u32 /*number*/) {
+      with_suitable_work(mainloop, item, consumer,
+                         [&](auto&& work) { consumer.finish_tile(work, args, item, keys); });
     });
   };
-  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   if constexpr (Config::kKeyRows) {
     run_with_redo<Config, ShortGradient<Config>, FullGradient<Config>>(
-        args, args.pipeline.call.sequences.queries);
+        args, args.mainloop.call.sequences.queries);
   } else {
     query_gradient<Config>(args);
   }

@@ -30,8 +30,8 @@ class GradientProducts {
 
   DEVICE void accumulate(const Block<Config>& block, Step step) {
     if constexpr (Config::kKeyRows)
-      consumer_.accumulate(vo_sums[step.e], weights_, block.vo(), step);
-    consumer_.accumulate(qk_sums[step.e], gradients_, block.qk(), step);
+      consumer_.accumulate(vo_sums[step.s], weights_, block.vo(), step);
+    consumer_.accumulate(qk_sums[step.s], gradients_, block.qk(), step);
   }
 
   DEVICE void keep_alive() const {
@@ -39,17 +39,17 @@ class GradientProducts {
     vo_.keep_alive();
   }
 
-  DEVICE bool store(const GradientArguments& args, const Share& share) {
-    const Tile tile = share.tile(args.pipeline, own().entry(0));
+  DEVICE bool store(const GradientArguments& args, const WorkItem& item) {
+    const Tile tile = item.tile(args.mainloop, own().slice(0));
     const auto store_sums = [&](const MatrixView& view, auto& sums, int size, float factor) {
       if (!view.data) return;
-      EntryDestination<Config> to(args.pipeline.pair, view, share, own(), tile, size);
-      UNROLL for (int e = 0; e < Config::kWarpEntries; ++e, to.advance()) {
-        ptx::pin(sums[e].values);
-        store_rows<Config>(sums[e], {{factor, factor}, {}}, to, consumer_.patch());
+      SliceDestination<Config> to(args.mainloop.pair, view, item, own(), tile, size);
+      UNROLL for (int s = 0; s < Config::kWarpEntries; ++s, to.advance()) {
+        ptx::pin(sums[s].values);
+        store_rows<Config>(sums[s], {{factor, factor}, {}}, to, consumer_.patch());
       }
     };
-    store_sums(args.qk, qk_sums, Config::kHeadSize, args.pipeline.call.changes.scale);
+    store_sums(args.qk, qk_sums, Config::kHeadSize, args.mainloop.call.changes.scale);
     if (Config::kKeyRows) store_sums(args.vo, vo_sums, Config::kValueSize, 1);
     return true;
   }
@@ -93,43 +93,43 @@ class FullGradient
 
   template <class Bias>
   DEVICE void read(const Block<Config>& block, Step step, Bias bias, int bias_column) {
-    if (step.e == 0) bias_ = bias.read(this->consumer_.bias_lane, bias_column);
+    if (step.s == 0) bias_ = bias.read(this->consumer_.bias_lane, bias_column);
     block_ = block;
   }
 
   DEVICE void take_scores(Step /*step*/) {}
   DEVICE void exponentiate(Step /*step*/) {}
 
-  DEVICE void start_residues(const Pipeline& pipeline, const Share& share) {
-    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
-      if (own().entry(e) < share.entries)
-        residues_[e] = {pipeline, own_queries(pipeline, share, e)};
+  DEVICE void start_residues(const MainloopArguments& mainloop, const WorkItem& item) {
+    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
+      if (own().slice(s) < item.slices) residues_[s] = {mainloop, own_queries(mainloop, item, s)};
     }
   }
 
   DEVICE void beside_products(Step step) {
-    if (residues_[step.e].matters()) residues_[step.e].add(this->gradients_);
+    if (residues_[step.s].matters()) residues_[step.s].add(this->gradients_);
   }
 
-  DEVICE void remove_residues(const Pipeline& pipeline, const Share& share, bool is_last_chunk) {
-    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
-      if (!residues_[e].matters()) continue;
-      auto& sums = this->qk_sums[e];
+  DEVICE void remove_residues(const MainloopArguments& mainloop, const WorkItem& item,
+                              bool is_last_chunk) {
+    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
+      if (!residues_[s].matters()) continue;
+      auto& sums = this->qk_sums[s];
       ptx::pin(sums.values);
-      sums = residues_[e].removed_from(sums, pipeline, own_queries(pipeline, share, e), 0,
+      sums = residues_[s].removed_from(sums, mainloop, own_queries(mainloop, item, s), 0,
                                        is_last_chunk);
     }
   }
 
-  DEVICE bool store(const GradientArguments& args, const Share& share) {
-    remove_residues(args.pipeline, share, true);
-    return Base::store(args, share);
+  DEVICE bool store(const GradientArguments& args, const WorkItem& item) {
+    remove_residues(args.mainloop, item, true);
+    return Base::store(args, item);
   }
 
   DEVICE void make_factors(Step step) {
     ptx::pin(this->products_.scores.values);
     ptx::pin(this->products_.weight_gradients.values);
-    const int entry = own().entry(step.e);
+    const int slice = own().slice(step.s);
     const auto differentiate_with = [&](const auto& addends, const auto& terms) {
       auto restored = this->products_;
       add_mask_and_bias<Config>(call_, restored.scores, addends, bias_.unpacked());
@@ -138,21 +138,21 @@ class FullGradient
       this->pack_results();
     };
     if constexpr (Config::kKeyRows) {
-      differentiate_with(tile_.extras().of_rows(entry, own().row()),
-                         TermsOfColumns<Config::kStepN>(block_.extras().at(entry, step.column)));
+      differentiate_with(tile_.extras().of_rows(slice, own().row()),
+                         TermsOfColumns<Config::kStepN>(block_.extras().at(slice, step.column)));
     } else {
-      differentiate_with(block_.extras().of_columns(entry, step.column),
-                         TermsOfRows(tile_.extras().at(entry, own().row())));
+      differentiate_with(block_.extras().of_columns(slice, step.column),
+                         TermsOfRows(tile_.extras().at(slice, own().row())));
     }
   }
 
  private:
-  DEVICE Place own_queries(const Pipeline& pipeline, Share share, int e) const {
+  DEVICE Place own_queries(const MainloopArguments& mainloop, WorkItem item, int s) const {
     // Hoisted out of the loop over entries, what follows from these would spill.
-    ptx::pin(share.head);
-    ptx::pin(share.outer);
-    ptx::pin(share.row);
-    const Tile tile = share.tile(pipeline, own().entry(e));
+    ptx::pin(item.head);
+    ptx::pin(item.outer);
+    ptx::pin(item.row);
+    const Tile tile = item.tile(mainloop, own().slice(s));
     return {tile.sequence, tile.head, tile.row + own().row(), 0};
   }
 
@@ -175,11 +175,11 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
 
   DEVICE ShortGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
       : Base(consumer, tile), to_log2_(call.changes.scale * kLog2E) {
-    UNROLL for (int e = 0; e < Config::kWarpEntries; ++e) {
+    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
       tile.extras()
           .factors()
-          .template part<Config::kBlockM>(own().entry(e), 0)
-          .read(rows_[e], own().row(), 0);
+          .template part<Config::kBlockM>(own().slice(s), 0)
+          .read(rows_[s], own().row(), 0);
     }
   }
 
@@ -189,12 +189,12 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
 
   template <class Bias>
   DEVICE void read(const Block<Config>& /*block*/, Step step, Bias bias, int bias_column) {
-    if (step.e == 0) packed_bias_ = bias.read(this->consumer_.bias_lane, bias_column);
+    if (step.s == 0) packed_bias_ = bias.read(this->consumer_.bias_lane, bias_column);
   }
 
   DEVICE void multiply_scores(const Block<Config>& block, Step step) {
     Base::multiply_scores(block, step);
-    this->consumer_.add_factors(this->products_.scores, rows_[step.e], block, step);
+    this->consumer_.add_factors(this->products_.scores, rows_[step.s], block, step);
   }
 
   DEVICE void multiply_values(const Block<Config>& block, Step step) {
@@ -204,12 +204,12 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
       this->consumer_.add_factors(products, means_.pairs, block, step);
     } else {
       const auto means = this->consumer_.storage.means().template part<Config::kStepN>(0, 0);
-      ptx::wgmma<false>(products.values, rows_[step.e], means.column_step(0), true);
+      ptx::wgmma<false>(products.values, rows_[step.s], means.column_step(0), true);
     }
   }
 
   DEVICE void take_scores(Step step) {
-    if (step.e == 0) bias_ = packed_bias_.in_log2();
+    if (step.s == 0) bias_ = packed_bias_.in_log2();
     this->results_.weights = exponents_of(this->products_.scores, to_log2_, bias_);
   }
 
@@ -229,7 +229,7 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
     this->pack_results();
   }
 
-  DEVICE void remove_residues(const Pipeline& /*pipeline*/, const Share& /*share*/,
+  DEVICE void remove_residues(const MainloopArguments& /*mainloop*/, const WorkItem& /*item*/,
                               bool /*is_last_chunk*/) {}
 
   DEVICE void keep_alive() const {
@@ -249,15 +249,15 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
 // A tile of queries has its terms from the start, so it needs no redoing. Calls
 // action(work), with the work that suits it.
 template <class Config, class Action>
-DEVICE void with_suitable_work(const Pipeline& pipeline, const Share& share,
+DEVICE void with_suitable_work(const MainloopArguments& mainloop, const WorkItem& item,
                                Consumer<Config>& consumer, Action action) {
   const Resident<Config> tile = consumer.wait_for_tile();
   if constexpr (Config::kShortCut) {
     if (__any_sync(kAllLanes, ptx::load_shared(consumer.storage.suits_flag(tile)) != 0))
-      return action(ShortGradient<Config>(pipeline.call, consumer, tile));
+      return action(ShortGradient<Config>(mainloop.call, consumer, tile));
   }
-  FullGradient<Config> work(pipeline.call, consumer, tile);
-  work.start_residues(pipeline, share);
+  FullGradient<Config> work(mainloop.call, consumer, tile);
+  work.start_residues(mainloop, item);
   action(work);
 }
 

@@ -20,31 +20,31 @@ struct KeyAddends {
 
   // Calls wait() before it writes. Every mask suits the short cut.
   template <class Wait>
-  DEVICE bool fill(const Pipeline& pipeline, const Share& share, int first_key, Forms forms,
-                   Wait wait) const {
+  DEVICE bool fill(const MainloopArguments& mainloop, const WorkItem& item, int first_key,
+                   Forms forms, Wait wait) const {
     const int own = ptx::lane_read_afresh();  // the producer has no registers for hoisted addresses
-    const u32 shown = read_mask(pipeline, share, first_key + own);
+    const u32 shown = read_mask(mainloop, item, first_key + own);
     wait();
     _Pragma("unroll 2") for (int i = 0; i < kCount / kWarpSize; ++i) {
-      const bool exists = first_key + own + key_offset(i) < pipeline.call.sequences.keys;
+      const bool exists = first_key + own + key_offset(i) < mainloop.call.sequences.keys;
       const auto addend = [&](float masked) {
         return !exists ? -infinity() : shown >> i & 1 ? 0 : masked;
       };
       const u32 row = i * kWarpSize + own;
       if (forms.floats)
         ptx::store_shared(float_at(row),
-                          __float_as_uint(addend(pipeline.call.changes.masked_score)));
-      if (forms.factors) factors().write_key(row, addend(pipeline.pair.masked_product));
+                          __float_as_uint(addend(mainloop.call.changes.masked_score)));
+      if (forms.factors) factors().write_key(row, addend(mainloop.pair.masked_product));
     }
     return true;
   }
 
   // For the scores of a step, if keys are columns.
-  DEVICE Accumulator<Config::kStepN> of_columns(int entry, int key) const {
+  DEVICE Accumulator<Config::kStepN> of_columns(int slice, int key) const {
     Accumulator<Config::kStepN> addends;
     UNROLL for (int j = 0; j < addends.kOwnColumns; j += 4) {
       u32 words[4];
-      ptx::load_shared(words, float_at(0) + (entry * kKeys + key + 4 * j + 4 * lane_in_quad()) * 4);
+      ptx::load_shared(words, float_at(0) + (slice * kKeys + key + 4 * j + 4 * lane_in_quad()) * 4);
       UNROLL for (int i = 0; i < 8; ++i) {
         addends.at(i % 2, j + i / 2) = __uint_as_float(words[i / 2]);
       }
@@ -53,10 +53,10 @@ struct KeyAddends {
   }
 
   // Likewise, if they are a warp's rows.
-  DEVICE Accumulator<Config::kStepN> of_rows(int entry, int key) const {
+  DEVICE Accumulator<Config::kStepN> of_rows(int slice, int key) const {
     Accumulator<Config::kStepN> addends;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const u32 word = ptx::load_shared(float_at(row_in_warp(r)) + (entry * kKeys + key) * 4);
+      const u32 word = ptx::load_shared(float_at(row_in_warp(r)) + (slice * kKeys + key) * 4);
       UNROLL for (int j = 0; j < addends.kOwnColumns; ++j) addends.at(r, j) = __uint_as_float(word);
     }
     return addends;
@@ -73,19 +73,20 @@ struct KeyAddends {
 
   // A bit for each of this lane's keys, from `first_key` on in each entry. It is set if the mask
   // shows that key.
-  DEVICE static u32 read_mask(const Pipeline& pipeline, const Share& share, int first_key) {
+  DEVICE static u32 read_mask(const MainloopArguments& mainloop, const WorkItem& item,
+                              int first_key) {
     if (!Config::kKeyMask) return ~0u;
-    const StridedView& mask = pipeline.call.changes.key_mask;
-    const Tile tile = share.tile(pipeline, 0);
+    const StridedView& mask = mainloop.call.changes.key_mask;
+    const Tile tile = item.tile(mainloop, 0);
     const char* const first =
-        kernel::address(mask, pipeline.call.heads, tile.sequence.batch, tile.head);
+        kernel::address(mask, mainloop.call.heads, tile.sequence.batch, tile.head);
     const long long stride =
-        pipeline.pair.entries_are_groups ? mask.group_stride : mask.batch_stride;
+        mainloop.pair.slices_are_groups ? mask.group_stride : mask.batch_stride;
     u32 shown = 0;
     _Pragma("unroll 8") for (u32 i = 0; i < kCount / kWarpSize; ++i) {
-      const int entry = min(int(i * kWarpSize / kKeys), share.entries - 1);
+      const int slice = min(int(i * kWarpSize / kKeys), item.slices - 1);
       const int key = min(first_key + key_offset(i), tile.sequence.keys.count - 1);
-      shown |= u32(first[entry * stride + key * mask.column_stride] != 0) << i;
+      shown |= u32(first[slice * stride + key * mask.column_stride] != 0) << i;
     }
     return shown;
   }

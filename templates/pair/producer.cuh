@@ -18,15 +18,15 @@ DEVICE void publish_extras(const Ring& ring) {
 
 template <class Config>
 struct TileLoader {
-  const Pipeline& pipeline;
+  const MainloopArguments& mainloop;
   Storage<Config> storage;
   typename Storage<Config>::TileRing tiles = storage.tiles();
 
-  DEVICE bool load_walk(const Share& share, int /*first*/, int /*end*/, Forms forms) {
-    if (auto same = tiles; lane() == 0) same.load(pipeline, share, share.row);
+  DEVICE bool load_walk(const WorkItem& item, int /*first*/, int /*end*/, Forms forms) {
+    if (auto same = tiles; lane() == 0) same.load(mainloop, item, item.row);
     if constexpr (Config::kScoreGradient) {
-      const float common = common_share_of(share);
-      const bool suits = tiles.tile().extras().fill(pipeline, share, share.row, forms, [] {
+      const float common = common_fraction_of(item);
+      const bool suits = tiles.tile().extras().fill(mainloop, item, item.row, forms, [] {
         __syncwarp();  // the first lane has seen that the stage is empty
       });
       ptx::store_shared(storage.suits_flag(tiles.tile()),
@@ -37,46 +37,46 @@ struct TileLoader {
     return true;
   }
 
-  DEVICE void load_chunk(const Share& /*share*/, int /*column*/) {}
+  DEVICE void load_chunk(const WorkItem& /*item*/, int /*column*/) {}
 
   // Of the keys of this lane's entry. The short cut has no time for residue.cuh.
-  DEVICE float common_share_of(const Share& share) const {
+  DEVICE float common_fraction_of(const WorkItem& item) const {
     if (!Config::kShortCut) return 0;
-    const Tile tile = share.tile(pipeline, min(lane(), share.entries - 1));
-    return common_share<Config>(pipeline, {tile.sequence, tile.head, tile.row, 0});
+    const Tile tile = item.tile(mainloop, min(lane(), item.slices - 1));
+    return common_fraction<Config>(mainloop, {tile.sequence, tile.head, tile.row, 0});
   }
 };
 
 template <class Config>
 struct BlockLoader {
-  const Pipeline& pipeline;
+  const MainloopArguments& mainloop;
   typename Storage<Config>::BlockRing blocks;
   typename Storage<Config>::ChunkRing chunk;
 
-  DEVICE bool load_walk(const Share& share, int first, int end, Forms /*forms*/) {
+  DEVICE bool load_walk(const WorkItem& item, int first, int end, Forms /*forms*/) {
     NO_UNROLL for (int column = first; column < end && lane() == 0; column += Config::kBlockN) {
-      blocks.load(pipeline, share, column);
+      blocks.load(mainloop, item, column);
     }
     return true;
   }
 
-  DEVICE void load_chunk(const Share& share, int column) {
-    if (lane() == 0) chunk.load(pipeline, share, column);
+  DEVICE void load_chunk(const WorkItem& item, int column) {
+    if (lane() == 0) chunk.load(mainloop, item, column);
   }
 };
 
 // A read can take longer than a block's products, so two of these take turns.
 template <class Config>
 struct ExtrasLoader {
-  const Pipeline& pipeline;
+  const MainloopArguments& mainloop;
   typename Storage<Config>::BlockRing blocks;
   bool has_turn;
 
-  DEVICE bool load_walk(const Share& share, int first, int end, Forms forms) {
+  DEVICE bool load_walk(const WorkItem& item, int first, int end, Forms forms) {
     bool all_suit = true;
     NO_UNROLL for (int column = first; column < end; column += Config::kBlockN) {
       if (has_turn) {
-        all_suit &= blocks.tile().extras().fill(pipeline, share, column, forms,
+        all_suit &= blocks.tile().extras().fill(mainloop, item, column, forms,
                                                 [&] { blocks.wait_until_empty(); });
         publish_extras<Config>(blocks);
       }
@@ -86,23 +86,23 @@ struct ExtrasLoader {
     return all_suit;
   }
 
-  DEVICE void load_chunk(const Share& /*share*/, int /*column*/) {}
+  DEVICE void load_chunk(const WorkItem& /*item*/, int /*column*/) {}
 };
 
 // Calls action(loader) with the warp's own, so that none spends registers on another's rings.
 template <class Config, class Action>
-DEVICE void with_loader(const Pipeline& pipeline, Storage<Config> storage, int warp,
+DEVICE void with_loader(const MainloopArguments& mainloop, Storage<Config> storage, int warp,
                         Action action) {
   if (warp == 0) {
     // The first tile's publication covers these.
     for (int row = lane(); row < storage.kMeansRows; row += kWarpSize)
       storage.means().write_means(row);
-    action(TileLoader<Config>{pipeline, storage});
+    action(TileLoader<Config>{mainloop, storage});
   } else if (warp == 1) {
-    action(BlockLoader<Config>{pipeline, storage.blocks(), storage.chunk()});
+    action(BlockLoader<Config>{mainloop, storage.blocks(), storage.chunk()});
   } else {
     if (warp == 2) storage.write_ones();  // which the first block's publication covers
-    action(ExtrasLoader<Config>{pipeline, storage.blocks(), warp == 2});
+    action(ExtrasLoader<Config>{mainloop, storage.blocks(), warp == 2});
   }
 }
 

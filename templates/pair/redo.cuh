@@ -15,8 +15,8 @@ DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_
   const bool tries = Config::kShortCut && grid.allows_short_cut;
   const auto is_set = [](u32 flag) { return __any_sync(kAllLanes, ptx::load_shared(flag) != 0); };
   if (tries) {
-    for_each_share<Config>(grid, [&](const Share& share, u32 number) {
-      if (!try_short_cut(share)) ptx::store_shared(storage.redo_flag(number), 1);
+    for_each_work_item<Config>(grid, [&](const WorkItem& item, u32 number) {
+      if (!try_short_cut(item)) ptx::store_shared(storage.redo_flag(number), 1);
     });
     __syncwarp();
     // Every flag is written.
@@ -24,41 +24,41 @@ DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_
                             (storage.kWarps + hopper::kGroupWarps) * kWarpSize);
     if (!is_set(storage.redo_flag(lane()))) return;
   }
-  for_each_share<Config>(grid, [&](const Share& share, u32 number) {
-    if (!tries || is_set(storage.redo_flag(number))) take_in_full(share);
+  for_each_work_item<Config>(grid, [&](const WorkItem& item, u32 number) {
+    if (!tries || is_set(storage.redo_flag(number))) take_in_full(item);
   });
 }
 
 // Each kind of work is that of a tile: see Consumer::take_block.
 template <class Config, class ShortCut, class InFull, class Arguments>
 DEVICE void run_with_redo(const Arguments& args, int columns) {
-  const Pipeline& pipeline = args.pipeline;
+  const MainloopArguments& mainloop = args.mainloop;
   const auto produce = [&](Storage<Config> storage, int warp) {
-    with_loader(pipeline, storage, warp, [&](auto loader) {
+    with_loader(mainloop, storage, warp, [&](auto loader) {
       try_and_redo(
-          pipeline.pair, storage,
-          [&](const Share& share) {
-            return loader.load_walk(share, 0, columns, {false, Config::kShortCut});
+          mainloop.pair, storage,
+          [&](const WorkItem& item) {
+            return loader.load_walk(item, 0, columns, {false, Config::kShortCut});
           },
-          [&](const Share& share) {
-            loader.load_walk(share, 0, columns, {true, false});
+          [&](const WorkItem& item) {
+            loader.load_walk(item, 0, columns, {true, false});
           });
     });
   };
   const auto consume = [&](Storage<Config> storage, int warp) {
     Consumer<Config> consumer(storage, warp);
     try_and_redo(
-        pipeline.pair, storage,
-        [&](const Share& share) {
+        mainloop.pair, storage,
+        [&](const WorkItem& item) {
           if constexpr (Config::kShortCut) {
-            return consumer.template take_tile<ShortCut>(args, share, columns);
+            return consumer.template take_tile<ShortCut>(args, item, columns);
           } else {
             return false;
           }
         },
-        [&](const Share& share) { consumer.template take_tile<InFull>(args, share, columns); });
+        [&](const WorkItem& item) { consumer.template take_tile<InFull>(args, item, columns); });
   };
-  hopper::run_roles<Config, Storage<Config>>(pipeline, produce, consume);
+  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

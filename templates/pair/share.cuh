@@ -7,28 +7,28 @@
 
 namespace attnjit::kernel::pair {
 
-struct Share {
+struct WorkItem {
   int outer;  // the group if entries are batch entries, and the reverse
-  int slice;
-  int first_entry;
-  int entries;
+  int batch_split;
+  int first_slice;
+  int slices;
   int head;  // within a group
   int row;
 
   // In the call's own terms.
-  DEVICE Tile tile(const Pipeline& pipeline, int entry) const {
-    const PairGrid& grid = pipeline.pair;
-    const int own = first_entry + entry;
-    return {whole_entry(pipeline.call.sequences, grid.entries_are_groups ? outer : own),
-            (grid.entries_are_groups ? own : outer) * int(grid.heads.value) + head, row};
+  DEVICE Tile tile(const MainloopArguments& mainloop, int slice) const {
+    const PairGrid& grid = mainloop.pair;
+    const int own = first_slice + slice;
+    return {whole_entry(mainloop.call.sequences, grid.slices_are_groups ? outer : own),
+            (grid.slices_are_groups ? own : outer) * int(grid.heads.value) + head, row};
   }
 };
 
 // Calls action(share, how many the block has had before it). Heads run side by side, since their
 // rows share lines of memory.
 template <class Config, class Action>
-DEVICE void for_each_share(const PairGrid& grid, Action action) {
-  NO_UNROLL for (u32 index = blockIdx.x, before = 0; index < grid.shares; index += gridDim.x) {
+DEVICE void for_each_work_item(const PairGrid& grid, Action action) {
+  NO_UNROLL for (u32 index = blockIdx.x, before = 0; index < grid.work_items; index += gridDim.x) {
     u32 rest = index;
     const auto next = [&](const Divisor& count) {
       const u32 whole = rest;
@@ -37,18 +37,19 @@ DEVICE void for_each_share(const PairGrid& grid, Action action) {
     };
     const int head = next(grid.heads);
     const int row = next(grid.row_tiles) * Config::kBlockM;
-    const int slice = next(grid.slices);
-    const int first = slice * grid.slice_entries;
-    action(Share{int(rest), slice, first, min(grid.slice_entries, grid.entries - first), head, row},
+    const int batch_split = next(grid.batch_splits);
+    const int first = batch_split * grid.slices_per_split;
+    action(WorkItem{int(rest), batch_split, first, min(grid.slices_per_split, grid.slices - first),
+                    head, row},
            before++);
   }
 }
 
 // The bytes from one entry to the next.
-DEVICE long long entry_stride(const PairGrid& grid, const RowView& view,
+DEVICE long long slice_stride(const PairGrid& grid, const RowView& view,
                               long long group_excess = 0) {
-  return grid.entries_are_groups ? grid.heads.value * view.head_stride + group_excess
-                                 : view.batch_stride;
+  return grid.slices_are_groups ? grid.heads.value * view.head_stride + group_excess
+                                : view.batch_stride;
 }
 
 // A consumer warp's rows and entries within a tile.
@@ -59,10 +60,10 @@ struct WarpShare {
   int warp;
 
   DEVICE int row() const { return u32(warp) % kStrips * kWarpRows; }
-  DEVICE int entry(int e) const {
+  DEVICE int slice(int s) const {
     return (Config::kEntries > Config::kWarpEntries ? u32(warp) / kStrips : 0) *
                Config::kWarpEntries +
-           e;
+           s;
   }
 };
 

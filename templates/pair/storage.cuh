@@ -28,8 +28,8 @@ struct Stage {
   static constexpr bool kHasBias = !kIsResident && !Config::kSumsBias;
   static constexpr int kWriters = kIsWhole ? 2 : 1;  // TMA, and a warp for the extras
 
-  using Qk = EntryTiles<Config::kEntries, kRows, Config::kHeadSize>;
-  using Vo = EntryTiles<Config::kEntries, kRows, kIsWhole ? Config::kValueSize : 0>;
+  using Qk = SliceTiles<Config::kEntries, kRows, Config::kHeadSize>;
+  using Vo = SliceTiles<Config::kEntries, kRows, kIsWhole ? Config::kValueSize : 0>;
   using Bias = BiasTile<Config, kRows>;
   using Extras = typename ExtrasOf<Config, kRows, kOfKeys>::Type;
 
@@ -43,10 +43,11 @@ struct Stage {
   DEVICE Bias bias() const { return {vo().address + Vo::kBytes}; }
   DEVICE Extras extras() const { return {address + kCopiedBytes}; }
 
-  DEVICE void load(u32 barrier, const Pipeline& pipeline, const Share& share, int row) const {
-    qk().load(barrier, kIsResident ? pipeline.resident_qk : pipeline.streamed_qk, share, row);
-    if (kHasBias) bias().load(barrier, pipeline, share, row);
-    vo().load(barrier, kIsResident ? pipeline.resident_vo : pipeline.streamed_vo, share, row);
+  DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const WorkItem& item,
+                   int row) const {
+    qk().load(barrier, kIsResident ? mainloop.resident_qk : mainloop.streamed_qk, item, row);
+    if (kHasBias) bias().load(barrier, mainloop, item, row);
+    vo().load(barrier, kIsResident ? mainloop.resident_vo : mainloop.streamed_vo, item, row);
   }
 };
 
@@ -108,7 +109,7 @@ struct Storage {
   }
 
   // Set if the block must redo its share of this number, or one 32 places from it.
-  DEVICE u32 redo_flag(u32 share) const { return base + kFlags + share % kWarpSize * 4; }
+  DEVICE u32 redo_flag(u32 item) const { return base + kFlags + item % kWarpSize * 4; }
 
   // Set if the tile's terms suit the short cut.
   DEVICE u32 suits_flag(const Resident<Config>& tile) const {

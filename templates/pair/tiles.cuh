@@ -10,14 +10,14 @@ namespace attnjit::kernel::pair {
 template <int kRows, int kHalves>
 using NarrowTile = hopper::SharedTile<kRows, kHalves, narrow_row_bytes(kHalves)>;
 
-DEVICE void load_box(u32 to, u32 barrier, const MappedTensor& tensor, const Share& share,
-                     int column, int row, int entry) {
-  ptx::tma_load(to, barrier, tensor.map, column, row, entry, share.head, share.outer);
+DEVICE void load_box(u32 to, u32 barrier, const MappedTensor& tensor, const WorkItem& item,
+                     int column, int row, int slice) {
+  ptx::tma_load(to, barrier, tensor.map, column, row, slice, item.head, item.outer);
 }
 
 // The same rows of each entry, in one box.
 template <int kEntries, int kRows, int kColumns>
-struct EntryTiles {
+struct SliceTiles {
   static constexpr int kWidth = kColumns;
   static constexpr int kRowBytes = narrow_row_bytes(kColumns);
   static constexpr int kBytes = kEntries * NarrowTile<kRows, kColumns>::kBytes;
@@ -25,12 +25,12 @@ struct EntryTiles {
   u32 address;
 
   template <int kPartRows>
-  DEVICE NarrowTile<kPartRows, kColumns> part(int entry, int row) const {
-    return {address + (entry * kRows + row) * kRowBytes};
+  DEVICE NarrowTile<kPartRows, kColumns> part(int slice, int row) const {
+    return {address + (slice * kRows + row) * kRowBytes};
   }
 
-  DEVICE void load(u32 barrier, const MappedTensor& tensor, const Share& share, int row) const {
-    if (kBytes > 0) load_box(address, barrier, tensor, share, 0, row, share.first_entry);
+  DEVICE void load(u32 barrier, const MappedTensor& tensor, const WorkItem& item, int row) const {
+    if (kBytes > 0) load_box(address, barrier, tensor, item, 0, row, item.first_slice);
   }
 };
 
@@ -67,11 +67,12 @@ struct BiasTile {
 
   u32 address;
 
-  DEVICE void load(u32 barrier, const Pipeline& pipeline, const Share& share, int column) const {
+  DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const WorkItem& item,
+                   int column) const {
     UNROLL for (int p = 0; p < Shared::kPanels; ++p) {
-      load_box(address + p * Shared::kPanelBytes, barrier, pipeline.staged_bias, share,
-               kHalves * (kKeyRows ? share.row : column) + p * Shared::kPanelColumns,
-               kKeyRows ? column : share.row, 0);
+      load_box(address + p * Shared::kPanelBytes, barrier, mainloop.staged_bias, item,
+               kHalves * (kKeyRows ? item.row : column) + p * Shared::kPanelColumns,
+               kKeyRows ? column : item.row, 0);
     }
   }
 

@@ -15,10 +15,10 @@ DEVICE void bias_gradient(const BiasGradientArguments& args) {
   for_each_bias_tile<Config>(args, [&](const BiasTile& tile) {
     Accumulator<Config::kBlockN> sums[kStrips] = {};
     for_each_visit<Config>(args, tile, [&](const Place& visit, const BlockMask<Config>& mask) {
-      auto chunks = ChunkedProducts<Config>::start(args.pipeline, visit, 1);
+      auto chunks = ChunkedProducts<Config>::start(args.mainloop, visit, 1);
       const ChunkedProducts<Config> products(chunks, share);
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        sums[s].add(products.gradient(args.pipeline, visit, mask, s).gradients);
+        sums[s].add(products.gradient(args.mainloop, visit, mask, s).gradients);
       }
     });
     UNROLL for (int s = 0; s < kStrips; ++s) {
@@ -32,12 +32,12 @@ template <class Config>
 DEVICE void key_bias_gradient(const GradientArguments& args) {
   constexpr int kStrips = Config::kStrips;
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
     float sums[kStrips][kThreadRows] = {};
-    for_each_block_products<Config>(args.pipeline, tile, [&](const auto& walk, auto& products) {
+    for_each_block_products<Config>(args.mainloop, tile, [&](const auto& walk, auto& products) {
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        products.gradient(args.pipeline, walk.place, walk.mask, s).gradients.add_rows_to(sums[s]);
+        products.gradient(args.mainloop, walk.place, walk.mask, s).gradients.add_rows_to(sums[s]);
       }
     });
     UNROLL for (int s = 0; s < kStrips; ++s) {

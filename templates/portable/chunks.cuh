@@ -34,28 +34,28 @@ class ChunkedProducts {
 
  public:
   // The stream for so many blocks, from this place's towards the first.
-  DEVICE static auto start(const Pipeline& pipeline, const Place& first, int blocks) {
+  DEVICE static auto start(const MainloopArguments& mainloop, const Place& first, int blocks) {
     __syncthreads();  // everybody has finished with the stream before
     return stream_of<Config::kStages, Config::kStageBytes>(
         ptx::dynamic_shared_memory(),
-        [&pipeline, place = first, blocks, chunk = 0](u32 address) mutable {
+        [&mainloop, place = first, blocks, chunk = 0](u32 address) mutable {
           if (blocks == 0) return;
           const ChunkStage<Config> stage{address};
           const auto load = [&](const MappedTensor& rows, const MappedTensor& block, int index,
                                 int size) {
-            const Call& call = pipeline.call;
+            const Call& call = mainloop.call;
             stage.rows().load(rows.view, source_of(call, place, Config::kKeyRows, place.row),
                               index * kWidth, size);
             stage.block().load(block.view, source_of(call, place, !Config::kKeyRows, place.column),
                                index * kWidth, size);
           };
           if (kVoChunks == 0 || chunk < kQkChunks) {
-            load(pipeline.resident_qk, pipeline.streamed_qk, chunk, Config::kHeadSize);
+            load(mainloop.resident_qk, mainloop.streamed_qk, chunk, Config::kHeadSize);
           } else {
-            load(pipeline.resident_vo, pipeline.streamed_vo, chunk - kQkChunks, Config::kValueSize);
+            load(mainloop.resident_vo, mainloop.streamed_vo, chunk - kQkChunks, Config::kValueSize);
           }
           if (++chunk < kQkChunks + kVoChunks) return;
-          stage.terms().load(pipeline.terms, place);
+          stage.terms().load(mainloop.terms, place);
           chunk = 0;
           place.column -= Config::kBlockN;
           --blocks;
@@ -87,14 +87,14 @@ class ChunkedProducts {
   }
 
   // For this warp's strip s of the block at this place.
-  DEVICE BlockGradient<kColumns> gradient(const Pipeline& pipeline, const Place& block,
+  DEVICE BlockGradient<kColumns> gradient(const MainloopArguments& mainloop, const Place& block,
                                           const BlockMask<Config>& mask, int s) const {
     const Place place = share_.place_of(block, s);
     const auto terms = terms_for<Config>(
-        Config::kKeyRows ? TermsOfRows() : TermsOfRows(pipeline.terms, place),
+        Config::kKeyRows ? TermsOfRows() : TermsOfRows(mainloop.terms, place),
         TermsOfColumns<kColumns>(last_.terms().address + share_.first_column() * sizeof(RowTerms)));
-    return differentiate<Config>(pipeline.call, place, mask, terms, terms.has_offsets(),
-                                 NoStagedBias(), dropout_stream<Config>(pipeline.call, place),
+    return differentiate<Config>(mainloop.call, place, mask, terms, terms.has_offsets(),
+                                 NoStagedBias(), dropout_stream<Config>(mainloop.call, place),
                                  ScoreProducts<kColumns>{scores[s], weight_gradients_[s]});
   }
 
@@ -108,11 +108,12 @@ class ChunkedProducts {
 
 // Calls action(walk, products) for each block that a tile meets.
 template <class Config, class Action>
-DEVICE void for_each_block_products(const Pipeline& pipeline, const Tile& tile, Action action) {
-  Walk<Config> walk(pipeline, tile);
+DEVICE void for_each_block_products(const MainloopArguments& mainloop, const Tile& tile,
+                                    Action action) {
+  Walk<Config> walk(mainloop, tile);
   NO_UNROLL for (bool more = true; more;) {
     const int blocks = walk.adjacent_blocks();
-    auto chunks = ChunkedProducts<Config>::start(pipeline, walk.place, blocks);
+    auto chunks = ChunkedProducts<Config>::start(mainloop, walk.place, blocks);
     NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
       ChunkedProducts<Config> products(chunks, WarpShare<Config>());
       action(walk, products);

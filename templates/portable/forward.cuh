@@ -12,13 +12,13 @@ namespace attnjit::kernel::portable {
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
   constexpr int kStrips = Config::kStrips;
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   const Storage<Config> storage;
   const int warp = warp_index();
 
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
-    Walk<Config> walk(args.pipeline, cursor.tile());
-    auto blocks = storage.start(args.pipeline, walk);
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
+    Walk<Config> walk(args.mainloop, cursor.tile());
+    auto blocks = storage.start(args.mainloop, walk);
     const auto queries = own_rows<Config>(storage.qk(), warp);
     const DropoutStream dropout = dropout_stream<Config>(call, walk.place);
     StripSoftmaxes<Config> softmax(call.scale);

@@ -23,7 +23,7 @@ class FusedGradient {
 
  public:
   DEVICE explicit FusedGradient(const FusedGradientArguments& args)
-      : args_(args), pipeline_(args.keys.pipeline), call_(pipeline_.call) {}
+      : args_(args), mainloop_(args.keys.mainloop), call_(mainloop_.call) {}
 
   DEVICE void run() {
     const FusedPart<Config> part(args_, blockIdx.x);
@@ -37,7 +37,7 @@ class FusedGradient {
 
  private:
   DEVICE void take_part(FusedPart<Config> part) {
-    storage_.load_tile(pipeline_, part.place);
+    storage_.load_tile(mainloop_, part.place);
     auto blocks = stream_of<Config::kStages, kStageBytes>(
         storage_.base + Storage<Config>::kStages, [this, ahead = part](u32 address) mutable {
           if (ahead.blocks_left == 0) return;
@@ -75,7 +75,7 @@ class FusedGradient {
 
   // A query's statistics wait where its terms will be.
   DEVICE void load_block(const Stage<Config>& stage, const Place& place) const {
-    stage.load(pipeline_, place);
+    stage.load(mainloop_, place);
     output_of(stage).load(args_.out.view, source_of(call_, place, false, place.column));
     if (!has_own_query(place)) return;
     const char* const statistics = address(args_.rows.statistics, place.sequence.batch, place.head,
@@ -88,7 +88,7 @@ class FusedGradient {
     if (own_query() < 0) return;
     RowStatistics statistics{0, -infinity()};
     if (has_own_query(place)) {
-      ptx::load_shared(statistics.reference, statistics.log2_sum, own_terms(stage));
+      ptx::load_shared(statistics.row_max, statistics.log2_sum, own_terms(stage));
     }
     write_terms<Config>(args_, place, own_query(), statistics, output_of(stage), stage.vo(),
                         own_terms(stage));
@@ -120,7 +120,7 @@ class FusedGradient {
     const int rows = min(kBlockN, place.sequence.queries.count - place.column);
     NO_UNROLL for (int strip = warp_; strip * kWarpRows < rows; strip += kWarps) {
       Accumulator<Config::kHeadSize> sums[1] = {};
-      Residue<Config> residue(pipeline_, place);
+      Residue<Config> residue(mainloop_, place);
       UNROLL for (int key = 0; key < Config::kBlockM; key += kStepDepth) {
         // Only the last strip can be empty.
         if (key + kStepDepth == Config::kBlockM && key >= place.sequence.keys.count) break;
@@ -134,7 +134,7 @@ class FusedGradient {
   }
 
   const FusedGradientArguments& args_;
-  const Pipeline& pipeline_;
+  const MainloopArguments& mainloop_;
   const Call& call_;
   int warp_ = warp_index();
   Storage<Config> storage_;

@@ -19,13 +19,13 @@ DEVICE auto empty_sums(const Storage<Config>& storage, int warp) {
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   constexpr int kStrips = Config::kStrips;
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   const Storage<Config> storage;
   const WarpShare<Config> share;
 
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
-    Walk<Config> walk(args.pipeline, cursor.tile());
-    auto blocks = storage.start(args.pipeline, walk);
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
+    Walk<Config> walk(args.mainloop, cursor.tile());
+    auto blocks = storage.start(args.mainloop, walk);
     const auto qk = own_rows<Config>(storage.qk(), share.group());
     const auto vo = own_rows<Config>(storage.vo(), share.group());
     auto sums = empty_sums(storage, share.warp);
@@ -33,8 +33,8 @@ DEVICE void gradient(const GradientArguments& args) {
     TermsOfRows row_terms[kStrips];
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
       const Place strip = walk.place.for_warp(share.first_strip() + s);
-      row_terms[s] = {args.pipeline.terms, strip};
-      if constexpr (!Config::kPaired) sums.residues[s] = {args.pipeline, strip};
+      row_terms[s] = {args.mainloop.terms, strip};
+      if constexpr (!Config::kPaired) sums.residues[s] = {args.mainloop, strip};
     }
 
     NO_UNROLL for (bool more = true; more; more = walk.advance()) {

@@ -29,14 +29,14 @@ struct Stage {
   DEVICE TermsTile<Config> terms() const { return {bias().address + Bias::kBytes}; }
 
   // All but the terms.
-  DEVICE void load(const Pipeline& pipeline, const Place& place) const {
-    const Source from = source_of(pipeline.call, place, !kKeyRows, place.column);
-    qk().load(pipeline.streamed_qk.view, from);
-    vo().load(pipeline.streamed_vo.view, from);
+  DEVICE void load(const MainloopArguments& mainloop, const Place& place) const {
+    const Source from = source_of(mainloop.call, place, !kKeyRows, place.column);
+    qk().load(mainloop.streamed_qk.view, from);
+    vo().load(mainloop.streamed_vo.view, from);
     if constexpr (Config::kStagedBias) {
       bias().template load_chunks<false>(
-          pipeline.staged_bias.view,
-          source_of(pipeline.call, place, false, kKeyRows ? place.column : place.row),
+          mainloop.staged_bias.view,
+          source_of(mainloop.call, place, false, kKeyRows ? place.column : place.row),
           kKeyRows ? place.row : place.column, place.sequence.keys.count);
     }
   }
@@ -103,30 +103,30 @@ struct Storage {
   DEVICE Vo vo() const { return {base + kResident + Qk::kBytes}; }
   DEVICE u32 swap_space() const { return base + kSwapSpace; }
 
-  DEVICE void load_tile(const Pipeline& pipeline, const Place& place) const {
-    const Source from = source_of(pipeline.call, place, Config::kKeyRows, place.row);
-    qk().load(pipeline.resident_qk.view, from);
-    vo().load(pipeline.resident_vo.view, from);
+  DEVICE void load_tile(const MainloopArguments& mainloop, const Place& place) const {
+    const Source from = source_of(mainloop.call, place, Config::kKeyRows, place.row);
+    qk().load(mainloop.resident_qk.view, from);
+    vo().load(mainloop.resident_vo.view, from);
   }
 
   // Starts to load a tile, and returns the stream of the blocks that it meets.
-  DEVICE auto start(const Pipeline& pipeline, const Walk<Config>& walk) const {
+  DEVICE auto start(const MainloopArguments& mainloop, const Walk<Config>& walk) const {
     static_assert(kBytes == Config::kSharedBytes,
                   "the generator sizes the launch from its own count");
     if (Config::kScoreGradient) ptx::wait_for_copies<0>();  // the zeros below have landed
     __syncthreads();  // everybody has finished with the tile before
-    load_tile(pipeline, walk.place);
+    load_tile(mainloop, walk.place);
     if (Config::kTileInRegisters) ptx::commit_copies();
     const auto stream = stream_of<Config::kStages, Stage<Config>::kBytes>(
-        base + kStages, [&pipeline, ahead = walk, more = true](u32 address) mutable {
+        base + kStages, [&mainloop, ahead = walk, more = true](u32 address) mutable {
           // Past the last block, the backward copies zeros. Without a branch, its copies can mix
           // with its products.
           if (!Config::kScoreGradient && !more) return;
           Place place = ahead.place;
           if (!more) place.sequence.queries.count = place.sequence.keys.count = 0;
           const Stage<Config> stage{address};
-          stage.terms().load(pipeline.terms, place);
-          stage.load(pipeline, place);
+          stage.terms().load(mainloop.terms, place);
+          stage.load(mainloop, place);
           more = ahead.advance();
         });
     if (Config::kTileInRegisters) {

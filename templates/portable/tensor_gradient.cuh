@@ -11,7 +11,7 @@ template <class Config, int kColumns>
 DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
                       Accumulator<kColumns>& products, Accumulator<kColumns> gradients,
                       FixedPointAdder& adder) {
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   constexpr int kOwnColumns = Accumulator<kColumns>::kOwnColumns;
   NO_UNROLL for (int read = 0, reads = 1; read < reads; ++read) {
     Term terms[kThreadRows * kOwnColumns];
@@ -37,12 +37,12 @@ template <class Config>
 DEVICE void tensor_gradient(const TensorGradientArguments& args) {
   const WarpShare<Config> share;
   FixedPointAdder adder(args.gradient, args.measures);
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
     for_each_block_products<Config>(
-        args.pipeline, cursor.tile(), [&](const auto& walk, auto& products) {
+        args.mainloop, cursor.tile(), [&](const auto& walk, auto& products) {
           UNROLL for (int s = 0; s < Config::kStrips; ++s) {
             add_reads<Config>(args, share.place_of(walk.place, s), products.scores[s],
-                              products.gradient(args.pipeline, walk.place, walk.mask, s).gradients,
+                              products.gradient(args.mainloop, walk.place, walk.mask, s).gradients,
                               adder);
           }
         });

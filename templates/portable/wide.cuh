@@ -44,13 +44,13 @@ class Wide {
   // `weigh(walk, products, s, kept)` fills in what is kept of strip s, and `store(sums, s, column)`
   // writes a finished slice of it. By then the residues are complete.
   template <class Weigh, class Store>
-  DEVICE static void take_tile(const Pipeline& pipeline, const Tile& tile, Residues& residues,
-                               Weigh weigh, Store store) {
-    Walk<Config> walk(pipeline, tile);
+  DEVICE static void take_tile(const MainloopArguments& mainloop, const Tile& tile,
+                               Residues& residues, Weigh weigh, Store store) {
+    Walk<Config> walk(mainloop, tile);
     NO_UNROLL for (bool first = true, more = true; more; first = false) {
       const Place start = walk.place;
       const int blocks = min(Config::kSpan, walk.adjacent_blocks());
-      auto chunks = ChunkedProducts<Config>::start(pipeline, start, blocks);
+      auto chunks = ChunkedProducts<Config>::start(mainloop, start, blocks);
       NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
         ChunkedProducts<Config> products(chunks, Share());
         UNROLL for (int s = 0; s < kStrips; ++s) {
@@ -60,7 +60,7 @@ class Wide {
                      [](auto& words, u32 at) { ptx::store_shared(at, words); });
         }
       }
-      add_span(pipeline, start, blocks, first, !more, residues, store);
+      add_span(mainloop, start, blocks, first, !more, residues, store);
     }
   }
 
@@ -79,15 +79,16 @@ class Wide {
     }
   }
 
-  DEVICE static auto start_slices(const Pipeline& pipeline, const Place& start, int blocks) {
+  DEVICE static auto start_slices(const MainloopArguments& mainloop, const Place& start,
+                                  int blocks) {
     __syncthreads();  // everybody has finished with the chunks, and kept its factors
     return stream_of<Config::kStages, Config::kStageBytes>(
         ptx::dynamic_shared_memory(), [&, blocks, block = 0, column = 0](u32 address) mutable {
           if (column >= kSize) return;
           const int row = start.column - block * Config::kBlockN;
           Slice{address}.load(
-              (Config::kQkGradient ? pipeline.streamed_qk : pipeline.streamed_vo).view,
-              source_of(pipeline.call, start, !Config::kKeyRows, row), column, kSize);
+              (Config::kQkGradient ? mainloop.streamed_qk : mainloop.streamed_vo).view,
+              source_of(mainloop.call, start, !Config::kKeyRows, row), column, kSize);
           if (++block < blocks) return;
           block = 0;
           column += kSlice;
@@ -95,10 +96,10 @@ class Wide {
   }
 
   template <class Store>
-  DEVICE static void add_span(const Pipeline& pipeline, const Place& start, int blocks, bool first,
-                              bool last, Residues& residues, Store store) {
-    auto slices = start_slices(pipeline, start, blocks);
-    PartialSums<Config::kThreads> reader(pipeline.partial_sums, blockIdx.x,
+  DEVICE static void add_span(const MainloopArguments& mainloop, const Place& start, int blocks,
+                              bool first, bool last, Residues& residues, Store store) {
+    auto slices = start_slices(mainloop, start, blocks);
+    PartialSums<Config::kThreads> reader(mainloop.partial_sums, blockIdx.x,
                                          Config::kBlockM * round_up(kSize, kSlice));
     auto writer = reader;
     const int own_column = Share().half() * kOwnSlice;
@@ -139,14 +140,14 @@ class Wide {
 
 template <class Config>
 DEVICE void wide_forward(const ForwardArguments& args) {
-  const Call& call = args.pipeline.call;
+  const Call& call = args.mainloop.call;
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
     StripSoftmaxes<Config> softmax(call.scale);
     Residue<Config> no_residues[Config::kStrips];
     Wide<Config>::take_tile(
-        args.pipeline, tile, no_residues,
+        args.mainloop, tile, no_residues,
         [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
           weigh(call, walk, share.first_strip() + s, NoStagedBias(),
                 dropout_stream<Config>(call, walk.place), softmax[s], products.scores[s],
@@ -163,16 +164,16 @@ DEVICE void wide_forward(const ForwardArguments& args) {
 template <class Config>
 DEVICE void wide_gradient(const GradientArguments& args) {
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.pipeline); cursor.valid(); cursor.advance()) {
+  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
     const Tile tile = cursor.tile();
     Residue<Config> residues[Config::kStrips];
     UNROLL for (int s = 0; s < Config::kStrips; ++s) {
-      residues[s] = {args.pipeline, {tile.sequence, tile.head, share.row_of(tile, s), 0}};
+      residues[s] = {args.mainloop, {tile.sequence, tile.head, share.row_of(tile, s), 0}};
     }
     Wide<Config>::take_tile(
-        args.pipeline, tile, residues,
+        args.mainloop, tile, residues,
         [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
-          const auto block = products.gradient(args.pipeline, walk.place, walk.mask, s);
+          const auto block = products.gradient(args.mainloop, walk.place, walk.mask, s);
           kept.factors.take(Config::kQkGradient ? block.gradients : block.weights);
         },
         [&](auto& sums, int s, int column) {

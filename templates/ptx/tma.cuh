@@ -30,11 +30,11 @@ DEVICE void tma_load_once(u32 destination, u32 barrier, const TensorMap& map, in
 }
 
 DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int column, int row,
-                     int entry, int head, int outer) {
+                     int slice, int head, int outer) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(destination),
-      "l"(&map), "r"(column), "r"(row), "r"(entry), "r"(head), "r"(outer), "r"(barrier)
+      "l"(&map), "r"(column), "r"(row), "r"(slice), "r"(head), "r"(outer), "r"(barrier)
       : "memory");
 }
 

@@ -20,13 +20,14 @@ DEVICE u32 common_keys_slot(const CommonKeys& table, const Place& place) {
 
 // Zero if the keys of this place need no correction.
 template <class Config>
-DEVICE float common_share(const Pipeline& pipeline, const Place& place) {
-  const CommonKeys& table = pipeline.common_keys;
-  return Config::kHasResidue && table.shares ? table.shares[common_keys_slot(table, place)] : 0;
+DEVICE float common_fraction(const MainloopArguments& mainloop, const Place& place) {
+  const CommonKeys& table = mainloop.common_keys;
+  return Config::kHasResidue && table.fractions ? table.fractions[common_keys_slot(table, place)]
+                                                : 0;
 }
 
 // The whole warp must ask.
-DEVICE bool has_any_share(const CommonKeys& table) {
+DEVICE bool has_any_common_part(const CommonKeys& table) {
   int found = 0;
   UNROLL for (int i = 0; i < kMostCommonKeySearchers; i += kWarpSize) {
     found |= table.finds[min(i + lane(), table.searchers - 1)];
@@ -46,12 +47,14 @@ class Residue {
  public:
   Residue() = default;
 
-  DEVICE explicit Residue(bool matters) : share_(matters ? 1 : 0) {}
-  DEVICE Residue(const Pipeline& pipeline, const Place& warp)
-      : share_(common_share<Config>(pipeline, warp)) {}
+  DEVICE explicit Residue(bool matters) : fraction_(matters ? 1 : 0) {}
+  DEVICE Residue(const MainloopArguments& mainloop, const Place& warp)
+      : fraction_(common_fraction<Config>(mainloop, warp)) {}
 
   // The vote is here, so that the constructor does not wait for its load.
-  DEVICE bool matters() const { return Config::kHasResidue && __any_sync(kAllLanes, share_ != 0); }
+  DEVICE bool matters() const {
+    return Config::kHasResidue && __any_sync(kAllLanes, fraction_ != 0);
+  }
 
   template <int kColumns>
   DEVICE void add(const Operand<kType, kColumns>& gradients) {
@@ -73,17 +76,17 @@ class Residue {
   // The sums are dQ's columns from `column` on. Where the keys
   // come in chunks, each with a residue of its own, only one of those `has_known_sum`.
   template <int kColumns>
-  DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums, const Pipeline& pipeline,
-                                            const Place& warp, int column,
-                                            bool has_known_sum = true) const {
+  DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums,
+                                            const MainloopArguments& mainloop, const Place& warp,
+                                            int column, bool has_known_sum = true) const {
     constexpr int kAllColumns = common_key_columns(Config::kHeadSize);
-    const CommonKeys& table = pipeline.common_keys;
+    const CommonKeys& table = mainloop.common_keys;
     const u32* const pairs = reinterpret_cast<const u32*>(table.means) +
                              (u64(common_keys_slot(table, warp)) * kAllColumns + column) / 2 +
                              ptx::lane_read_afresh() % 4;
-    const float share = common_share<Config>(pipeline, warp);
-    const float factors[kThreadRows] = {-share * of_row(pipeline, warp, 0, has_known_sum),
-                                        -share * of_row(pipeline, warp, 1, has_known_sum)};
+    const float fraction = common_fraction<Config>(mainloop, warp);
+    const float factors[kThreadRows] = {-fraction * of_row(mainloop, warp, 0, has_known_sum),
+                                        -fraction * of_row(mainloop, warp, 1, has_known_sum)};
     UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {
       const u32 pair = column + j / 2 * 8 < kAllColumns ? pairs[j / 2 * 4] : 0;
       const float mean = ptx::element_of<kType>(&pair, j % 2);
@@ -96,28 +99,28 @@ class Residue {
   // Part of the residue is the error of the row's mean, which also spoils dK. The rest is noise
   // that dK has anyway, so adding half makes no dK worse. No warp of this kernel may read these
   // rows' terms again.
-  DEVICE void add_to_means(const Pipeline& pipeline, const Place& warp) const {
-    const float residues[kThreadRows] = {of_row(pipeline, warp, 0), of_row(pipeline, warp, 1)};
+  DEVICE void add_to_means(const MainloopArguments& mainloop, const Place& warp) const {
+    const float residues[kThreadRows] = {of_row(mainloop, warp, 0), of_row(mainloop, warp, 1)};
     const int row = warp.row + row_in_warp(lane() % 2);
     if (lane_in_quad() >= kThreadRows || !uses(warp.sequence.queries, row)) return;
-    address<RowTerms>(pipeline.terms, warp.sequence.batch, warp.head,
+    address<RowTerms>(mainloop.terms, warp.sequence.batch, warp.head,
                       warp.sequence.queries.start + row)
-        ->mean += 0.5f * (lane() % 2 ? residues[1] : residues[0]);
+        ->delta += 0.5f * (lane() % 2 ? residues[1] : residues[0]);
   }
 
  private:
   // A score gradient that has overflowed reaches no more results than it would anyway.
-  DEVICE float of_row(const Pipeline& pipeline, const Place& warp, int r,
+  DEVICE float of_row(const MainloopArguments& mainloop, const Place& warp, int r,
                       bool has_known_sum = true) const {
     float residue = kMultiplies ? sums_[r] : quad_sum(sums_[r]);
-    if (const RowView& known = pipeline.common_keys.row_gradients; has_known_sum && known.data) {
+    if (const RowView& known = mainloop.common_keys.row_gradients; has_known_sum && known.data) {
       residue -= *address<float>(known, warp.sequence.batch, warp.head,
                                  nearest_row(warp.sequence.queries, warp.row + row_in_warp(r)));
     }
     return fabsf(residue) < infinity() ? residue : 0;
   }
 
-  float share_ = 0;  // only tested; it is read again for its value
+  float fraction_ = 0;  // only tested; it is read again for its value
   float sums_[kThreadRows] = {};
 };
 

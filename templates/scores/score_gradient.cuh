@@ -41,10 +41,10 @@ class TermsOfRows {
 
   DEVICE float offset(int r, int /*j*/) const { return rows_[r].offset; }
 
-  DEVICE void read(int /*j*/, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
+  DEVICE void read(int /*j*/, float (&base)[kThreadRows], float (&delta)[kThreadRows]) const {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       base[r] = rows_[r].base;
-      mean[r] = rows_[r].mean;
+      delta[r] = rows_[r].delta;
     }
   }
 
@@ -76,10 +76,10 @@ class TermsOfColumns {
     return __uint_as_float(offset_bits(column_in_warp(j)));
   }
 
-  DEVICE void read(int j, float (&base)[kThreadRows], float (&mean)[kThreadRows]) const {
-    ptx::load_shared(base[0], mean[0], address_ + column_in_warp(j) * sizeof(RowTerms));
+  DEVICE void read(int j, float (&base)[kThreadRows], float (&delta)[kThreadRows]) const {
+    ptx::load_shared(base[0], delta[0], address_ + column_in_warp(j) * sizeof(RowTerms));
     base[1] = base[0];
-    mean[1] = mean[0];
+    delta[1] = delta[0];
   }
 
   DEVICE void read(int j, RowTerms (&terms)[kThreadRows]) const {
@@ -145,7 +145,7 @@ class GradientWriter {
                         const Accumulator<kColumns>& weight_gradients)
       : call_(call), warp_(warp), dropout_(dropout), weight_gradients_(weight_gradients) {}
 
-  DEVICE void take(int r, int j, float score, float slope, float base, float mean) {
+  DEVICE void take(int r, int j, float score, float slope, float base, float delta) {
     if (Config::kDropout && r == 0 && j % 4 == 0)
       dropout_.judge<Config::kKeyRows>(call_.dropout, verdicts_, warp_, j / 4);
     const bool kept = !Config::kDropout || is_kept(verdicts_[j / 2 % 2 * 2 + r], j % 2);
@@ -153,7 +153,7 @@ class GradientWriter {
     result.weights.at(r, j) = kept ? weight : 0;
     if constexpr (Config::kScoreGradient) {
       const float own = kept ? weight_gradients_.at(r, j) : 0;
-      float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -mean) : own - mean;
+      float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -delta) : own - delta;
       if ((Config::kSoftcap || Config::kScoreFunction) && Config::kQkGradient) excess *= slope;
       result.gradients.at(r, j) = weight * excess;
     }
@@ -179,10 +179,10 @@ DEVICE BlockGradient<kColumns> differentiate_restored(const Call& call, const Pl
   GradientWriter<Config, kColumns> writer(call, warp, dropout, products.weight_gradients);
   UNROLL for (int j = 0; j < slopes.kOwnColumns; ++j) {
     float base[kThreadRows];
-    float mean[kThreadRows];
-    terms.read(j, base, mean);
+    float delta[kThreadRows];
+    terms.read(j, base, delta);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      writer.take(r, j, products.scores.at(r, j), slopes.at(r, j), base[r], mean[r]);
+      writer.take(r, j, products.scores.at(r, j), slopes.at(r, j), base[r], delta[r]);
     }
   }
   return writer.result;
@@ -201,7 +201,7 @@ DEVICE BlockGradient<kColumns> differentiate_then_mask(const Call& call, const P
   for_each_changed_score<Config>(
       call, warp, staged, products.scores, [&](int r, int j, float score, float slope) {
         if (r == 0) terms.read(j, own);
-        writer.take(r, j, score - own[r].offset, slope, own[r].base, own[r].mean);
+        writer.take(r, j, score - own[r].offset, slope, own[r].base, own[r].delta);
       });
   mask.template for_each_hidden<kColumns>(warp, [&](int r, int j, bool is_hidden) {
     if (is_hidden) writer.result.weights.at(r, j) = writer.result.gradients.at(r, j) = 0;

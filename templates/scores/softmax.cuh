@@ -46,7 +46,7 @@ DEVICE float rounding_of(float weight) {
 
 // What is left of the softmax once all keys are seen.
 struct RowTotals {
-  float reference[kThreadRows];
+  float row_max[kThreadRows];
   float sum[kThreadRows];  // still spread over the quad
   float rounding;  // of the dominant weights; to save a register, lane i has that of row i % 2
 
@@ -78,7 +78,7 @@ class Softmax {
   // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      totals_.reference[r] = quad_max(own_max(scores, r));
+      totals_.row_max[r] = quad_max(own_max(scores, r));
     }
     totals_.rounding = 0;
     adopt_reference(scores, true);
@@ -186,8 +186,8 @@ class Softmax {
   DEVICE void raise_reference(Scores& scores, Output& output) {
     float shrink[kThreadRows];
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const float previous = totals_.reference[r];
-      totals_.reference[r] = fmaxf(previous, quad_max(own_max(scores, r)));
+      const float previous = totals_.row_max[r];
+      totals_.row_max[r] = fmaxf(previous, quad_max(own_max(scores, r)));
       shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
       totals_.sum[r] = kWatchesForTops ? fmaf(totals_.sum[r] - stand_in(), shrink[r], stand_in())
                                        : totals_.sum[r] * shrink[r];
@@ -200,7 +200,7 @@ class Softmax {
 
   // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
   DEVICE float finite_reference(int r) const {
-    return totals_.reference[r] == -infinity() ? 0 : totals_.reference[r];
+    return totals_.row_max[r] == -infinity() ? 0 : totals_.row_max[r];
   }
 
   // Usually the reference is folded into the exponent's one multiply-add. A large one is
@@ -209,7 +209,7 @@ class Softmax {
     float unfused[kThreadRows];
     bool all_fused = true;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const float base = totals_.reference[r] * scale_.to_log2;
+      const float base = totals_.row_max[r] * scale_.to_log2;
       const bool fused = fabsf(base) <= kLargestFusedBase;
       unfused[r] = fused ? 0 : finite_reference(r);
       base_[r] = (fused ? base : 0) + (kIsHalf || kHeadroomIsFactor ? 0 : scale_.headroom);

@@ -8,12 +8,12 @@
 namespace attnjit::kernel {
 
 DEVICE float log_sum_exp(const RowStatistics& row, const ScoreScale& scale) {
-  return fmaf(row.reference, scale.magnitude, row.log2_sum * kLn2);
+  return fmaf(row.row_max, scale.magnitude, row.log2_sum * kLn2);
 }
 
 // Against the row's reference, as log2_sum is. It is never -inf, which stands for no weight at all.
 DEVICE float log2_sink_weight(const RowStatistics& row, const ScoreScale& scale, float sink) {
-  const float above = __fmul_rn(fmaf(-row.reference, scale.magnitude, sink), kLog2E);
+  const float above = __fmul_rn(fmaf(-row.row_max, scale.magnitude, sink), kLog2E);
   return ptx::clamp(above, -0x1.fffffep127f, infinity());
 }
 
@@ -46,11 +46,12 @@ DEVICE float read_grad_lse(const RowTermsArguments& args, const RowStatistics& s
              : 0;
 }
 
-DEVICE RowTerms terms_of(const RowStatistics& row, const ScoreScale& scale, float mean) {
+DEVICE RowTerms terms_of(const RowStatistics& row, const ScoreScale& scale, float delta) {
   if (row.log2_sum == -infinity()) return {infinity(), 0, 0, 0};  // every weight is zero
-  const float base = row.reference * scale.to_log2;
-  if (fabsf(base) <= kLargestFusedBase || scale.sign == 0) return {base + row.log2_sum, mean, 0, 0};
-  return {row.log2_sum, mean, scale.sign * row.reference, 0};
+  const float base = row.row_max * scale.to_log2;
+  if (fabsf(base) <= kLargestFusedBase || scale.sign == 0)
+    return {base + row.log2_sum, delta, 0, 0};
+  return {row.log2_sum, delta, scale.sign * row.row_max, 0};
 }
 
 }  // namespace attnjit::kernel

@@ -10,12 +10,12 @@ namespace attnjit::kernel::hopper {
 
 // Each role is called with the storage and the index of its warp within the role.
 template <class Config, class Layout = Storage<Config>, class Producer, class Consumer>
-DEVICE void run_roles(const Pipeline& pipeline, Producer produce, Consumer consume) {
+DEVICE void run_roles(const MainloopArguments& mainloop, Producer produce, Consumer consume) {
   constexpr bool kIsBackward = Config::kScoreGradient || Config::kKeyRows;
   const Layout storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
-  if (!pipeline.runs_beside_previous ||
-      (kIsBackward && pipeline.follows_correction && has_any_share(pipeline.common_keys)))
+  if (!mainloop.overlaps_previous ||
+      (kIsBackward && mainloop.follows_correction && has_any_common_part(mainloop.common_keys)))
     ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   __syncthreads();  // nobody may use a barrier before it is initialised

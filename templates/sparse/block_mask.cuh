@@ -3,7 +3,7 @@
 #pragma once
 
 #include "indexing/mask.cuh"
-#include "sparse/answers.cuh"
+#include "sparse/mask_bits.cuh"
 
 namespace attnjit::kernel {
 
@@ -37,8 +37,8 @@ struct JudgedMask {
 template <class Config, bool kSparse = Config::kSparse>
 class BlockMask : public Mask<Config> {
  public:
-  DEVICE BlockMask(const Pipeline& pipeline, const Sequence& sequence)
-      : Mask<Config>(pipeline.call.band, sequence, Config::kKeyRows) {}
+  DEVICE BlockMask(const MainloopArguments& mainloop, const Sequence& sequence)
+      : Mask<Config>(mainloop.call.band, sequence, Config::kKeyRows) {}
 
   DEVICE bool go_to(const Place& /*block*/) { return true; }
 
@@ -59,8 +59,8 @@ class BlockMask<Config, true> : public Mask<Config> {
   static constexpr u32 kAllStripsFull = (1u << Config::kBlockM / kWarpRows) - 1;
 
  public:
-  DEVICE BlockMask(const Pipeline& pipeline, const Sequence& sequence)
-      : Mask<Config>(pipeline.call.band, sequence, Config::kKeyRows), pipeline_(&pipeline) {}
+  DEVICE BlockMask(const MainloopArguments& mainloop, const Sequence& sequence)
+      : Mask<Config>(mainloop.call.band, sequence, Config::kKeyRows), mainloop_(&mainloop) {}
 
   DEVICE static int block_at(int column) { return u32(column) / kBlockN * kBlockN; }
 
@@ -70,9 +70,9 @@ class BlockMask<Config, true> : public Mask<Config> {
   };
 
   DEVICE Ends go_to_end(const Place& tile) {
-    const TileRuns runs = tile_runs(tile);
-    run_ = runs.last;
-    return {block_at(runs.first_column), enter_before(0x7fffffff)};
+    const TileRanges ranges = tile_ranges(tile);
+    range_ = ranges.last;
+    return {block_at(ranges.first_column), enter_before(0x7fffffff)};
   }
 
   // Goes from the block at this column to the one before it that shows anything, which must exist.
@@ -81,23 +81,23 @@ class BlockMask<Config, true> : public Mask<Config> {
       is_plain_ = is_full_;
       return column - kBlockN;
     }
-    run_ -= begin_ >= column;
+    range_ -= begin_ >= column;
     return enter_before(column);
   }
 
   // Goes to any block, and returns whether a run reaches into it.
   DEVICE bool go_to(const Place& block) {
-    const TileRuns runs = tile_runs(block);
-    run_ = runs.last - runs.count;
-    NO_UNROLL for (u32 high = runs.last; run_ < high;) {
-      const u32 middle = high - (high - run_) / 2;
-      run_at(middle).begin < block.column + kBlockN ? run_ = middle : high = middle - 1;
+    const TileRanges ranges = tile_ranges(block);
+    range_ = ranges.last - ranges.count;
+    NO_UNROLL for (u32 high = ranges.last; range_ < high;) {
+      const u32 middle = high - (high - range_) / 2;
+      range_at(middle).begin < block.column + kBlockN ? range_ = middle : high = middle - 1;
     }
     return enter_before(block.column + kBlockN) == block.column;
   }
 
   // No block is skipped between this column and the present block.
-  DEVICE int run_start() const { return block_at(begin_); }
+  DEVICE int range_start() const { return block_at(begin_); }
 
   DEVICE bool shows_all(const Place& place, int rows, int columns) const {
     return is_plain_ && Mask<Config>::shows_all(place, rows, columns);
@@ -106,7 +106,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   template <int kColumns>
   DEVICE auto judge(const Place& warp) const {
     Verdicts<kColumns> verdicts;
-    if (is_plain_ || read_answers(verdicts, warp)) return verdicts;
+    if (is_plain_ || read_cached_bits(verdicts, warp)) return verdicts;
     constexpr u32 kAllSteps = (1u << kColumns / kStepDepth) - 1;
     const Steps steps = steps_at(warp);
     const u32 partial = Config::kMaskFunction ? steps.partial & kAllSteps : 0;
@@ -143,15 +143,16 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   template <int kColumns>
-  DEVICE bool read_answers(Verdicts<kColumns>& verdicts, const Place& warp) const {
+  DEVICE bool read_cached_bits(Verdicts<kColumns>& verdicts, const Place& warp) const {
     constexpr bool kIsAligned = kColumns % kWordColumns == 0 || kWordColumns % kColumns == 0;
     if (!Config::kMaskFunction || !kIsAligned) return false;
-    const Run run = run_at(run_);
-    if (run.answers == kNoAnswers || warp.column < run.begin || run.end < warp.column + kColumns)
+    const BlockRange range = range_at(range_);
+    if (range.mask_bits == kNoMaskBits || warp.column < range.begin ||
+        range.end < warp.column + kColumns)
       return false;
     constexpr int kStrips = Config::kBlockM / kWarpRows;
-    const u32* const first = answer_at(pipeline_->runs, run, kStrips, strip_of(warp), warp.column,
-                                       ptx::lane_read_afresh());
+    const u32* const first = cached_bits_at(mainloop_->ranges, range, kStrips, strip_of(warp),
+                                            warp.column, ptx::lane_read_afresh());
     const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
     UNROLL for (int w = 0; w < verdicts.kWords; ++w) {
       verdicts.hidden[w] = first[w * kStrips * kWarpSize] >> skipped;
@@ -167,7 +168,7 @@ class BlockMask<Config, true> : public Mask<Config> {
     const int own = ptx::lane_read_afresh();
     ptx::pin(warp.row);
     u32 bits[kWords];
-    ask_mask_function<Config, Config::kKeyRows, 4>(bits, pipeline_->call.functions,
+    ask_mask_function<Config, Config::kKeyRows, 4>(bits, mainloop_->call.functions,
                                                    warp.sequence.index, warp.head, warp.row,
                                                    warp.column + 2 * own);
     UNROLL for (int w = 0; w < kWords; ++w) {
@@ -179,38 +180,38 @@ class BlockMask<Config, true> : public Mask<Config> {
     return u32(warp.row) % Config::kBlockM / kWarpRows;
   }
 
-  DEVICE const Run& run_at(u32 index) const { return pipeline_->runs.runs[index]; }
+  DEVICE const BlockRange& range_at(u32 index) const { return mainloop_->ranges.ranges[index]; }
 
-  DEVICE TileRuns tile_runs(const Place& tile) const {
-    return runs_of(pipeline_->runs, pipeline_->call.sequences, tile, Config::kKeyRows,
-                   Config::kBlockM);
+  DEVICE TileRanges tile_ranges(const Place& tile) const {
+    return ranges_of(mainloop_->ranges, mainloop_->call.sequences, tile, Config::kKeyRows,
+                     Config::kBlockM);
   }
 
   DEVICE int enter_before(int limit) {
-    Run run = run_at(run_);
-    NO_UNROLL while (run.begin >= limit) run = run_at(--run_);
-    const int column = block_at(max(min(run.end, limit), 1) - 1);
-    begin_ = run.begin;
-    is_full_ = run.strips == kAllStripsFull;
-    is_plain_ = is_full_ && run.begin <= column && column + kBlockN <= run.end;
+    BlockRange range = range_at(range_);
+    NO_UNROLL while (range.begin >= limit) range = range_at(--range_);
+    const int column = block_at(max(min(range.end, limit), 1) - 1);
+    begin_ = range.begin;
+    is_full_ = range.strips == kAllStripsFull;
+    is_plain_ = is_full_ && range.begin <= column && column + kBlockN <= range.end;
     return column;
   }
 
   DEVICE Steps steps_at(const Place& warp) const {
     const u32 strip = strip_of(warp);
     Steps steps;
-    NO_UNROLL for (u32 index = run_;; --index) {
-      const Run run = run_at(index);
+    NO_UNROLL for (u32 index = range_;; --index) {
+      const BlockRange range = range_at(index);
       const u32 covered =
-          bits_between((run.begin - warp.column) >> 4, (run.end - warp.column) >> 4);
-      if (run.strips >> strip & 1) steps.shown |= covered;
-      if (run.strips >> strip >> kPartialShift & 1) steps.partial |= covered;
-      if (run.begin <= warp.column) return steps;
+          bits_between((range.begin - warp.column) >> 4, (range.end - warp.column) >> 4);
+      if (range.strips >> strip & 1) steps.shown |= covered;
+      if (range.strips >> strip >> kPartialShift & 1) steps.partial |= covered;
+      if (range.begin <= warp.column) return steps;
     }
   }
 
-  const Pipeline* pipeline_;
-  u32 run_;  // the last that begins before the block's end
+  const MainloopArguments* mainloop_;
+  u32 range_;  // the last that begins before the block's end
   int begin_;
   bool is_full_;   // whether that run shows every strip without the function
   bool is_plain_;  // and covers the block too

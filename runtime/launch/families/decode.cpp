@@ -14,15 +14,15 @@ namespace {
 using generator::Pass;
 using generator::decode::kFewestStageKeys;
 using generator::decode::kMostTileRows;
-using kernel::Cut;
+using kernel::SplitMode;
 
-constexpr std::int64_t kMostTeamBlocks = 8;
+constexpr std::int64_t kMostHeadGroupBlocks = 8;
 
 std::int64_t all_rows(const Shape& shape) { return shape.batch * shape.queries * shape.heads(); }
 
-// Two for each row of a tile, for as many blocks as can have a share. Keys that are stored once for
-// several heads can put all of those in one tile.
-std::int64_t slots_for_shares(const Shape& shape, std::int64_t tile_rows) {
+// Two for each row of a tile, for as many blocks as can get work. Under GQA, all query heads of a
+// key head can be in one tile.
+std::int64_t stream_k_slots(const Shape& shape, std::int64_t tile_rows) {
   constexpr double kMostBlocks = 528;
   constexpr std::int64_t kMostFloats = std::int64_t{8} << 20;
   const double stages = static_cast<double>(all_rows(shape)) *
@@ -39,34 +39,35 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   const std::int64_t key_heads = problem.stored_key_heads();
   const std::int64_t rows = shape.queries * (shape.heads() / key_heads);
   const std::int64_t resident = resident_blocks(kernel, device);
-  std::int64_t team_blocks = std::min(kMostTeamBlocks, resident);
-  while (key_heads % team_blocks != 0) --team_blocks;
+  std::int64_t head_group_blocks = std::min(kMostHeadGroupBlocks, resident);
+  while (key_heads % head_group_blocks != 0) --head_group_blocks;
 
   // The most that the batch can have.
   const std::int64_t units =
-      key_heads / team_blocks *
+      key_heads / head_group_blocks *
       (shape.q_starts ? shape.most_tiles(rows, kernel.schedule.block_m)
                       : shape.batch * divide_up(rows, kernel.schedule.block_m));
   const std::int64_t stages = divide_up(shape.keys, generator::decode::stage_keys(kernel.schedule));
-  std::int64_t teams = resident / team_blocks;
-  const auto grid = [&](Cut cut, std::int64_t parts, std::int64_t room) {
-    const std::int64_t pieces = units * (cut == Cut::at_shares ? stages : parts);
-    return kernel::DecodeGrid{divisor_of(team_blocks),
-                              static_cast<unsigned>(std::min(teams, pieces)),
-                              static_cast<unsigned>(key_heads / team_blocks),
-                              cut,
-                              static_cast<unsigned>(parts),
+  std::int64_t workers = resident / head_group_blocks;
+  const auto grid = [&](SplitMode split_mode, std::int64_t splits, std::int64_t room) {
+    const std::int64_t work_items = units * (split_mode == SplitMode::stream_k ? stages : splits);
+    return kernel::DecodeGrid{divisor_of(head_group_blocks),
+                              static_cast<unsigned>(std::min(workers, work_items)),
+                              static_cast<unsigned>(key_heads / head_group_blocks),
+                              split_mode,
+                              static_cast<unsigned>(splits),
                               static_cast<unsigned>(room)};
   };
-  if (workspace.cut != Cut::at_shares) return grid(workspace.cut, workspace.parts, workspace.room);
+  if (workspace.split_mode != SplitMode::stream_k)
+    return grid(workspace.split_mode, workspace.splits, workspace.room);
 
   const double evenness =
-      static_cast<double>(units) / static_cast<double>(generator::round_up(units, teams));
+      static_cast<double>(units) / static_cast<double>(generator::round_up(units, workers));
   if (stages == 1 || (!shape.is_ragged() && evenness >= kEvenEnough))
-    return grid(Cut::by_count, 1, 1);
+    return grid(SplitMode::fixed_count, 1, 1);
   const std::int64_t room = std::min<std::int64_t>(rows, kernel.schedule.block_m);
-  teams = std::min(teams, workspace.slots.sizes[kRow] / (2 * room * team_blocks));
-  return grid(Cut::at_shares, 0, room);
+  workers = std::min(workers, workspace.slots.sizes[kRow] / (2 * room * head_group_blocks));
+  return grid(SplitMode::stream_k, 0, room);
 }
 
 }  // namespace
@@ -87,17 +88,17 @@ SplitWorkspace::SplitWorkspace(const Shape& shape, Scratch& scratch) {
 
   std::int64_t count = 0;
   if (shape.splits > 0) {
-    parts = room = std::min(shape.splits, most_stages);
+    splits = room = std::min(shape.splits, most_stages);
     count = all_rows(shape) * room;
   } else if (shape.batch_invariant) {
-    if (shape.keys <= kernel::kLongPartKeys) return;
-    cut = Cut::by_own_sizes;
-    parts = kernel::kMostLongParts;
-    room = std::min(parts, shape.queries * divide_up(shape.keys, kernel::kLongPartKeys));
+    if (shape.keys <= kernel::kInvariantSplitKeys) return;
+    split_mode = SplitMode::batch_invariant;
+    splits = kernel::kMostInvariantSplits;
+    room = std::min(splits, shape.queries * divide_up(shape.keys, kernel::kInvariantSplitKeys));
     count = std::max<std::int64_t>(shape.sequences, 1) * shape.heads() * room;
   } else {
-    cut = Cut::at_shares;
-    count = slots_for_shares(
+    split_mode = SplitMode::stream_k;
+    count = stream_k_slots(
         shape, std::min<std::int64_t>(shape.queries * shape.group_heads, kMostTileRows));
   }
   require_countable(count);
@@ -111,7 +112,7 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
     : plan_(plan), loaded_(plan.kernel(Pass::forward)) {
   const Shape& shape = problem.shape;
   const kernel::DecodeGrid grid = grid_of(loaded_.kernel, problem, plan.device, workspace);
-  const bool cuts = grid.parts != 1;
+  const bool splits_keys = grid.splits != 1;
   arguments_ = {
       .call = call_of(shape, problem.stored_key_heads(), problem.q.data),
       .q = matrix_view(problem.q),
@@ -122,10 +123,13 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
       .key_heads = {divisor_of(shape.group_key_heads),
                     divisor_of(shape.heads() / shape.key_heads())},
       .grid = grid,
-      .split = {cuts ? reinterpret_cast<kernel::SplitRow*>(row_view(workspace.rows).data) : nullptr,
-                reinterpret_cast<float*>(row_view(workspace.slots).data),
-                static_cast<unsigned>(all_rows(shape)),
-                grid.cut == Cut::at_shares ? 2 * grid.team_blocks.value * grid.room : 1},
+      .split_kv = {splits_keys ? reinterpret_cast<kernel::SplitRow*>(row_view(workspace.rows).data)
+                               : nullptr,
+                   reinterpret_cast<float*>(row_view(workspace.slots).data),
+                   static_cast<unsigned>(all_rows(shape)),
+                   grid.split_mode == SplitMode::stream_k
+                       ? 2 * grid.head_group_blocks.value * grid.room
+                       : 1},
       .out = matrix_view(problem.out),
       .lse = row_view(problem.lse),
       .statistics = row_view(problem.statistics),
@@ -138,10 +142,10 @@ DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
 
 void DecodeLaunch::enqueue(Queue& queue) const {
   const kernel::DecodeGrid& grid = arguments_.grid;
-  queue.launch(loaded_, std::int64_t{grid.teams} * grid.team_blocks.value, &arguments_);
-  if (arguments_.split.rows == nullptr) return;
+  queue.launch(loaded_, std::int64_t{grid.workers} * grid.head_group_blocks.value, &arguments_);
+  if (arguments_.split_kv.rows == nullptr) return;
   const std::int64_t blocks = std::min<std::int64_t>(
-      divide_up(arguments_.split.count, kernel::kMergeWarps), plan_.device.multiprocessors);
+      divide_up(arguments_.split_kv.count, kernel::kMergeWarps), plan_.device.multiprocessors);
   queue.launch(plan_.kernel(Pass::merge_splits), blocks, &arguments_);
 }
 

@@ -1,4 +1,4 @@
-// How the decode family's blocks share a call, and the workspace in which their parts meet.
+// The decode family's split-KV schedule, and the workspace that holds the splits' partial results.
 #pragma once
 
 #include "runtime/call/problem.hpp"
@@ -9,14 +9,14 @@
 
 namespace attnjit::runtime {
 
-// Its size holds for any device and schedule. It is empty if no keys can be cut.
+// Its size holds for any device and schedule. It is empty if no keys can be split.
 struct SplitWorkspace {
   SplitWorkspace() = default;
   SplitWorkspace(const Shape& shape, Scratch& scratch);
 
   View rows, slots;
-  kernel::Cut cut = kernel::Cut::by_count;
-  std::int64_t parts = 1;
+  kernel::SplitMode split_mode = kernel::SplitMode::fixed_count;
+  std::int64_t splits = 1;
   std::int64_t room = 1;
 };
 

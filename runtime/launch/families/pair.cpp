@@ -14,8 +14,9 @@ namespace {
 
 using generator::Pass;
 
-struct Entries {
-  explicit Entries(const Shape& shape)
+// The batch entries, or else the groups, that share a bias.
+struct BatchSlices {
+  explicit BatchSlices(const Shape& shape)
       : are_groups(shape.bias ? shape.bias.sizes[kGroup] < shape.groups
                               : shape.groups > shape.batch),
         count(are_groups ? shape.groups : shape.batch),
@@ -24,7 +25,7 @@ struct Entries {
 
   bool are_groups;
   std::int64_t count;
-  std::int64_t outer;  // sets of entries, each with a bias of its own
+  std::int64_t outer;  // sets of slices, each with a bias of its own
   std::int64_t heads;  // of one group
 };
 
@@ -37,27 +38,29 @@ std::int64_t part_columns(const Shape& shape) {
   return generator::round_up(shape.keys, kernel::kPartColumnStep);
 }
 
-std::int64_t most_slices(const Shape& shape) {
+std::int64_t most_batch_splits(const Shape& shape) {
   constexpr std::int64_t kMostBytes = std::int64_t{64} << 20;
-  constexpr std::int64_t kFewestEntries = 4;  // that make up for writing and reading a part
-  constexpr std::int64_t kMostSlices = 128;
-  const Entries entries(shape);
-  const std::int64_t part_bytes = entries.outer * entries.heads * shape.queries *
+  constexpr std::int64_t kFewestSlices = 4;  // that make up for writing and reading a part
+  constexpr std::int64_t kMostSplits = 128;
+  const BatchSlices slices(shape);
+  const std::int64_t part_bytes = slices.outer * slices.heads * shape.queries *
                                   part_columns(shape) * generator::bytes_of(part_type_of(shape));
-  return std::clamp<std::int64_t>(std::min(entries.count / kFewestEntries, kMostBytes / part_bytes),
-                                  1, kMostSlices);
+  return std::clamp<std::int64_t>(std::min(slices.count / kFewestSlices, kMostBytes / part_bytes),
+                                  1, kMostSplits);
 }
 
-// The slice that lets the last block end soonest.
-std::int64_t entries_in_slice(const Shape& shape, std::int64_t tiles, std::int64_t resident) {
-  constexpr std::int64_t kCostOfPart = 2;  // in entries
-  const std::int64_t count = Entries(shape).count;
+// The size of batch split that lets the last block end soonest.
+std::int64_t slices_per_split(const Shape& shape, std::int64_t tiles, std::int64_t resident) {
+  constexpr std::int64_t kCostOfPart = 2;  // in slices
+  const std::int64_t count = BatchSlices(shape).count;
   const auto cost = [&](std::int64_t size) {
     return divide_up(tiles * divide_up(count, size), resident) * (size + kCostOfPart);
   };
   std::int64_t best = count;
-  for (std::int64_t slices = 2, most = most_slices(shape); slices <= most; ++slices) {
-    if (const std::int64_t size = divide_up(count, slices); cost(size) < cost(best)) best = size;
+  for (std::int64_t batch_splits = 2, most = most_batch_splits(shape); batch_splits <= most;
+       ++batch_splits) {
+    if (const std::int64_t size = divide_up(count, batch_splits); cost(size) < cost(best))
+      best = size;
   }
   return best;
 }
@@ -81,8 +84,8 @@ void add_groups(const View& source, std::int64_t groups, const View& result, con
                          &arguments);
 }
 
-View by_entries(View view, const Shape& shape) {
-  if (Entries(shape).are_groups) return view;
+View by_batch_slices(View view, const Shape& shape) {
+  if (BatchSlices(shape).are_groups) return view;
   std::swap(view.sizes[kBatch], view.sizes[kGroup]);
   std::swap(view.strides[kBatch], view.strides[kGroup]);
   return view;
@@ -109,8 +112,8 @@ void copy_bias(const Shape& shape, const View& copy, const Device& device, Queue
 
 View add_bias_parts(const Shape& shape, Scratch& scratch) {
   if (!shape.bias || !suits_pair_family(shape)) return {};
-  const Entries entries(shape);
-  return scratch.add(part_type_of(shape), {entries.outer, most_slices(shape), entries.heads,
+  const BatchSlices slices(shape);
+  return scratch.add(part_type_of(shape), {slices.outer, most_batch_splits(shape), slices.heads,
                                            shape.queries, part_columns(shape)});
 }
 
@@ -121,30 +124,31 @@ View add_partial_dq(const Shape& shape, Scratch& scratch) {
                                   generator::round_up(shape.queries, kStripRows), shape.head_size});
 }
 
-std::int64_t deal_entries(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
-                          const Shape& shape, const Device& device) {
+std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
+                                   const generator::Kernel& kernel, const Shape& shape,
+                                   const Device& device) {
   const generator::Schedule& schedule = kernel.schedule;
   const bool of_bias = kernel.variant.pass == Pass::dqbias;
-  const Entries entries(shape);
+  const BatchSlices slices(shape);
   const std::int64_t row_tiles =
       divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries, schedule.block_m);
-  const std::int64_t tiles = entries.outer * entries.heads * row_tiles;
-  const std::int64_t in_slice =
-      of_bias ? entries_in_slice(shape, tiles, resident_blocks(kernel, device)) : schedule.entries;
-  const std::int64_t slices = divide_up(entries.count, in_slice);
+  const std::int64_t tiles = slices.outer * slices.heads * row_tiles;
+  const std::int64_t per_split =
+      of_bias ? slices_per_split(shape, tiles, resident_blocks(kernel, device)) : schedule.entries;
+  const std::int64_t batch_splits = divide_up(slices.count, per_split);
   // The short cut divides the masked score by the scale, and multiplies by it again.
   const bool is_moderate = shape.scale >= 0x1p-30F && shape.scale <= 0x1p30F;
-  pipeline.pair = {.heads = divisor_of(entries.heads),
+  mainloop.pair = {.heads = divisor_of(slices.heads),
                    .row_tiles = divisor_of(row_tiles),
-                   .slices = divisor_of(slices),
-                   .shares = static_cast<unsigned>(tiles * slices),
-                   .entries = static_cast<int>(entries.count),
-                   .slice_entries = static_cast<int>(in_slice),
-                   .entries_are_groups = entries.are_groups ? 1 : 0,
+                   .batch_splits = divisor_of(batch_splits),
+                   .work_items = static_cast<unsigned>(tiles * batch_splits),
+                   .slices = static_cast<int>(slices.count),
+                   .slices_per_split = static_cast<int>(per_split),
+                   .slices_are_groups = slices.are_groups ? 1 : 0,
                    .allows_short_cut = is_moderate ? 1 : 0,
                    .masked_product = is_moderate ? shape.masked_score / shape.scale : 0,
                    .product_per_log2 = is_moderate ? std::numbers::ln2_v<float> / shape.scale : 0};
-  return std::min(tiles * slices, resident_blocks(kernel, device));
+  return std::min(tiles * batch_splits, resident_blocks(kernel, device));
 }
 
 }  // namespace attnjit::runtime

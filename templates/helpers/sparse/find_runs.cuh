@@ -2,14 +2,14 @@
 #pragma once
 
 #include "helpers/sparse/classify.cuh"
-#include "helpers/sparse/run_writer.cuh"
+#include "helpers/sparse/range_writer.cuh"
 
 namespace attnjit::kernel {
 
 template <class Config>
 DEVICE void find_runs(const FindRunsArguments& args) {
-  const RunJob& job = args.job;
-  RunWriter writer(job);
+  const RangeJob& job = args.job;
+  RangeWriter writer(job);
   const Place& tile = writer.tile;
   const MaskRows rows{tile.sequence.index, tile.head,       tile.row,
                       writer.row_end,      writer.seen.end, int(job.cell.value)};

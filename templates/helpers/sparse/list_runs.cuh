@@ -3,7 +3,7 @@
 
 #include "helpers/rows.cuh"
 #include "helpers/sparse/lists.cuh"
-#include "helpers/sparse/run_writer.cuh"
+#include "helpers/sparse/range_writer.cuh"
 
 namespace attnjit::kernel {
 
@@ -21,7 +21,7 @@ DEVICE void link_blocks(const LinkBlocksArguments& args) {
 
 // Between them, the block's threads call action(cell, strips) for each listed block in the tile.
 template <class Action>
-DEVICE void for_each_listed_block(const ListRunsArguments& args, const RunWriter& writer,
+DEVICE void for_each_listed_block(const ListRunsArguments& args, const RangeWriter& writer,
                                   Action action) {
   const Place& tile = writer.tile;
   if (tile.row >= writer.row_end) return;
@@ -48,7 +48,7 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RunWriter
 }
 
 // For a tile of queries, whose NaN statistics then reach the keys' gradients. A warp must ask.
-DEVICE bool lacks_blocks(const ListRunsArguments& args, const RunWriter& writer) {
+DEVICE bool lacks_blocks(const ListRunsArguments& args, const RangeWriter& writer) {
   const Place& tile = writer.tile;
   const int row = tile.row + lane() * kWarpRows;
   if (args.job.key_rows) return false;
@@ -61,21 +61,21 @@ DEVICE bool lacks_blocks(const ListRunsArguments& args, const RunWriter& writer)
 
 struct Room {
   u32 first;
-  u32 runs;
+  u32 ranges;
 };
 
 // A tile has no more runs than listed blocks, or than cells.
-DEVICE Room claim_room(const ListRunsArguments& args, const RunWriter& writer) {
+DEVICE Room claim_room(const ListRunsArguments& args, const RangeWriter& writer) {
   __shared__ Room room;
-  if (threadIdx.x == 0) room.runs = 0;
+  if (threadIdx.x == 0) room.ranges = 0;
   __syncthreads();  // the count starts at zero
   u32 own = 0;
   for_each_listed_block(args, writer, [&](int /*cell*/, u32 /*strips*/) { ++own; });
-  if (own != 0) atomicAdd(&room.runs, own);
+  if (own != 0) atomicAdd(&room.ranges, own);
   __syncthreads();  // it is complete
   if (threadIdx.x == 0) {
-    room.runs = min(room.runs, u32(writer.cell_end - writer.first_cell)) + 1;
-    room.first = atomicAdd(args.job.claimed, room.runs);
+    room.ranges = min(room.ranges, u32(writer.cell_end - writer.first_cell)) + 1;
+    room.first = atomicAdd(args.job.claimed, room.ranges);
   }
   __syncthreads();  // the room is known
   return room;
@@ -83,11 +83,11 @@ DEVICE Room claim_room(const ListRunsArguments& args, const RunWriter& writer) {
 
 template <class Config>
 DEVICE void list_runs(const ListRunsArguments& args) {
-  RunWriter writer(args.job);
+  RangeWriter writer(args.job);
   if (warp_index() == 0) writer.is_broken = lacks_blocks(args, writer);
   const Room room = args.job.room != 0 ? Room{blockIdx.x * args.job.room, args.job.room}
                                        : claim_room(args, writer);
-  writer.write(room.first, room.runs, [&](const Cells& cells) {
+  writer.write(room.first, room.ranges, [&](const Cells& cells) {
     for_each_listed_block(args, writer, [&](int cell, u32 strips) { cells.set(cell, strips); });
   });
 }

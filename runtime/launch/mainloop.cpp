@@ -1,4 +1,4 @@
-#include "runtime/launch/pipeline.hpp"
+#include "runtime/launch/mainloop.hpp"
 
 #include <algorithm>
 #include <array>
@@ -88,18 +88,18 @@ int page_box_rows(const Shape& shape, int block_n) {
 }
 
 // templates/pair/tiles.cuh gives the axes.
-void describe_pair_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+void describe_pair_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                           const Problem& problem, const Sources& sources) {
   const Shape& shape = problem.shape;
   const generator::Schedule& s = kernel.schedule;
   const auto write = [&](kernel::MappedTensor& tensor, const View& given, std::array<int, 3> box,
                          int swizzle_bytes) {
-    const View view = by_entries(given, shape);
-    const auto [outer, entries, heads, rows, columns] = view.sizes;
-    const auto [outer_stride, entry_stride, head_stride, row_stride, column_stride] = view.strides;
+    const View view = by_batch_slices(given, shape);
+    const auto [outer, slices, heads, rows, columns] = view.sizes;
+    const auto [outer_stride, slice_stride, head_stride, row_stride, column_stride] = view.strides;
     encode<5>(tensor.map, view.data,
-              counts(halves_in_row(view), rows, entries, shape.group_heads, outer),
-              counts(row_stride, entry_stride, head_stride, outer_stride),
+              counts(halves_in_row(view), rows, slices, shape.group_heads, outer),
+              counts(row_stride, slice_stride, head_stride, outer_stride),
               {static_cast<cuuint32_t>(box[0]), static_cast<cuuint32_t>(box[1]),
                static_cast<cuuint32_t>(box[2]), 1, 1},
               swizzle_bytes);
@@ -109,50 +109,50 @@ void describe_pair_inputs(kernel::Pipeline& pipeline, const generator::Kernel& k
     write(tensor, view, {row_bytes / 2, rows, s.entries}, row_bytes);
   };
   const bool key_rows = has_key_rows(kernel.variant.pass);
-  write_rows(pipeline.resident_qk, key_rows ? problem.k : problem.q, s.block_m);
-  write_rows(pipeline.streamed_qk, key_rows ? problem.q : problem.k, s.block_n);
-  write_rows(pipeline.streamed_vo, key_rows ? sources.grad_out : problem.v, s.block_n);
+  write_rows(mainloop.resident_qk, key_rows ? problem.k : problem.q, s.block_m);
+  write_rows(mainloop.streamed_qk, key_rows ? problem.q : problem.k, s.block_n);
+  write_rows(mainloop.streamed_vo, key_rows ? sources.grad_out : problem.v, s.block_n);
   if (needs_score_gradient(kernel.variant.pass))
-    write_rows(pipeline.resident_vo, key_rows ? problem.v : sources.grad_out, s.block_m);
+    write_rows(mainloop.resident_vo, key_rows ? problem.v : sources.grad_out, s.block_m);
   if (!shape.bias) return;
   const int keys = key_rows                                         ? s.block_m
                    : kernel.variant.pass == generator::Pass::dqbias ? kernel::kChunkKeys
                                                                     : s.block_n;
   const int row_bytes = kernel::narrow_row_bytes(keys * generator::bytes_of(shape.bias.dtype) / 2);
-  write(pipeline.staged_bias, sources.bias_copy ? sources.bias_copy : shape.bias,
+  write(mainloop.staged_bias, sources.bias_copy ? sources.bias_copy : shape.bias,
         {row_bytes / 2, key_rows ? s.block_n : s.block_m, 1}, row_bytes);
 }
 
 }  // namespace
 
-void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                      const Problem& problem, const Sources& sources) {
   const Shape& shape = problem.shape;
   const void* const stand_in = shape.has_rows() ? problem.q.data : problem.k.data;
-  pipeline.call = call_of(shape, problem.stored_key_heads(), stand_in);
-  pipeline.terms = row_view(sources.terms);
+  mainloop.call = call_of(shape, problem.stored_key_heads(), stand_in);
+  mainloop.terms = row_view(sources.terms);
   if (kernel.family == generator::pair::kFamily)
-    return describe_pair_inputs(pipeline, kernel, problem, sources);
+    return describe_pair_inputs(mainloop, kernel, problem, sources);
 
   const TensorWriter maps(kernel.uses_tensor_maps, stand_in);
   const bool ragged = shape.is_ragged();
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const int block_n = kernel.schedule.block_n;
-  maps.write(pipeline.resident_qk, key_rows ? problem.k : problem.q, kGroupRows, ragged);
+  maps.write(mainloop.resident_qk, key_rows ? problem.k : problem.q, kGroupRows, ragged);
   if (needs_score_gradient(kernel.variant.pass)) {
-    maps.write(pipeline.resident_vo, key_rows ? problem.v : sources.grad_out, kGroupRows, ragged);
+    maps.write(mainloop.resident_vo, key_rows ? problem.v : sources.grad_out, kGroupRows, ragged);
   }
-  const int box_rows = pipeline.page_box_rows =
+  const int box_rows = mainloop.page_box_rows =
       shape.page_table ? page_box_rows(shape, block_n) : block_n;
-  maps.write(pipeline.streamed_qk, key_rows ? problem.q : problem.k, box_rows, ragged);
-  maps.write(pipeline.streamed_vo, key_rows ? sources.grad_out : problem.v, box_rows, ragged);
+  maps.write(mainloop.streamed_qk, key_rows ? problem.q : problem.k, box_rows, ragged);
+  maps.write(mainloop.streamed_vo, key_rows ? sources.grad_out : problem.v, box_rows, ragged);
   if (key_rows && kernel.variant.pass != generator::Pass::dqkv)
-    maps.write(pipeline.streamed_terms, sources.terms, block_n, ragged);
+    maps.write(mainloop.streamed_terms, sources.terms, block_n, ragged);
   if (kernel.variant.bias == generator::BiasKind::staged) {
     View expanded = shape.bias;
     expanded.strides[kHead] = expanded.head_stride();
     expanded.sizes = {shape.batch, 1, shape.heads(), shape.queries, shape.keys};
-    maps.write(pipeline.staged_bias, expanded, key_rows ? block_n : kernel.schedule.block_m, false);
+    maps.write(mainloop.staged_bias, expanded, key_rows ? block_n : kernel.schedule.block_m, false);
   }
 }
 

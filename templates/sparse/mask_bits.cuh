@@ -7,7 +7,7 @@
 #pragma once
 
 #include "functions/calls.cuh"
-#include "sparse/runs.cuh"
+#include "sparse/ranges.cuh"
 
 namespace attnjit::kernel {
 
@@ -22,11 +22,11 @@ DEVICE u32 own_hidden_bits(u32 shown_in_own_columns, int own_lane) {
   return ~shown;
 }
 
-DEVICE u32* answer_at(const RunTable& table, const Run& run, int strips, int strip, int column,
-                      int own_lane) {
-  const u32 line =
-      run.answers + (u32(column) / kWordColumns - u32(run.begin) / kWordColumns) * strips + strip;
-  return table.answers + u64(line) * kWarpSize + own_lane;
+DEVICE u32* cached_bits_at(const RangeTable& table, const BlockRange& range, int strips, int strip,
+                           int column, int own_lane) {
+  const u32 line = range.mask_bits +
+                   (u32(column) / kWordColumns - u32(range.begin) / kWordColumns) * strips + strip;
+  return table.mask_bits + u64(line) * kWarpSize + own_lane;
 }
 
 }  // namespace attnjit::kernel

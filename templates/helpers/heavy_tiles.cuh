@@ -17,18 +17,18 @@ DEVICE u32 bin_of(float work) {
 DEVICE float work_in(u32 bin) { return __uint_as_float(__float_as_uint(kMostWork) - (bin << 18)); }
 
 // How many of each list's tiles are heavy, and how many blocks they get.
-struct Split {
+struct HeavyTiles {
   u32 tiles = 0;
   u32 blocks = 0;
 };
 
-DEVICE Teams teams_of(Split heavy, u32 tiles, u32 blocks) {
+DEVICE GridPartitions partitions_of(HeavyTiles heavy, u32 tiles, u32 blocks) {
   return {{divisor_of(heavy.tiles), 0, 0, heavy.blocks},
           {divisor_of(tiles - heavy.tiles), heavy.tiles, heavy.blocks, blocks - heavy.blocks}};
 }
 
 // For a whole block, whose threads each have a bin with so many tiles.
-DEVICE Split choose_split(u32 own_tiles, u32 tiles, u32 planes, u32 blocks) {
+DEVICE HeavyTiles choose_heavy_tiles(u32 own_tiles, u32 tiles, u32 planes, u32 blocks) {
   constexpr float kHeavyOverMean = 4;
   __shared__ float sums[3][kWarpSize];
   const auto block_sum = [&](int which, float own) {
@@ -46,21 +46,21 @@ DEVICE Split choose_split(u32 own_tiles, u32 tiles, u32 planes, u32 blocks) {
 
   const float heavy_count = heavy_tiles * float(planes);
   const float usual_work = (work - heavy_work) * float(planes);
-  const auto heavy_time = [&](float team) {
-    return ceilf(heavy_count / team) * heavy_work / heavy_tiles;
+  const auto heavy_time = [&](float heavy_blocks) {
+    return ceilf(heavy_count / heavy_blocks) * heavy_work / heavy_tiles;
   };
-  const auto time = [&](float team) {
-    return fmaxf(heavy_time(team), usual_work / (float(blocks) - team));
+  const auto time = [&](float heavy_blocks) {
+    return fmaxf(heavy_time(heavy_blocks), usual_work / (float(blocks) - heavy_blocks));
   };
   // The best team is just large enough for the rounds that a fair one takes, or for one fewer.
   const float rounds = ceilf(heavy_count / (float(blocks) * heavy_work / work));
-  const auto team_for = [&](float count) {
+  const auto blocks_for = [&](float count) {
     return fminf(ceilf(heavy_count / fmaxf(count, 1)), float(blocks - 1));
   };
-  const float team =
-      team_for(time(team_for(rounds)) <= time(team_for(rounds - 1)) ? rounds : rounds - 1);
-  if (time(team) >= heavy_time(float(blocks)) + usual_work / float(blocks)) return {};
-  return {u32(heavy_tiles), u32(team)};
+  const float heavy_blocks =
+      blocks_for(time(blocks_for(rounds)) <= time(blocks_for(rounds - 1)) ? rounds : rounds - 1);
+  if (time(heavy_blocks) >= heavy_time(float(blocks)) + usual_work / float(blocks)) return {};
+  return {u32(heavy_tiles), u32(heavy_blocks)};
 }
 
 }  // namespace attnjit::kernel

@@ -15,7 +15,7 @@ struct Sources {
 };
 
 // Describes the call and its tensors to this kernel. The problem must have rows or keys.
-void describe_inputs(kernel::Pipeline& pipeline, const generator::Kernel& kernel,
+void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                      const Problem& problem, const Sources& sources = {});
 
 // For the fused backward, which streams the output beside its gradient.

@@ -17,12 +17,12 @@ DEVICE u32 shown_strips(u32 strips, bool are_partial) {
 }
 
 // In a packed batch, each segment's tiles start one slot after the last whole tile before it.
-DEVICE u32 slot_of(const RunTable& table, int segment, const Span& rows, int row, u32 tile_rows) {
+DEVICE u32 slot_of(const RangeTable& table, int segment, const Span& rows, int row, u32 tile_rows) {
   return segment * table.segment_step + u32(rows.start + row) / tile_rows;
 }
 
 // The reverse, for a slot that is counted through all heads. The tile may have no rows.
-DEVICE Place tile_in_slot(const RunTable& table, const SequenceLayout& layout, bool key_rows,
+DEVICE Place tile_in_slot(const RangeTable& table, const SequenceLayout& layout, bool key_rows,
                           u32 tile_rows, u32 index) {
   const u32 slot = index % table.head_slots;
   const auto first_slot = [&](int segment) {
@@ -42,8 +42,8 @@ DEVICE Place tile_in_slot(const RunTable& table, const SequenceLayout& layout, b
 }
 
 // Rows outside every sequence, and bad offsets, get another tile's runs. The band hides them.
-DEVICE const TileRuns& runs_of(const RunTable& table, const SequenceLayout& layout,
-                               const Place& tile, bool key_rows, u32 tile_rows) {
+DEVICE const TileRanges& ranges_of(const RangeTable& table, const SequenceLayout& layout,
+                                   const Place& tile, bool key_rows, u32 tile_rows) {
   const int segment = tile.sequence.index + (layout.query_starts ? 1 : 0);
   const u32 slot = slot_of(table, segment, rows_of(tile.sequence, key_rows), tile.row, tile_rows);
   return table.tiles[tile.head * table.head_step + min(slot, table.head_slots - 1)];

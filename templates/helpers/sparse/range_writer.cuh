@@ -3,13 +3,13 @@
 
 #include "helpers/sparse/cells.cuh"
 #include "indexing/mask.cuh"
-#include "sparse/runs.cuh"
+#include "sparse/ranges.cuh"
 
 namespace attnjit::kernel {
 
-class RunWriter {
+class RangeWriter {
  public:
-  DEVICE explicit RunWriter(const RunJob& job)
+  DEVICE explicit RangeWriter(const RangeJob& job)
       : tile(tile_in_slot(job.table, job.sequences, job.key_rows, job.tile_rows, blockIdx.x)),
         row_end(min(tile.row + job.tile_rows, rows_of(tile.sequence, job.key_rows).count)),
         seen(BandMask<true, true>(job.band, tile.sequence, job.key_rows)
@@ -36,7 +36,7 @@ class RunWriter {
   bool is_broken = false;  // as the first thread has it
 
  private:
-  DEVICE Run* runs() const { return job_.table.runs + first_; }
+  DEVICE BlockRange* ranges() const { return job_.table.ranges + first_; }
 
   DEVICE int column_of(int cell) const {
     return min(max(cell * int(job_.cell.value), seen.begin), round_up(seen.end, kStepDepth));
@@ -48,12 +48,12 @@ class RunWriter {
       const bool starts = strips != 0 && strips != cells.at(i - 1);
       const u32 own = rank_in_warp(starts, count_) + starts;
       if (starts && own <= most_) {
-        runs()[own].begin = column_of(cells.first + i);
-        runs()[own].strips = strips;
-        runs()[own].answers = kNoAnswers;
+        ranges()[own].begin = column_of(cells.first + i);
+        ranges()[own].strips = strips;
+        ranges()[own].mask_bits = kNoMaskBits;
       }
       if (strips != 0 && strips != cells.at(i + 1) && own <= most_)
-        runs()[own].end = column_of(cells.first + i + 1);
+        ranges()[own].end = column_of(cells.first + i + 1);
       rank_in_warp(strips != 0, shown_cells_);
     }
   }
@@ -61,16 +61,16 @@ class RunWriter {
   // If the runs do not fit, the last leaves all the rest to the function.
   DEVICE void finish() const {
     const u32 count = min(count_, most_);
-    runs()[0] = {0, 0, 0, kNoAnswers};
+    ranges()[0] = {0, 0, 0, kNoMaskBits};
     if (count_ > most_) {
-      runs()[count].end = column_of(cell_end);
-      runs()[count].strips = ~0u;
+      ranges()[count].end = column_of(cell_end);
+      ranges()[count].strips = ~0u;
     }
-    job_.table.tiles[blockIdx.x] = {first_ + count, count, runs()[min(count, 1u)].begin,
+    job_.table.tiles[blockIdx.x] = {first_ + count, count, ranges()[min(count, 1u)].begin,
                                     is_broken ? not_a_number() : float(shown_cells_)};
   }
 
-  const RunJob& job_;
+  const RangeJob& job_;
   u32 first_ = 0;
   u32 most_ = 0;
   u32 count_ = 0;
