@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "generator/families/portable/family.hpp"
 #include "generator/spec/function_code.hpp"
+#include "generator/spec/variant.hpp"
 #include "python/arguments.hpp"
 #include "python/cache.hpp"
 #include "python/results.hpp"
@@ -131,7 +131,7 @@ std::vector<std::string> run_reasons(const nb::dict& entries, bool of_backward, 
 NB_MODULE(_core, module) {
   using namespace attnjit::python;
   module.attr("version") = ATTNJIT_VERSION;
-  module.attr("largest_size") = attnjit::generator::portable::kLargestSize;
+  module.attr("largest_size") = attnjit::generator::kLargestSize;
   module.attr("longest_sequence") = attnjit::runtime::kLongestSequence;
   module.attr("most_parts") = attnjit::kernel::kMostParts;
   module.def("forward", run_forward);

@@ -2,46 +2,24 @@
 
 namespace attnjit::generator {
 
-MainLoop main_loop_of(Pass pass) {
-  if (pass == Pass::forward) return {"forward", "ForwardArguments"};
-  if (pass == Pass::dbias) return {"bias_gradient", "BiasGradientArguments"};
-  if (pass == Pass::dqbias) return {"bias_gradient", "PairBiasGradientArguments"};
-  if (pass == Pass::dqkv) return {"fused_gradient", "FusedGradientArguments"};
-  if (pass == Pass::dtensor) return {"tensor_gradient", "TensorGradientArguments"};
-  return {"gradient", "GradientArguments"};
-}
-
 Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
   define("kType", variant.dtype);
-  define("kF32Out", variant.f32_out);
   define("kHeadSize", variant.head_size);
   define("kValueSize", variant.value_size);
   define("kAligned", variant.is_aligned());
-  define("kEvenHeads", variant.layout == Layout::even_heads);
+  define("kEvenHeads", variant.layout() == Layout::even_heads);
   define("kKeyRows", has_key_rows(variant.pass));
   define("kScoreGradient", needs_score_gradient(variant.pass));
   define("kQkGradient", writes_dq_or_dk(variant.pass));
   define("kVoGradient", writes_dv(variant.pass));
-  define("kHasResidue",
-         variant.has_residue() && (variant.pass == Pass::dq || variant.pass == Pass::dqkv ||
-                                   variant.pass == Pass::dqbias));
-  define("kRagged", variant.ragged);
-  define("kPaged", variant.paged);
-  define("kBoundedLeft", variant.mask == MaskKind::window);
-  define("kBoundedRight", variant.mask != MaskKind::none);
+  define("kHasResidue", variant.has_residue() && writes_dq(variant.pass));
+  define_features(variant);
+  define("kBoundedLeft", variant.band == BandKind::window);
   define("kChangesScores", variant.changes_scores());
-  define("kSoftcap", variant.softcap);
-  define("kAlibi", variant.alibi);
-  define("kBias", variant.bias != BiasKind::none);
+  define("kBias", variant.has_bias());
   define("kStagedBias", stages_bias);
   define("kBiasType", variant.bias_dtype());
-  define("kBooleanMask", variant.boolean_mask);
-  define("kKeyMask", variant.key_mask);
-  define("kFiniteKeyMask", variant.finite_key_mask);
-  define("kSinks", variant.sinks);
-  define("kDropout", variant.dropout);
   define("kSparse", variant.is_sparse());
-  define_functions(variant);
 
   define("kBlockM", schedule.block_m);
   define("kBlockN", schedule.block_n);
@@ -53,6 +31,12 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kPolynomialExp2", schedule.polynomial_exp2);
 }
 
+void Config::define_features(const Variant& variant) {
+  for (const FeatureRow& row : kFeatures) {
+    if (!row.constant.empty()) define(row.constant, variant.all_features().has(row.feature));
+  }
+}
+
 void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_view function,
                          std::string_view arguments) const {
   // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
@@ -62,9 +46,7 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
   std::string opening;
   if (pass == Pass::forward)
     opening = "  if (attnjit::kernel::ptx::is_clear(args.only_if)) return;\n";
-  const bool waits_by_itself =
-      kernel.uses_tensor_maps || pass == Pass::merge_splits || pass == Pass::row_terms;
-  if (!waits_by_itself) opening += "  attnjit::kernel::ptx::follow_previous_kernel();\n";
+  if (!kernel.waits_by_itself) opening += "  attnjit::kernel::ptx::follow_previous_kernel();\n";
   source.include("ptx/dependent_launch.cuh");
   const std::string text = fmt::format(
       R"cuda(struct Config {{

@@ -7,17 +7,9 @@
 #include <string_view>
 
 #include "generator/emit/source_text.hpp"
-#include "generator/select/kernel.hpp"
+#include "generator/spec/kernel.hpp"
 
 namespace attnjit::generator {
-
-// A function in a family's folder of templates, in the file of its name.
-struct MainLoop {
-  std::string_view name;
-  std::string_view arguments;
-};
-
-MainLoop main_loop_of(Pass pass);
 
 class Config {
  public:
@@ -39,10 +31,8 @@ class Config {
     constants_ += fmt::format("  using {} = {};\n", name, type);
   }
 
-  void define_functions(const Variant& variant) {
-    define("kMaskFunction", variant.has_mask_function());
-    define("kScoreFunction", variant.has_score_function());
-  }
+  // A constant for each feature that has one.
+  void define_features(const Variant& variant);
 
   // Ends the source with the entry point. `function` and `arguments` are named from within
   // attnjit::kernel.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "generator/select/families.hpp"
+#include "generator/select/generate.hpp"
 
 namespace attnjit::generator {
 namespace {
@@ -13,11 +14,11 @@ class CandidateList {
 
   // Returns whether the schedule fits.
   bool add(const Family& family, const Schedule& schedule) {
-    if (!is_in_range(schedule, family.name, variant_.pass)) return false;
+    if (!is_in_range(schedule, family.fields, variant_.pass)) return false;
     Reasons reasons;
-    family.judge_schedule(variant_, schedule, reasons);
+    family.check_schedule(variant_, schedule, reasons);
     if (reasons.any()) return false;
-    Candidate candidate{std::string(family.name), to_text(schedule, family.name, variant_.pass)};
+    Candidate candidate{std::string(family.name), to_text(schedule, family.fields, variant_.pass)};
     if (std::find(candidates.begin(), candidates.end(), candidate) == candidates.end())
       candidates.push_back(std::move(candidate));
     return true;
@@ -38,7 +39,7 @@ class CandidateList {
   }
 
   void add_single_changes(const Family& family, const Schedule& base) {
-    for (const Schedule& changed : single_changes(base, family.name, variant_))
+    for (const Schedule& changed : single_changes(base, family.fields, variant_))
       add(family, changed);
   }
 
@@ -54,9 +55,9 @@ std::vector<Candidate> first_candidates(const Variant& variant, int bucket,
                                         std::string_view forced) {
   const auto [preferred, base] = choose_schedule(variant, bucket, {forced, ""});
   CandidateList list(variant);
-  for (const Family& family : families()) {
-    if (reasons_to_decline(family, variant, forced).empty())
-      list.add(family, family.default_schedule(variant, bucket));
+  for (const Family* const family : families()) {
+    if (can_serve(*family, variant, forced))
+      list.add(*family, family->default_schedule(variant, bucket));
   }
   list.add_tile_shapes(preferred, base);
   list.add_single_changes(preferred, base);

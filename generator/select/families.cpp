@@ -5,67 +5,103 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <tuple>
 
-#include "generator/families/decode/family.hpp"
-#include "generator/families/hopper/family.hpp"
-#include "generator/families/pair/family.hpp"
-#include "generator/families/portable/family.hpp"
+#include "generator/select/family_list.hpp"
+#include "generator/select/schedule_text.hpp"
 #include "generator/text/spelling.hpp"
 
 namespace attnjit::generator {
+
+#define ATTNJIT_DECLARE(name)  \
+  namespace name {             \
+  extern const Family kFamily; \
+  }
+ATTNJIT_FOR_EACH_FAMILY(ATTNJIT_DECLARE)
+#undef ATTNJIT_DECLARE
+
 namespace {
 
-constexpr std::array kFamilies{
-    Family{pair::kFamily, pair::judge_variant, pair::default_schedule, pair::judge_schedule,
-           pair::kernel_of},
-    Family{decode::kFamily, decode::judge_variant, decode::default_schedule, decode::judge_schedule,
-           decode::kernel_of},
-    Family{hopper::kFamily, hopper::judge_variant, hopper::default_schedule, hopper::judge_schedule,
-           hopper::kernel_of},
-    Family{portable::kFamily, portable::judge_variant, portable::default_schedule,
-           portable::judge_schedule, portable::kernel_of},
-};
+#define ATTNJIT_ADDRESS(name) &name::kFamily,
+constexpr std::array kFamilies{ATTNJIT_FOR_EACH_FAMILY(ATTNJIT_ADDRESS)};
+#undef ATTNJIT_ADDRESS
 
-void require_known(std::string_view forced) {
-  const auto is_forced = [&](const Family& family) { return family.name == forced; };
-  if (forced.empty() || std::any_of(kFamilies.begin(), kFamilies.end(), is_forced)) return;
-  std::vector<std::string_view> names;
-  names.reserve(kFamilies.size());
-  for (const Family& family : kFamilies) names.push_back(family.name);
-  throw std::invalid_argument(fmt::format("unknown kernel family '{}'{}; the families are {}",
-                                          forced, suggestion(forced, names),
-                                          fmt::join(names, ", ")));
+const Family* find_family(std::string_view name) {
+  for (const Family* const family : kFamilies) {
+    if (family->name == name) return family;
+  }
+  return nullptr;
+}
+
+// Forcing holds for neither dtensor, which few families have, nor the backward of a family with
+// none. Null leaves the choice free.
+const Family* forced_for(Pass pass, std::string_view forced) {
+  if (forced.empty()) return nullptr;
+  const Family& family = family_named(forced);
+  const bool is_free = pass == Pass::dtensor || (is_gradient(pass) && !family.passes.has(Pass::dq));
+  return is_free ? nullptr : &family;
+}
+
+void check_features(const Family& family, const Variant& variant, Reasons& reasons) {
+  const Features asked = variant.all_features() - kShapeClasses;
+  const Features forward_only =
+      is_gradient(variant.pass) ? asked & kFeaturesWith<FeatureTrait::no_backward> : Features();
+  const Features missing = asked - family.supports - forward_only;
+  if (missing.empty() && forward_only.empty()) return;
+  for (const FeatureRow& row : kFeatures) {
+    reasons.add_if(forward_only.has(row.feature), "has no backward for {}", row.words);
+    reasons.add_if(missing.has(row.feature), "does not support {}", row.words);
+  }
 }
 
 bool declines(const Family& family, const Variant& variant, std::string_view forced,
               Reasons reasons) {
-  // Only one family has dtensor, and one has no backward.
-  if (variant.pass == Pass::dtensor || (forced == decode::kFamily && is_gradient(variant.pass)))
-    forced = "";
-  reasons.add_if(!forced.empty() && forced != family.name, "is passed over, since {} is forced",
-                 forced);
-  reasons.add_if(variant.quantised && family.name != decode::kFamily,
-                 "takes no quantised keys and values");
-  reasons.add_if(variant.paged && is_gradient(variant.pass), "has no backward for pages");
-  family.judge_variant(variant, reasons);
+  const Family* const only = forced_for(variant.pass, forced);
+  reasons.add_if(only != nullptr && only != &family, "is passed over, since {} is forced", forced);
+  reasons.add_if(!family.passes.has(variant.pass), "has no {} pass", name_of(variant.pass));
+  check_features(family, variant, reasons);
+  if (!reasons.is_settled()) family.check_variant(variant, reasons);
   return reasons.any();
 }
 
 }  // namespace
 
-std::span<const Family> families() { return kFamilies; }
+std::span<const Family* const> families() { return kFamilies; }
 
-const Family* family_for(const Variant& variant, std::string_view forced) {
-  require_known(forced);
-  for (const Family& family : kFamilies) {
-    if (!declines(family, variant, forced, {})) return &family;
-  }
-  return nullptr;
+std::vector<std::string_view> family_names() {
+  std::vector<std::string_view> names;
+  names.reserve(kFamilies.size());
+  for (const Family* const family : kFamilies) names.push_back(family->name);
+  return names;
 }
 
-bool is_served_by(std::string_view name, const Variant& variant, std::string_view forced) {
-  const Family* const family = family_for(variant, forced);
-  return family != nullptr && family->name == name;
+const Family& family_named(std::string_view name) {
+  if (const Family* const family = find_family(name)) return *family;
+  const std::vector<std::string_view> names = family_names();
+  throw std::invalid_argument(fmt::format("unknown kernel family '{}'{}; the families are {}", name,
+                                          suggestion(name, names), fmt::join(names, ", ")));
+}
+
+const Family& decoding_family() {
+  return **std::find_if(kFamilies.begin(), kFamilies.end(), [](const Family* family) {
+    return family->shape_class.has(Feature::decoding);
+  });
+}
+
+bool is_for_decoding(std::string_view name) {
+  const Family* const family = find_family(name);
+  return family != nullptr && family->shape_class.has(Feature::decoding);
+}
+
+bool can_serve(const Family& family, const Variant& variant, std::string_view forced) {
+  return !declines(family, variant, forced, {});
+}
+
+const Family* family_for(const Variant& variant, std::string_view forced) {
+  for (const Family* const family : kFamilies) {
+    if (can_serve(*family, variant, forced)) return family;
+  }
+  return nullptr;
 }
 
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
@@ -75,28 +111,41 @@ std::vector<std::string> reasons_to_decline(const Family& family, const Variant&
   return texts;
 }
 
+const Family& nearest_family(const Variant& variant, std::string_view forced) {
+  if (const Family* const only = forced_for(variant.pass, forced)) return *only;
+  // One that lacks the pass is furthest. Of equals, one that is written for the call's shape comes
+  // nearer, and else the later one, which is the more general.
+  const auto distance = [&](const Family* family) {
+    return std::tuple(!family->passes.has(variant.pass),
+                      reasons_to_decline(*family, variant, forced).size(),
+                      !variant.features.has_any(family->shape_class));
+  };
+  return **std::min_element(
+      kFamilies.rbegin(), kFamilies.rend(),
+      [&](const Family* a, const Family* b) { return distance(a) < distance(b); });
+}
+
 std::string text_of_reasons(const Variant& variant, std::string_view forced) {
-  std::string text;
-  for (const Family& family : kFamilies) {
-    text += fmt::format("\nThe {} family:\n  {}", family.name,
-                        fmt::join(reasons_to_decline(family, variant, forced), "\n  "));
-  }
-  return text;
+  const Family& nearest = nearest_family(variant, forced);
+  return fmt::format("the {} family, which {}, {}", nearest.name,
+                     nearest.name == forced ? "is forced" : "comes nearest",
+                     fmt::join(reasons_to_decline(nearest, variant, forced), "; it "));
 }
 
 bool fuses_backward(const Variant& variant, const Overrides& overrides) {
   // A fused kernel streams the output through shared memory, in the inputs' type.
-  if (variant.short_keys == 0 || variant.f32_out) return false;
+  if (variant.short_keys == 0 || variant.has(Feature::f32_out)) return false;
   // Whoever gives a schedule for a pass means to run it.
   for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv}) {
     if (names_pass(overrides.schedule, pass)) return false;
   }
-  // A fused kernel would read the bias once for each batch entry.
-  if (variant.pair_form && variant.bias != BiasKind::none &&
-      is_served_by(pair::kFamily, variant.for_pass(Pass::dq), overrides.family)) {
-    return false;
-  }
-  return family_for(variant.for_pass(Pass::dqkv), overrides.family) != nullptr;
+  // It would also read a shared bias once for each batch entry.
+  return !fuses_bias_gradient(variant, overrides.family) &&
+         family_for(variant.for_pass(Pass::dqkv), overrides.family) != nullptr;
+}
+
+bool fuses_bias_gradient(const Variant& variant, std::string_view forced) {
+  return variant.has_bias() && family_for(variant.for_pass(Pass::dqbias), forced) != nullptr;
 }
 
 }  // namespace attnjit::generator

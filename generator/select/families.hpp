@@ -1,4 +1,5 @@
-// The kernel families, and which of them gets a pass of a call.
+// Which family gets a pass of a call, and why the others do not. Wherever `forced` is not empty, it
+// names the only family that may serve.
 #pragma once
 
 #include <span>
@@ -6,36 +7,42 @@
 #include <string_view>
 #include <vector>
 
-#include "generator/select/kernel.hpp"
-#include "generator/spec/reasons.hpp"
+#include "generator/spec/family.hpp"
 
 namespace attnjit::generator {
 
-struct Family {
-  std::string_view name;
-  void (*judge_variant)(const Variant&, Reasons&);
-  // The rest are for a variant that it accepts.
-  Schedule (*default_schedule)(const Variant&, int bucket);
-  void (*judge_schedule)(const Variant&, const Schedule&, Reasons&);
-  Kernel (*kernel_of)(const Variant&, const Schedule&);
-};
-
 // In order of priority.
-std::span<const Family> families();
+std::span<const Family* const> families();
 
-// The first that has no reason to decline, or null. `forced` names the only one that may serve,
-// unless it is empty. Throws std::invalid_argument for an unknown name.
+std::vector<std::string_view> family_names();
+
+// Throws std::invalid_argument for an unknown name.
+const Family& family_named(std::string_view name);
+
+// The first that is written for decoding. Those families alone split the keys.
+const Family& decoding_family();
+
+// False for an empty or unknown name.
+bool is_for_decoding(std::string_view name);
+
+bool can_serve(const Family& family, const Variant& variant, std::string_view forced = {});
+
+// The first that can, or null. Throws std::invalid_argument if `forced` is unknown.
 const Family* family_for(const Variant& variant, std::string_view forced);
-
-bool is_served_by(std::string_view name, const Variant& variant, std::string_view forced);
 
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
                                             std::string_view forced);
 
-// Lists each family with its reasons, on lines of their own.
+// For a variant that none serves: the forced one, or else the one with the fewest reasons.
+const Family& nearest_family(const Variant& variant, std::string_view forced);
+
+// That family's reasons, as a sentence with no capital and no stop.
 std::string text_of_reasons(const Variant& variant, std::string_view forced);
 
 // Whether one kernel, dqkv, takes the place of dq and dkv.
 bool fuses_backward(const Variant& variant, const Overrides& overrides);
+
+// Whether one kernel, dqbias, can take the place of dq and dbias.
+bool fuses_bias_gradient(const Variant& variant, std::string_view forced);
 
 }  // namespace attnjit::generator

@@ -4,7 +4,8 @@
 #include <stdexcept>
 
 #include "generator/emit/embedded_files.hpp"
-#include "generator/families/pair/family.hpp"
+#include "generator/select/families.hpp"
+#include "generator/select/schedule_text.hpp"
 #include "generator/spec/buckets.hpp"
 
 namespace attnjit::generator {
@@ -50,7 +51,8 @@ const TableEntry* find(const ScheduleTable& table, const Variant& variant, int b
   for (const TableEntry& entry : table.entries()) {
     if (entry.serves(variant, bucket) && (family.empty() || family == entry.family) &&
         (gpu.empty() || gpu == entry.gpu) &&
-        (found == nullptr || !found->variant.f32_out || entry.variant.f32_out)) {
+        (found == nullptr || !found->variant.has(Feature::f32_out) ||
+         entry.variant.has(Feature::f32_out))) {
       found = &entry;
     }
   }
@@ -60,12 +62,11 @@ const TableEntry* find(const ScheduleTable& table, const Variant& variant, int b
 }  // namespace
 
 bool TableEntry::serves(const Variant& wanted, int bucket) const {
-  // The pair family has the same kernels for both.
+  const Features indifferent = family_named(family).indifferent_to;
   Variant like = wanted;
-  if (family == pair::kFamily && wanted.is_aligned() && variant.is_aligned())
-    like.layout = variant.layout;
+  like.features = (wanted.features - indifferent) | (variant.features & indifferent);
   // Results in f32 change only the last stores.
-  like.f32_out = wanted.f32_out && variant.f32_out;
+  if (!variant.has(Feature::f32_out)) like.features.set(Feature::f32_out, false);
   return variant == like && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "generator/select/kernel.hpp"
+#include "generator/select/generate.hpp"
 #include "generator/text/document.hpp"
 
 namespace attnjit::generator {

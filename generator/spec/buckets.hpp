@@ -49,6 +49,9 @@ constexpr int short_key_bucket(std::int64_t queries, std::int64_t keys) {
 
 inline constexpr int kMostDecodedQueries = 64;
 
+// Of a decoded sequence: its queries, each with all the heads of a GQA group.
+inline constexpr int kFewRows = 64;
+
 // Whether reading the keys takes longer than the arithmetic on them.
 constexpr bool is_decoding(std::int64_t queries, std::int64_t keys) {
   constexpr int kKeysPerQuery = 8;

@@ -43,7 +43,7 @@ int blocks_that_fit(Architecture architecture, const BlockNeeds& needs) {
   return blocks;
 }
 
-void judge_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons) {
+void check_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons) {
   reasons.add_if(needs.shared_bytes > most_shared_bytes(architecture),
                  "needs {} bytes of shared memory, and a block has {}", needs.shared_bytes,
                  most_shared_bytes(architecture));

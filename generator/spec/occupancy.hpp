@@ -21,7 +21,7 @@ struct BlockNeeds {
 int blocks_that_fit(Architecture architecture, const BlockNeeds& needs);
 
 // Declines a block that cannot run even alone.
-void judge_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons);
+void check_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons);
 
 // Whether an output patch for each warp costs no block its room.
 bool has_room_for_patches(Architecture architecture, BlockNeeds needs);

@@ -24,6 +24,9 @@ class Reasons {
 
   [[nodiscard]] bool any() const { return any_; }
 
+  // Whether further reasons would change nothing.
+  [[nodiscard]] bool is_settled() const { return any_ && texts_ == nullptr; }
+
  private:
   std::vector<std::string>* texts_ = nullptr;
   bool any_ = false;

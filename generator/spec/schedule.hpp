@@ -2,9 +2,6 @@
 #pragma once
 
 #include <bit>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "generator/spec/variant.hpp"
 
@@ -32,24 +29,6 @@ struct Schedule {
 
   bool operator==(const Schedule&) const = default;
 };
-
-// "block_m=128,block_n=128,...", with every field that the family has for the pass. For passes but
-// the forward, each is preceded by the pass's name, as in "dq.block_m=128".
-std::string to_text(const Schedule& schedule, std::string_view family, Pass pass);
-
-// Sets the fields that `text` names for this pass. Throws std::invalid_argument for an unknown
-// field or a value out of its range, whichever pass it is for.
-Schedule with_overrides(Schedule schedule, std::string_view family, Pass pass,
-                        std::string_view text);
-
-// Whether `text` sets a field of this pass.
-bool names_pass(std::string_view text, Pass pass);
-
-bool is_in_range(const Schedule& schedule, std::string_view family, Pass pass);
-
-// Each has one field moved to a value nearby. They need not fit the variant.
-std::vector<Schedule> single_changes(const Schedule& schedule, std::string_view family,
-                                     const Variant& variant);
 
 // Under a sparse mask, a kernel's blocks should not straddle the caller's, whose width is a power
 // of two as a rule.

@@ -13,52 +13,21 @@
 namespace attnjit::generator {
 namespace {
 
-struct Feature {
-  std::string_view name;
-  bool (*is_in)(const Variant&);
-  void (*add_to)(Variant&);
-};
+constexpr std::array<std::string_view, 3> kBandNames{"none", "causal", "window"};
 
-template <auto kMember, auto kValue = true>
-constexpr Feature feature(std::string_view name) {
-  return {name, [](const Variant& variant) { return variant.*kMember == kValue; },
-          [](Variant& variant) { variant.*kMember = kValue; }};
-}
-
-// Stored files hold these names.
-constexpr std::array kFeatures{
-    feature<&Variant::ragged>("ragged"),
-    feature<&Variant::bias, BiasKind::staged>("staged_bias"),
-    feature<&Variant::bias, BiasKind::direct>("direct_bias"),
-    feature<&Variant::bias, BiasKind::direct_f32>("f32_bias"),
-    feature<&Variant::boolean_mask>("boolean_mask"),
-    feature<&Variant::key_mask>("key_mask"),
-    feature<&Variant::finite_key_mask>("masked_score"),
-    feature<&Variant::softcap>("softcap"),
-    feature<&Variant::alibi>("alibi"),
-    feature<&Variant::sinks>("sinks"),
-    feature<&Variant::dropout>("dropout"),
-    feature<&Variant::layout, Layout::uneven_heads>("uneven_heads"),
-    feature<&Variant::layout, Layout::unaligned>("unaligned"),
-    feature<&Variant::tf32>("tf32"),
-    feature<&Variant::pair_form>("pair"),
-    feature<&Variant::block_lists>("block_lists"),
-    feature<&Variant::decoding>("decode"),
-    feature<&Variant::few_rows>("few_rows"),
-    feature<&Variant::paged>("paged"),
-    feature<&Variant::quantised, DType::e4m3>("e4m3"),
-    feature<&Variant::quantised, DType::i8>("i8"),
-    feature<&Variant::f32_out>("f32_out"),
-};
-
-constexpr std::array<std::string_view, 3> kMaskNames{"none", "causal", "window"};
-
-std::vector<std::string_view> features_of(const Variant& variant) {
+std::vector<std::string_view> names_of(Features features) {
   std::vector<std::string_view> names;
-  for (const Feature& each : kFeatures) {
-    if (each.is_in(variant)) names.push_back(each.name);
+  for (const FeatureRow& row : kFeatures) {
+    if (features.has(row.feature)) names.push_back(row.name);
   }
   return names;
+}
+
+Feature feature_named(std::string_view name) {
+  for (const FeatureRow& row : kFeatures) {
+    if (row.name == name && !name.empty()) return row.feature;
+  }
+  throw std::invalid_argument(fmt::format("unknown feature '{}'", name));
 }
 
 // Each type has equally many spellings.
@@ -102,7 +71,7 @@ std::string_view name_of(DType dtype) {
   return "an unknown type";
 }
 
-std::string_view name_of(MaskKind mask) { return kMaskNames.at(static_cast<std::size_t>(mask)); }
+std::string_view name_of(BandKind band) { return kBandNames.at(static_cast<std::size_t>(band)); }
 
 Variant Variant::for_pass(Pass wanted) const {
   if (wanted == Pass::row_terms) {
@@ -110,8 +79,7 @@ Variant Variant::for_pass(Pass wanted) const {
             .dtype = dtype,
             .value_size = value_size,
             .pass = wanted,
-            .layout = is_aligned() ? Layout::even_heads : layout,
-            .f32_out = f32_out};
+            .features = features & Features{Feature::unaligned, Feature::f32_out}};
   }
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
@@ -123,12 +91,12 @@ Variant Variant::for_pass(Pass wanted) const {
   }
   Variant variant = *this;
   variant.pass = wanted;
-  variant.block_lists = block_lists && !has_mask_function();
-  variant.decoding = decoding && wanted == Pass::forward;
-  variant.sinks = sinks && wanted == Pass::forward;
-  variant.f32_out = f32_out && wanted == Pass::forward;
+  if (wanted != Pass::forward)
+    variant.features = features - kFeaturesWith<FeatureTrait::forward_alone>;
+  if (has_mask_function()) variant.features.set(Feature::block_lists, false);
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
-  variant.few_rows = few_rows && wanted == Pass::forward && (decoding || variant.short_keys > 0);
+  if (!has(Feature::decoding) && variant.short_keys == 0)
+    variant.features.set(Feature::few_rows, false);
   return variant;
 }
 
@@ -138,8 +106,9 @@ std::string entry_point_of(const Variant& variant) {
   name += fmt::format("_{}_d{}", name_of(variant.dtype), variant.head_size);
   if (variant.value_size != variant.head_size) name += fmt::format("v{}", variant.value_size);
   if (variant.short_keys > 0) name += fmt::format("_keys{}", variant.short_keys);
-  if (variant.mask != MaskKind::none) name += fmt::format("_{}", name_of(variant.mask));
-  for (const std::string_view feature : features_of(variant)) name += fmt::format("_{}", feature);
+  if (variant.band != BandKind::none) name += fmt::format("_{}", name_of(variant.band));
+  for (const std::string_view feature : names_of(variant.features))
+    name += fmt::format("_{}", feature);
   if (variant.has_mask_function()) name += "_mask_function";
   if (variant.has_score_function()) name += "_score_function";
   return name;
@@ -187,9 +156,9 @@ void to_json(nlohmann::json& json, const Variant& variant) {
           {"head_size", variant.head_size},
           {"value_size", variant.value_size},
           {"short_keys", variant.short_keys},
-          {"mask", name_of(variant.mask)},
+          {"mask", name_of(variant.band)},
           {"pass", name_of(variant.pass)},
-          {"features", features_of(variant)}};
+          {"features", names_of(variant.features)}};
   if (variant.functions) json["functions"] = variant.functions;
 }
 
@@ -201,24 +170,19 @@ void from_json(const nlohmann::json& json, Variant& variant) {
       throw std::invalid_argument(fmt::format("expected {} to be a size", name));
     return value.get<int>();
   };
-  const auto* const mask = std::find(kMaskNames.begin(), kMaskNames.end(), text("mask"));
-  if (mask == kMaskNames.end())
+  const auto* const band = std::find(kBandNames.begin(), kBandNames.end(), text("mask"));
+  if (band == kBandNames.end())
     throw std::invalid_argument(fmt::format("unknown mask '{}'", text("mask")));
   variant = {.architecture = parse_architecture(text("architecture")),
              .dtype = parse_dtype(text("dtype")),
              .head_size = size("head_size"),
              .value_size = size("value_size"),
-             .mask = static_cast<MaskKind>(mask - kMaskNames.begin()),
+             .band = static_cast<BandKind>(band - kBandNames.begin()),
              .pass = parse_pass(text("pass")),
              .short_keys = size("short_keys")};
   if (json.contains("functions")) variant.functions = json["functions"];
-  for (const std::string& name : json.at("features").get<std::vector<std::string>>()) {
-    const auto* const found = std::find_if(kFeatures.begin(), kFeatures.end(),
-                                           [&](const Feature& each) { return each.name == name; });
-    if (found == kFeatures.end())
-      throw std::invalid_argument(fmt::format("unknown feature '{}'", name));
-    found->add_to(variant);
-  }
+  for (const std::string& name : json.at("features").get<std::vector<std::string>>())
+    variant.features.set(feature_named(name));
 }
 
 }  // namespace attnjit::generator

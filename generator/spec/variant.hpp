@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "attnjit/dtype.hpp"
+#include "generator/spec/features.hpp"
 #include "generator/spec/function_code.hpp"
 #include "generator/spec/pass.hpp"
 
@@ -26,15 +27,13 @@ struct Architecture {
 inline constexpr Architecture kHopper{90};
 
 // Which sides of the band are bounded. Reach and alignment are launch arguments.
-enum class MaskKind { none, causal, window };
-
-// A staged bias comes through shared memory. Threads read a direct one themselves, which is slower
-// and takes any layout.
-enum class BiasKind { none, staged, direct, direct_f32 };
+enum class BandKind { none, causal, window };
 
 // How a matrix lies in memory, from the best case to the worst. In the first two, rows move as
 // whole 16-byte vectors. With even heads, groups and heads can be counted through as one axis.
 enum class Layout { even_heads, uneven_heads, unaligned };
+
+inline constexpr std::int64_t kLargestSize = 65536;  // of a head or a value
 
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 constexpr bool is_float(DType dtype) { return is_half(dtype) || dtype == DType::f32; }
@@ -49,62 +48,73 @@ constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) {
   return (count + step - 1) / step * step;
 }
 
+// Whether kernels can correct dQ, as templates/scores/residue.cuh explains. Where each score has a
+// derivative of its own, the sum of the gradients is unknown.
+constexpr bool has_residue(DType dtype, Features features) {
+  return is_half(dtype) && !features.has_any(kScoreBends);
+}
+
+// A sparse call's workspace has room for the block ranges of tiles as short as this.
+constexpr int fewest_sparse_rows(DType dtype, std::int64_t head_size, std::int64_t value_size) {
+  return (head_size + value_size) * bytes_of(dtype) <= 512 ? 64 : 16;
+}
+
 struct Variant {
   Architecture architecture;
   DType dtype = DType::bf16;
   std::int64_t head_size = 0;
   std::int64_t value_size = 0;
-  MaskKind mask = MaskKind::none;
+  BandKind band = BandKind::none;
   Pass pass = Pass::forward;
-  bool ragged = false;  // whether lengths come from device memory
-  BiasKind bias = BiasKind::none;
-  bool boolean_mask = false;
-  bool key_mask = false;
-  bool finite_key_mask = false;  // whether it lowers scores, instead of hiding them
-  bool softcap = false;
-  bool alibi = false;
-  bool sinks = false;
-  bool dropout = false;
-  Layout layout = Layout::even_heads;  // the worst of the matrices'
-  bool tf32 = false;
-  int short_keys = 0;      // as short_key_bucket gives
-  bool pair_form = false;  // as Shape::has_pair_form gives
-  bool block_lists = false;
+  Features features{};  // without kImplied
+  int short_keys = 0;   // as short_key_bucket gives
   SharedCode functions{};
-  bool decoding = false;  // as Shape::length_class gives
-  bool few_rows = false;  // whether a small tile holds a sequence's, in decoding or for short keys
-  bool paged = false;
-  std::optional<DType> quantised{};  // the type of keys and values, if it is not the queries'
-  bool f32_out = false;              // though the inputs have 16 bits
 
   bool operator==(const Variant&) const = default;
 
-  [[nodiscard]] bool is_aligned() const { return layout != Layout::unaligned; }
-  [[nodiscard]] DType bias_dtype() const {
-    return bias == BiasKind::direct_f32 ? DType::f32 : dtype;
+  [[nodiscard]] Features all_features() const {
+    Features all = features;
+    all.set(Feature::band, band != BandKind::none);
+    all.set(Feature::mask_function, has_mask_function());
+    all.set(Feature::score_function, has_score_function());
+    return all;
   }
 
+  [[nodiscard]] constexpr bool has(Feature feature) const { return features.has(feature); }
   [[nodiscard]] bool has_mask_function() const { return functions && !functions->mask.empty(); }
   [[nodiscard]] bool has_score_function() const { return functions && !functions->score.empty(); }
 
-  // Whether tiles meet only the blocks that a table of runs gives them.
-  [[nodiscard]] bool is_sparse() const { return block_lists || has_mask_function(); }
+  [[nodiscard]] constexpr bool has_bias() const { return features.has_any(kBiases); }
+  [[nodiscard]] DType bias_dtype() const { return has(Feature::f32_bias) ? DType::f32 : dtype; }
+  void set_bias(Feature kind) { features = (features - kBiases) | Features{kind}; }
 
-  // A sparse call's workspace has room for the runs of tiles as short as this.
+  [[nodiscard]] bool has_quantised_keys() const { return features.has_any(kQuantised); }
+  [[nodiscard]] DType key_dtype() const {
+    return has(Feature::e4m3) ? DType::e4m3 : has(Feature::i8) ? DType::i8 : dtype;
+  }
+
+  // The worst of the matrices'.
+  [[nodiscard]] Layout layout() const {
+    if (has(Feature::unaligned)) return Layout::unaligned;
+    return has(Feature::uneven_heads) ? Layout::uneven_heads : Layout::even_heads;
+  }
+  [[nodiscard]] bool is_aligned() const { return !has(Feature::unaligned); }
+
+  void set_layout(Layout worst) {
+    features.set(Feature::uneven_heads, worst == Layout::uneven_heads);
+    features.set(Feature::unaligned, worst == Layout::unaligned);
+  }
+
+  // Whether tiles meet only the blocks that a table of ranges gives them.
+  [[nodiscard]] bool is_sparse() const { return has(Feature::block_lists) || has_mask_function(); }
+
   [[nodiscard]] int fewest_sparse_rows() const {
-    return (head_size + value_size) * bytes_of(dtype) <= 512 ? 64 : 16;
+    return generator::fewest_sparse_rows(dtype, head_size, value_size);
   }
 
-  [[nodiscard]] bool changes_scores() const {
-    return softcap || alibi || bias != BiasKind::none || boolean_mask || key_mask ||
-           has_score_function();
-  }
-
-  // Whether kernels can correct dQ, as templates/scores/residue.cuh explains. Softcap and score
-  // functions give each score a slope of its own, and the sum of the gradients is then unknown.
-  [[nodiscard]] bool has_residue() const {
-    return is_half(dtype) && !softcap && !has_score_function();
-  }
+  [[nodiscard]] bool changes_scores() const { return all_features().has_any(kScoreChanges); }
+  [[nodiscard]] bool bends_scores() const { return all_features().has_any(kScoreBends); }
+  [[nodiscard]] bool has_residue() const { return generator::has_residue(dtype, all_features()); }
 
   // Whether rows are too long for a tile of them to stay on a multiprocessor of every architecture.
   [[nodiscard]] bool is_wide() const {
@@ -125,7 +135,7 @@ std::string entry_point_of(const Variant& variant);
 // Hopper is named sm_90a, the target that has wgmma.
 std::string name_of(Architecture architecture);
 std::string_view name_of(DType dtype);
-std::string_view name_of(MaskKind mask);
+std::string_view name_of(BandKind band);
 
 // These take the usual spellings in either case, and throw std::invalid_argument for others.
 Architecture parse_architecture(std::string_view text);

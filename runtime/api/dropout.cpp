@@ -1,7 +1,7 @@
 // The calls that show dropout's mask and move its state on.
 
+#include "runtime/call/memory_check.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/memory_check.hpp"
 #include "runtime/launch/queue.hpp"
 
 namespace attnjit {

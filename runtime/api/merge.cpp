@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "runtime/call/memory_check.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/memory_check.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/support/refuse.hpp"
 

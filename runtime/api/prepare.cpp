@@ -3,8 +3,8 @@
 #include <future>
 #include <vector>
 
+#include "runtime/api/recorded_plan.hpp"
 #include "runtime/plan/coverage.hpp"
-#include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 
 namespace attnjit {
@@ -13,10 +13,15 @@ namespace {
 using namespace runtime;
 using generator::Pass;
 
+// The call's outputs and pointers may be left out.
+Plan plan_for(const Attention& call, const Shape& shape, const ContextScope& context, Pass pass) {
+  return recorded_plan(call, shape, Matrices(call, shape).layout(), context, pass);
+}
+
 void load_like(const Attention& call, const LengthRange& lengths, Stream stream, bool backward) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data);
-  const Plan plan = plan_of(call, context, backward ? Pass::dq : Pass::forward);
+  const Plan plan = plan_for(call, shape, context, backward ? Pass::dq : Pass::forward);
   std::vector<std::pair<Plan, Pass>> kernels;
   for (const auto& [variant, bucket, pass] :
        kernels_like(shape, plan.variant, plan.overrides, lengths, backward)) {
@@ -46,13 +51,13 @@ void prepare_backward(const Attention& call, const LengthRange& lengths, Stream 
 
 Explanation explain(const Attention& call, Stream stream) {
   const ContextScope context(stream, call.q.data);
-  return explain_pass(call, plan_of(call, context), Pass::forward);
+  return explain_pass(call, plan_for(call, Shape(call), context, Pass::forward), Pass::forward);
 }
 
 std::vector<Explanation> explain_backward(const Attention& call, Stream stream) {
   const Shape shape(call);
   const ContextScope context(stream, call.q.data);
-  const Plan plan = plan_of(call, context, Pass::dq);
+  const Plan plan = plan_for(call, shape, context, Pass::dq);
   std::vector<std::future<Explanation>> compiles;
   for (const Pass pass : backward_passes(plan.variant, every_gradient(shape), plan.overrides)) {
     if (!is_helper(pass))

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/launch/arguments.hpp"
+#include "runtime/call/shape.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -93,19 +93,6 @@ std::int64_t BlockViews::distinct(Axis axis) const {
     if (view->strides[axis] != 0) return view->sizes[axis];
   }
   return 1;
-}
-
-kernel::BlockLists BlockViews::arguments() const {
-  const auto list = [](const ListViews& views) {
-    return kernel::BlockList{strided_view(views.counts), strided_view(views.indices),
-                             static_cast<int>(views.width())};
-  };
-  return {list(partial),
-          list(full),
-          divisor_of(query_block),
-          divisor_of(key_block),
-          static_cast<int>(query_blocks),
-          static_cast<int>(key_blocks)};
 }
 
 }  // namespace attnjit::runtime

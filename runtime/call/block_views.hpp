@@ -5,7 +5,6 @@
 
 #include "attnjit/custom.hpp"
 #include "runtime/call/view.hpp"
-#include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::runtime {
 
@@ -45,8 +44,6 @@ struct BlockViews {
 
   // How many batch entries or heads have lists of their own.
   [[nodiscard]] std::int64_t distinct(Axis axis) const;
-
-  [[nodiscard]] kernel::BlockLists arguments() const;
 };
 
 }  // namespace attnjit::runtime

@@ -30,8 +30,9 @@ Matrices::Matrices(const Attention& call, const Shape& shape)
   if (k.strides[kHead] == 0 && v.strides[kHead] == 0) k.sizes[kHead] = v.sizes[kHead] = 1;
 }
 
-Problem::Problem(const Attention& call, const Shape& call_shape)
-    : Matrices(call, call_shape),
+Problem::Problem(const Attention& given, const Shape& call_shape)
+    : Matrices(given, call_shape),
+      call(given),
       shape(call_shape),
       lse("lse", call.lse, shape.lse_form()),
       statistics("statistics", call.statistics, shape.statistics_form()) {

@@ -21,14 +21,20 @@ struct Matrices {
 };
 
 struct Problem : Matrices {
-  Problem(const Attention& call, const Shape& call_shape);
+  // Both must outlast it.
+  Problem(const Attention& given, const Shape& call_shape);
 
+  const Attention& call;
   const Shape& shape;
   View lse, statistics;
   const int* only_if = nullptr;  // a flag on the device, without which the forward does nothing
 
   // Fewer than the shape's, if k and v only repeat one head through each group.
   [[nodiscard]] std::int64_t stored_key_heads() const { return k.sizes[kGroup] * k.sizes[kHead]; }
+
+  // Kernels read a tensor's first element even where a length of zero leaves it none. They then get
+  // this address, and hide what they find. The problem must have rows or keys.
+  [[nodiscard]] const void* readable_address() const { return shape.has_rows() ? q.data : k.data; }
 
   [[nodiscard]] auto views() const {
     return joined(shape.blocks.views(), shape.functions.tensors(), q, k, v, out, lse, statistics,

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
-#include "generator/families/decode/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
 namespace {
 
-using generator::MaskKind;
+using generator::BandKind;
 
 constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t kFewestTileRows = 64;
@@ -47,6 +48,13 @@ float dropout_rate_of(double rate) {
   return static_cast<float>(rate < 1 ? std::min<double>(rate, std::nextafter(1.F, 0.F)) : rate);
 }
 
+std::string_view forced_family(const Attention& call) {
+  if (!call.family.empty()) return call.family;
+  if (call.splits > 1) return generator::decoding_family().name;
+  const char* const from_environment = std::getenv("ATTNJIT_FAMILY");
+  return from_environment != nullptr ? from_environment : "";
+}
+
 Shape::Shape(const Attention& call)
     : orders(axis_orders("q", call.q.sizes)),
       dtype(call.q.dtype),
@@ -54,13 +62,11 @@ Shape::Shape(const Attention& call)
       out_dtype(call.out.dtype == DType::f32 ? DType::f32 : dtype),
       causal(call.causal),
       diagonal(call.diagonal),
-      tf32(call.tf32),
-      softcap(call.softcap),
       seed(call.dropout.seed),
       offset(call.dropout.offset),
       splits(call.splits),
       batch_invariant(call.batch_invariant),
-      must_decode(key_dtype != dtype || forced_family(call) == generator::decode::kFamily),
+      must_decode(key_dtype != dtype || generator::is_for_decoding(forced_family(call))),
       functions(call.functions) {
   read_sizes(call);
   read_options(call);
@@ -77,6 +83,7 @@ Shape::Shape(const Attention& call)
         "expected no block lists with quantised keys, splits or the decode family; a mask function "
         "alone serves them");
   if (has_rows() || has_keys()) functions.require_elements();
+  read_features(call);
 }
 
 void Shape::read_sizes(const Attention& call) {
@@ -144,6 +151,7 @@ void Shape::read_scales(const Attention& call) {
 void Shape::read_options(const Attention& call) {
   scale = call.scale.value_or(static_cast<float>(1 / std::sqrt(std::max<double>(head_size, 1))));
   if (!std::isfinite(scale)) refuse("scale: expected a finite number, found {}", scale);
+  const std::optional<float> softcap = call.softcap;
   if (softcap && !(std::isfinite(*softcap) && *softcap > 0)) {
     refuse("softcap: expected a finite number above zero, found {}", *softcap);
   }
@@ -154,7 +162,7 @@ void Shape::read_options(const Attention& call) {
   if (splits < 0 || splits > kMostSplits)
     refuse("splits: expected a count from 1 to {}, or 0 to leave it open, found {}", kMostSplits,
            splits);
-  if (splits > 1 && forced_family(call) != generator::decode::kFamily)
+  if (splits > 1 && !generator::is_for_decoding(forced_family(call)))
     refuse("splits: expected 1 at most, since the family '{:.80}' is forced", call.family);
 
   dropped_draws = dropped_draws_of(call.dropout.rate);
@@ -172,8 +180,8 @@ void Shape::read_band(const Attention& call) {
   window = {reach_of("left", call.window.left, -diagonal),
             reach_of("right", call.window.right, diagonal)};
   if (causal != Causal::none) window.right = diagonal;
-  if (causal != Causal::none || call.window.right >= 0) band = MaskKind::causal;
-  if (call.window.left >= 0) band = MaskKind::window;
+  if (causal != Causal::none || call.window.right >= 0) band = BandKind::causal;
+  if (call.window.left >= 0) band = BandKind::window;
 }
 
 void Shape::read_sequences(const Attention& call) {
@@ -224,6 +232,29 @@ void Shape::read_score_tensors(const Attention& call) {
                    "(sequences, heads)",
                    true}};
   sinks = {"sinks", call.sinks, sinks_form()};
+}
+
+void Shape::read_features(const Attention& call) {
+  using generator::Feature;
+  const generator::SharedCode& code = functions.code();
+  features.set(Feature::band, band != BandKind::none);
+  features.set(Feature::ragged, is_ragged());
+  features.set(Feature::paged, bool(page_table));
+  features.set(Feature::e4m3, key_dtype != dtype && key_dtype == DType::e4m3);
+  features.set(Feature::i8, key_dtype != dtype && key_dtype == DType::i8);
+  features.set(Feature::f32_out, out_dtype != dtype);
+  features.set(bias.dtype == DType::f32 ? Feature::f32_bias : Feature::direct_bias, bool(bias));
+  features.set(Feature::boolean_mask, bool(mask));
+  features.set(Feature::key_mask, bool(key_mask));
+  features.set(Feature::finite_key_mask, std::isfinite(masked_score));
+  features.set(Feature::alibi, bool(alibi_slopes));
+  features.set(Feature::sinks, bool(sinks));
+  features.set(Feature::block_lists, bool(blocks));
+  features.set(Feature::mask_function, code && !code->mask.empty());
+  features.set(Feature::score_function, code && !code->score.empty());
+  features.set(Feature::softcap, call.softcap.has_value());
+  features.set(Feature::dropout, dropped_draws > 0);
+  features.set(Feature::tf32, call.tf32 && dtype == DType::f32);
 }
 
 void Shape::check_limits() const {

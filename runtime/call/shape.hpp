@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "attnjit/attnjit.hpp"
-#include "generator/spec/buckets.hpp"
 #include "generator/spec/variant.hpp"
 #include "runtime/call/block_views.hpp"
 #include "runtime/call/function_views.hpp"
@@ -48,10 +47,8 @@ struct Shape {
   // With the causal mask and the diagonal in it, so a reach may be negative. kLongestSequence is no
   // bound.
   Window window;
-  generator::MaskKind band = generator::MaskKind::none;
+  generator::BandKind band = generator::BandKind::none;
   float scale = 1;
-  bool tf32;
-  std::optional<float> softcap;
   float masked_score = -std::numeric_limits<float>::infinity();
   int dropped_draws = 0;  // of kDropoutDraws
   std::uint64_t seed;
@@ -59,6 +56,9 @@ struct Shape {
   std::int64_t splits;
   bool batch_invariant;
   bool must_decode;  // whatever its lengths
+
+  // Those that the call itself asks for. A 16-bit bias counts as a direct one.
+  generator::Features features;
 
   std::int64_t sequences = 0;
   View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
@@ -74,7 +74,7 @@ struct Shape {
 
   [[nodiscard]] bool is_custom() const { return blocks || functions.code(); }
   [[nodiscard]] bool is_sparse() const {
-    return blocks || (functions.code() && !functions.code()->mask.empty());
+    return blocks || features.has(generator::Feature::mask_function);
   }
 
   // Of one sequence.
@@ -95,26 +95,6 @@ struct Shape {
   [[nodiscard]] Form statistics_form() const;
   [[nodiscard]] Form sinks_form() const;
 
-  // Whether many batch entries or groups, each of some length, share a bias with a value for each
-  // score. Without a bias, a finite key mask makes the form.
-  [[nodiscard]] bool has_pair_form() const;
-
-  // Of the forward pass, given the worst layout of the matrices.
-  [[nodiscard]] generator::Variant variant(generator::Architecture architecture,
-                                           Layout layout = Layout::even_heads) const;
-
-  // Of this call, and of one like it with other mean lengths.
-  [[nodiscard]] generator::LengthClass length_class() const {
-    return length_class(mean_queries(), mean_keys());
-  }
-  [[nodiscard]] generator::LengthClass length_class(std::int64_t own_queries,
-                                                    std::int64_t own_keys) const;
-  [[nodiscard]] int bucket() const { return length_class().bucket; }
-
-  [[nodiscard]] bool may_have_pair_form() const {
-    return !is_custom() && !page_table && !must_decode && !batch_invariant;
-  }
-
  private:
   [[nodiscard]] std::int64_t packing() const { return q_starts && sequences > 0 ? sequences : 1; }
 
@@ -125,6 +105,7 @@ struct Shape {
   void read_pages(const Attention& call);
   void read_scales(const Attention& call);
   void read_score_tensors(const Attention& call);
+  void read_features(const Attention& call);
   void check_limits() const;
 };
 

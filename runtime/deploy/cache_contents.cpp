@@ -2,8 +2,8 @@
 
 #include "attnjit/cache.hpp"
 #include "cache/upkeep.hpp"
-#include "runtime/deploy/manifest_entry.hpp"
 #include "runtime/plan/cache_settings.hpp"
+#include "runtime/plan/manifest_entry.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit {
@@ -25,7 +25,7 @@ void describe_entry(CachedKernel& kernel, const cache::Entry& entry) {
     kernel.architecture = name_of(variant.architecture);
     kernel.pass = name_of(variant.pass);
     // No other kernel of a backward shows that the output is in f32.
-    if (variant.pass == generator::Pass::row_terms && variant.f32_out) {
+    if (variant.pass == generator::Pass::row_terms && variant.has(generator::Feature::f32_out)) {
       generator::Variant plain = variant;
       plain.head_size = variant.value_size;
       kernel.call = runtime::manifest_entry(plain, {}, true).dump();

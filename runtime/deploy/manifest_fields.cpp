@@ -6,11 +6,10 @@
 #include <array>
 #include <cmath>
 
-#include "generator/families/portable/family.hpp"
 #include "generator/select/families.hpp"
 #include "generator/text/spelling.hpp"
 #include "runtime/call/shape.hpp"
-#include "runtime/deploy/manifest_entry.hpp"
+#include "runtime/plan/manifest_entry.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -103,8 +102,7 @@ void set_layout(Call& call, const json& value) {
 }
 
 void set_family(Call& call, const json& value) {
-  std::vector<std::string_view> names;
-  for (const generator::Family& family : generator::families()) names.push_back(family.name);
+  const std::vector<std::string_view> names = generator::family_names();
   call.family = names[one_of(names, value)];
 }
 
@@ -174,8 +172,8 @@ void set_named_scalars(Call& call, const json& value) {
 constexpr std::array kFields{
     Field{"name", [](Call&, const json& value) { text(value); }},
     Field{"dtype", set_dtype},
-    Field{"head_size", set_count<&Call::head_size, generator::portable::kLargestSize>},
-    Field{"value_size", set_count<&Call::value_size, generator::portable::kLargestSize>},
+    Field{"head_size", set_count<&Call::head_size, generator::kLargestSize>},
+    Field{"value_size", set_count<&Call::value_size, generator::kLargestSize>},
     Field{"batch", set_count<&Call::batch>},
     Field{"sequences", set_count<&Call::sequences>},
     Field{"heads", set_count<&Call::heads>},

@@ -7,9 +7,10 @@
 
 #include "generator/text/document.hpp"
 #include "runtime/deploy/manifest.hpp"
-#include "runtime/deploy/manifest_entry.hpp"
 #include "runtime/plan/cache_settings.hpp"
+#include "runtime/plan/manifest_entry.hpp"
 #include "runtime/plan/passes.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/support/once_map.hpp"
 #include "runtime/support/process.hpp"
 #include "runtime/support/user_file.hpp"
@@ -30,7 +31,7 @@ struct RecordedCall {
 
 bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
   const generator::Variant variant =
-      Shape(listed.call()).variant(plan.variant.architecture, listed.layout);
+      variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
   return listed.lengths == LengthRange() && !listed.sequences &&
          manifest_entry(variant, {listed.family, listed.schedule}, backward && listed.backward) ==
              manifest_entry(plan.variant, plan.overrides, backward);

@@ -58,7 +58,7 @@ class Recipes {
     Attention call = description.call();
     call.schedule = description.schedule;
     const Shape shape(call);
-    const generator::Variant variant = shape.variant(target.architecture, description.layout);
+    const generator::Variant variant = variant_of(shape, target.architecture, description.layout);
     const generator::Overrides overrides = overrides_of(call);
     // The reference of `run --check` asks the device for the functions' results.
     if (variant.functions) add_kernel({variant, 0, Pass::evaluate}, overrides, target);

@@ -22,7 +22,7 @@ int headroom_of(const Shape& shape) {
 }
 
 kernel::ScoreScale score_scale(const Shape& shape) {
-  const float scale = shape.variant({}).changes_scores() ? 1 : shape.scale;
+  const float scale = shape.features.has_any(generator::kScoreChanges) ? 1 : shape.scale;
   const float magnitude = scale == 0 ? 1 : std::abs(scale);
   // Kept finite, since a row's maximum is multiplied by it as a zero.
   const auto to_log2 = static_cast<float>(
@@ -103,26 +103,42 @@ kernel::DropoutOptions dropout_options(const Shape& shape) {
           static_cast<unsigned>(flips ? kept : shape.dropped_draws) * 0x10001};
 }
 
-kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const void* stand_in) {
-  const auto readable = [&](const View& view) {
-    return view && view.bytes == 0 ? kernel::StridedView{address_of(stand_in), 0, 0, 0, 0, 0}
-                                   : strided_view(view);
+kernel::BlockLists block_lists_of(const BlockViews& blocks) {
+  const auto list = [](const ListViews& views) {
+    return kernel::BlockList{strided_view(views.counts), strided_view(views.indices),
+                             static_cast<int>(views.width())};
   };
-  return {
-      .sequences = sequence_layout(shape),
-      .heads = heads_of(shape, stored_key_heads),
-      .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
-               shape.causal == Causal::top_left ? 0 : 1},
-      .scale = score_scale(shape),
-      .alibi_shift = static_cast<int>(shape.diagonal),
-      .changes = {shape.scale, shape.softcap.value_or(1), shape.scale / shape.softcap.value_or(1),
-                  shape.masked_score, readable(shape.alibi_slopes), readable(shape.bias),
-                  readable(shape.mask), readable(shape.key_mask)},
-      .sinks = strided_view(shape.sinks),
-      .dropout = dropout_options(shape),
-      .functions = shape.functions.inputs(),
-      .pages = {row_view(shape.page_table), divisor_of(shape.page_size),
-                static_cast<int>(shape.pool_pages - 1)}};
+  return {list(blocks.partial),
+          list(blocks.full),
+          divisor_of(blocks.query_block),
+          divisor_of(blocks.key_block),
+          static_cast<int>(blocks.query_blocks),
+          static_cast<int>(blocks.key_blocks)};
+}
+
+kernel::Call call_of(const Problem& problem) {
+  const Shape& shape = problem.shape;
+  const Attention& options = problem.call;
+  const auto readable = [&](const View& view) {
+    return view && view.bytes == 0
+               ? kernel::StridedView{address_of(problem.readable_address()), 0, 0, 0, 0, 0}
+               : strided_view(view);
+  };
+  return {.sequences = sequence_layout(shape),
+          .heads = heads_of(shape, problem.stored_key_heads()),
+          .band = {static_cast<int>(shape.window.left), static_cast<int>(shape.window.right),
+                   shape.causal == Causal::top_left ? 0 : 1},
+          .scale = score_scale(shape),
+          .alibi_shift = static_cast<int>(shape.diagonal),
+          .changes = {shape.scale, options.softcap.value_or(1),
+                      shape.scale / options.softcap.value_or(1), shape.masked_score,
+                      readable(shape.alibi_slopes), readable(shape.bias), readable(shape.mask),
+                      readable(shape.key_mask)},
+          .sinks = strided_view(shape.sinks),
+          .dropout = dropout_options(shape),
+          .functions = shape.functions.inputs(),
+          .pages = {row_view(shape.page_table), divisor_of(shape.page_size),
+                    static_cast<int>(shape.pool_pages - 1)}};
 }
 
 }  // namespace attnjit::runtime

@@ -1,8 +1,9 @@
 // From a validated call to the structs that kernels take.
 #pragma once
 
-#include "runtime/call/shape.hpp"
+#include "runtime/call/problem.hpp"
 #include "templates/abi/helper_arguments.h"
+#include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::runtime {
 
@@ -22,8 +23,8 @@ kernel::SequenceLayout sequence_layout(const Shape& shape);
 kernel::Heads heads_of(const Shape& shape, std::int64_t stored_key_heads);
 kernel::DropoutOptions dropout_options(const Shape& shape);
 
-// Kernels read a tensor's first element even where a length of zero leaves it none. They then get
-// `stand_in`, which must be readable, and hide what they find.
-kernel::Call call_of(const Shape& shape, std::int64_t stored_key_heads, const void* stand_in);
+kernel::BlockLists block_lists_of(const BlockViews& blocks);
+
+kernel::Call call_of(const Problem& problem);
 
 }  // namespace attnjit::runtime

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/launch/families/pair.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/plan/passes.hpp"
@@ -19,36 +18,53 @@ View add_tensor_sums(const Shape& shape, const NamedViews& gradients, Scratch& s
   return scratch.add(DType::i64, {1, 1, 1, 1, kernel::kFloatExponents + most});
 }
 
+// Each split of the fused backward writes its own dK and dV, in tiles of 128 keys.
+View add_fused_sums(const WorkspaceRequest& request, Scratch& scratch) {
+  using generator::round_up;
+  const Shape& shape = request.shape;
+  const generator::Variant& variant = request.on_hopper;
+  if (variant.short_keys == 0 || !variant.fits_dk_and_dv() || shape.dtype == DType::f32) return {};
+  const std::int64_t splits = most_query_splits(shape);
+  if (splits == 1) return {};
+  return scratch.add(DType::f32,
+                     {splits, shape.batch, shape.key_heads(), round_up(variant.short_keys, 128),
+                      round_up(shape.head_size, 8) + round_up(shape.value_size, 8)});
+}
+
 }  // namespace
+
+std::int64_t most_query_splits(const Shape& shape) {
+  constexpr std::int64_t kMostBlocks = 768;
+  constexpr std::int64_t kFewestQueries = 256;  // that make up for writing and reading partial sums
+  if (!shape.has_keys()) return 1;
+  return std::max<std::int64_t>(
+      std::min(kMostBlocks / (shape.batch * shape.key_heads()),
+               shape.heads() / shape.key_heads() * shape.queries / kFewestQueries),
+      1);
+}
 
 BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
                                  bool from_lse, void* workspace)
-    : grid(shape, true, workspace) {
-  Scratch scratch(workspace, grid.bytes);
+    : scratch_(workspace), tiles(shape, true, scratch_), families({shape, &gradients}, scratch_) {
   const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
-    return scratch.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
+    return scratch_.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
   };
   const BiasGradient bias = gradient_kind_of(gradients.bias);
+  fused_sums = add_fused_sums(families.request(), scratch_);
   terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
   if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
     grad_out = add(shape.dtype, shape.queries, shape.value_size);
   if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
   // An LSE may cover further keys, and the sum of these keys' gradients is then unknown.
-  if (gradients.q && !from_lse && shape.variant({}).has_residue()) common_keys = {shape, scratch};
+  if (gradients.q && !from_lse && has_residue(shape.dtype, shape.features))
+    common_keys = {shape, scratch_};
   if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
     row_gradients = add(DType::f32, shape.queries, 1);
   if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
-  if (bias == BiasGradient::per_score) {
-    bias_parts = add_bias_parts(shape, scratch);
-    partial_dq = add_partial_dq(shape, scratch);
-  }
-  bias_copy = add_bias_copy(shape, scratch);
-  tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch);
-  bytes = scratch.bytes();
+  tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch_);
   if (!from_lse) return;
-  Scratch beyond_both(workspace, std::max(bytes, ForwardScratch(shape, nullptr).bytes));
-  restored = {shape, beyond_both};
-  bytes = beyond_both.bytes();
+  scratch_.skip(ForwardScratch(shape, nullptr).bytes());
+  restored = {shape, scratch_};
 }
 
 }  // namespace attnjit::runtime

@@ -3,24 +3,30 @@
 
 #include "runtime/call/problem.hpp"
 #include "runtime/launch/common_keys.hpp"
-#include "runtime/launch/grid.hpp"
+#include "runtime/launch/launcher.hpp"
 #include "runtime/launch/restored_statistics.hpp"
 
 namespace attnjit::runtime {
 
-// The grid's part comes first, and then these tensors.
-struct BackwardScratch {
+class BackwardScratch {
+  Scratch scratch_;
+
+ public:
   // `layout` is the worst that the kernels take.
   BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout, bool from_lse,
                   void* workspace);
 
-  GridWorkspace grid;
-  View terms, grad_out, sink_gradients, row_gradients, key_gradients, bias_parts, partial_dq,
-      bias_copy, tensor_sums;
+  [[nodiscard]] std::size_t bytes() const { return scratch_.bytes(); }
+
+  TileWorkspace tiles;
+  FamilyWorkspaces families;
+  View fused_sums, terms, grad_out, sink_gradients, row_gradients, key_gradients, tensor_sums;
   CommonKeys common_keys;
   RestoredStatistics restored;
-  std::size_t bytes;
 };
+
+// Among how many blocks the fused backward may split the queries of each key head.
+std::int64_t most_query_splits(const Shape& shape);
 
 inline std::int64_t elements_in(const View& contiguous) {
   return contiguous.bytes / generator::bytes_of(contiguous.dtype);

@@ -22,20 +22,18 @@ CommonKeys::CommonKeys(const Shape& shape, Scratch& scratch) {
 }
 
 kernel::CommonKeys CommonKeys::write(const Plan& plan, const Problem& problem,
-                                     const View& row_gradients, bool is_for_pair_family,
+                                     const View& row_gradients, float least_gain,
                                      Queue& queue) const {
   const Shape& shape = problem.shape;
-  const kernel::CommonKeysArguments arguments{
-      .call = call_of(shape, problem.stored_key_heads(), nullptr),
-      .k = matrix_view(problem.k),
-      .table = table_,
-      .type = element_of(shape.dtype),
-      .bias_type = element_of(shape.bias.dtype),
-      .heads = static_cast<int>(shape.heads()),
-      .head_size = static_cast<int>(shape.head_size),
-      .is_aligned = plan.variant.is_aligned() ? 1 : 0,
-      // The pair family has to leave its short cut, which must be worth more.
-      .least_gain = is_for_pair_family ? 16.F : 2.F};
+  const kernel::CommonKeysArguments arguments{.call = call_of(problem),
+                                              .k = matrix_view(problem.k),
+                                              .table = table_,
+                                              .type = element_of(shape.dtype),
+                                              .bias_type = element_of(shape.bias.dtype),
+                                              .heads = static_cast<int>(shape.heads()),
+                                              .head_size = static_cast<int>(shape.head_size),
+                                              .is_aligned = plan.variant.is_aligned() ? 1 : 0,
+                                              .least_gain = least_gain};
   queue.launch(plan.kernel(generator::Pass::common_keys), table_.searchers, &arguments);
   kernel::CommonKeys table = table_;
   table.row_gradients = row_view(row_gradients);

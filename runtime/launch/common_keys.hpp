@@ -16,7 +16,7 @@ class CommonKeys {
 
   // Enqueues the work, and returns the table. `row_gradients` may be absent, if all are zero.
   [[nodiscard]] kernel::CommonKeys write(const Plan& plan, const Problem& problem,
-                                         const View& row_gradients, bool is_for_pair_family,
+                                         const View& row_gradients, float least_gain,
                                          Queue& queue) const;
 
   explicit operator bool() const { return table_.sequences > 0; }

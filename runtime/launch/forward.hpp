@@ -1,37 +1,29 @@
 #pragma once
 
-#include "runtime/launch/families/decode.hpp"
-#include "runtime/launch/grid.hpp"
-#include "runtime/launch/mainloop.hpp"
-#include "runtime/plan/plan.hpp"
+#include "runtime/launch/launcher.hpp"
 
 namespace attnjit::runtime {
 
 // The forward's workspace.
-struct ForwardScratch {
-  ForwardScratch(const Shape& shape, void* workspace);
+class ForwardScratch {
+  Scratch scratch_;
 
-  GridWorkspace grid;
-  View bias_copy;
-  SplitWorkspace splits;
-  std::size_t bytes;
-};
+ public:
+  ForwardScratch(const Shape& shape, void* workspace)
+      : scratch_(workspace), tiles(shape, false, scratch_), families({shape, nullptr}, scratch_) {}
 
-// The forward's main kernel, ready to launch.
-struct ForwardLaunch {
-  // The problem must have rows. This enqueues the helpers that come first.
-  ForwardLaunch(const LoadedKernel& kernel, const Problem& problem, const Device& device,
-                const ForwardScratch& scratch, Queue& queue);
+  [[nodiscard]] std::size_t bytes() const { return scratch_.bytes(); }
 
-  void enqueue(Queue& queue) const;
-
-  kernel::ForwardArguments arguments{};
-  const LoadedKernel& loaded;
-  std::int64_t blocks;
+  TileWorkspace tiles;
+  FamilyWorkspaces families;
 };
 
 // For a problem that has rows, and has passed every check.
-void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
-                     CUstream stream);
+inline void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
+                            Queue queue) {
+  const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  launcher_of(loaded.kernel.family)
+      .forward(loaded, {plan, problem, problem.shape, scratch.tiles, scratch.families, queue});
+}
 
 }  // namespace attnjit::runtime

@@ -1,165 +1,207 @@
 #include "runtime/launch/mainloop.hpp"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
+#include <stdexcept>
 
-#include "generator/families/hopper/family.hpp"
-#include "generator/families/pair/family.hpp"
-#include "runtime/cuda/driver.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/families/pair.hpp"
+#include "runtime/launch/backward.hpp"
 
 namespace attnjit::runtime {
 namespace {
 
-using generator::hopper::kBoxColumns;
-using generator::hopper::kGroupRows;
+using generator::Pass;
 
-template <class... Numbers>
-std::array<cuuint64_t, sizeof...(Numbers)> counts(Numbers... numbers) {
-  return {static_cast<cuuint64_t>(numbers)...};
-}
-
-template <std::size_t kRank>
-void encode(kernel::TensorMap& map, const void* data, const std::array<cuuint64_t, kRank>& sizes,
-            const std::array<cuuint64_t, kRank - 1>& strides,
-            const std::array<cuuint32_t, kRank>& box, int swizzle_bytes) {
-  static_assert(sizeof map == sizeof(CUtensorMap));
-  constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
-  const CUtensorMapSwizzle swizzle = swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                     : swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                                           : CU_TENSOR_MAP_SWIZZLE_NONE;
-  driver().check(driver().tensor_map_encode_tiled(
-                     reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank,
-                     const_cast<void*>(data), sizes.data(), strides.data(), box.data(),
-                     kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                 "describe a tensor to the copy engine");
-}
-
-// Maps count these, whatever a tensor's type.
-std::int64_t halves_in_row(const View& view) {
-  return view.sizes[kColumn] * generator::bytes_of(view.dtype) / 2;
-}
-
-class TensorWriter {
- public:
-  TensorWriter(bool encodes_maps, const void* stand_in)
-      : encodes_maps_(encodes_maps), stand_in_(stand_in) {}
-
-  // templates/sm90/source.cuh explains the map of a ragged batch.
-  void write(kernel::MappedTensor& tensor, const View& view, int box_rows, bool ragged) const {
-    tensor.view = matrix_view(view);
-    if (!encodes_maps_) return;
-    const kernel::RowView& rows = tensor.view;
-    // A map cannot be empty. An empty view has no strides, and the mask hides whatever is loaded.
-    const bool empty = view.bytes == 0;
-    const auto size = [&](Axis axis) {
-      return empty ? 1 : std::max<std::int64_t>(view.sizes[axis], 1);
-    };
-    const std::int64_t halves = empty ? 1 : halves_in_row(view);
-    const auto sizes = ragged
-                           ? counts(halves, box_rows, kernel::kOffsetSteps, kernel::kOffsetSteps)
-                           : counts(halves, size(kRow), size(kGroup) * size(kHead), size(kBatch));
-    const auto strides =
-        ragged ? counts(rows.row_stride, kernel::kFineOffsetBytes, kernel::kCoarseOffsetBytes)
-               : counts(rows.row_stride, rows.head_stride, rows.batch_stride);
-
-    const bool terms = view.dtype == DType::f32;
-    const cuuint32_t width = terms ? sizeof(kernel::RowTerms) / 2 : kBoxColumns;
-    encode<4>(tensor.map, empty ? stand_in_ : view.data, sizes, strides,
-              {width, static_cast<cuuint32_t>(box_rows), 1, 1}, terms ? 0 : 2 * kBoxColumns);
+// Calls action(slice_of) for each launch that the kernel needs. slice_of(view) gives that launch's
+// columns of a matrix as wide as the values. Where two overlap, they write the same bits.
+template <class Action>
+void for_each_value_slice(const generator::Kernel& kernel, Action action) {
+  const std::int64_t size = kernel.variant.value_size;
+  const std::int64_t slice = kernel.value_slice > 0 ? kernel.value_slice : size;
+  for (std::int64_t end = slice; end < size + slice; end += slice) {
+    action([=](const View& view) { return view.columns(std::min(end, size) - slice, slice); });
   }
-
- private:
-  bool encodes_maps_;
-  const void* stand_in_;
-};
-
-// The most that divide every place at which a block of keys can start or cross into another page.
-int page_box_rows(const Shape& shape, int block_n) {
-  constexpr int kSkippedKeys = 16;  // a window or a sparse mask skips multiples of this
-  const bool skips = shape.band == generator::MaskKind::window || shape.is_sparse();
-  return static_cast<int>(std::gcd(shape.page_size, shape.kv_starts ? 1
-                                                    : skips         ? kSkippedKeys
-                                                                    : block_n));
 }
 
-// templates/pair/tiles.cuh gives the axes.
-void describe_pair_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
-                          const Problem& problem, const Sources& sources) {
-  const Shape& shape = problem.shape;
-  const generator::Schedule& s = kernel.schedule;
-  const auto write = [&](kernel::MappedTensor& tensor, const View& given, std::array<int, 3> box,
-                         int swizzle_bytes) {
-    const View view = by_batch_slices(given, shape);
-    const auto [outer, slices, heads, rows, columns] = view.sizes;
-    const auto [outer_stride, slice_stride, head_stride, row_stride, column_stride] = view.strides;
-    encode<5>(tensor.map, view.data,
-              counts(halves_in_row(view), rows, slices, shape.group_heads, outer),
-              counts(row_stride, slice_stride, head_stride, outer_stride),
-              {static_cast<cuuint32_t>(box[0]), static_cast<cuuint32_t>(box[1]),
-               static_cast<cuuint32_t>(box[2]), 1, 1},
-              swizzle_bytes);
+bool follows_correction(const BackwardWork& work) {
+  return work.queue.last_pass() == Pass::dq && work.common_keys.fractions != nullptr &&
+         launcher_of(work.plan.kernel(Pass::dq).kernel.family).corrects_delta();
+}
+
+// A side's kernel needs nothing from another, or from the sum of the bias's parts, so any number of
+// those may overlap, unless dq corrects the terms. Every other helper makes something that it
+// needs. The bias's copy is an add_groups too, but row_terms always follows that one.
+bool follows_other_gradient(const Queue& queue) {
+  const std::optional<Pass> last = queue.last_pass();
+  return last && (has_gradient_products(*last) || last == Pass::add_groups);
+}
+
+int fused_query_splits(const generator::Kernel& kernel, const Shape& shape, const Device& device) {
+  constexpr double kCostOfSplit = 128;  // in queries: loading the keys, and handing on the sums
+  const std::int64_t tiles = shape.batch * shape.key_heads();
+  const double queries =
+      static_cast<double>(shape.heads() * shape.queries) / static_cast<double>(shape.key_heads());
+  const auto cost = [&](int splits) {
+    return static_cast<double>(divide_up(tiles * splits, resident_blocks(kernel, device))) *
+           (queries / splits + kCostOfSplit);
   };
-  const auto write_rows = [&](kernel::MappedTensor& tensor, const View& view, int rows) {
-    const int row_bytes = kernel::narrow_row_bytes(view.sizes[kColumn]);
-    write(tensor, view, {row_bytes / 2, rows, s.entries}, row_bytes);
-  };
-  const bool key_rows = has_key_rows(kernel.variant.pass);
-  write_rows(mainloop.resident_qk, key_rows ? problem.k : problem.q, s.block_m);
-  write_rows(mainloop.streamed_qk, key_rows ? problem.q : problem.k, s.block_n);
-  write_rows(mainloop.streamed_vo, key_rows ? sources.grad_out : problem.v, s.block_n);
-  if (needs_score_gradient(kernel.variant.pass))
-    write_rows(mainloop.resident_vo, key_rows ? problem.v : sources.grad_out, s.block_m);
-  if (!shape.bias) return;
-  const int keys = key_rows                                         ? s.block_m
-                   : kernel.variant.pass == generator::Pass::dqbias ? kernel::kChunkKeys
-                                                                    : s.block_n;
-  const int row_bytes = kernel::narrow_row_bytes(keys * generator::bytes_of(shape.bias.dtype) / 2);
-  write(mainloop.staged_bias, sources.bias_copy ? sources.bias_copy : shape.bias,
-        {row_bytes / 2, key_rows ? s.block_n : s.block_m, 1}, row_bytes);
+  int best = 1;
+  for (int splits = 2, most = static_cast<int>(most_query_splits(shape)); splits <= most;
+       ++splits) {
+    if (cost(splits) < cost(best)) best = splits;
+  }
+  return best;
 }
 
 }  // namespace
 
-void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
-                     const Problem& problem, const Sources& sources) {
-  const Shape& shape = problem.shape;
-  const void* const stand_in = shape.has_rows() ? problem.q.data : problem.k.data;
-  mainloop.call = call_of(shape, problem.stored_key_heads(), stand_in);
-  mainloop.terms = row_view(sources.terms);
-  if (kernel.family == generator::pair::kFamily)
-    return describe_pair_inputs(mainloop, kernel, problem, sources);
+View expanded_bias(const Shape& shape) {
+  View expanded = shape.bias;
+  expanded.strides[kHead] = expanded.head_stride();
+  expanded.sizes = {shape.batch, 1, shape.heads(), shape.queries, shape.keys};
+  return expanded;
+}
 
-  const TensorWriter maps(kernel.uses_tensor_maps, stand_in);
-  const bool ragged = shape.is_ragged();
-  const bool key_rows = has_key_rows(kernel.variant.pass);
-  const int block_n = kernel.schedule.block_n;
-  maps.write(mainloop.resident_qk, key_rows ? problem.k : problem.q, kGroupRows, ragged);
-  if (needs_score_gradient(kernel.variant.pass)) {
-    maps.write(mainloop.resident_vo, key_rows ? problem.v : sources.grad_out, kGroupRows, ragged);
-  }
-  const int box_rows = mainloop.page_box_rows =
-      shape.page_table ? page_box_rows(shape, block_n) : block_n;
-  maps.write(mainloop.streamed_qk, key_rows ? problem.q : problem.k, box_rows, ragged);
-  maps.write(mainloop.streamed_vo, key_rows ? sources.grad_out : problem.v, box_rows, ragged);
-  if (key_rows && kernel.variant.pass != generator::Pass::dqkv)
-    maps.write(mainloop.streamed_terms, sources.terms, block_n, ragged);
-  if (kernel.variant.bias == generator::BiasKind::staged) {
-    View expanded = shape.bias;
-    expanded.strides[kHead] = expanded.head_stride();
-    expanded.sizes = {shape.batch, 1, shape.heads(), shape.queries, shape.keys};
-    maps.write(mainloop.staged_bias, expanded, key_rows ? block_n : kernel.schedule.block_m, false);
+void MainloopLauncher::forward(const LoadedKernel& loaded, const Work& work) const {
+  const Problem& problem = work.problem;
+  for_each_value_slice(loaded.kernel, [&](auto slice_of) {
+    kernel::ForwardArguments arguments{};
+    describe_inputs(arguments.mainloop, loaded.kernel, slice_of(problem.v), work.grad_out, work);
+    arguments.out = matrix_view(slice_of(problem.out));
+    arguments.lse = row_view(problem.lse);
+    arguments.statistics = row_view(problem.statistics);
+    arguments.only_if = problem.only_if;
+    const std::int64_t blocks =
+        schedule(arguments.mainloop, loaded.kernel, work.shape.heads(), work);
+    work.queue.launch(loaded, blocks, &arguments);
+  });
+}
+
+void MainloopLauncher::gradient(const LoadedKernel& loaded, const BackwardWork& work) const {
+  const GradientViews& gradients = work.gradients;
+  switch (loaded.kernel.variant.pass) {
+    case Pass::dq:
+      return one_side(loaded, work.shape.heads(), gradients.q, {}, work);
+    case Pass::dkv:
+    case Pass::dk:
+    case Pass::dv:
+      return one_side(loaded, work.shape.key_heads(), gradients.k, gradients.v, work);
+    case Pass::dkeybias:
+      return one_side(loaded, work.shape.heads(), {}, {}, work);
+    case Pass::dqkv:
+      return both_sides(loaded, work);
+    case Pass::dbias:
+      return bias_gradient(loaded, work);
+    case Pass::dtensor:
+      return tensor_gradients(loaded, work);
+    default:
+      throw std::logic_error("a family has a pass that its launcher lacks");
   }
 }
 
-void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
-                     const Problem& problem) {
-  TensorWriter(kernel.uses_tensor_maps, nullptr)
-      .write(out, problem.out, kernel.schedule.block_n, false);
+void MainloopLauncher::describe_output(kernel::MappedTensor& out,
+                                       const generator::Kernel& /*kernel*/,
+                                       const View& view) const {
+  out.view = matrix_view(view);
+}
+
+void MainloopLauncher::describe_inputs(kernel::MainloopArguments& mainloop,
+                                       const generator::Kernel& kernel, const View& v,
+                                       const View& grad_out, const Work& work) const {
+  const Problem& problem = work.problem;
+  mainloop.call = call_of(problem);
+  mainloop.terms = row_view(work.terms);
+  describe_operands(mainloop, kernel,
+                    has_key_rows(kernel.variant.pass) ? Operands{problem.k, v, problem.q, grad_out}
+                                                      : Operands{problem.q, grad_out, problem.k, v},
+                    work);
+}
+
+void MainloopLauncher::describe_side(kernel::GradientArguments& arguments,
+                                     const generator::Kernel& kernel, std::int64_t heads,
+                                     const View& qk, const View& vo, const View& grad_out,
+                                     const BackwardWork& work) const {
+  describe_inputs(arguments.mainloop, kernel, work.problem.v, grad_out, work);
+  arguments.mainloop.heads_per_tile = static_cast<int>(work.shape.heads() / heads);
+  arguments.mainloop.common_keys = work.common_keys;
+  arguments.qk = matrix_view(qk);
+  arguments.vo = matrix_view(vo);
+  arguments.sums = row_view(work.scratch.key_gradients);
+}
+
+void MainloopLauncher::one_side(const LoadedKernel& loaded, std::int64_t heads, const View& qk,
+                                const View& vo, const BackwardWork& work) const {
+  for_each_value_slice(loaded.kernel, [&](auto slice_of) {
+    kernel::GradientArguments arguments{};
+    describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(work.grad_out), work);
+    const std::int64_t blocks = schedule(arguments.mainloop, loaded.kernel, heads, work);
+    arguments.mainloop.overlaps_previous = follows_other_gradient(work.queue) ? 1 : 0;
+    arguments.mainloop.follows_correction = follows_correction(work) ? 1 : 0;
+    work.queue.launch(loaded, blocks, &arguments);
+  });
+}
+
+void MainloopLauncher::both_sides(const LoadedKernel& loaded, const BackwardWork& work) const {
+  const Shape& shape = work.shape;
+  const Device& device = work.plan.device;
+  kernel::FusedGradientArguments arguments{
+      .keys = {},
+      .out = {},
+      .grad_q = matrix_view(work.gradients.q),
+      .rows = row_terms_arguments(work),
+      .key_heads = static_cast<int>(shape.key_heads()),
+      .query_splits = fused_query_splits(loaded.kernel, shape, device),
+      .reduces_splits = 0};
+  describe_side(arguments.keys, loaded.kernel, shape.key_heads(), work.gradients.k,
+                work.gradients.v, work.grad_out, work);
+  describe_output(arguments.out, loaded.kernel, work.problem.out);
+  arguments.keys.mainloop.partial_sums = row_view(work.scratch.fused_sums).data;
+  const std::int64_t tiles = shape.batch * shape.key_heads();
+  work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.query_splits, device),
+                    &arguments);
+  arguments.reduces_splits = 1;
+  if (arguments.query_splits > 1)
+    work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles, device), &arguments);
+}
+
+void MainloopLauncher::bias_gradient(const LoadedKernel& loaded, const BackwardWork& work) const {
+  const Shape& shape = work.shape;
+  const View& gradient = work.gradients.bias;
+  // The kernel covers only what lies within a sequence.
+  if (shape.q_starts) work.queue.fill_with_zeros(gradient);
+  const bool pairs =
+      !shape.q_starts && shape.keys % 2 == 0 && device_address(gradient.data) % 4 == 0;
+  kernel::BiasGradientArguments arguments{
+      {}, strided_view(gradient), kept_axes(gradient), summed_axes(gradient, shape), pairs ? 1 : 0};
+  if (shape.q_starts) arguments.kept.batches = static_cast<int>(shape.segments());
+  kernel::MainloopArguments& mainloop = arguments.mainloop;
+  describe_inputs(mainloop, loaded.kernel, work.problem.v, work.grad_out, work);
+  if (shape.is_sparse()) {
+    mainloop.ranges =
+        work.tiles.ranges.write(loaded.kernel, shape, mainloop.call, work.plan.device, work.queue);
+  }
+  work.queue.launch(loaded, resident_blocks(loaded.kernel, work.plan.device), &arguments);
+}
+
+void MainloopLauncher::tensor_gradients(const LoadedKernel& loaded,
+                                        const BackwardWork& work) const {
+  const View& sums = work.scratch.tensor_sums;
+  auto* const words = reinterpret_cast<unsigned long long*>(row_view(sums).data);
+  kernel::TensorGradientArguments arguments{{}, {words, words + kernel::kFloatExponents}, 0, 0};
+  describe_inputs(arguments.mainloop, loaded.kernel, work.problem.v, work.grad_out, work);
+  const std::int64_t blocks = schedule(arguments.mainloop, loaded.kernel, work.shape.heads(), work);
+  for (; arguments.tensor < kernel::kMostFunctionTensors; ++arguments.tensor) {
+    const View& gradient = work.gradients.tensors.at(arguments.tensor);
+    if (!work.shape.functions.has_gradient(gradient)) continue;
+    work.queue.fill_with_zeros(sums);
+    for (const int measures : {1, 0}) {
+      arguments.measures = measures;
+      work.queue.launch(loaded, blocks, &arguments);
+    }
+    const kernel::RoundSumsArguments rounding{arguments.gradient, row_view(gradient).data,
+                                              element_of(gradient.dtype), elements_in(gradient)};
+    work.queue.launch_over_rows(work.plan.device, Pass::round_sums,
+                                static_cast<double>(divide_up(rounding.count, 32)), &rounding);
+  }
 }
 
 }  // namespace attnjit::runtime

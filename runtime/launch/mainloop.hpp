@@ -1,25 +1,65 @@
-// The inputs of a family's kernel, worked out for each call: their views and tensor maps.
+// The launches of a family whose kernels take MainloopArguments. It says how they read their
+// operands and divide their tiles, and the rest is the same for all.
 #pragma once
 
-#include "generator/select/kernel.hpp"
-#include "runtime/call/problem.hpp"
-#include "templates/abi/arguments.h"
+#include "runtime/launch/launcher.hpp"
+#include "templates/abi/helper_arguments.h"
 
 namespace attnjit::runtime {
 
-// What kernels read beside the problem's own tensors.
-struct Sources {
-  View grad_out{};
-  View terms{};
-  View bias_copy{};
+// The matrices of a main loop, in the roles that its pass gives them.
+struct Operands {
+  const View& resident_qk;
+  const View& resident_vo;  // read only for the scores' gradient
+  const View& streamed_qk;
+  const View& streamed_vo;
 };
 
-// Describes the call and its tensors to this kernel. The problem must have rows or keys.
-void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
-                     const Problem& problem, const Sources& sources = {});
+// The bias with every axis in full, and its groups and heads as one.
+View expanded_bias(const Shape& shape);
 
-// For the fused backward, which streams the output beside its gradient.
-void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
-                     const Problem& problem);
+class MainloopLauncher : public Launcher {
+ public:
+  void forward(const LoadedKernel& loaded, const Work& work) const override;
+  void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override;
+
+ protected:
+  ~MainloopLauncher() = default;
+
+  virtual void describe_operands(kernel::MainloopArguments& mainloop,
+                                 const generator::Kernel& kernel, const Operands& operands,
+                                 const Work& work) const = 0;
+
+  // Divides the tiles of this many heads among the blocks, and returns how many to launch.
+  virtual std::int64_t schedule(kernel::MainloopArguments& mainloop,
+                                const generator::Kernel& kernel, std::int64_t heads,
+                                const Work& work) const = 0;
+
+  // For dqkv, which streams the output beside its gradient.
+  virtual void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
+                               const View& view) const;
+
+  // For dqkv too. Unless its blocks are persistent, each takes one work item.
+  [[nodiscard]] virtual std::int64_t fused_blocks(const generator::Kernel& /*kernel*/,
+                                                  std::int64_t work_items,
+                                                  const Device& /*device*/) const {
+    return work_items;
+  }
+
+  // All but the schedule. `heads` are those of the gradients `qk` and `vo`.
+  void describe_side(kernel::GradientArguments& arguments, const generator::Kernel& kernel,
+                     std::int64_t heads, const View& qk, const View& vo, const View& grad_out,
+                     const BackwardWork& work) const;
+
+ private:
+  void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                       const View& v, const View& grad_out, const Work& work) const;
+
+  void one_side(const LoadedKernel& loaded, std::int64_t heads, const View& qk, const View& vo,
+                const BackwardWork& work) const;
+  void both_sides(const LoadedKernel& loaded, const BackwardWork& work) const;
+  void bias_gradient(const LoadedKernel& loaded, const BackwardWork& work) const;
+  void tensor_gradients(const LoadedKernel& loaded, const BackwardWork& work) const;
+};
 
 }  // namespace attnjit::runtime

@@ -31,20 +31,19 @@ CUresult start(const LoadedKernel& loaded, unsigned blocks, void* arguments, CUs
 
 }  // namespace
 
-void Queue::launch(const LoadedKernel& loaded, std::int64_t blocks, const void* arguments) {
-  driver().check(start(loaded, blocks, const_cast<void*>(arguments), stream_,
+void Queue::launch(const LoadedKernel& loaded, std::int64_t blocks,
+                   std::span<const std::byte> arguments) {
+  if (log_ != nullptr) log_->push_back({loaded, blocks, {arguments.begin(), arguments.end()}});
+  driver().check(start(loaded, blocks, const_cast<std::byte*>(arguments.data()), stream_,
                        last_pass_ && can_start_early(loaded.kernel)),
                  "run the attention kernel");
   last_pass_ = loaded.kernel.variant.pass;
 }
 
-void Queue::launch_over_rows(const Plan& plan, generator::Pass pass, double rows,
-                             const void* arguments) {
+std::int64_t Queue::blocks_for_rows(const Device& device, double rows) {
   constexpr double kBlocksPerMultiprocessor = 8;
-  if (rows == 0) return;
-  const double blocks = std::min(std::ceil(rows / kernel::kHelperWarps),
-                                 kBlocksPerMultiprocessor * plan.device.multiprocessors);
-  launch(plan.kernel(pass), static_cast<std::int64_t>(blocks), arguments);
+  return static_cast<std::int64_t>(std::min(std::ceil(rows / kernel::kHelperWarps),
+                                            kBlocksPerMultiprocessor * device.multiprocessors));
 }
 
 void Queue::fill_with_zeros(const View& view) {

@@ -24,11 +24,11 @@ View RestoredStatistics::write(const Plan& plan, const Problem& problem, void* w
       .has_large_lse = reinterpret_cast<int*>(row_view(has_large_lse_).data),
       .outer = {static_cast<int>(shape.batch), 1, static_cast<int>(shape.heads())},
       .queries = static_cast<int>(shape.queries),
-      .scale = call_of(shape, problem.stored_key_heads(), nullptr).scale,
+      .scale = call_of(problem).scale,
       .searches = 1};
   const auto launch = [&] {
     Queue(stream).launch_over_rows(
-        plan, generator::Pass::restore_statistics,
+        plan.device, generator::Pass::restore_statistics,
         static_cast<double>(shape.batch * shape.heads() *
                             divide_up(shape.queries, generator::kWarpSize)),
         &arguments);
@@ -43,9 +43,7 @@ View RestoredStatistics::write(const Plan& plan, const Problem& problem, void* w
   again.lse = {};
   again.statistics = statistics_;
   again.only_if = arguments.has_large_lse;
-  ForwardScratch scratch(shape, workspace);
-  scratch.splits = {};  // whole rows need no merge, which would not heed the flag
-  enqueue_forward(plan, again, scratch, stream);
+  enqueue_forward(plan, again, {shape, workspace}, Queue(stream));
 
   arguments.searches = 0;
   launch();

@@ -1,6 +1,7 @@
 // Hands out a workspace, one contiguous tensor after another. With no memory, it only counts.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "runtime/call/view.hpp"
@@ -10,8 +11,8 @@ namespace attnjit::runtime {
 
 class Scratch {
  public:
-  // Others have the first `used` bytes.
-  Scratch(void* workspace, std::size_t used) : base_(device_address(workspace)), bytes_(used) {}
+  Scratch() = default;
+  explicit Scratch(void* workspace) : base_(device_address(workspace)) {}
 
   View add(DType dtype, const Extents& extents) {
     bytes_ = generator::round_up(static_cast<std::int64_t>(bytes_), kVectorBytes);
@@ -24,11 +25,14 @@ class Scratch {
     return view;
   }
 
+  // Leaves at least the first `used` bytes to others.
+  void skip(std::size_t used) { bytes_ = std::max(bytes_, used); }
+
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  CUdeviceptr base_;
-  std::size_t bytes_;
+  CUdeviceptr base_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace attnjit::runtime

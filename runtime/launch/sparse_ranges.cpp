@@ -22,6 +22,10 @@ std::int64_t rows_of(const Shape& shape, bool key_rows) {
   return key_rows ? shape.keys : shape.queries;
 }
 
+int fewest_rows(const Shape& shape) {
+  return generator::fewest_sparse_rows(shape.dtype, shape.head_size, shape.value_size);
+}
+
 // Both sizes are multiples of 16, and each kind of range starts at multiples of its own.
 std::int64_t most_overlapped(std::int64_t range, std::int64_t other) {
   return (range + other - 17) / other + 1;
@@ -47,7 +51,7 @@ std::int64_t within_limit(double count) {
 double most_ranges(const Shape& shape, bool key_rows) {
   const MaskPlanes planes(shape);
   const BlockViews& blocks = shape.blocks;
-  const int tile_rows = shape.variant({}).fewest_sparse_rows();
+  const int tile_rows = fewest_rows(shape);
   const double tiles = product(planes.heads, tile_slots(shape, key_rows, tile_rows));
   if (!blocks) {
     const std::int64_t cells = divide_up(rows_of(shape, !key_rows), kNarrowestCell);
@@ -64,7 +68,7 @@ double most_ranges(const Shape& shape, bool key_rows) {
 double most_mask_lines(const Shape& shape, bool key_rows) {
   constexpr double kMostBytesForRow = 64;
   constexpr double kMostBytes = 1 << 28;
-  if (!shape.variant({}).has_mask_function()) return 0;
+  if (!shape.features.has(generator::Feature::mask_function)) return 0;
   const MaskPlanes planes(shape);
   double columns = product(generator::round_up(rows_of(shape, !key_rows), 128));
   if (shape.blocks)
@@ -92,16 +96,19 @@ std::int64_t tile_slots(const Shape& shape, bool key_rows, std::int64_t tile_row
                         : MaskPlanes(shape).batch * divide_up(rows, tile_rows);
 }
 
+std::int64_t most_sparse_tiles(const Shape& shape, bool is_backward) {
+  const auto slots = [&](bool key_rows) { return tile_slots(shape, key_rows, fewest_rows(shape)); };
+  return MaskPlanes(shape).heads * std::max(slots(false), slots(is_backward));
+}
+
 RangeWorkspace::RangeWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
   if (!shape.is_sparse()) return;
   const auto add_words = [&](std::int64_t count, std::int64_t bytes_each) {
     return scratch.add(DType::i32, {1, 1, 1, count, bytes_each / 4});
   };
-  const int tile_rows = shape.variant({}).fewest_sparse_rows();
-  const std::int64_t slots =
-      std::max(tile_slots(shape, false, tile_rows), tile_slots(shape, is_backward, tile_rows));
   most_ranges_ = within_limit(std::max(most_ranges(shape, false), most_ranges(shape, is_backward)));
-  tiles_ = row_view(add_words(MaskPlanes(shape).heads * slots, sizeof(kernel::TileRanges))).data;
+  tiles_ =
+      row_view(add_words(most_sparse_tiles(shape, is_backward), sizeof(kernel::TileRanges))).data;
   ranges_ = row_view(add_words(most_ranges_, sizeof(kernel::BlockRange))).data;
   mask_lines_ =
       within_limit(std::max(most_mask_lines(shape, false), most_mask_lines(shape, is_backward)));
@@ -163,7 +170,7 @@ void RangeWorkspace::write_from_lists(kernel::RangeJob job, const Shape& shape, 
 
   const kernel::ListRunsArguments arguments{
       job,
-      blocks.arguments(),
+      block_lists_of(blocks),
       {job.claimed + 1, reinterpret_cast<unsigned*>(links_),
        static_cast<int>(blocks.distinct(kBatch)), static_cast<int>(blocks.distinct(kHead))}};
   if (key_rows) {

@@ -6,6 +6,7 @@
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/scratch.hpp"
 #include "runtime/plan/plan.hpp"
+#include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::runtime {
 
@@ -19,6 +20,9 @@ struct MaskPlanes {
 
 // The slots of all that one head has.
 std::int64_t tile_slots(const Shape& shape, bool key_rows, std::int64_t tile_rows);
+
+// Of all heads, with the shortest tiles that a schedule may have.
+std::int64_t most_sparse_tiles(const Shape& shape, bool is_backward);
 
 // It has room for any schedule, and is empty unless the call is sparse.
 class RangeWorkspace {

@@ -2,7 +2,8 @@
 
 #include <limits>
 
-#include "runtime/launch/memory_check.hpp"
+#include "runtime/call/memory_check.hpp"
+#include "runtime/launch/arguments.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/support/refuse.hpp"
 
@@ -20,7 +21,7 @@ void build_lists(const FunctionViews& functions, const BlockViews& lists, const 
     refuse("mask_block_cnt: expected fewer than 2^31 counts, found {}", rows);
   if (rows == 0) return;
   if (scores.keys > 0) functions.require_elements();
-  const kernel::BuildBlocksArguments arguments{lists.arguments(),
+  const kernel::BuildBlocksArguments arguments{block_lists_of(lists),
                                                functions.inputs(),
                                                static_cast<int>(scores.queries),
                                                static_cast<int>(scores.keys),

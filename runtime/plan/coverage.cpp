@@ -5,12 +5,13 @@
 #include "generator/select/families.hpp"
 #include "generator/spec/buckets.hpp"
 #include "runtime/plan/passes.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
 namespace {
 
-using generator::BiasKind;
+using generator::Feature;
 using generator::kBucketEnds;
 using generator::kShortKeyStep;
 using generator::Pass;
@@ -32,7 +33,7 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
   for (const std::int64_t queries :
        samples(shape.q_starts ? 0 : lengths.min_queries, lengths.max_queries)) {
     for (const std::int64_t keys : samples(shape.q_starts ? 0 : lengths.min_keys, lengths.max_keys))
-      classes.insert(shape.length_class(queries, keys));
+      classes.insert(length_class(shape, queries, keys));
   }
   // Lengths stand for packed sequences too. The advice after a miss knows nothing of invariance.
   if ((shape.batch_invariant || lengths == LengthRange()) && shape.is_ragged() && !shape.blocks)
@@ -40,14 +41,12 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
   return classes;
 }
 
-// A tuning file can move a call into the decode family, or out of it.
-void add_either_family(Passes& passes, generator::Variant variant) {
-  const auto add = [&](Pass pass) {
-    passes.add_if(std::find(passes.begin(), passes.end(), pass) == passes.end(), pass);
-  };
-  add(Pass::merge_splits);
-  variant.decoding = false;
-  for (const Pass pass : forward_passes(variant)) add(pass);
+// A tuning file can move a call to any family that serves it.
+void add_other_families(Passes& passes, const generator::Variant& variant) {
+  for (const generator::Family* const family : generator::families()) {
+    if (can_serve(*family, variant.for_pass(Pass::forward)))
+      family->add_helpers(variant, false, passes);
+  }
 }
 
 Passes every_pass(const Shape& shape, const generator::Variant& variant,
@@ -57,12 +56,11 @@ Passes every_pass(const Shape& shape, const generator::Variant& variant,
     if (shape.bias) wanted.bias = BiasGradient::any;
     wanted.copy_of_grad_out = true;
     Passes passes = backward_passes(variant, wanted, overrides);
-    passes.add_if(true, Pass::restore_statistics);
+    passes.add(Pass::restore_statistics);
     return passes;
   }
   Passes passes = forward_passes(variant, overrides);
-  if (variant.decoding && !variant.quantised && overrides.family.empty())
-    add_either_family(passes, variant);
+  if (overrides.family.empty()) add_other_families(passes, variant);
   passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
   return passes;
 }
@@ -93,12 +91,14 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
                                        const generator::Overrides& overrides,
                                        const LengthRange& lengths, bool backward) {
   check_lengths(lengths);
-  std::vector<BiasKind> biases{variant.bias};
-  if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts)
-    biases = {BiasKind::staged, BiasKind::direct};
-  const bool may_have_pair_form = (shape.bias || variant.finite_key_mask) &&
-                                  shape.may_have_pair_form() &&
-                                  lengths.max_queries >= generator::kFewestSteadyQueries;
+  std::vector<generator::Variant> with_each_bias{variant};
+  if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts) {
+    with_each_bias.front().set_bias(Feature::staged_bias);
+    with_each_bias.emplace_back(variant).set_bias(Feature::direct_bias);
+  }
+  const bool has_pair_sizes = (shape.bias || variant.has(generator::Feature::finite_key_mask)) &&
+                              may_have_pair_form(shape) &&
+                              lengths.max_queries >= generator::kFewestSteadyQueries;
 
   std::vector<NeededKernel> kernels;
   generator::Variant like = variant;
@@ -109,20 +109,20 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     }
   };
   const auto add_row_counts = [&](const generator::LengthClass& own) {
-    like.few_rows = true;
-    if (own.decoding && !variant.quantised) add_passes(own.bucket);
-    like.few_rows = own.few_queries;
+    like.features.set(Feature::few_rows);
+    if (own.decoding && !variant.has_quantised_keys()) add_passes(own.bucket);
+    like.features.set(Feature::few_rows, own.few_queries);
     add_passes(own.bucket);
   };
   for (const generator::LengthClass& own : classes_within(lengths, shape)) {
-    for (const BiasKind bias : biases) {
+    for (const generator::Variant& biased : with_each_bias) {
+      like = biased;
       like.short_keys = own.short_keys;
-      like.decoding = own.decoding;
-      like.bias = bias;
-      like.pair_form = false;
+      like.features.set(Feature::decoding, own.decoding);
+      like.features.set(Feature::pair_form, false);
       add_row_counts(own);
-      like.pair_form = true;
-      if (may_have_pair_form) add_row_counts(own);
+      like.features.set(Feature::pair_form);
+      if (has_pair_sizes) add_row_counts(own);
     }
   }
   if (!variant.has_mask_function()) return kernels;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "generator/select/kernel.hpp"
+#include "generator/spec/kernel.hpp"
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {

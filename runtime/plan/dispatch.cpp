@@ -2,12 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "generator/select/families.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/compile_log.hpp"
-#include "runtime/deploy/recording.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -54,18 +51,18 @@ generator::Overrides overrides_of(const Attention& call) {
 void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass,
                     std::string_view forced) {
   if (generator::family_for(variant.for_pass(pass), forced) != nullptr) return;
-  refuse("no kernel family serves the {} of this call on {}:\n  {}{}",
+  refuse("no kernel family serves the {} of this call on {}: {}. The call has:\n  {}",
          pass == generator::Pass::forward ? "forward" : "backward", variant.architecture,
-         fmt::join(inputs_of(call), "\n  "),
-         generator::text_of_reasons(variant.for_pass(pass), forced));
+         generator::text_of_reasons(variant.for_pass(pass), forced),
+         fmt::join(inputs_of(call), "\n  "));
 }
 
 Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const ContextScope& context,
              generator::Pass pass) {
   const Device& on = device(context.ordinal());
-  Plan plan(on, shape.variant(on.architecture, layout), shape.bucket(), overrides_of(call));
+  Plan plan(on, variant_of(shape, on.architecture, layout), length_class(shape).bucket,
+            overrides_of(call));
   require_family(call, plan.variant, pass, plan.overrides.family);
-  record_call(shape, plan, is_gradient(pass));
   return plan;
 }
 
@@ -78,24 +75,21 @@ std::vector<std::string> reasons_to_refuse(const Attention& call, const ContextS
                                            generator::Pass pass) {
   const Shape shape(call);
   const generator::Variant variant =
-      shape.variant(device(context.ordinal()).architecture, Matrices(call, shape).layout())
+      variant_of(shape, device(context.ordinal()).architecture, Matrices(call, shape).layout())
           .for_pass(pass);
   const std::string_view forced = forced_family(call);
   if (generator::family_for(variant, forced) != nullptr) return {};
-  const auto families = generator::families();
-  const auto found = std::find_if(families.begin(), families.end() - 1,
-                                  [&](const auto& family) { return family.name == forced; });
-  return reasons_to_decline(*found, variant, forced);
+  return reasons_to_decline(nearest_family(variant, forced), variant, forced);
 }
 
 Explanation explanation_of(const Attention& call, const generator::Variant& variant,
                            const generator::Kernel& kernel, const Image& cubin) {
   const Resources resources = read_compile_log(cubin.compilation.log);
   std::vector<FamilyReasons> families;
-  for (const generator::Family& family : generator::families()) {
+  for (const generator::Family* const family : generator::families()) {
     if (is_helper(kernel.variant.pass)) break;
-    families.push_back(
-        {std::string(family.name), reasons_to_decline(family, variant, overrides_of(call).family)});
+    families.push_back({std::string(family->name),
+                        reasons_to_decline(*family, variant, overrides_of(call).family)});
   }
   return {.family = std::string(kernel.family),
           .architecture = generator::name_of(kernel.variant.architecture),

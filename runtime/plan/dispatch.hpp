@@ -3,6 +3,7 @@
 
 #include "runtime/call/problem.hpp"
 #include "runtime/plan/plan.hpp"
+#include "runtime/plan/variant_of.hpp"
 
 namespace attnjit::runtime {
 
@@ -11,8 +12,8 @@ std::vector<std::string> inputs_of(Attention call);
 
 generator::Overrides overrides_of(const Attention& call);
 
-// Throws std::invalid_argument, with the inputs and every family's reasons, if none serves the
-// pass.
+// Throws std::invalid_argument, with the nearest family's reasons and the inputs, if none serves
+// the pass.
 void require_family(const Attention& call, const generator::Variant& variant, generator::Pass pass,
                     std::string_view forced);
 
@@ -29,8 +30,7 @@ Plan plan_of(const Attention& call, const Shape& shape, Layout layout, const Con
 Plan plan_of(const Attention& call, const ContextScope& context,
              generator::Pass pass = generator::Pass::forward);
 
-// Nothing if a family serves the pass. Otherwise the reasons of the forced one, or else of the one
-// that takes the most. It compiles nothing.
+// Nothing if a family serves the pass. Otherwise the nearest one's reasons. It compiles nothing.
 std::vector<std::string> reasons_to_refuse(const Attention& call, const ContextScope& context,
                                            generator::Pass pass);
 

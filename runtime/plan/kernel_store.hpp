@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cache/disk_cache.hpp"
-#include "generator/select/kernel.hpp"
+#include "generator/select/generate.hpp"
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/cuda/nvrtc_search.hpp"
 

@@ -1,7 +1,5 @@
 #include "runtime/plan/passes.hpp"
 
-#include "generator/families/decode/family.hpp"
-#include "generator/families/pair/family.hpp"
 #include "generator/select/families.hpp"
 
 namespace attnjit::runtime {
@@ -10,16 +8,12 @@ using generator::Pass;
 
 namespace {
 
-// The pair family needs a helper to copy a bias, and to add up the parts of its gradient.
-bool adds_groups(const generator::Variant& variant, const generator::Overrides& overrides) {
-  return variant.pair_form && variant.bias != generator::BiasKind::none &&
-         is_served_by(generator::pair::kFamily, variant, overrides.family);
-}
-
-void add_listing(Passes& passes, const generator::Variant& variant, bool has_key_rows) {
-  passes.add_if(variant.block_lists && has_key_rows, Pass::link_blocks);
-  passes.add_if(variant.is_sparse(), variant.block_lists ? Pass::list_runs : Pass::find_runs);
-  passes.add_if(variant.ragged || variant.is_sparse(), Pass::list_tiles);
+// `lead` stands for the whole forward or backward.
+Passes helpers_of_family(const generator::Variant& variant, Pass lead, std::string_view forced) {
+  Passes passes;
+  if (const generator::Family* const family = family_for(variant.for_pass(lead), forced))
+    family->add_helpers(variant, is_gradient(lead), passes);
+  return passes;
 }
 
 }  // namespace
@@ -37,12 +31,8 @@ WantedGradients every_gradient(const Shape& shape) {
 }
 
 Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
-  Passes passes;
-  passes.add_if(adds_groups(variant, overrides), Pass::add_groups);
-  const bool decodes = is_served_by(generator::decode::kFamily, variant, overrides.family);
-  if (!decodes) add_listing(passes, variant, false);
-  passes.add_if(decodes, Pass::merge_splits);
-  passes.add_if(true, Pass::forward);
+  Passes passes = helpers_of_family(variant, Pass::forward, overrides.family);
+  passes.add(Pass::forward);
   return passes;
 }
 
@@ -51,10 +41,9 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   const auto bias_is = [&](BiasGradient kind) {
     return wanted.bias == kind || wanted.bias == BiasGradient::any;
   };
-  const bool in_pair_family = adds_groups(variant, overrides);
-  const bool has_dqbias = in_pair_family && bias_is(BiasGradient::per_score);
-  Passes passes;
-  passes.add_if(in_pair_family, Pass::add_groups);
+  const bool has_dqbias =
+      bias_is(BiasGradient::per_score) && fuses_bias_gradient(variant, overrides.family);
+  Passes passes = helpers_of_family(variant, Pass::dq, overrides.family);
   passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
   if (generator::fuses_backward(variant, overrides)) {
     passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out ||
@@ -63,8 +52,7 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
     passes.add_if(wanted.q || wanted.k || wanted.v, Pass::dqkv);
   } else {
     const bool together = variant.fits_dk_and_dv();
-    passes.add_if(true, Pass::row_terms);
-    add_listing(passes, variant, true);
+    passes.add(Pass::row_terms);
     passes.add_if(wanted.q && (!has_dqbias || wanted.bias == BiasGradient::any), Pass::dq);
     passes.add_if(has_dqbias, Pass::dqbias);
     passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);

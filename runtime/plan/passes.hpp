@@ -1,28 +1,12 @@
 // Which kernels a call runs.
 #pragma once
 
-#include <array>
-#include <span>
-
-#include "generator/select/kernel.hpp"
+#include "generator/spec/kernel.hpp"
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {
 
-// A list that never allocates.
-class Passes {
- public:
-  void add_if(bool wanted, generator::Pass pass) {
-    if (wanted) passes_.at(count_++) = pass;
-  }
-
-  [[nodiscard]] const generator::Pass* begin() const { return passes_.data(); }
-  [[nodiscard]] const generator::Pass* end() const { return passes_.data() + count_; }
-
- private:
-  std::array<generator::Pass, 20> passes_{};
-  std::size_t count_ = 0;
-};
+using generator::Passes;
 
 // A bias's gradient is summed over whichever of queries and keys it broadcasts along, and each
 // case has its own way.

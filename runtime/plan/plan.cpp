@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "attnjit/cache.hpp"
-#include "runtime/deploy/manifest_entry.hpp"
+#include "runtime/plan/manifest_entry.hpp"
 #include "runtime/plan/tuning_file.hpp"
 #include "runtime/support/once_map.hpp"
 #include "runtime/support/parallel.hpp"
@@ -120,13 +120,9 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
   try {
     run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
   } catch (const NotCached& miss) {
-    const auto is_backward = [](const generator::Kernel& kernel) {
-      const Pass pass = kernel.variant.pass;
-      return is_gradient(pass) || pass == Pass::row_terms || pass == Pass::common_keys ||
-             pass == Pass::restore_statistics;
-    };
+    const auto of_backward = [](const auto& kernel) { return is_backward(kernel.variant.pass); };
     throw with_advice(miss, kernels.front().first,
-                      std::any_of(missing.begin(), missing.end(), is_backward));
+                      std::any_of(missing.begin(), missing.end(), of_backward));
   }
   // Loading needs the context, so it stays on this thread.
   for (const auto& [plan, pass] : kernels) static_cast<void>(plan.kernel(pass));

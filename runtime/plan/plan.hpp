@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "generator/select/kernel.hpp"
+#include "generator/select/generate.hpp"
 #include "runtime/cuda/device.hpp"
 #include "runtime/plan/kernel_store.hpp"
 

@@ -1,96 +1,82 @@
-// Which kernels a call's shape asks for.
+#include "runtime/plan/variant_of.hpp"
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <functional>
 #include <numeric>
 
-#include "generator/families/decode/family.hpp"
-#include "runtime/call/shape.hpp"
-
 namespace attnjit::runtime {
 
-using generator::BiasKind;
-
-std::string_view forced_family(const Attention& call) {
-  if (!call.family.empty()) return call.family;
-  if (call.splits > 1) return generator::decode::kFamily;
-  const char* const from_environment = std::getenv("ATTNJIT_FAMILY");
-  return from_environment != nullptr ? from_environment : "";
-}
-
-bool Shape::has_pair_form() const {
-  if (queries < generator::kFewestSteadyQueries || keys < 2 || !has_rows() ||
-      group_key_heads != group_heads || std::max(batch, groups) < 2 || !may_have_pair_form()) {
+bool has_pair_form(const Shape& shape) {
+  if (shape.queries < generator::kFewestSteadyQueries || shape.keys < 2 || !shape.has_rows() ||
+      shape.group_key_heads != shape.group_heads || std::max(shape.batch, shape.groups) < 2 ||
+      !may_have_pair_form(shape)) {
     return false;
   }
-  if (!bias) return std::isfinite(masked_score);
-  const auto is = [&](std::int64_t own_batch, std::int64_t own_groups) {
-    return bias.sizes == Extents{own_batch, own_groups, group_heads, queries, keys};
+  const View& bias = shape.bias;
+  if (!bias) return std::isfinite(shape.masked_score);
+  const auto is = [&](std::int64_t batch, std::int64_t groups) {
+    return bias.sizes == Extents{batch, groups, shape.group_heads, shape.queries, shape.keys};
   };
   // A bias whose elements overlap would grow in a copy.
   const double elements =
       std::accumulate(bias.sizes.begin(), bias.sizes.end(), 1., std::multiplies());
-  return ((batch > 1 && is(1, groups)) || (groups > 1 && is(batch, 1))) &&
+  return ((shape.batch > 1 && is(1, shape.groups)) || (shape.groups > 1 && is(shape.batch, 1))) &&
          elements * generator::bytes_of(bias.dtype) <= static_cast<double>(bias.bytes);
 }
 
-generator::Variant Shape::variant(generator::Architecture architecture, Layout layout) const {
-  const bool one_head_stride = bias.sizes[kGroup] * bias.sizes[kHead] == 1 ||
-                               bias.sizes[kGroup] * bias.sizes[kHead] == heads();
-  // TMA cannot start a box at just any key, as packed sequences would need. An invariant call's
-  // kernel must not go by the alignment of the bias's rows, which padding decides.
-  const bool stageable = bias.layout() == Layout::even_heads && one_head_stride && !q_starts &&
-                         !kv_starts && !batch_invariant;
-  const auto is_whole = [&](std::int64_t size) {
-    return size % (kVectorBytes / generator::bytes_of(key_dtype)) == 0;
-  };
-  const generator::LengthClass lengths = length_class();
-  const bool decodes_few_rows = lengths.decoding && key_dtype == dtype && !batch_invariant &&
-                                mean_queries() * heads_per_key <= generator::decode::kFewRows;
-  return {.architecture = architecture,
-          .dtype = dtype,
-          .head_size = head_size,
-          .value_size = value_size,
-          .mask = band,
-          .ragged = is_ragged(),
-          .bias = !bias                      ? BiasKind::none
-                  : bias.dtype == DType::f32 ? BiasKind::direct_f32
-                  : stageable                ? BiasKind::staged
-                                             : BiasKind::direct,
-          .boolean_mask = bool(mask),
-          .key_mask = bool(key_mask),
-          .finite_key_mask = std::isfinite(masked_score),
-          .softcap = softcap.has_value(),
-          .alibi = bool(alibi_slopes),
-          .sinks = bool(sinks),
-          .dropout = dropped_draws > 0,
-          .layout = is_whole(head_size) && is_whole(value_size) ? layout : Layout::unaligned,
-          .tf32 = tf32 && dtype == DType::f32 && architecture.capability >= 80,
-          .short_keys = lengths.short_keys,
-          .pair_form = has_pair_form(),
-          .block_lists = bool(blocks),
-          .functions = functions.code(),
-          .decoding = lengths.decoding,
-          .few_rows = lengths.few_queries || decodes_few_rows,
-          .paged = bool(page_table),
-          .quantised = key_dtype != dtype ? std::optional(key_dtype) : std::nullopt,
-          .f32_out = out_dtype != dtype};
+Layout kernel_layout(const Shape& shape, Layout of_matrices) {
+  const std::int64_t in_vector = kVectorBytes / generator::bytes_of(shape.key_dtype);
+  const bool is_whole = shape.head_size % in_vector == 0 && shape.value_size % in_vector == 0;
+  return is_whole ? of_matrices : Layout::unaligned;
 }
 
-generator::LengthClass Shape::length_class(std::int64_t own_queries, std::int64_t own_keys) const {
+bool can_stage_bias(const Shape& shape) {
+  const View& bias = shape.bias;
+  if (!bias || bias.dtype == DType::f32) return false;
+  const std::int64_t heads = bias.sizes[kGroup] * bias.sizes[kHead];
+  // TMA cannot start a box at just any key, as packed sequences would need. An invariant call's
+  // kernel must not go by the alignment of the bias's rows, which padding decides.
+  return bias.layout() == Layout::even_heads && (heads == 1 || heads == shape.heads()) &&
+         !shape.q_starts && !shape.kv_starts && !shape.batch_invariant;
+}
+
+generator::Variant variant_of(const Shape& shape, generator::Architecture architecture,
+                              Layout layout) {
+  using generator::Feature;
+  const generator::LengthClass lengths = length_class(shape);
+  generator::Variant variant{.architecture = architecture,
+                             .dtype = shape.dtype,
+                             .head_size = shape.head_size,
+                             .value_size = shape.value_size,
+                             .band = shape.band,
+                             .features = shape.features - generator::kImplied,
+                             .short_keys = lengths.short_keys,
+                             .functions = shape.functions.code()};
+  variant.set_layout(kernel_layout(shape, layout));
+  if (can_stage_bias(shape)) variant.set_bias(Feature::staged_bias);
+  if (architecture.capability < 80) variant.features.set(Feature::tf32, false);
+
+  const bool decodes_few_rows = lengths.decoding && !variant.has_quantised_keys() &&
+                                !shape.batch_invariant &&
+                                shape.mean_queries() * shape.heads_per_key <= generator::kFewRows;
+  variant.features.set(Feature::pair_form, has_pair_form(shape));
+  variant.features.set(Feature::decoding, lengths.decoding);
+  variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);
+  return variant;
+}
+
+generator::LengthClass length_class(const Shape& shape, std::int64_t queries, std::int64_t keys) {
   // These lengths may be those of other sequences, or of padding.
-  if (batch_invariant && is_ragged()) own_keys = kLongestSequence;
-  const bool has_few_queries =
-      (batch_invariant && q_starts) || generator::is_decoding(own_queries, own_keys);
-  if (batch_invariant && q_starts) own_queries = kLongestSequence;
-  const bool decoding = must_decode || (has_few_queries && !blocks);
-  const bool fits_one_tile = !is_ragged() && !is_custom() && !decoding;
-  const int short_keys = fits_one_tile ? generator::short_key_bucket(own_queries, own_keys) : 0;
-  return {generator::length_bucket(own_queries, own_keys), short_keys,
-          short_keys > 0 && std::max(own_queries, own_keys) <= generator::kMostSingleBlockKeys,
-          decoding};
+  if (shape.batch_invariant && shape.is_ragged()) keys = kLongestSequence;
+  const bool is_invariant_pack = shape.batch_invariant && shape.q_starts;
+  const bool has_few_queries = is_invariant_pack || generator::is_decoding(queries, keys);
+  if (is_invariant_pack) queries = kLongestSequence;
+  const bool decoding = shape.must_decode || (has_few_queries && !shape.blocks);
+  const bool fits_one_tile = !shape.is_ragged() && !shape.is_custom() && !decoding;
+  const int short_keys = fits_one_tile ? generator::short_key_bucket(queries, keys) : 0;
+  return {generator::length_bucket(queries, keys), short_keys,
+          short_keys > 0 && std::max(queries, keys) <= generator::kMostSingleBlockKeys, decoding};
 }
 
 }  // namespace attnjit::runtime

@@ -8,6 +8,7 @@
 #include "runtime/call/shape.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/masks/read_back.hpp"
+#include "runtime/plan/variant_of.hpp"
 
 namespace attnjit::reference {
 namespace {
@@ -123,8 +124,7 @@ void add_lists(Inputs& inputs, const Shape& given, const Shape& shape) {
 // The shape's counts may differ from those of its tensors.
 Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   // A staged bias stays so.
-  if (Shape(call).variant({}).bias == generator::BiasKind::staged)
-    shape.keys = generator::round_up(shape.keys, 8);
+  if (can_stage_bias(Shape(call))) shape.keys = generator::round_up(shape.keys, 8);
   shape.sequences = shape.q_starts ? std::max<std::int64_t>(shape.sequences, 1) : shape.batch;
   if (shape.page_table) {
     shape.keys = generator::round_up(std::max<std::int64_t>(shape.keys, 1), shape.page_size);
@@ -176,7 +176,7 @@ Inputs small_random_inputs(const Attention& call, bool backward) {
   Shape shape(call);
   const auto limit = [](std::int64_t& count, std::int64_t most) { count = std::min(count, most); };
   // The pair family needs enough entries to split them into slices.
-  const std::int64_t entries = shape.has_pair_form() && shape.head_size <= 64 ? 9 : 2;
+  const std::int64_t entries = has_pair_form(shape) && shape.head_size <= 64 ? 9 : 2;
   const bool has_more_groups = shape.groups > shape.batch;
   limit(shape.batch, has_more_groups ? 2 : entries);
   limit(shape.groups, has_more_groups ? entries : 2);

@@ -22,7 +22,8 @@ constexpr double kLeastGain = 0.01;  // clocks drift by about as much between pr
 bool has_backward(const Passes& passes) { return passes.end() - passes.begin() > 1; }
 
 double rounding_of(const generator::Variant& variant) {
-  return std::max(reference::epsilon_of(variant.dtype), variant.tf32 ? 0x1p-10 : 0x1p-16);
+  return std::max(reference::epsilon_of(variant.dtype),
+                  variant.has(generator::Feature::tf32) ? 0x1p-10 : 0x1p-16);
 }
 
 Candidate candidate_of(const TriedSchedule& tried) { return {tried.family, tried.schedule}; }

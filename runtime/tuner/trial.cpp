@@ -50,8 +50,10 @@ Trial::Trial(const reference::Inputs& inputs, bool wants_keep, const Plan& usual
 void Trial::enqueue(Pass pass, const Plan& plan) const {
   void* const workspace = staged_.call.workspace.data;
   if (pass == Pass::forward)
-    return enqueue_forward(plan, problem_, {problem_.shape, workspace}, nullptr);
-  enqueue_backward(plan, problem_, gradients_.value(), workspace, std::span(&pass, 1), nullptr);
+    return enqueue_forward(plan, problem_, {problem_.shape, workspace}, Queue(nullptr));
+  const BackwardScratch scratch(shape_, gradients_.value(), plan.variant.layout(), false,
+                                workspace);
+  enqueue_backward(plan, problem_, *gradients_, scratch, std::span(&pass, 1), Queue(nullptr));
 }
 
 void Trial::run(Pass tried, const Plan& plan) {

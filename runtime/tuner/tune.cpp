@@ -26,15 +26,15 @@ struct Job {
     const Shape shape(call);
     if (!shape.has_rows() || !shape.has_keys()) refuse("expected a call with queries and keys");
     if (!call.schedule.empty()) refuse("schedule: expected none, since tuning chooses it");
-    variant =
-        shape.variant(target.architecture, std::max(Matrices(call, shape).layout(), tuned.layout));
-    bucket = shape.bucket();
+    variant = variant_of(shape, target.architecture,
+                         std::max(Matrices(call, shape).layout(), tuned.layout));
+    bucket = length_class(shape).bucket;
     require_family(call, variant, Pass::forward);
-    passes.add_if(true, Pass::forward);
+    passes.add(Pass::forward);
     if (!tuned.backward) return;
     require_family(call, variant, Pass::dq);
     for (const Pass pass : backward_passes(variant, every_gradient(shape), {family, ""}))
-      passes.add_if(true, pass);
+      passes.add(pass);
   }
 
   [[nodiscard]] Candidate present(Pass pass, const Target& target, const fs::path& file) const {

@@ -55,17 +55,20 @@ def test_generate_refuses(command, tmp_path, flags, phrase):
 
 
 @pytest.mark.parametrize(
-    ("flags", "line"),
+    ("flags", "words"),
     [
-        (["--arch=sm_80", "--family=hopper"], "  needs sm_90a (H100, H200), found sm_80"),
-        (["--arch=sm_50"], "  needs sm_60 or later, found sm_50"),
-        (["--arch=sm_50", "--head-size=65536"], "  q: bf16 [4, 4096, 16, 65536]"),
+        (["--arch=sm_80", "--family=hopper"], "the hopper family, which is forced, needs sm_90a (H100, H200), found sm_80"),
+        (["--arch=sm_50"], "the portable family, which comes nearest, needs sm_60 or later, found sm_50"),
+        (["--arch=sm_90a", "--kv-dtype=i8", "--dropout=0.1"], "nearest, does not support dropout"),
     ],
 )
-def test_a_call_that_no_family_serves_gets_its_inputs_and_their_reasons(command, flags, line):
+def test_a_call_that_no_family_serves_gets_the_nearest_reasons_first(command, flags, words):
     run = command("generate", *flags)
     assert (run.returncode, run.stdout) == (2, "")
-    assert {line, "The hopper family:", "The portable family:"} <= set(run.stderr.splitlines())
+    first, *inputs = run.stderr.splitlines()
+    assert words in first
+    assert inputs[0] == "  q: bf16 [4, 4096, 16, 128]"
+    assert "family," not in "".join(inputs)
 
 
 def test_explain(command):

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/launch/forward.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/emulator/load_ptx.hpp"
 #include "tests/support/attention.hpp"
@@ -29,8 +30,9 @@ std::string outcome_of_change(const std::string& original, const std::string& re
   const runtime::Shape shape(staged.call);
   const runtime::ContextScope context;
 
-  generator::Kernel kernel = generator::generate(
-      shape.variant(generator::kHopper), 0, {family, "block_n=32,stages=2,tile_in_registers=0"});
+  generator::Kernel kernel =
+      generator::generate(variant_of(shape, generator::kHopper), 0,
+                          {family, "block_n=32,stages=2,tile_in_registers=0"});
   const std::size_t at = kernel.source.rfind(original);
   REQUIRE(at != std::string::npos);
   kernel.source.replace(at, original.size(), replacement);
@@ -41,9 +43,13 @@ std::string outcome_of_change(const std::string& original, const std::string& re
                                 kernel.shared_bytes, loaded.handle, 0);
   try {
     runtime::Queue queue(nullptr);
-    runtime::ForwardLaunch(loaded, {staged.call, shape}, runtime::device(0), {shape, nullptr},
-                           queue)
-        .enqueue(queue);
+    const runtime::ForwardScratch scratch(shape, nullptr);
+    runtime::launcher_of(family).forward(loaded, {runtime::Plan(runtime::device(0)),
+                                                  {staged.call, shape},
+                                                  shape,
+                                                  scratch.tiles,
+                                                  scratch.families,
+                                                  queue});
   } catch (const std::runtime_error& error) {
     return error.what();
   }

@@ -4,6 +4,8 @@
 #include <stdexcept>
 
 #include "generator/select/families.hpp"
+#include "generator/select/generate.hpp"
+#include "generator/select/schedule_text.hpp"
 #include "generator/spec/buckets.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/shipped.hpp"
@@ -13,7 +15,7 @@ namespace {
 
 using testing::contains;
 
-const Variant kVariant{kHopper, DType::bf16, 128, 128, MaskKind::causal};
+const Variant kVariant{kHopper, DType::bf16, 128, 128, BandKind::causal};
 
 std::string refusal(const Variant& variant, const Overrides& overrides = {}) {
   return testing::message_of<std::invalid_argument>([&] { generate(variant, 0, overrides); });
@@ -21,7 +23,7 @@ std::string refusal(const Variant& variant, const Overrides& overrides = {}) {
 
 TEST_CASE("a variant has one JSON form", "[generator]") {
   Variant variant = kVariant.for_pass(Pass::dq);
-  variant.ragged = variant.dropout = true;
+  variant.features = {Feature::ragged, Feature::dropout};
   CHECK(nlohmann::json(variant).dump() ==
         R"({"architecture":"sm_90a","dtype":"bf16","features":["ragged","dropout"],)"
         R"("head_size":128,"mask":"causal","pass":"dq","short_keys":0,"value_size":128})");
@@ -41,12 +43,13 @@ TEST_CASE("types and architectures are read in their usual spellings", "[generat
 }
 
 TEST_CASE("a schedule survives its text, and overrides change only what they name", "[generator]") {
+  const Family& hopper = family_named("hopper");
   const Schedule unusual{256, 48, 5, 2, 1, 0, 0, 3};
-  CHECK(with_overrides({}, "hopper", Pass::forward, to_text(unusual, "hopper", Pass::forward)) ==
+  CHECK(with_overrides({}, hopper, Pass::forward, to_text(unusual, hopper.fields, Pass::forward)) ==
         unusual);
   const char* const text = " block_n = 64 , stages=3, dq.chained=1,";
-  CHECK(with_overrides({}, "hopper", Pass::forward, text) == Schedule{.block_n = 64, .stages = 3});
-  CHECK(with_overrides({}, "hopper", Pass::dq, text) == Schedule{.chained = 1});
+  CHECK(with_overrides({}, hopper, Pass::forward, text) == Schedule{.block_n = 64, .stages = 3});
+  CHECK(with_overrides({}, hopper, Pass::dq, text) == Schedule{.chained = 1});
 }
 
 TEST_CASE("a bad schedule is refused with its cause", "[generator]") {
@@ -68,17 +71,46 @@ TEST_CASE("a bad schedule is refused with its cause", "[generator]") {
              contains("registers for one product"));
 }
 
-TEST_CASE("a variant that no family serves gets every reason of each", "[generator]") {
-  CHECK_THAT(refusal({{50}, DType::i32, 70000, 12, MaskKind::none}),
-             contains("The hopper family:\n  needs sm_90a (H100, H200), found sm_50") &&
-                 contains("f16 or bf16, found i32") &&
-                 contains("multiple of 8 up to 512, found 12") &&
-                 contains("The portable family:\n  needs sm_60 or later") &&
-                 contains("f16, bf16 or f32, found i32") && contains("1 to 65536, found 70000"));
-  CHECK_THAT(refusal({kHopper, DType::f32, 64, 64}, {"hopper", ""}),
-             contains("found f32") && contains("passed over, since hopper is forced"));
+TEST_CASE("a refusal gives every reason of the nearest family, and no other's", "[generator]") {
+  CHECK_THAT(refusal({{50}, DType::i32, 70000, 12, BandKind::none}),
+             contains("the portable family, which comes nearest, needs sm_60 or later") &&
+                 contains("f16, bf16 or f32, found i32") && contains("1 to 65536, found 70000") &&
+                 !contains("hopper"));
+  CHECK_THAT(
+      refusal({{80}, DType::f32, 64, 12}, {"hopper", ""}),
+      contains("the hopper family, which is forced, needs sm_90a (H100, H200), found sm_80") &&
+          contains("f16 or bf16, found f32") && contains("multiple of 8 up to 512, found 12") &&
+          !contains("portable"));
+  Variant quantised = kVariant;
+  quantised.features = {Feature::i8, Feature::decoding, Feature::dropout};
+  CHECK_THAT(refusal(quantised),
+             contains("the decode family, which comes nearest, does not support dropout"));
+  CHECK_THAT(refusal(quantised.for_pass(Pass::dq)),
+             contains("has no backward for quantised keys and values"));
   CHECK_THAT(refusal(kVariant, {"ampere", ""}),
              contains("'ampere'; the families are pair, decode, hopper, portable"));
+}
+
+TEST_CASE("a family declines each feature that it does not name", "[generator]") {
+  for (const Family* const family : families()) {
+    const Variant served{.architecture = kHopper,
+                         .head_size = 32,
+                         .value_size = 32,
+                         .features = family->shape_class};
+    REQUIRE(can_serve(*family, served));
+    for (const FeatureRow& row : kFeatures) {
+      if ((kImplied | kShapeClasses).has(row.feature)) continue;
+      CAPTURE(family->name, row.name);
+      Variant variant = served;
+      variant.features.set(row.feature);
+      const std::vector<std::string> expected{"does not support " + std::string(row.words)};
+      CHECK(reasons_to_decline(*family, variant, "") ==
+            (family->supports.has(row.feature) ? std::vector<std::string>() : expected));
+    }
+  }
+  // The pair family has score arithmetic of its own, and must not inherit the others' features.
+  CHECK((kScoreChanges & family_named("pair").supports) ==
+        (kBiases | Features{Feature::key_mask, Feature::finite_key_mask}));
 }
 
 TEST_CASE("the first family with no reason to decline wins", "[generator]") {
@@ -93,26 +125,27 @@ TEST_CASE("the first family with no reason to decline wins", "[generator]") {
   CHECK(winner({.architecture = kHopper,
                 .head_size = 64,
                 .value_size = 64,
-                .layout = Layout::unaligned}) == "portable");
+                .features = {Feature::unaligned}}) == "portable");
   CHECK(winner({kHopper, DType::f32, 64, 64}) == "portable");
-  Variant folded{.architecture = kHopper, .head_size = 32, .value_size = 32, .pair_form = true};
+  Variant folded{
+      .architecture = kHopper, .head_size = 32, .value_size = 32, .features = {Feature::pair_form}};
   CHECK(winner(folded) == "pair");
   folded.head_size = 64;
   CHECK(winner(folded) == "hopper");
-  folded.key_mask = true;
+  folded.features.set(Feature::key_mask);
   CHECK(winner(folded) == "pair");
   CHECK(winner({{120}, DType::f16, 64, 64}) == "portable");
 }
 
 TEST_CASE("a schedule for another family keeps a call from decoding", "[generator]") {
   Variant variant = kVariant;
-  variant.decoding = true;
+  variant.features.set(Feature::decoding);
   CHECK(generate(variant, 0, {"", "stages=3"}).family == "decode");
   CHECK(generate(variant, 0, {"", "block_n=128"}).family == "hopper");
   CHECK(generate(variant, 0, {"", "ping_pong=0"}).family == "hopper");
   CHECK_THAT(refusal(variant, {"decode", "block_n=128"}), contains("16 or 32"));
   CHECK_THAT(refusal(variant, {"", "stage=3"}), contains("of the decode family has"));
-  variant.quantised = DType::i8;
+  variant.features.set(Feature::i8);
   CHECK_THAT(refusal(variant, {"", "block_n=128"}), contains("16 or 32"));
 }
 
@@ -151,12 +184,11 @@ void require_fitting_schedules(const Variant& variant) {
     if (pass == Pass::dkv && !variant.fits_dk_and_dv()) continue;
     const Variant own = variant.for_pass(pass);
     if (pass != Pass::dqkv && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
-    for (const Family& family : families()) {
-      for (int bucket = 0; bucket < bucket_count() && is_served_by(family.name, own, family.name);
-           ++bucket) {
+    for (const Family* const family : families()) {
+      for (int bucket = 0; bucket < bucket_count() && can_serve(*family, own); ++bucket) {
         std::vector<std::string> texts;
         Reasons reasons(texts);
-        family.judge_schedule(own, family.default_schedule(own, bucket), reasons);
+        family->check_schedule(own, family->default_schedule(own, bucket), reasons);
         if (reasons.any())
           FAIL(entry_point_of(own) << " on " << name_of(own.architecture) << ": " << texts[0]);
       }
@@ -174,21 +206,20 @@ TEST_CASE("every call has schedules that fit, on every architecture", "[generato
   };
   for (int i = 0; i < 30000; ++i) {
     const int head_size = size();
-    require_fitting_schedules(
-        {.architecture = {std::array{60, 70, 75, 80, 86, 90, 90, 100, 120}.at(below(9))},
-         .dtype = static_cast<DType>(below(3)),
-         .head_size = head_size,
-         .value_size = below(2) == 0 ? head_size : size(),
-         .mask = static_cast<MaskKind>(below(3)),
-         .bias = static_cast<BiasKind>(below(4)),
-         .boolean_mask = below(3) == 0,
-         .key_mask = below(3) == 0,
-         .softcap = below(3) == 0,
-         .dropout = below(3) == 0,
-         .short_keys = short_key_bucket(99, below(512)),
-         .pair_form = below(2) == 0,
-         .decoding = below(2) == 0,
-         .few_rows = below(2) == 0});
+    Variant variant{.architecture = {std::array{60, 70, 75, 80, 86, 90, 90, 100, 120}.at(below(9))},
+                    .dtype = static_cast<DType>(below(3)),
+                    .head_size = head_size,
+                    .value_size = below(2) == 0 ? head_size : size(),
+                    .band = static_cast<BandKind>(below(3)),
+                    .short_keys = short_key_bucket(99, below(512))};
+    using enum Feature;
+    if (below(4) != 0)
+      variant.set_bias(std::array{staged_bias, direct_bias, f32_bias}.at(below(3)));
+    for (const Feature rare : {boolean_mask, key_mask, softcap, dropout})
+      variant.features.set(rare, below(3) == 0);
+    for (const Feature form : {pair_form, decoding, few_rows})
+      variant.features.set(form, below(2) == 0);
+    require_fitting_schedules(variant);
   }
   SUCCEED();
 }

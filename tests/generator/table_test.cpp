@@ -14,7 +14,7 @@ namespace {
 using nlohmann::json;
 using testing::contains;
 
-const Variant kListed{kHopper, DType::bf16, 128, 128, MaskKind::causal};
+const Variant kListed{kHopper, DType::bf16, 128, 128, BandKind::causal};
 constexpr int kBucket = length_bucket(2000, 2000);
 
 // As version 1 stores it. Every later release must read this.
@@ -108,7 +108,7 @@ TEST_CASE("text that is no table is refused with its cause", "[generator]") {
 TEST_CASE("an entry of the pair family also serves heads that are unevenly spaced", "[generator]") {
   for (const TableEntry& entry : shipped_table().entries()) {
     Variant uneven = entry.variant;
-    uneven.layout = Layout::uneven_heads;
+    uneven.set_layout(Layout::uneven_heads);
     CHECK(entry.serves(uneven, length_bucket(entry.shortest, entry.shortest)) ==
           (entry.family == "pair"));
   }
@@ -126,18 +126,20 @@ TEST_CASE("any variant survives its JSON, and all its candidates are distinct an
   for (int i = 0; i < 300; ++i) {
     const int size = 8 + 8 * below(below(2) == 0 ? 8 : 40);
     const bool key_mask = below(2) == 0;
+    Variant drawn{.architecture = {std::array{75, 86, 90, 90}.at(below(4))},
+                  .dtype = static_cast<DType>(below(3)),
+                  .head_size = size,
+                  .value_size = size};
+    if (below(4) != 0)
+      drawn.set_bias(
+          std::array{Feature::staged_bias, Feature::direct_bias, Feature::f32_bias}.at(below(3)));
+    drawn.features.set(Feature::key_mask, key_mask);
+    drawn.features.set(Feature::finite_key_mask, key_mask && below(2) == 0);
+    drawn.features.set(Feature::dropout, below(4) == 0);
+    drawn.set_layout(static_cast<Layout>(below(3)));
+    drawn.features.set(Feature::pair_form, below(2) == 0);
     const Variant variant =
-        Variant{.architecture = {std::array{75, 86, 90, 90}.at(below(4))},
-                .dtype = static_cast<DType>(below(3)),
-                .head_size = size,
-                .value_size = size,
-                .bias = static_cast<BiasKind>(below(4)),
-                .key_mask = key_mask,
-                .finite_key_mask = key_mask && below(2) == 0,
-                .dropout = below(4) == 0,
-                .layout = static_cast<Layout>(below(3)),
-                .pair_form = below(2) == 0}
-            .for_pass(std::array{Pass::forward, Pass::dq, Pass::dv, Pass::dbias}.at(below(4)));
+        drawn.for_pass(std::array{Pass::forward, Pass::dq, Pass::dv, Pass::dbias}.at(below(4)));
     CAPTURE(entry_point_of(variant));
     REQUIRE((json(variant).get<Variant>() == variant));
     std::vector<Candidate> candidates = first_candidates(variant, 1, "");

@@ -15,7 +15,7 @@ using Index = std::int64_t;
 TEST_CASE("every head size, with grouped heads", "[backward]") {
   for (const generator::Variant& variant : plain_variants()) {
     CAPTURE(entry_point_of(variant));
-    const bool causal = variant.mask == generator::MaskKind::causal;
+    const bool causal = variant.band == generator::BandKind::causal;
     const auto inputs = Case{.queries = 200,
                              .keys = 270,
                              .heads = 2,

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "runtime/call/shape.hpp"
 #include "runtime/plan/kernel_store.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
@@ -35,7 +35,8 @@ std::string rows_of(const Tensors& outputs, Index first, Index count) {
 TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
   const auto decodes = [](Index queries, Index keys) {
     const reference::Inputs inputs = Case{.queries = queries, .keys = keys}.inputs();
-    return runtime::Shape(describe(inputs)).variant(architecture()).decoding;
+    return variant_of(runtime::Shape(describe(inputs)), architecture())
+        .has(generator::Feature::decoding);
   };
   CHECK((decodes(1, 1) && decodes(8, 100) && decodes(64, 4096)));
   CHECK_FALSE((decodes(16, 16) || decodes(65, 4096)));
@@ -45,7 +46,8 @@ TEST_CASE("few rows get a small tile, unless that could differ between batches",
   const auto has_few_rows = [](Index queries, bool batch_invariant) {
     reference::Inputs inputs = decoding({.queries = queries, .heads = 16, .key_heads = 2});
     inputs.options.batch_invariant = batch_invariant;
-    return runtime::Shape(describe(inputs)).variant(architecture()).few_rows;
+    return variant_of(runtime::Shape(describe(inputs)), architecture())
+        .has(generator::Feature::few_rows);
   };
   CHECK(has_few_rows(8, false));
   CHECK_FALSE((has_few_rows(9, false) || has_few_rows(8, true)));

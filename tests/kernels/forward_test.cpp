@@ -23,9 +23,9 @@ TEST_CASE("every shipped kernel matches the reference", "[forward]") {
       const std::string schedule =
           generate(variant, bucket, runtime::overrides_of({})).schedule_text();
       if (std::exchange(previous, schedule) == schedule) continue;
-      CAPTURE(name_of(variant.mask), generator::name_of(variant.dtype), variant.head_size,
+      CAPTURE(name_of(variant.band), generator::name_of(variant.dtype), variant.head_size,
               schedule);
-      const bool causal = variant.mask == generator::MaskKind::causal;
+      const bool causal = variant.band == generator::BandKind::causal;
       // More tiles than the emulator has blocks, and more key blocks than stages.
       const auto inputs = Case{.queries = 270,
                                .keys = 333,

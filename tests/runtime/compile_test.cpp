@@ -16,6 +16,7 @@
 namespace attnjit::runtime {
 namespace {
 
+using generator::Feature;
 using testing::contains;
 using testing::ScopedVariable;
 
@@ -29,15 +30,16 @@ Resources resources_of(const generator::Kernel& kernel) {
 
 void check_resources(const generator::Variant& variant, int bucket,
                      BiasGradient bias = BiasGradient::any, int most_spilled_bytes = 0) {
-  if (variant.bias == generator::BiasKind::none) bias = BiasGradient::none;
+  if (!variant.has_bias()) bias = BiasGradient::none;
   Passes passes = backward_passes(variant, {.bias = bias});
-  passes.add_if(true, generator::Pass::forward);
+  passes.add(generator::Pass::forward);
   for (const generator::Pass pass : passes) {
     const generator::Kernel kernel = generate(variant.for_pass(pass), bucket, {});
     const Resources resources = resources_of(kernel);
     CAPTURE(kernel.entry_point, bucket, resources.warnings);
     // setmaxnreg counts on the block starting with all the registers that it can have.
-    if (kernel.uses_tensor_maps) CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+    if (kernel.family == "hopper" || kernel.family == "pair")
+      CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
     CHECK(resources.spilled_bytes <= most_spilled_bytes);
     CHECK(resources.stack_bytes <= most_spilled_bytes);
     CHECK(resources.warnings.empty());
@@ -65,10 +67,8 @@ TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a
     check_resources({.architecture = generator::kHopper,
                      .head_size = size,
                      .value_size = size,
-                     .bias = generator::BiasKind::staged,
-                     .key_mask = true,
-                     .finite_key_mask = true,
-                     .pair_form = true},
+                     .features = {Feature::staged_bias, Feature::key_mask, Feature::finite_key_mask,
+                                  Feature::pair_form}},
                     1, BiasGradient::per_score, 64);
   }
 }
@@ -96,15 +96,14 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
     const Variant plain{.architecture = on, .dtype = DType::f16, .head_size = 40, .value_size = 40};
     Variant featured = plain;
     featured.dtype = DType::bf16;
-    featured.bias = generator::BiasKind::staged;
-    featured.dropout = featured.ragged = featured.softcap = true;
+    featured.features = {Feature::staged_bias, Feature::dropout, Feature::ragged, Feature::softcap};
     Variant short_keys = plain;
     short_keys.short_keys = 96;
     const Variant wide{.architecture = on,
                        .dtype = DType::f32,
                        .head_size = 259,
                        .value_size = 70,
-                       .layout = generator::Layout::unaligned};
+                       .features = {Feature::unaligned}};
     Variant custom = plain;
     custom.functions = simple_functions();
     std::vector<std::future<Resources>> compiles;
@@ -115,8 +114,8 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
     }
     Variant decoding = plain;
     decoding.head_size = decoding.value_size = 48;
-    decoding.decoding = decoding.paged = decoding.ragged = true;
-    if (on.capability >= 75) decoding.quantised = DType::e4m3;
+    decoding.features = {Feature::decoding, Feature::paged, Feature::ragged};
+    decoding.features.set(Feature::e4m3, on.capability >= 75);
     for (const Pass pass : {Pass::forward, Pass::merge_splits}) {
       compiles.push_back(
           std::async(std::launch::async, resources_of, generate(decoding.for_pass(pass), 0, {})));
@@ -124,7 +123,7 @@ TEST_CASE("every kind of kernel assembles for every architecture that NVRTC know
     for (const Variant& variant : {featured, short_keys, wide}) {
       Passes passes = backward_passes(
           variant, {.bias = variant == featured ? BiasGradient::any : BiasGradient::none});
-      passes.add_if(true, generator::Pass::forward);
+      passes.add(generator::Pass::forward);
       for (const generator::Pass pass : passes) {
         compiles.push_back(std::async(std::launch::async, resources_of,
                                       generate(variant.for_pass(pass), 1, {"portable", ""})));

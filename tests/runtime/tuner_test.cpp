@@ -163,10 +163,10 @@ TEST_CASE("trials have the kernels of the call that they stand for", "[tuner]") 
   const runtime::ContextScope context;
   const runtime::Plan plan = runtime::plan_of(call, context);
   runtime::Passes passes;
-  passes.add_if(true, Pass::forward);
+  passes.add(Pass::forward);
   for (const Pass pass :
        runtime::backward_passes(plan.variant, every_gradient(runtime::Shape(call))))
-    passes.add_if(true, pass);
+    passes.add(pass);
   for (const auto draw : {reference::random_inputs, reference::small_random_inputs}) {
     const reference::Inputs inputs = draw(call, true);
     CHECK((runtime::plan_of(reference::describe(inputs), context).variant == plan.variant));

@@ -141,13 +141,13 @@ TEST_CASE("memory that the kernel cannot take", "[validation]") {
                  [](Attention& call) { call.q.data = call.out.data; });
 }
 
-TEST_CASE("a refused call shows its inputs and every family's reasons", "[validation]") {
+TEST_CASE("a refused call shows its inputs and the forced family's reasons", "[validation]") {
   for (const char* const part :
        {"serves the forward of this call on sm_",
         "\n  q: bf16 [2, 3, 4, 64], strides [8, 8, 8, 2]\n",
         "k: bf16 [2, 5, 2, 64], 2 bytes past a multiple of 16", "causal: top-left",
-        "needs matrices whose rows are contiguous",
-        "The portable family:\n  is passed over, since hopper is forced"}) {
+        "does not support matrices whose rows are not contiguous",
+        "the hopper family, which is forced, "}) {
     expect_refusal(part, [](Attention& call) {
       call.q.strides = {8, 8, 8, 2};
       call.k.data = static_cast<const char*>(call.k.data) + 2;

@@ -4,10 +4,11 @@
 
 #include "attnjit/cache.hpp"
 #include "runtime/deploy/manifest.hpp"
-#include "runtime/deploy/manifest_entry.hpp"
 #include "runtime/plan/coverage.hpp"
 #include "runtime/plan/kernel_store.hpp"
+#include "runtime/plan/manifest_entry.hpp"
 #include "runtime/plan/passes.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/support/quantity.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scoped.hpp"
@@ -54,7 +55,7 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
     const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
     const bool backward = random() % 2 == 0 && !call.page_size;
     const Shape shape(call.call());
-    const generator::Variant variant = shape.variant(architecture, call.layout);
+    const generator::Variant variant = variant_of(shape, architecture, call.layout);
 
     const std::string entry = manifest_entry(variant, {}, backward).dump();
     CAPTURE(seed, entry);
@@ -62,13 +63,13 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
         parse_manifest(R"({"version": 1, "calls": [)" + entry + "]}").at(0);
     const Shape like(listed.call());
     const std::vector<NeededKernel> warmed = kernels_like(
-        like, like.variant(architecture, listed.layout), {}, listed.lengths, listed.backward);
+        like, variant_of(like, architecture, listed.layout), {}, listed.lengths, listed.backward);
     for (const generator::Pass pass :
          backward ? backward_passes(variant, every_gradient(shape)) : forward_passes(variant)) {
       CAPTURE(name_of(pass));
       CHECK(std::any_of(warmed.begin(), warmed.end(), [&](const NeededKernel& kernel) {
         return kernel.variant.for_pass(kernel.pass) == variant.for_pass(pass) &&
-               kernel.bucket == shape.bucket();
+               kernel.bucket == length_class(shape).bucket;
       }));
     }
   }

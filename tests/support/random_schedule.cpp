@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "generator/select/families.hpp"
+#include "generator/select/generate.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/reference/staged_call.hpp"
@@ -41,7 +42,7 @@ std::string fitting_schedule(Draws& draws, const generator::Variant& variant,
                               .step_n = 32 * field(1, 2),
                               .short_cut = std::min(field(0, 3), 1)};
     if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
-    std::string text = to_text(drawn, family.name, variant.pass);
+    std::string text = to_text(drawn, family.fields, variant.pass);
     try {
       generate(variant, 0, {forced, text});
       return text;
@@ -58,17 +59,17 @@ std::string random_schedule(Draws& draws, const RandomCall& call) {
   const runtime::Shape shape(described);
   const std::string_view family = runtime::overrides_of(call.inputs.options).family;
   generator::Variant variant =
-      shape.variant(architecture(),
-                    call.is_aligned ? generator::Layout::even_heads : generator::Layout::unaligned);
+      variant_of(shape, architecture(),
+                 call.is_aligned ? generator::Layout::even_heads : generator::Layout::unaligned);
   // A staged bias takes the most room, so what fits with one fits without.
-  if (variant.bias == generator::BiasKind::direct && variant.dtype != DType::f32)
-    variant.bias = generator::BiasKind::staged;
+  if (variant.has(generator::Feature::direct_bias))
+    variant.set_bias(generator::Feature::staged_bias);
   runtime::Passes passes;
   if (call.trains()) {
     passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
                                       {family, draws.one_in(3) ? "dq.stages=2" : ""});
   }
-  passes.add_if(true, Pass::forward);
+  passes.add(Pass::forward);
   std::string schedule;
   for (const Pass pass : passes) {
     if (!is_helper(pass) && !draws.one_in(3))

@@ -9,12 +9,12 @@
 namespace attnjit::testing {
 
 inline std::vector<generator::Variant> plain_variants() {
-  using generator::MaskKind;
+  using generator::BandKind;
   std::vector<generator::Variant> variants;
   for (const auto& [head, value] : {std::pair(64, 64), {128, 128}, {192, 128}, {256, 256}}) {
-    variants.push_back({generator::kHopper, DType::bf16, head, value, MaskKind::causal});
+    variants.push_back({generator::kHopper, DType::bf16, head, value, BandKind::causal});
     variants.push_back(
-        {generator::kHopper, head == 128 ? DType::bf16 : DType::f16, head, value, MaskKind::none});
+        {generator::kHopper, head == 128 ? DType::bf16 : DType::f16, head, value, BandKind::none});
   }
   return variants;
 }
@@ -25,13 +25,12 @@ inline std::vector<generator::Variant> featured_variants() {
   for (const int size : {64, 128}) {
     const auto add = [&]() -> Variant& {
       return variants.emplace_back(
-          Variant{generator::kHopper, DType::bf16, size, size, generator::MaskKind::causal});
+          Variant{generator::kHopper, DType::bf16, size, size, generator::BandKind::causal});
     };
-    add().mask = generator::MaskKind::window;
-    add().bias = generator::BiasKind::staged;
-    for (const auto feature :
-         {&Variant::ragged, &Variant::softcap, &Variant::alibi, &Variant::dropout})
-      add().*feature = true;
+    add().band = generator::BandKind::window;
+    using enum generator::Feature;
+    for (const auto feature : {staged_bias, ragged, softcap, alibi, dropout})
+      add().features.set(feature);
   }
   return variants;
 }

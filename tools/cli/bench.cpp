@@ -6,7 +6,6 @@
 #include <future>
 #include <stdexcept>
 
-#include "generator/families/decode/family.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
@@ -139,21 +138,18 @@ double host_microseconds(int calls, const std::function<void()>& enqueue) {
   return elapsed.count() / calls;
 }
 
-// Of the main kernels, with their arguments ready.
+// From the main kernel on, with the arguments ready.
 std::function<void()> bare_launch(const runtime::Plan& plan, const runtime::Problem& problem,
                                   void* workspace) {
-  const auto on_null_stream = [](const auto& launch) {
-    return [launch] {
-      runtime::Queue queue(nullptr);
-      launch.enqueue(queue);
-    };
+  std::vector<runtime::LoggedLaunch> log;
+  enqueue_forward(plan, problem, {problem.shape, workspace}, runtime::Queue(nullptr, &log));
+  return [log] {
+    runtime::Queue queue(nullptr);
+    for (const auto& [loaded, blocks, arguments] : log) {
+      if (queue.last_pass() || !is_helper(loaded.kernel.variant.pass))
+        queue.launch(loaded, blocks, std::span(arguments));
+    }
   };
-  const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
-  const runtime::ForwardScratch scratch(problem.shape, workspace);
-  runtime::Queue helpers(nullptr);
-  if (loaded.kernel.family != generator::decode::kFamily)
-    return on_null_stream(runtime::ForwardLaunch(loaded, problem, plan.device, scratch, helpers));
-  return on_null_stream(runtime::DecodeLaunch(plan, problem, scratch.splits));
 }
 
 void time_host(const BenchOptions& options, const runtime::Plan& plan) {

@@ -1,6 +1,8 @@
 #include "tools/cli/call_flags.hpp"
 
-#include "generator/families/portable/family.hpp"
+#include <fmt/ranges.h>
+
+#include "generator/select/families.hpp"
 #include "tools/cli/custom.hpp"
 #include "tools/cli/number_flags.hpp"
 
@@ -122,11 +124,13 @@ void add_score_flags(CLI::App& command, Attention& call) {
 }
 
 void add_family_flag(CLI::App& command, std::string& family) {
-  command.add_option("--family", family, "Force a kernel family: pair, decode, hopper or portable");
+  command.add_option(
+      "--family", family,
+      fmt::format("Force a kernel family: {}", fmt::join(generator::family_names(), ", ")));
 }
 
 void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
-  using generator::portable::kLargestSize;
+  using generator::kLargestSize;
   command.add_option("--dtype", call.dtype, "f16, bf16 (default) or f32");
   add_count(command, "--head-size", call.head_size, "1 to 65536; default: 128", kLargestSize);
   add_count(command, "--value-size", call.value_size, "Default: as --head-size", kLargestSize);

@@ -50,7 +50,7 @@ Chosen choose(const KernelOptions& options, const Target& target) {
   const Attention call = call_of(options);
   const runtime::Shape shape(call);
   const generator::Variant variant =
-      shape.variant(target.architecture, runtime::Matrices(call, shape).layout());
+      variant_of(shape, target.architecture, runtime::Matrices(call, shape).layout());
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(options.pass);
   runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
@@ -60,8 +60,8 @@ Chosen choose(const KernelOptions& options, const Target& target) {
   if (pass == Pass::evaluate && !variant.functions)
     runtime::refuse("--pass: evaluate needs --mask or --score");
   if (is_gradient(pass)) require_pass_is_run(pass, shape, variant, overrides);
-  return {variant.for_pass(pass), choose_kernel(variant.for_pass(pass), shape.bucket(), overrides,
-                                                target.gpu, *runtime::current_tuning())};
+  return {variant.for_pass(pass), choose_kernel(variant.for_pass(pass), length_class(shape).bucket,
+                                                overrides, target.gpu, *runtime::current_tuning())};
 }
 
 // For people, a line for each reason.
@@ -93,7 +93,7 @@ std::string why_no_picture(const runtime::Shape& shape) {
 std::optional<MaskPicture> picture_of(const ExplainOptions& options) {
   Attention call = call_of(options.kernel);
   const runtime::Shape shape(call);
-  if (options.svg.empty() && !shape.is_sparse() && shape.band == generator::MaskKind::none)
+  if (options.svg.empty() && !shape.is_sparse() && shape.band == generator::BandKind::none)
     return std::nullopt;
   if (const std::string reason = why_no_picture(shape); !reason.empty()) {
     if (!options.svg.empty()) runtime::refuse("--svg: {}", reason);

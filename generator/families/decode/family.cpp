@@ -1,11 +1,13 @@
 #include "generator/families/decode/family.hpp"
 
+#include <array>
 #include <bit>
 
 #include "generator/emit/config.hpp"
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/families/portable/resources.hpp"
+#include "generator/spec/buckets.hpp"
 #include "generator/spec/occupancy.hpp"
 
 namespace attnjit::generator::decode {
@@ -18,7 +20,7 @@ using portable::kStripRows;
 int stage_bytes(const Variant& variant, const Schedule& s) {
   const auto tile = [&](std::int64_t columns) {
     return portable::tile_bytes(variant.dtype, stage_keys(s),
-                                columns / (variant.quantised ? 2 : 1));
+                                columns / (variant.has_quantised_keys() ? 2 : 1));
   };
   const std::int64_t parts = s.block_m * (round_up(variant.value_size, 8) * 4 + 32);
   return static_cast<int>(round_up(
@@ -34,37 +36,26 @@ BlockNeeds needs_of(const Variant& variant, const Schedule& s) {
           std::min(static_cast<int>(held) + s.block_n + kOtherRegisters, kMostRegisters)};
 }
 
-}  // namespace
-
-int stage_keys(const Schedule& schedule) {
-  return schedule.block_m / kStripRows * schedule.block_n;
-}
-
-void judge_variant(const Variant& variant, Reasons& reasons) {
-  reasons.add_if(variant.pass != Pass::forward, "has only a forward");
-  reasons.add_if(variant.pass == Pass::forward && !variant.decoding,
+void check_variant(const Variant& variant, Reasons& reasons) {
+  reasons.add_if(variant.pass == Pass::forward && !variant.has(Feature::decoding),
                  "is for few queries against many keys");
-  reasons.add_if(!(variant.quantised ? is_half(variant.dtype) : is_float(variant.dtype)),
-                 "needs q in f16 or bf16{}, found {}", variant.quantised ? "" : " or f32",
-                 name_of(variant.dtype));
+  reasons.add_if(!(variant.has_quantised_keys() ? is_half(variant.dtype) : is_float(variant.dtype)),
+                 "needs q in f16 or bf16{}, found {}",
+                 variant.has_quantised_keys() ? "" : " or f32", name_of(variant.dtype));
   reasons.add_if(!portable::uses_tensor_cores(variant), "needs tensor cores for {}, which {} lacks",
                  name_of(variant.dtype), variant.architecture);
   reasons.add_if(variant.is_wide() || std::min(variant.head_size, variant.value_size) < 1,
                  "needs head and value sizes from 1 to 256, and in f32 of 256 together");
-  reasons.add_if(
-      !variant.is_aligned(),
-      "needs matrices whose rows are contiguous, and start and end at multiples of 16 bytes");
-  reasons.add_if(variant.dropout, "has no dropout");
-  reasons.add_if(variant.block_lists, "takes no block lists");
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   // Fewer warps start and end a piece sooner. With two stages, blocks get fairer shares of the
   // bandwidth, but shuffled pages, bytes that need converting and small heads do better with three.
   const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
-  Schedule s{.block_m = variant.few_rows ? kFewRows : kMostTileRows,
-             .block_n = variant.few_rows || variant.quantised ? 32 : 16,
-             .stages = variant.paged || variant.quantised || is_small ? 3 : 2};
+  Schedule s{
+      .block_m = variant.has(Feature::few_rows) ? kFewRows : kMostTileRows,
+      .block_n = variant.has(Feature::few_rows) || variant.has_quantised_keys() ? 32 : 16,
+      .stages = variant.has(Feature::paged) || variant.has_quantised_keys() || is_small ? 3 : 2};
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
   while (needs_of(variant, s).shared_bytes > most_shared_bytes(variant.architecture) &&
@@ -74,28 +65,27 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   return s;
 }
 
-void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
+void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
   reasons.add_if(!std::has_single_bit(static_cast<unsigned>(s.block_m)) || s.block_n > kWarpSize,
                  "needs a block_m that is a power of two, and a block_n of 16 or 32");
   reasons.add_if(s.polynomial_exp2 != 0, "has no use for polynomial exponentials");
-  judge_needs(variant.architecture, needs_of(variant, s), reasons);
+  check_needs(variant.architecture, needs_of(variant, s), reasons);
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const BlockNeeds needs = needs_of(variant, schedule);
   Variant baked = variant;
-  if (baked.bias == BiasKind::staged) baked.bias = BiasKind::direct;
+  if (variant.has(Feature::staged_bias)) baked.set_bias(Feature::direct_bias);
   Kernel kernel{.variant = baked,
-                .family = kFamily,
                 .schedule = schedule,
                 .entry_point = entry_point_of(baked),
                 .threads = needs.warps * kWarpSize,
                 .shared_bytes = needs.shared_bytes,
                 .blocks_per_multiprocessor = blocks_that_fit(variant.architecture, needs)};
   Config config(baked, schedule, false);
-  config.define("kBytes", fmt::format("attnjit::kernel::Bytes::{}",
-                                      variant.quantised ? name_of(*variant.quantised) : "none"));
-  config.define("kTf32", variant.tf32);
+  config.define("kBytes",
+                fmt::format("attnjit::kernel::Bytes::{}",
+                            variant.has_quantised_keys() ? name_of(variant.key_dtype()) : "none"));
   config.define("kThreads", kernel.threads);
   config.define("kLateLoads", schedule.late_loads != 0);
   config.define("kStageBytes", stage_bytes(variant, schedule));
@@ -107,5 +97,38 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   kernel.source = source.text();
   return kernel;
 }
+
+void add_helpers(const Variant& /*of_call*/, bool /*backward*/, Passes& passes) {
+  passes.add(Pass::merge_splits);
+}
+
+constexpr std::array kFields{
+    ScheduleField{"block_m", &Schedule::block_m, has_softmax, 16, kMostTileRows, 16},
+    kBlockN,
+    kStages,
+    ScheduleField{"late_loads", &Schedule::late_loads, has_softmax, 0, 1},
+    kConditionalRescale,
+    kPolynomialExp2,
+};
+
+}  // namespace
+
+int stage_keys(const Schedule& schedule) {
+  return schedule.block_m / kStripRows * schedule.block_n;
+}
+
+constinit const Family kFamily{
+    .name = "decode",
+    .passes = {Pass::forward},
+    .supports = kScoreChanges | kQuantised |
+                Features{Feature::band, Feature::ragged, Feature::paged, Feature::mask_function,
+                         Feature::sinks, Feature::uneven_heads, Feature::tf32, Feature::f32_out},
+    .shape_class = {Feature::decoding},
+    .fields = kFields,
+    .check_variant = check_variant,
+    .default_schedule = default_schedule,
+    .check_schedule = check_schedule,
+    .kernel_of = kernel_of,
+    .add_helpers = add_helpers};
 
 }  // namespace attnjit::generator::decode

@@ -51,18 +51,19 @@ Kernel helper_kernel(const Variant& variant) {
   const Helper& helper = *std::find_if(kHelpers.begin(), kHelpers.end(), [&](const Helper& each) {
     return each.pass == variant.pass;
   });
-  Kernel kernel{.variant = variant,
-                .family = "helper",
-                .entry_point = entry_point_of(variant),
-                .threads = helper.threads};
+  Kernel kernel{
+      .variant = variant,
+      .family = "helper",
+      .entry_point = entry_point_of(variant),
+      .threads = helper.threads,
+      .waits_by_itself = variant.pass == Pass::merge_splits || variant.pass == Pass::row_terms};
   Config config;
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);
-    config.define("kF32Out", variant.f32_out);
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());
   }
-  config.define_functions(variant);
+  config.define_features(variant);
   SourceText source;
   source.include(helper.file);
   add_functions(source, config, variant);

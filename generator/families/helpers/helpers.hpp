@@ -1,7 +1,7 @@
 // The small kernels that every family shares, from templates/helpers/.
 #pragma once
 
-#include "generator/select/kernel.hpp"
+#include "generator/spec/kernel.hpp"
 
 namespace attnjit::generator {
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <utility>
 
 #include "generator/emit/config.hpp"
@@ -18,9 +19,7 @@ Products products_of(const Variant& variant, const Schedule& schedule) {
   return products;
 }
 
-}  // namespace
-
-void judge_variant(const Variant& variant, Reasons& reasons) {
+void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture != kHopper, "needs {} (H100, H200), found {}", kHopper,
                  variant.architecture);
   reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
@@ -32,32 +31,25 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
                    "needs a {} size that is a multiple of 8 up to {}, found {}", kind, largest,
                    size);
   }
-  reasons.add_if(
-      variant.layout != Layout::even_heads,
-      "needs matrices whose rows are contiguous and start at multiples of 16 bytes, with "
-      "their heads evenly spaced");
-  reasons.add_if(variant.pass == Pass::dqbias || variant.pass == Pass::dtensor, "has no {} pass",
-                 name_of(variant.pass));
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
-  reasons.add_if(variant.bias != BiasKind::none || variant.boolean_mask,
+  reasons.add_if(variant.has_bias() || variant.has(Feature::boolean_mask),
                  "fuses the backward only without a bias or a mask for each score");
-  if (!reasons.any()) judge_schedule(variant, default_schedule(variant, 0), reasons);
+  if (!reasons.any()) check_schedule(variant, default_schedule(variant, 0), reasons);
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const Resources resources = resources_of(variant, schedule);
   Kernel kernel{.variant = variant,
-                .family = kFamily,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
-                .uses_tensor_maps = true,
-                .value_slice = value_slice(variant)};
+                .value_slice = value_slice(variant),
+                .waits_by_itself = true};
   Variant launched = variant;
   launched.value_size = kernel.value_slice;
-  Config config(launched, schedule, variant.bias == BiasKind::staged);
+  Config config(launched, schedule, variant.has(Feature::staged_bias));
   define_pipeline(config, schedule, resources);
   config.define("kBiasStages", schedule.bias_stages);
   config.define("kPingPong", schedule.ping_pong);
@@ -66,16 +58,53 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
     config.define("kStrips", fused_strips(variant));
   }
 
-  const MainLoop loop = main_loop_of(variant.pass);
+  const PassRow& pass = row_of(variant.pass);
   SourceText source;
   source.include("core/base.cuh");
   source.write("generated/wgmma.cuh",
                wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
-  source.include(fmt::format("hopper/{}.cuh", loop.name));
+  source.include(fmt::format("hopper/{}.cuh", pass.main_loop));
   add_functions(source, config, variant);
-  config.instantiate(source, kernel, fmt::format("hopper::{}", loop.name), loop.arguments);
+  config.instantiate(source, kernel, fmt::format("hopper::{}", pass.main_loop), pass.arguments);
   kernel.source = source.text();
   return kernel;
 }
+
+bool has_resident_tile(Pass pass) {
+  return has_schedule(pass) && pass != Pass::dbias && pass != Pass::dqkv;
+}
+
+using Field = ScheduleField;
+
+constexpr std::array kFields{
+    Field{"block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
+    kBlockN,
+    kStages,
+    Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
+    Field{"bias_stages", &Schedule::bias_stages, has_schedule, 1, 8, 1,
+          [](const Variant& variant) { return variant.has(Feature::staged_bias); }},
+    Field{"tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0, 1},
+    Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
+    Field{"ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
+    Field{"chained", &Schedule::chained, is_one_gradient, 0, 1},
+    kConditionalRescale,
+    kPolynomialExp2,
+};
+
+}  // namespace
+
+constinit const Family kFamily{
+    .name = "hopper",
+    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
+               Pass::dkeybias},
+    .supports = kScoreChanges | Features{Feature::band, Feature::ragged, Feature::paged,
+                                         Feature::block_lists, Feature::mask_function,
+                                         Feature::sinks, Feature::dropout, Feature::f32_out},
+    .fields = kFields,
+    .check_variant = check_variant,
+    .default_schedule = default_schedule,
+    .check_schedule = check_schedule,
+    .kernel_of = kernel_of,
+    .add_helpers = add_tile_lists};
 
 }  // namespace attnjit::generator::hopper

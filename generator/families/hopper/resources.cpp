@@ -39,7 +39,7 @@ int ring_bytes(const Variant& variant, const Schedule& schedule) {
   }
   return ring(schedule.stages, tile(schedule.block_n, variant.head_size)) +
          ring(schedule.stages, tile(schedule.block_n, value_slice(variant))) +
-         ring(variant.bias == BiasKind::staged ? schedule.bias_stages : 0,
+         ring(variant.has(Feature::staged_bias) ? schedule.bias_stages : 0,
               key_rows ? tile(schedule.block_n, schedule.block_m)
                        : tile(schedule.block_m, schedule.block_n)) +
          ring(key_rows ? schedule.stages : 0, schedule.block_n * sizeof(kernel::RowTerms)) +
@@ -66,11 +66,12 @@ constexpr int kOtherRegisters = 16;
 
 // Estimates, from what ptxas spills without them.
 int feature_registers(const Variant& variant, const Schedule& schedule) {
-  const bool direct_bias = variant.bias != BiasKind::none && variant.bias != BiasKind::staged;
-  const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
-  return (variant.dropout ? 16 : 0) +
+  const bool direct_bias = variant.has_bias() && !variant.has(Feature::staged_bias);
+  const int direct_reads = int{direct_bias} + int{variant.has(Feature::boolean_mask)} +
+                           int{variant.has(Feature::key_mask)};
+  return (variant.has(Feature::dropout) ? 16 : 0) +
          direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
-         (variant.softcap && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
+         (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
               ? schedule.block_n / 2
               : 0);
 }
@@ -100,8 +101,9 @@ std::pair<int, int> register_shares(int groups, bool favours_producer) {
 
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
   // Where consumers can spare some, a producer with more to keep track of gets them.
-  const bool busy_producer = variant.ragged || variant.is_sparse() || variant.pass == Pass::dbias ||
-                             variant.pass == Pass::dqkv || variant.head_size > 128;
+  const bool busy_producer = variant.has(Feature::ragged) || variant.is_sparse() ||
+                             variant.pass == Pass::dbias || variant.pass == Pass::dqkv ||
+                             variant.head_size > 128;
   const int groups = consumer_groups(schedule);
   const bool can_spare =
       wanted_registers(variant, schedule) <= register_shares(groups, true).second;
@@ -123,7 +125,7 @@ void define_pipeline(Config& config, const Schedule& schedule, const Resources& 
   config.define("kSharedBytes", resources.shared_bytes);
 }
 
-void judge_resources(const Resources& resources, int least_registers, Reasons& reasons) {
+void check_resources(const Resources& resources, int least_registers, Reasons& reasons) {
   reasons.add_if(resources.shared_bytes > most_shared_bytes(kHopper),
                  "needs {} bytes of shared memory, and a block has {}", resources.shared_bytes,
                  most_shared_bytes(kHopper));
@@ -132,9 +134,9 @@ void judge_resources(const Resources& resources, int least_registers, Reasons& r
                  resources.consumer_registers);
 }
 
-void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
+void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
   const Resources resources = resources_of(variant, schedule);
-  judge_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
+  check_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
   const int for_one = registers_for_one_product(variant, schedule);
   reasons.add_if(for_one > registers_at_launch(resources.threads),
                  "needs {} registers for one product, and a thread starts with {}", for_one,
@@ -160,7 +162,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
   }
   while (ring_bytes(variant, s) > most_shared_bytes(kHopper) &&
          (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
-          (variant.bias == BiasKind::staged && lower(s.bias_stages, 1)) ||
+          (variant.has(Feature::staged_bias) && lower(s.bias_stages, 1)) ||
           lower(s.block_n, least_block, 16))) {
   }
   return s;

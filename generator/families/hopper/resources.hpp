@@ -42,9 +42,9 @@ std::pair<int, int> register_shares(int groups, bool favours_producer);
 
 void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources);
 
-void judge_resources(const Resources& resources, int least_registers, Reasons& reasons);
+void check_resources(const Resources& resources, int least_registers, Reasons& reasons);
 
-void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
+void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 
 // Cuts a schedule down until it leaves room for the variant's features.
 Schedule fitted(const Variant& variant, Schedule schedule);

@@ -18,15 +18,17 @@ struct Entry {
   bool (*applies)(const Variant&) = [](const Variant&) { return true; };
 };
 
-bool is_unmasked(const Variant& variant) { return variant.mask == MaskKind::none; }
-bool has_no_window(const Variant& variant) { return variant.mask != MaskKind::window; }
+bool is_unmasked(const Variant& variant) { return variant.band == BandKind::none; }
+bool has_no_window(const Variant& variant) { return variant.band != BandKind::window; }
 bool is_plain(const Variant& variant) {
-  return is_unmasked(variant) && !variant.changes_scores() && !variant.dropout &&
+  return is_unmasked(variant) && !variant.changes_scores() && !variant.has(Feature::dropout) &&
          !variant.is_sparse();
 }
-bool has_dropout(const Variant& variant) { return variant.dropout; }
-bool is_unmasked_dropout(const Variant& variant) { return is_unmasked(variant) && variant.dropout; }
-bool has_slopes(const Variant& variant) { return variant.softcap || variant.has_score_function(); }
+bool has_dropout(const Variant& variant) { return variant.has(Feature::dropout); }
+bool is_unmasked_dropout(const Variant& variant) {
+  return is_unmasked(variant) && variant.has(Feature::dropout);
+}
+bool bends_scores(const Variant& variant) { return variant.bends_scores(); }
 
 // In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
 // sequence's end and along a causal diagonal.
@@ -67,7 +69,7 @@ constexpr std::array kTable{
     Entry{Pass::forward, 192, {}},
     Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
-    Entry{Pass::dq, 128, chained({}), 0, has_slopes},
+    Entry{Pass::dq, 128, chained({}), 0, bends_scores},
     Entry{Pass::dq, 48, chained({.block_m = 192, .block_n = 80, .stages = 4, .ping_pong = 2}), 1024,
           is_plain},
     Entry{Pass::dq, 64, kHeldTile},
@@ -98,9 +100,9 @@ constexpr std::array kTable{
 Schedule default_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::forward && variant.short_keys > 0 &&
       variant.short_keys <= kMostSingleBlockKeys) {
-    const Schedule single = fitted(variant, {.block_m = variant.few_rows ? 128 : 256,
+    const Schedule single = fitted(variant, {.block_m = variant.has(Feature::few_rows) ? 128 : 256,
                                              .block_n = variant.short_keys,
-                                             .stages = variant.few_rows ? 4 : 2,
+                                             .stages = variant.has(Feature::few_rows) ? 4 : 2,
                                              .tile_stages = 3});
     if (single.block_n == variant.short_keys) return single;
   }

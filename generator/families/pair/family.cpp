@@ -1,6 +1,7 @@
 #include "generator/families/pair/family.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "generator/emit/config.hpp"
 #include "generator/emit/source_text.hpp"
@@ -12,8 +13,8 @@ namespace {
 
 // Calls that differ only in these get the same kernel.
 Variant normalised(Variant variant) {
-  if (variant.bias == BiasKind::direct) variant.bias = BiasKind::staged;
-  variant.layout = Layout::even_heads;
+  if (variant.has(Feature::direct_bias)) variant.set_bias(Feature::staged_bias);
+  variant.set_layout(Layout::even_heads);
   variant.short_keys = 0;
   return variant;
 }
@@ -47,7 +48,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   s.tile_stages = is_short ? 2 : 1;
   if (variant.pass != Pass::forward) return s;
   s.chained = widest <= 16 ? 1 : 0;
-  if (!is_short && variant.bias != BiasKind::none) {
+  if (!is_short && variant.has_bias()) {
     s.entries = s.warp_entries = 2;
     if (has_short_cut(variant)) s.chained = 0;
   } else if (has_short_cut(variant) && !has_f32_bias) {
@@ -56,18 +57,16 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   return s;
 }
 
-}  // namespace
-
-void judge_variant(const Variant& variant, Reasons& reasons) {
+void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture != kHopper, "needs {} (H100, H200), found {}", kHopper,
                  variant.architecture);
-  reasons.add_if(!variant.pair_form,
+  reasons.add_if(!variant.has(Feature::pair_form),
                  "needs a bias that batch entries or groups share, or else a masked_score, with "
                  "two entries or more, 32 queries or more, and a key head for each head");
   reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
                  name_of(variant.dtype));
   // The Hopper family reads a key mask element by element, and is otherwise at home from 40 on.
-  const int largest = variant.key_mask ? 64 : 32;
+  const int largest = variant.has(Feature::key_mask) ? 64 : 32;
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
     reasons.add_if(size < 8 || size > largest || size % 8 != 0,
@@ -75,17 +74,7 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
                    "found {}",
                    kind, size);
   }
-  reasons.add_if(!variant.is_aligned(),
-                 "needs matrices whose rows are contiguous and start at multiples of 16 bytes");
-  reasons.add_if(variant.mask != MaskKind::none || variant.ragged || variant.boolean_mask ||
-                     variant.softcap || variant.alibi || variant.dropout || variant.block_lists ||
-                     variant.functions,
-                 "takes no band, lengths, mask for each score, softcap, ALiBi, dropout, block "
-                 "lists or functions");
-  const Pass pass = variant.pass;
-  reasons.add_if(pass != Pass::forward && pass != Pass::dq && pass != Pass::dkv &&
-                     (pass != Pass::dqbias || variant.bias == BiasKind::none),
-                 "has no {} pass", name_of(pass));
+  reasons.add_if(variant.pass == Pass::dqbias && !variant.has_bias(), "needs a bias for dqbias");
 }
 
 Schedule default_schedule(const Variant& variant, int bucket) {
@@ -98,14 +87,13 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   const Variant variant = normalised(given);
   const hopper::Resources resources = resources_of(variant, schedule);
   Kernel kernel{.variant = variant,
-                .family = kFamily,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
-                .uses_tensor_maps = true};
+                .waits_by_itself = true};
   Variant any_heads = variant;
-  any_heads.layout = Layout::uneven_heads;
+  any_heads.set_layout(Layout::uneven_heads);
   Config config(any_heads, schedule, false);
   hopper::define_pipeline(config, schedule, resources);
   config.define("kEntries", schedule.entries);
@@ -120,14 +108,69 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
         {{schedule.step_n, LeftOperand::registers}, {schedule.step_n, LeftOperand::descriptor}});
   if (schedule.short_cut != 0 && variant.pass == Pass::forward)
     products.emplace(kernel::columns_with_ones(variant.value_size), LeftOperand::registers);
-  const MainLoop loop = main_loop_of(variant.pass);
+  const PassRow& pass = row_of(variant.pass);
   SourceText source;
   source.include("core/base.cuh");
   source.write("generated/wgmma.cuh", wgmma_wrappers(variant.dtype, products));
-  source.include(fmt::format("pair/{}.cuh", loop.name));
-  config.instantiate(source, kernel, fmt::format("pair::{}", loop.name), loop.arguments);
+  source.include(fmt::format("pair/{}.cuh", pass.main_loop));
+  config.instantiate(source, kernel, fmt::format("pair::{}", pass.main_loop), pass.arguments);
   kernel.source = source.text();
   return kernel;
 }
+
+// One copies a bias whose rows TMA cannot read, and adds up the parts of its gradient.
+void add_helpers(const Variant& of_call, bool /*backward*/, Passes& passes) {
+  passes.add_if(of_call.has_bias(), Pass::add_groups);
+}
+
+std::vector<int> half_and_double(int value) { return {value / 2, value * 2}; }
+
+void keep_warpgroups(Schedule& changed, const Schedule& before) {
+  changed.entries = before.entries / before.warp_entries * changed.warp_entries;
+}
+
+using Field = ScheduleField;
+
+constexpr std::array kFields{
+    Field{"block_m", &Schedule::block_m, has_schedule, 64, 256, 64},
+    kBlockN,
+    kStages,
+    Field{"step_n", &Schedule::step_n, has_schedule, 32, 64, 32},
+    Field{.name = "entries",
+          .member = &Schedule::entries,
+          .belongs_to = sums_one_side,
+          .least = 1,
+          .most = 8,
+          .values_near = half_and_double},
+    Field{.name = "warp_entries",
+          .member = &Schedule::warp_entries,
+          .belongs_to = sums_one_side,
+          .least = 1,
+          .most = 4,
+          .follow = keep_warpgroups},
+    Field{"short_cut", &Schedule::short_cut, has_schedule, 0, 1},
+    Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
+    Field{"tile_in_registers", &Schedule::tile_in_registers, has_schedule, 0, 1},
+    Field{"chained", &Schedule::chained, has_schedule, 0, 1},
+    kConditionalRescale,
+    kPolynomialExp2,
+};
+
+}  // namespace
+
+constinit const Family kFamily{
+    .name = "pair",
+    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dqbias},
+    // Its kernels have score arithmetic of their own, so it names each change.
+    .supports = kBiases | Features{Feature::key_mask, Feature::finite_key_mask, Feature::sinks,
+                                   Feature::uneven_heads, Feature::f32_out},
+    .shape_class = {Feature::pair_form},
+    .indifferent_to = {Feature::uneven_heads},
+    .fields = kFields,
+    .check_variant = check_variant,
+    .default_schedule = default_schedule,
+    .check_schedule = check_schedule,
+    .kernel_of = kernel_of,
+    .add_helpers = add_helpers};
 
 }  // namespace attnjit::generator::pair

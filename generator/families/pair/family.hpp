@@ -2,19 +2,11 @@
 // entries share, as protein models have them.
 #pragma once
 
-#include <string_view>
-
 #include "generator/families/pair/resources.hpp"
-#include "generator/select/kernel.hpp"
+#include "generator/spec/family.hpp"
 
 namespace attnjit::generator::pair {
 
-inline constexpr std::string_view kFamily = "pair";
-
-void judge_variant(const Variant& variant, Reasons& reasons);
-
-Schedule default_schedule(const Variant& variant, int bucket);
-
-Kernel kernel_of(const Variant& variant, const Schedule& schedule);
+extern const Family kFamily;
 
 }  // namespace attnjit::generator::pair

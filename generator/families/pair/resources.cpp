@@ -21,8 +21,7 @@ int narrow_tile_bytes(int rows, std::int64_t halves) {
 }
 
 int bias_bytes(const Variant& variant, const Schedule& s, int columns) {
-  const std::int64_t halves =
-      variant.bias == BiasKind::none ? 0 : bytes_of(variant.bias_dtype()) / 2;
+  const std::int64_t halves = !variant.has_bias() ? 0 : bytes_of(variant.bias_dtype()) / 2;
   return has_key_rows(variant.pass) ? narrow_tile_bytes(columns, halves * s.block_m)
                                     : narrow_tile_bytes(s.block_m, halves * columns);
 }
@@ -79,7 +78,7 @@ hopper::Resources resources_of(const Variant& variant, const Schedule& schedule)
           needed + (has_patches ? patches : 0), has_patches};
 }
 
-void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
+void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
   constexpr int kMostKeys = 1024;
   reasons.add_if(s.entries % s.warp_entries != 0,
                  "needs entries that are a multiple of warp_entries");
@@ -98,7 +97,7 @@ void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
                  "key mask hides a bias");
   if (reasons.any()) return;
   const hopper::Resources resources = pair::resources_of(variant, s);
-  hopper::judge_resources(resources, matrix_registers(variant, s) + 16, reasons);
+  hopper::check_resources(resources, matrix_registers(variant, s) + 16, reasons);
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {

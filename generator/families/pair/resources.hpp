@@ -8,15 +8,15 @@ namespace attnjit::generator::pair {
 // bf16 weights have the range of f32. The short cut adds -inf to a hidden score, whose bias may be
 // anything, and only the forward notices a NaN.
 constexpr bool has_short_cut(const Variant& variant) {
-  const bool hides_bias =
-      variant.key_mask && !variant.finite_key_mask && variant.bias != BiasKind::none;
-  return variant.dtype == DType::bf16 && !variant.sinks &&
+  const bool hides_bias = variant.has(Feature::key_mask) &&
+                          !variant.has(Feature::finite_key_mask) && variant.has_bias();
+  return variant.dtype == DType::bf16 && !variant.has(Feature::sinks) &&
          (variant.pass == Pass::forward || !hides_bias);
 }
 
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule);
 
-void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
+void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 
 // Cuts a schedule down until it leaves room for the variant's sizes.
 Schedule fitted(const Variant& variant, Schedule schedule);

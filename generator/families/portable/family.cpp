@@ -1,5 +1,6 @@
 #include "generator/families/portable/family.hpp"
 
+#include <array>
 #include <utility>
 
 #include "generator/emit/config.hpp"
@@ -10,24 +11,22 @@ namespace attnjit::generator::portable {
 namespace {
 
 // The file and the function, where those are not the usual ones.
-std::pair<std::string_view, std::string> place_of(const MainLoop& loop, const Variant& variant) {
+std::pair<std::string_view, std::string> place_of(const PassRow& pass, const Variant& variant) {
   if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
   if (variant.is_wide() && variant.pass != Pass::dbias && variant.pass != Pass::dtensor)
-    return {"wide", fmt::format("wide_{}", loop.name)};
-  return {loop.name, std::string(loop.name)};
+    return {"wide", fmt::format("wide_{}", pass.main_loop)};
+  return {pass.main_loop, std::string(pass.main_loop)};
 }
 
-void judge_fusion(const Variant& variant, Reasons& reasons) {
+void check_fusion(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.dtype == DType::f32 || !uses_tensor_cores(variant),
                  "fuses the backward only for 16-bit types on tensor cores");
   reasons.add_if(!variant.fits_dk_and_dv(), "cannot hold dK and dV together at these sizes");
-  if (!reasons.any()) judge_schedule(variant, default_schedule(variant, 0), reasons);
+  if (!reasons.any()) check_schedule(variant, default_schedule(variant, 0), reasons);
 }
 
-}  // namespace
-
-void judge_variant(const Variant& variant, Reasons& reasons) {
+void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture.capability < 60, "needs sm_60 or later, found {}",
                  variant.architecture);
   reasons.add_if(!is_float(variant.dtype), "needs q, k and v in f16, bf16 or f32, found {}",
@@ -37,14 +36,12 @@ void judge_variant(const Variant& variant, Reasons& reasons) {
     reasons.add_if(size < 1 || size > kLargestSize, "needs a {} size from 1 to {}, found {}", kind,
                    kLargestSize, size);
   }
-  reasons.add_if(variant.pass == Pass::dqbias, "has no dqbias pass");
-  if (variant.pass == Pass::dqkv) judge_fusion(variant, reasons);
+  if (variant.pass == Pass::dqkv) check_fusion(variant, reasons);
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const Resources resources = resources_of(variant, schedule);
   Kernel kernel{.variant = variant,
-                .family = kFamily,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
@@ -52,7 +49,6 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                 .blocks_per_multiprocessor = resources.blocks_per_multiprocessor,
                 .partial_sum_bytes = resources.partial_sum_bytes};
   Config config(variant, schedule, stages_bias(variant));
-  config.define("kTf32", variant.tf32);
   config.define("kThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);
@@ -66,16 +62,51 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
     config.define("kSpan", schedule.span);
   }
 
-  const MainLoop loop = main_loop_of(variant.pass);
-  const auto [file, function] = place_of(loop, variant);
+  const PassRow& pass = row_of(variant.pass);
+  const auto [file, function] = place_of(pass, variant);
   SourceText source;
   source.include(uses_tensor_cores(variant) ? "warp_mma/tensor_products.cuh"
                                             : "warp_mma/plain_products.cuh");
   source.include(fmt::format("portable/{}.cuh", file));
   add_functions(source, config, variant);
-  config.instantiate(source, kernel, fmt::format("portable::{}", function), loop.arguments);
+  config.instantiate(source, kernel, fmt::format("portable::{}", function), pass.arguments);
   kernel.source = source.text();
   return kernel;
 }
+
+bool may_be_wide(Pass pass) { return sums_one_side(pass) && pass != Pass::dkv; }
+
+using Field = ScheduleField;
+
+constexpr std::array kFields{
+    Field{"block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
+    kBlockN,
+    kStages,
+    Field{"strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{"span", &Schedule::span, may_be_wide, 1, 16, 1,
+          [](const Variant& variant) { return variant.is_wide(); }},
+    Field{"paired", &Schedule::paired, is_one_gradient, 0, 1},
+    Field{"late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
+    Field{"tile_in_registers", &Schedule::tile_in_registers, sums_one_side, 0, 1},
+    kConditionalRescale,
+    kPolynomialExp2,
+};
+
+}  // namespace
+
+constinit const Family kFamily{
+    .name = "portable",
+    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
+               Pass::dkeybias, Pass::dtensor},
+    .supports = kScoreChanges | kLayouts |
+                Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,
+                         Feature::mask_function, Feature::sinks, Feature::dropout, Feature::tf32,
+                         Feature::f32_out},
+    .fields = kFields,
+    .check_variant = check_variant,
+    .default_schedule = default_schedule,
+    .check_schedule = check_schedule,
+    .kernel_of = kernel_of,
+    .add_helpers = add_tile_lists};
 
 }  // namespace attnjit::generator::portable

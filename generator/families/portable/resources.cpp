@@ -79,10 +79,11 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
 
 // Estimates, from what ptxas spills without them.
 int wanted_registers(const Variant& variant, const Schedule& s) {
-  const bool direct_bias = variant.bias != BiasKind::none && !stages_bias(variant);
-  const int direct_reads = int{direct_bias} + int{variant.boolean_mask} + int{variant.key_mask};
+  const bool direct_bias = variant.has_bias() && !stages_bias(variant);
+  const int direct_reads = int{direct_bias} + int{variant.has(Feature::boolean_mask)} +
+                           int{variant.has(Feature::key_mask)};
   return matrix_registers(variant, s) + 40 + (variant.dtype == DType::f32 ? 56 : 0) +
-         (variant.dropout ? 16 : 0) + direct_reads * (8 + s.block_n / 4);
+         (variant.has(Feature::dropout) ? 16 : 0) + direct_reads * (8 + s.block_n / 4);
 }
 
 // Halves a field, to a multiple of its least value, unless it is there already.
@@ -105,7 +106,7 @@ bool uses_tensor_cores(const Variant& variant) {
 }
 
 bool stages_bias(const Variant& variant) {
-  return variant.bias == BiasKind::staged && variant.architecture.capability >= 80 &&
+  return variant.has(Feature::staged_bias) && variant.architecture.capability >= 80 &&
          !streams_chunks(variant);
 }
 
@@ -145,11 +146,11 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
           partial_columns * schedule.block_m * static_cast<std::int64_t>(sizeof(float))};
 }
 
-void judge_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
+void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
   reasons.add_if(s.block_m % (s.strips * kStripRows) != 0,
                  "needs a block_m that is a multiple of 16 * strips");
   if (reasons.any()) return;
-  judge_needs(variant.architecture,
+  check_needs(variant.architecture,
               {warps_of(s), needed_bytes(variant, s), matrix_registers(variant, s) + 16}, reasons);
   reasons.add_if(s.tile_in_registers != 0 && (variant.is_wide() || !uses_tensor_cores(variant)),
                  "holds a tile in registers only for tensor cores, and if heads are not wide");

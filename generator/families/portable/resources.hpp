@@ -38,7 +38,7 @@ struct Resources {
 
 Resources resources_of(const Variant& variant, const Schedule& schedule);
 
-void judge_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
+void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons);
 
 // Cuts a schedule down until it fits the architecture, and leaves room for the variant's features.
 Schedule fitted(const Variant& variant, Schedule schedule);

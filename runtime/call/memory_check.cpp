@@ -1,4 +1,4 @@
-#include "runtime/launch/memory_check.hpp"
+#include "runtime/call/memory_check.hpp"
 
 #include "runtime/cuda/device.hpp"
 #include "runtime/support/refuse.hpp"

@@ -1,24 +1,20 @@
-#include "runtime/launch/families/decode.hpp"
+#include "runtime/launch/families/decode/split_kv.hpp"
 
 #include <algorithm>
 
 #include "generator/families/decode/family.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/grid.hpp"
-#include "runtime/launch/queue.hpp"
 #include "runtime/support/refuse.hpp"
 
-namespace attnjit::runtime {
+namespace attnjit::runtime::decode {
 namespace {
 
-using generator::Pass;
 using generator::decode::kFewestStageKeys;
 using generator::decode::kMostTileRows;
 using kernel::SplitMode;
 
 constexpr std::int64_t kMostHeadGroupBlocks = 8;
-
-std::int64_t all_rows(const Shape& shape) { return shape.batch * shape.queries * shape.heads(); }
 
 // Two for each row of a tile, for as many blocks as can get work. Under GQA, all query heads of a
 // key head can be in one tile.
@@ -31,6 +27,8 @@ std::int64_t stream_k_slots(const Shape& shape, std::int64_t tile_rows) {
   return std::min<std::int64_t>(2 * blocks * tile_rows,
                                 kMostFloats / kernel::slot_floats(shape.value_size));
 }
+
+}  // namespace
 
 kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,
                            const Device& device, const SplitWorkspace& workspace) {
@@ -70,13 +68,13 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   return grid(SplitMode::stream_k, 0, room);
 }
 
-}  // namespace
-
-SplitWorkspace::SplitWorkspace(const Shape& shape, Scratch& scratch) {
-  if (!shape.has_rows() || !shape.length_class().decoding) return;
-  generator::Reasons declines;
-  generator::decode::judge_variant(shape.variant(generator::kHopper), declines);
-  if (declines.any()) return;
+SplitWorkspace::SplitWorkspace(const WorkspaceRequest& request, Scratch& scratch) {
+  const Shape& shape = request.shape;
+  if (request.gradients != nullptr || !shape.has_rows() ||
+      !request.on_hopper.has(generator::Feature::decoding) ||
+      !can_serve(generator::decode::kFamily, request.on_hopper)) {
+    return;
+  }
   // Rows and slots are counted in 32 bits.
   const auto require_countable = [](std::int64_t count) {
     if (count > INT32_MAX)
@@ -107,46 +105,4 @@ SplitWorkspace::SplitWorkspace(const Shape& shape, Scratch& scratch) {
   slots = scratch.add(DType::f32, {1, 1, 1, count, kernel::slot_floats(shape.value_size)});
 }
 
-DecodeLaunch::DecodeLaunch(const Plan& plan, const Problem& problem,
-                           const SplitWorkspace& workspace)
-    : plan_(plan), loaded_(plan.kernel(Pass::forward)) {
-  const Shape& shape = problem.shape;
-  const kernel::DecodeGrid grid = grid_of(loaded_.kernel, problem, plan.device, workspace);
-  const bool splits_keys = grid.splits != 1;
-  arguments_ = {
-      .call = call_of(shape, problem.stored_key_heads(), problem.q.data),
-      .q = matrix_view(problem.q),
-      .k = matrix_view(problem.k),
-      .v = matrix_view(problem.v),
-      .key_scales = strided_view(shape.k_scale),
-      .value_scales = strided_view(shape.v_scale),
-      .key_heads = {divisor_of(shape.group_key_heads),
-                    divisor_of(shape.heads() / shape.key_heads())},
-      .grid = grid,
-      .split_kv = {splits_keys ? reinterpret_cast<kernel::SplitRow*>(row_view(workspace.rows).data)
-                               : nullptr,
-                   reinterpret_cast<float*>(row_view(workspace.slots).data),
-                   static_cast<unsigned>(all_rows(shape)),
-                   grid.split_mode == SplitMode::stream_k
-                       ? 2 * grid.head_group_blocks.value * grid.room
-                       : 1},
-      .out = matrix_view(problem.out),
-      .lse = row_view(problem.lse),
-      .statistics = row_view(problem.statistics),
-      .type = element_of(shape.out_dtype),
-      .value_size = static_cast<int>(shape.value_size),
-      .heads = divisor_of(shape.heads()),
-      .queries = divisor_of(shape.queries),
-      .only_if = problem.only_if};
-}
-
-void DecodeLaunch::enqueue(Queue& queue) const {
-  const kernel::DecodeGrid& grid = arguments_.grid;
-  queue.launch(loaded_, std::int64_t{grid.workers} * grid.head_group_blocks.value, &arguments_);
-  if (arguments_.split_kv.rows == nullptr) return;
-  const std::int64_t blocks = std::min<std::int64_t>(
-      divide_up(arguments_.split_kv.count, kernel::kMergeWarps), plan_.device.multiprocessors);
-  queue.launch(plan_.kernel(Pass::merge_splits), blocks, &arguments_);
-}
-
-}  // namespace attnjit::runtime
+}  // namespace attnjit::runtime::decode

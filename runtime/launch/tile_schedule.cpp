@@ -1,12 +1,8 @@
-#include "runtime/launch/grid.hpp"
+#include "runtime/launch/tile_schedule.hpp"
 
 #include <algorithm>
 
-#include "generator/families/hopper/family.hpp"
-#include "generator/families/pair/family.hpp"
-#include "generator/families/portable/family.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/families/pair.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/support/refuse.hpp"
 
@@ -14,32 +10,9 @@ namespace attnjit::runtime {
 namespace {
 
 using generator::Pass;
-using generator::round_up;
-using generator::hopper::kGroupRows;
 
 constexpr std::int64_t kPartitionsBytes = sizeof(kernel::GridPartitions);
-constexpr std::int64_t kFloatBytes = sizeof(float);
-
-// Room for as many of a wide kernel's blocks as can run, up to a cap that always holds one.
-std::int64_t wide_sum_bytes(const Shape& shape, std::int64_t rows, std::int64_t columns) {
-  using namespace generator::portable;
-  constexpr std::int64_t kMostBlocks = 256;
-  constexpr std::int64_t kMostBytes = std::int64_t{256} << 20;
-  const std::int64_t tiles = shape.most_tiles(rows, kMostWideRows) * shape.heads();
-  return std::min(std::min(tiles, kMostBlocks) * kMostWideRows * kFloatBytes *
-                      round_up(std::min(columns, kLargestSize), kMostSliceColumns),
-                  kMostBytes);
-}
-
-std::int64_t most_query_splits(const Shape& shape) {
-  constexpr std::int64_t kMostBlocks = 768;
-  constexpr std::int64_t kFewestQueries = 256;  // that make up for writing and reading partial sums
-  if (!shape.has_keys()) return 1;
-  return std::max<std::int64_t>(
-      std::min(kMostBlocks / (shape.batch * shape.key_heads()),
-               shape.heads() / shape.key_heads() * shape.queries / kFewestQueries),
-      1);
-}
+constexpr std::int64_t kShortestTile = 16;  // of any schedule
 
 kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
                                    const generator::Kernel& kernel, std::int64_t blocks) {
@@ -62,7 +35,7 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
                             .last_heads = divisor_of(1),
                             .paired_heads = 0,
                             .first_row = 0};
-  if (shape.band == generator::MaskKind::none) return grid;
+  if (shape.band == generator::BandKind::none) return grid;
 
   // One more round of pairs, taken apart, lets the blocks end evenly. Short heads would lose more
   // by reading their keys again in each round.
@@ -75,11 +48,6 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
   grid.pairs = static_cast<unsigned>(paired_heads * tiles_per_head / 2);
   grid.work_items -= grid.pairs;
   grid.last_heads = divisor_of(shape.batch * heads - paired_heads);
-  // Warpgroups with no rows go to the tile that sees the least: of queries, the first.
-  if (!key_rows && kernel.family == generator::hopper::kFamily) {
-    grid.first_row =
-        static_cast<int>(rows - tiles_per_head * kernel.schedule.block_m) / kGroupRows * kGroupRows;
-  }
   return grid;
 }
 
@@ -91,7 +59,7 @@ std::pair<std::int64_t, std::int64_t> distinct_lists(const Shape& shape, std::in
 }
 
 kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, std::int64_t heads,
-                           std::int64_t blocks, const GridWorkspace& workspace) {
+                           std::int64_t blocks, char* lists) {
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const int tile_rows = kernel.schedule.block_m;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
@@ -103,8 +71,8 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
   constexpr int kHalfRoundsInSection = 7;
   std::int64_t section = std::min(divide_up(kHalfRoundsInSection * blocks, 2 * capacity), planes);
   while (planes % section != 0) ++section;
-  return {reinterpret_cast<kernel::ListedTile*>(workspace.data + kPartitionsBytes),
-          reinterpret_cast<kernel::GridPartitions*>(workspace.data),
+  return {reinterpret_cast<kernel::ListedTile*>(lists + kPartitionsBytes),
+          reinterpret_cast<kernel::GridPartitions*>(lists),
           static_cast<unsigned>(capacity),
           static_cast<unsigned>(planes),
           divisor_of(section),
@@ -115,12 +83,12 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
 
 void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                 const Shape& shape, std::int64_t blocks, const Device& device,
-                const GridWorkspace& workspace, Queue& queue) {
+                const RangeWorkspace& ranges, Queue& queue) {
   const std::int64_t heads = mainloop.list.heads.value;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
   const std::int64_t lists = listed_batches * listed_heads;
   const std::int64_t slots = MaskPlanes(shape).heads * mainloop.ranges.head_slots;
-  const std::int64_t mask_lines = slots > 0 ? workspace.ranges.mask_lines() / slots : 0;
+  const std::int64_t mask_lines = slots > 0 ? ranges.mask_lines() / slots : 0;
   const kernel::ListTilesArguments arguments{
       mainloop.call.sequences,
       mainloop.call.pages,
@@ -142,83 +110,34 @@ void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kern
 
 }  // namespace
 
-GridWorkspace::GridWorkspace(const Shape& shape, bool is_backward, void* workspace)
-    : data(static_cast<char*>(workspace)) {
+TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
+  if (has_regular_tiles(shape)) return;
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
-  const generator::Variant variant = shape.variant({});
-  if (shape.is_ragged() || shape.is_sparse()) {
-    const auto slots = [&](bool key_rows) {
-      return tile_slots(shape, key_rows, variant.fewest_sparse_rows());
-    };
-    const std::int64_t tiles =
-        shape.is_sparse() ? MaskPlanes(shape).heads * std::max(slots(false), slots(is_backward))
-                          : shape.most_tiles(rows, generator::portable::kStripRows);
-    list_bytes =
-        round_up(kPartitionsBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)}, kVectorBytes);
-  }
-  if (variant.is_wide()) {
-    sum_bytes =
-        wide_sum_bytes(shape, rows, std::max(is_backward ? shape.head_size : 0, shape.value_size));
-  } else if (is_backward && variant.fits_dk_and_dv() && shape.dtype != DType::f32) {
-    const std::int64_t splits = most_query_splits(shape);
-    sum_bytes = (splits > 1 ? splits : 0) * shape.batch * shape.key_heads() *
-                round_up(variant.short_keys, 2 * kGroupRows) *
-                (round_up(shape.head_size, 8) + round_up(shape.value_size, 8)) * kFloatBytes;
-  }
-  Scratch scratch(workspace, list_bytes + sum_bytes);
+  const std::int64_t tiles = shape.is_sparse() ? most_sparse_tiles(shape, is_backward)
+                                               : shape.most_tiles(rows, kShortestTile);
+  const std::int64_t bytes = kPartitionsBytes + tiles * std::int64_t{sizeof(kernel::ListedTile)};
+  lists_ = row_view(scratch.add(DType::boolean, {1, 1, 1, 1, bytes})).data;
   ranges = {shape, is_backward, scratch};
-  bytes = scratch.bytes();
 }
 
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device) {
   return std::int64_t{device.multiprocessors} * kernel.blocks_per_multiprocessor;
 }
 
-std::int64_t schedule_tiles(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
-                            const Shape& shape, std::int64_t heads, const Device& device,
-                            const GridWorkspace& workspace, Queue& queue) {
-  if (kernel.family == generator::pair::kFamily)
-    return schedule_batch_slices(mainloop, kernel, shape, device);
-  std::int64_t blocks = resident_blocks(kernel, device);
-  if (kernel.partial_sum_bytes > 0) {
-    mainloop.partial_sums = workspace.sums();
-    blocks =
-        std::min(blocks, static_cast<std::int64_t>(workspace.sum_bytes) / kernel.partial_sum_bytes);
-  }
-  if (!shape.is_ragged() && !shape.is_sparse()) {
+std::int64_t TileWorkspace::schedule(kernel::MainloopArguments& mainloop,
+                                     const generator::Kernel& kernel, const Shape& shape,
+                                     std::int64_t heads, std::int64_t blocks, const Device& device,
+                                     Queue& queue) const {
+  if (has_regular_tiles(shape)) {
     mainloop.regular = regular_tiles(shape, heads, kernel, blocks);
     return std::min<std::int64_t>(blocks, mainloop.regular.work_items);
   }
   if (shape.is_sparse())
-    mainloop.ranges = workspace.ranges.write(kernel, shape, mainloop.call, device, queue);
-  mainloop.list = tile_list(kernel, shape, heads, blocks, workspace);
+    mainloop.ranges = ranges.write(kernel, shape, mainloop.call, device, queue);
+  mainloop.list = tile_list(kernel, shape, heads, blocks, lists_);
   blocks = std::min(blocks, std::int64_t{mainloop.list.capacity} * mainloop.list.planes);
-  list_tiles(mainloop, kernel, shape, blocks, device, workspace, queue);
+  list_tiles(mainloop, kernel, shape, blocks, device, ranges, queue);
   return blocks;
-}
-
-int fused_query_splits(const generator::Kernel& kernel, const Shape& shape, const Device& device) {
-  constexpr double kCostOfSplit = 128;  // in queries: loading the keys, and handing on the sums
-  const std::int64_t tiles = shape.batch * shape.key_heads();
-  const double queries =
-      static_cast<double>(shape.heads() * shape.queries) / static_cast<double>(shape.key_heads());
-  const auto cost = [&](int splits) {
-    return static_cast<double>(divide_up(tiles * splits, resident_blocks(kernel, device))) *
-           (queries / splits + kCostOfSplit);
-  };
-  int best = 1;
-  for (int splits = 2, most = static_cast<int>(most_query_splits(shape)); splits <= most;
-       ++splits) {
-    if (cost(splits) < cost(best)) best = splits;
-  }
-  return best;
-}
-
-std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t splits,
-                          const Device& device) {
-  return kernel.family == generator::hopper::kFamily
-             ? std::min(splits, resident_blocks(kernel, device))
-             : splits;
 }
 
 }  // namespace attnjit::runtime

@@ -4,7 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "generator/select/kernel.hpp"
+#include "generator/select/generate.hpp"
 
 namespace attnjit::runtime {
 

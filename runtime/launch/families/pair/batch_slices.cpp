@@ -1,15 +1,14 @@
-#include "runtime/launch/families/pair.hpp"
+#include "runtime/launch/families/pair/batch_slices.hpp"
 
 #include <algorithm>
 #include <numbers>
 
 #include "generator/families/pair/family.hpp"
-#include "generator/families/portable/resources.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/grid.hpp"
-#include "runtime/launch/queue.hpp"
+#include "runtime/plan/passes.hpp"
 
-namespace attnjit::runtime {
+namespace attnjit::runtime::pair {
 namespace {
 
 using generator::Pass;
@@ -67,23 +66,6 @@ std::int64_t slices_per_split(const Shape& shape, std::int64_t tiles, std::int64
 
 }  // namespace
 
-void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
-                Queue& queue) {
-  const kernel::AddGroupsArguments arguments{.source = strided_view(source),
-                                             .result = strided_view(result),
-                                             .source_type = element_of(source.dtype),
-                                             .result_type = element_of(result.dtype),
-                                             .outer = kept_axes(result),
-                                             .groups = static_cast<int>(groups),
-                                             .rows = static_cast<int>(result.sizes[kRow]),
-                                             .columns = static_cast<int>(result.sizes[kColumn])};
-  const auto [batch, kept_groups, heads, rows, columns] = result.sizes;
-  queue.launch_over_rows(device, Pass::add_groups,
-                         static_cast<double>(batch * kept_groups * heads * rows *
-                                             divide_up(columns, kernel::kSegmentColumns)),
-                         &arguments);
-}
-
 View by_batch_slices(View view, const Shape& shape) {
   if (BatchSlices(shape).are_groups) return view;
   std::swap(view.sizes[kBatch], view.sizes[kGroup]);
@@ -91,37 +73,30 @@ View by_batch_slices(View view, const Shape& shape) {
   return view;
 }
 
-bool suits_pair_family(const Shape& shape) {
-  if (!shape.has_pair_form()) return false;
-  generator::Reasons reasons;
-  generator::pair::judge_variant(shape.variant(generator::kHopper), reasons);
-  return !reasons.any();
-}
-
-View add_bias_copy(const Shape& shape, Scratch& scratch) {
+PairWorkspace::PairWorkspace(const WorkspaceRequest& request, Scratch& scratch) {
+  using generator::round_up;
+  const Shape& shape = request.shape;
   const View& bias = shape.bias;
-  if (!bias || bias.layout() != Layout::unaligned || !suits_pair_family(shape)) return {};
-  Extents padded = bias.sizes;
-  padded[kColumn] = generator::round_up(shape.keys, kVectorBytes / generator::bytes_of(bias.dtype));
-  return scratch.add(bias.dtype, padded).columns(0, shape.keys);
-}
-
-void copy_bias(const Shape& shape, const View& copy, const Device& device, Queue& queue) {
-  add_groups(shape.bias, 1, copy, device, queue);
-}
-
-View add_bias_parts(const Shape& shape, Scratch& scratch) {
-  if (!shape.bias || !suits_pair_family(shape)) return {};
+  if (!bias || !request.on_hopper.has(generator::Feature::pair_form) ||
+      !can_serve(generator::pair::kFamily, request.on_hopper)) {
+    return;
+  }
+  if (bias.layout() == Layout::unaligned) {
+    Extents padded = bias.sizes;
+    padded[kColumn] = round_up(shape.keys, kVectorBytes / generator::bytes_of(bias.dtype));
+    bias_copy = scratch.add(bias.dtype, padded).columns(0, shape.keys);
+  }
+  if (request.gradients == nullptr ||
+      gradient_kind_of(request.gradients->bias) != BiasGradient::per_score) {
+    return;
+  }
   const BatchSlices slices(shape);
-  return scratch.add(part_type_of(shape), {slices.outer, most_batch_splits(shape), slices.heads,
-                                           shape.queries, part_columns(shape)});
-}
-
-View add_partial_dq(const Shape& shape, Scratch& scratch) {
-  using generator::portable::kStripRows;
-  if (shape.keys <= kernel::kChunkKeys || !suits_pair_family(shape)) return {};
-  return scratch.add(DType::f32, {shape.batch, shape.groups, shape.group_heads,
-                                  generator::round_up(shape.queries, kStripRows), shape.head_size});
+  bias_parts = scratch.add(part_type_of(shape), {slices.outer, most_batch_splits(shape),
+                                                 slices.heads, shape.queries, part_columns(shape)});
+  if (shape.keys <= kernel::kChunkKeys) return;
+  constexpr int kWarpRows = 16;  // a warp stores all of its rows
+  partial_dq = scratch.add(DType::f32, {shape.batch, shape.groups, shape.group_heads,
+                                        round_up(shape.queries, kWarpRows), shape.head_size});
 }
 
 std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
@@ -151,4 +126,4 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
   return std::min(tiles * batch_splits, resident_blocks(kernel, device));
 }
 
-}  // namespace attnjit::runtime
+}  // namespace attnjit::runtime::pair

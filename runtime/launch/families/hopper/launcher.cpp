@@ -1,0 +1,109 @@
+// The Hopper family reads its operands through tensor maps, with one persistent block on each
+// multiprocessor.
+
+#include <algorithm>
+#include <numeric>
+
+#include "generator/families/hopper/family.hpp"
+#include "runtime/launch/arguments.hpp"
+#include "runtime/launch/mainloop.hpp"
+#include "runtime/launch/tensor_maps.hpp"
+
+namespace attnjit::runtime::hopper {
+namespace {
+
+using generator::Pass;
+using generator::hopper::kBoxColumns;
+using generator::hopper::kGroupRows;
+
+// templates/sm90/source.cuh explains the map of a varlen batch.
+void map_rows(kernel::MappedTensor& tensor, const View& view, int box_rows, bool ragged,
+              const void* stand_in) {
+  tensor.view = matrix_view(view);
+  const kernel::RowView& rows = tensor.view;
+  // A map cannot be empty. An empty view has no strides, and the mask hides whatever is loaded.
+  const bool empty = view.bytes == 0;
+  const auto size = [&](Axis axis) {
+    return empty ? 1 : std::max<std::int64_t>(view.sizes[axis], 1);
+  };
+  const std::int64_t halves = empty ? 1 : halves_in_row(view);
+  const auto sizes = ragged
+                         ? map_counts(halves, box_rows, kernel::kOffsetSteps, kernel::kOffsetSteps)
+                         : map_counts(halves, size(kRow), size(kGroup) * size(kHead), size(kBatch));
+  const auto strides =
+      ragged ? map_counts(rows.row_stride, kernel::kFineOffsetBytes, kernel::kCoarseOffsetBytes)
+             : map_counts(rows.row_stride, rows.head_stride, rows.batch_stride);
+
+  const bool terms = view.dtype == DType::f32;
+  const int width = terms ? sizeof(kernel::RowTerms) / 2 : kBoxColumns;
+  encode_map(tensor.map, empty ? stand_in : view.data, sizes, strides,
+             map_box(width, box_rows, 1, 1), terms ? 0 : 2 * kBoxColumns);
+}
+
+// The most that divide every place at which a block of keys can start or cross into another page.
+int page_box_rows(const Shape& shape, int block_n) {
+  constexpr int kSkippedKeys = 16;  // a window or a sparse mask skips multiples of this
+  const bool skips = shape.band == generator::BandKind::window || shape.is_sparse();
+  return static_cast<int>(std::gcd(shape.page_size, shape.kv_starts ? 1
+                                                    : skips         ? kSkippedKeys
+                                                                    : block_n));
+}
+
+class HopperLauncher final : public MainloopLauncher {
+  void describe_operands(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                         const Operands& operands, const Work& work) const override {
+    const Shape& shape = work.shape;
+    const Pass pass = kernel.variant.pass;
+    const int block_n = kernel.schedule.block_n;
+    const void* const stand_in = work.problem.readable_address();
+    const auto map = [&](kernel::MappedTensor& tensor, const View& view, int box_rows) {
+      map_rows(tensor, view, box_rows, shape.is_ragged(), stand_in);
+    };
+    map(mainloop.resident_qk, operands.resident_qk, kGroupRows);
+    if (needs_score_gradient(pass)) map(mainloop.resident_vo, operands.resident_vo, kGroupRows);
+    mainloop.page_box_rows = shape.page_table ? page_box_rows(shape, block_n) : block_n;
+    map(mainloop.streamed_qk, operands.streamed_qk, mainloop.page_box_rows);
+    map(mainloop.streamed_vo, operands.streamed_vo, mainloop.page_box_rows);
+    if (has_key_rows(pass) && pass != Pass::dqkv) map(mainloop.streamed_terms, work.terms, block_n);
+    if (kernel.variant.has(generator::Feature::staged_bias)) {
+      map_rows(mainloop.staged_bias, expanded_bias(shape),
+               has_key_rows(pass) ? block_n : kernel.schedule.block_m, false, stand_in);
+    }
+  }
+
+  std::int64_t schedule(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                        std::int64_t heads, const Work& work) const override {
+    const Shape& shape = work.shape;
+    const Device& device = work.plan.device;
+    const std::int64_t blocks = work.tiles.schedule(
+        mainloop, kernel, shape, heads, resident_blocks(kernel, device), device, work.queue);
+    // Under a band, warpgroups with no rows go to the tile that sees the least: of queries, the
+    // first.
+    if (has_regular_tiles(shape) && shape.band != generator::BandKind::none &&
+        !has_key_rows(kernel.variant.pass)) {
+      const std::int64_t spare =
+          generator::round_up(shape.queries, kernel.schedule.block_m) - shape.queries;
+      mainloop.regular.first_row = -static_cast<int>(spare / kGroupRows * kGroupRows);
+    }
+    return blocks;
+  }
+
+  void describe_output(kernel::MappedTensor& out, const generator::Kernel& kernel,
+                       const View& view) const override {
+    map_rows(out, view, kernel.schedule.block_n, false, nullptr);
+  }
+
+  [[nodiscard]] std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t work_items,
+                                          const Device& device) const override {
+    return std::min(work_items, resident_blocks(kernel, device));
+  }
+};
+
+}  // namespace
+
+const Launcher& launcher() {
+  static constexpr HopperLauncher kLauncher{};
+  return kLauncher;
+}
+
+}  // namespace attnjit::runtime::hopper

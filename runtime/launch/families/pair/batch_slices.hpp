@@ -1,0 +1,27 @@
+// How the batch slices that share a bias are divided among the pair family's blocks, and what that
+// takes of the workspace.
+#pragma once
+
+#include "runtime/launch/launcher.hpp"
+#include "templates/abi/arguments.h"
+
+namespace attnjit::runtime::pair {
+
+// Each is absent unless the call needs it.
+struct PairWorkspace {
+  PairWorkspace(const WorkspaceRequest& request, Scratch& scratch);
+
+  View bias_copy;   // of a bias whose rows do not move as vectors
+  View bias_parts;  // of its gradient; the groups are the batch splits
+  View partial_dq;  // between the chunks of the keys
+};
+
+// Fills in the grid, and returns the blocks to launch.
+std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
+                                   const generator::Kernel& kernel, const Shape& shape,
+                                   const Device& device);
+
+// The same tensor, with the batch slices as its groups.
+View by_batch_slices(View view, const Shape& shape);
+
+}  // namespace attnjit::runtime::pair

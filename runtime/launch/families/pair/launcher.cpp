@@ -1,0 +1,124 @@
+// The pair family reads several batch slices through each tensor map, and sums the gradient of the
+// bias that they share in parts.
+
+#include "generator/families/pair/family.hpp"
+#include "runtime/launch/arguments.hpp"
+#include "runtime/launch/families/pair/batch_slices.hpp"
+#include "runtime/launch/mainloop.hpp"
+#include "runtime/launch/tensor_maps.hpp"
+
+namespace attnjit::runtime::pair {
+namespace {
+
+using generator::Pass;
+
+PairWorkspace workspace_of(const Work& work) {
+  return work.families.parts_of<PairWorkspace>(generator::pair::kFamily);
+}
+
+// Each group of the result is the sum of so many of the source's, from its own on.
+void add_groups(const View& source, std::int64_t groups, const View& result, const Device& device,
+                Queue& queue) {
+  const kernel::AddGroupsArguments arguments{.source = strided_view(source),
+                                             .result = strided_view(result),
+                                             .source_type = element_of(source.dtype),
+                                             .result_type = element_of(result.dtype),
+                                             .outer = kept_axes(result),
+                                             .groups = static_cast<int>(groups),
+                                             .rows = static_cast<int>(result.sizes[kRow]),
+                                             .columns = static_cast<int>(result.sizes[kColumn])};
+  const auto [batch, kept_groups, heads, rows, columns] = result.sizes;
+  queue.launch_over_rows(device, Pass::add_groups,
+                         static_cast<double>(batch * kept_groups * heads * rows *
+                                             divide_up(columns, kernel::kSegmentColumns)),
+                         &arguments);
+}
+
+void copy_bias(const Work& work) {
+  if (const View copy = workspace_of(work).bias_copy)
+    add_groups(work.shape.bias, 1, copy, work.plan.device, work.queue);
+}
+
+// templates/pair/tiles.cuh gives the axes.
+void map_slices(kernel::MappedTensor& tensor, const View& given, const Shape& shape, int row_bytes,
+                int box_rows, int box_slices) {
+  const View view = by_batch_slices(given, shape);
+  const auto [outer, slices, heads, rows, columns] = view.sizes;
+  const auto [outer_stride, slice_stride, head_stride, row_stride, column_stride] = view.strides;
+  encode_map(tensor.map, view.data,
+             map_counts(halves_in_row(view), rows, slices, shape.group_heads, outer),
+             map_counts(row_stride, slice_stride, head_stride, outer_stride),
+             map_box(row_bytes / 2, box_rows, box_slices, 1, 1), row_bytes);
+}
+
+class PairLauncher final : public MainloopLauncher {
+  void reserve(const WorkspaceRequest& request, Scratch& scratch) const override {
+    static_cast<void>(PairWorkspace(request, scratch));
+  }
+
+  void forward(const LoadedKernel& loaded, const Work& work) const override {
+    copy_bias(work);
+    MainloopLauncher::forward(loaded, work);
+  }
+
+  void backward_helper(Pass pass, const BackwardWork& work) const override {
+    if (pass == Pass::add_groups) copy_bias(work);
+  }
+
+  void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override {
+    if (loaded.kernel.variant.pass != Pass::dqbias) return MainloopLauncher::gradient(loaded, work);
+    const Shape& shape = work.shape;
+    const PairWorkspace workspace = workspace_of(work);
+    kernel::PairBiasGradientArguments arguments{};
+    kernel::MainloopArguments& mainloop = arguments.queries.mainloop;
+    describe_side(arguments.queries, loaded.kernel, shape.heads(), work.gradients.q, {},
+                  work.grad_out, work);
+    mainloop.partial_sums = row_view(workspace.partial_dq).data;
+    arguments.parts = matrix_view(workspace.bias_parts);
+    const std::int64_t blocks = schedule(mainloop, loaded.kernel, shape.heads(), work);
+    work.queue.launch(loaded, blocks, &arguments);
+    add_groups(workspace.bias_parts, mainloop.pair.batch_splits.value,
+               by_batch_slices(work.gradients.bias, shape), work.plan.device, work.queue);
+  }
+
+  // To correct dQ its kernels must leave their faster softmax, which has to be worth more.
+  [[nodiscard]] float least_correction_gain() const override { return 16; }
+  [[nodiscard]] bool corrects_delta() const override { return false; }
+
+  void describe_operands(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                         const Operands& operands, const Work& work) const override {
+    const Shape& shape = work.shape;
+    const generator::Schedule& s = kernel.schedule;
+    const Pass pass = kernel.variant.pass;
+    const auto map = [&](kernel::MappedTensor& tensor, const View& view, int rows) {
+      map_slices(tensor, view, shape, kernel::narrow_row_bytes(view.sizes[kColumn]), rows,
+                 s.entries);
+    };
+    map(mainloop.resident_qk, operands.resident_qk, s.block_m);
+    if (needs_score_gradient(pass)) map(mainloop.resident_vo, operands.resident_vo, s.block_m);
+    map(mainloop.streamed_qk, operands.streamed_qk, s.block_n);
+    map(mainloop.streamed_vo, operands.streamed_vo, s.block_n);
+    if (!shape.bias) return;
+    const View copy = workspace_of(work).bias_copy;
+    const int keys = has_key_rows(pass)     ? s.block_m
+                     : pass == Pass::dqbias ? kernel::kChunkKeys
+                                            : s.block_n;
+    map_slices(mainloop.staged_bias, copy ? copy : shape.bias, shape,
+               kernel::narrow_row_bytes(keys * generator::bytes_of(shape.bias.dtype) / 2),
+               has_key_rows(pass) ? s.block_n : s.block_m, 1);
+  }
+
+  std::int64_t schedule(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                        std::int64_t /*heads*/, const Work& work) const override {
+    return schedule_batch_slices(mainloop, kernel, work.shape, work.plan.device);
+  }
+};
+
+}  // namespace
+
+const Launcher& launcher() {
+  static constexpr PairLauncher kLauncher{};
+  return kLauncher;
+}
+
+}  // namespace attnjit::runtime::pair

@@ -1,0 +1,94 @@
+// What the runtime asks of a family: its part of the workspace, and its kernels' launches. Each
+// family defines runtime::NAME::launcher() in families/NAME/, and no other code names a family.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "generator/select/family_list.hpp"
+#include "generator/spec/family.hpp"
+#include "runtime/call/problem.hpp"
+#include "runtime/launch/queue.hpp"
+#include "runtime/launch/scratch.hpp"
+#include "runtime/launch/tile_schedule.hpp"
+
+namespace attnjit::runtime {
+
+// All that a workspace's size may go by. It must hold for any device, layout and schedule.
+struct WorkspaceRequest {
+  WorkspaceRequest(const Shape& of, const GradientViews* wanted);
+
+  const Shape& shape;
+  const GradientViews* gradients;  // null for the forward
+  generator::Variant on_hopper;    // of aligned matrices; a family may change the architecture
+};
+
+// The families' parts of a workspace. They lie apart, since the passes of one backward may go to
+// different families.
+class FamilyWorkspaces {
+ public:
+  FamilyWorkspaces(const WorkspaceRequest& request, Scratch& scratch);
+
+  [[nodiscard]] const WorkspaceRequest& request() const { return request_; }
+
+  // `Parts` is what the family's launcher makes in `reserve`.
+  template <class Parts>
+  [[nodiscard]] Parts parts_of(const generator::Family& family) const {
+    Scratch scratch = start_of(family);
+    return Parts(request_, scratch);
+  }
+
+ private:
+  [[nodiscard]] Scratch start_of(const generator::Family& family) const;
+
+  WorkspaceRequest request_;
+  std::array<Scratch, generator::kFamilyCount> starts_;
+};
+
+// A call that has passed every check, on its way to the stream.
+struct Work {
+  const Plan& plan;
+  const Problem& problem;
+  const Shape& shape;
+  const TileWorkspace& tiles;
+  const FamilyWorkspaces& families;
+  Queue& queue;
+  View grad_out{};  // in the inputs' type and layout
+  View terms{};
+};
+
+class BackwardScratch;
+
+struct BackwardWork : Work {
+  const GradientViews& gradients;
+  const BackwardScratch& scratch;
+  kernel::CommonKeys common_keys{};  // once they are written
+};
+
+class Launcher {
+ public:
+  // Takes what the family needs if some device would give it the call. It needs no device.
+  virtual void reserve(const WorkspaceRequest& /*request*/, Scratch& /*scratch*/) const {}
+
+  // With the helpers that the family adds. The problem has rows.
+  virtual void forward(const LoadedKernel& loaded, const Work& work) const = 0;
+
+  // A main pass of the backward. Only a family that has such passes is asked.
+  virtual void gradient(const LoadedKernel& /*loaded*/, const BackwardWork& /*work*/) const {}
+
+  // A helper that the family adds to the backward, unless its main passes launch that themselves.
+  virtual void backward_helper(generator::Pass /*pass*/, const BackwardWork& /*work*/) const {}
+
+  // By how much the correction of dQ must shrink a head's keys to be worth its time.
+  [[nodiscard]] virtual float least_correction_gain() const { return 2; }
+
+  // Whether its dq kernel changes delta wherever it corrects dQ, so that the next must wait for it.
+  [[nodiscard]] virtual bool corrects_delta() const { return true; }
+
+ protected:
+  ~Launcher() = default;
+};
+
+const Launcher& launcher_of(std::string_view family);
+
+}  // namespace attnjit::runtime

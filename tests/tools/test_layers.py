@@ -1,0 +1,89 @@
+"""The folders are layers, and each may include only its own files and those of lower ones."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SUFFIXES = {".c", ".cpp", ".cuh", ".h", ".hpp"}
+FAMILIES = re.findall(r" DO\((\w+)\)", (ROOT / "generator/select/family_list.hpp").read_text())
+
+# From the lowest up. Folders on one line stand side by side, and do not include each other.
+LAYERS = [
+    "templates/abi",
+    "templates/core+ptx",
+    "templates/indexing",
+    "templates/functions",
+    "templates/sparse",
+    "templates/scores",
+    "templates/epilogue",
+    "templates/loops",
+    "templates/helpers",
+    "templates/sm90 templates/warp_mma",
+    " ".join(f"templates/{family}" for family in FAMILIES),
+    "generator/include cache",
+    "generator/text",
+    "generator/spec",
+    "generator/emit",
+    "generator/families",
+    "generator/select",
+    "runtime/include",
+    "runtime/support",
+    "runtime/cuda",
+    "runtime/call",
+    "runtime/plan",
+    "runtime/launch runtime/deploy",
+    "runtime/masks",
+    "runtime/api",
+    "runtime/reference runtime/c",
+    "runtime/tuner",
+    "python tools/cli tools/emulator",
+]
+RANKS = {folder: rank for rank, line in enumerate(LAYERS) for folder in line.split()}
+
+
+def sources(*folders):
+    found = (path for folder in folders for path in (ROOT / folder).rglob("*"))
+    return [path.relative_to(ROOT) for path in found if path.suffix in SUFFIXES]
+
+
+def layer_of(path):
+    two = re.sub(r"^templates/(core|ptx)$", "templates/core+ptx", "/".join(path.parts[:2]))
+    return two if two in RANKS else path.parts[0]
+
+
+def includes_of(path):
+    for name in re.findall(r'^#include "(.+)"', (ROOT / path).read_text(), re.MULTILINE):
+        roots = (".", "templates", "runtime/include", "generator/include")
+        yield next(Path(root, name) for root in roots if (ROOT / root / name).exists())
+
+
+PRODUCT = sources("templates", "generator", "cache", "runtime", "python", "tools/cli")
+
+
+@pytest.mark.parametrize("top", ["templates", "generator", "cache", "runtime", "python", "tools"])
+def test_includes_point_one_way(top):
+    edges = [(x, y) for x in PRODUCT if x.parts[0] == top for y in includes_of(x)]
+    assert edges
+    upwards = [
+        f"{x} includes {y}"
+        for x, y in edges
+        if layer_of(x) != layer_of(y) and RANKS[layer_of(y)] >= RANKS[layer_of(x)]
+    ]
+    assert upwards == []
+
+
+def test_only_a_familys_own_folders_name_it():
+    names = "|".join(FAMILIES)
+    mention = re.compile(rf'families/({names})/|\b({names})::|== "({names})"')
+    own = re.compile(rf"(families|^templates)/({names})/")
+    others = [path for path in PRODUCT if not own.search(str(path))]
+    assert len(FAMILIES) >= 4
+    assert [str(path) for path in others if mention.search((ROOT / path).read_text())] == []
+
+
+def test_no_folder_holds_more_than_25_sources():
+    counts = Counter(path.parent for path in PRODUCT + sources("tools/emulator", "tests"))
+    assert {str(folder): count for folder, count in counts.items() if count > 25} == {}
