@@ -1,4 +1,4 @@
-"""The manual's code blocks: Python runs, C++ compiles, and commands print what the pages show."""
+"""The manual's code blocks: Python runs, C and C++ compile, and commands print what they show."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def blocks(*languages):
     ]
 
 
-def names_for(page, text, device):
+def names_for(text, device):
     """What a Python block takes for granted."""
     length = 4096 if "4096, 4096" in text else 32
     q, k, v = inputs(4, length, length, device=device)
@@ -37,12 +37,6 @@ def names_for(page, text, device):
         q = k = v = noise(1, 2, 2, 32, 16, device=device)
         bias, mask = noise(1, 1, 2, 32, 32, device=device), torch.ones(1, 2, 32, device=device)
         return {"q": q, "k": k, "v": v, "bias": bias, "mask": mask}
-    if page == "api":
-        out, lse = attnjit.attention(q, k, v, return_lse=True)
-        parts = {"out1": out, "out2": out, "lse1": lse, "lse2": lse, "starts": [0, 9, 32]}
-        return {"q": q[:1], "k": k[:1], "v": v[:1], "bias": noise(32, 32, device=device), **parts}
-    if page == "decoding":
-        return {"q": q[:1, :1], "k_pool": k, "v_pool": v, "table": [[3, 1]], "lengths": [40]}
     table = torch.zeros(2, 128, device=device, requires_grad=True)
     functions = {"prefix_lm": lambda b, h, i, j: j <= i, "relative": lambda s, b, h, i, j: s + 1}
     return {"q": q, "k": k, "v": v, "prefix": q.new_ones(4).int(), "table": table, **functions}
@@ -55,30 +49,46 @@ def test_python(page, text, device, monkeypatch, request):
         text = text.replace("4096, 16, 128", "32, 2, 64").replace("8192", "32")
         text = text.replace("4096", "32").replace('"cuda"', '"cpu"')
         text = re.sub(r"(attnjit\.(build_blocks|trace)\(.*)\)", r"\1, device='cpu')", text)
-    names = {"attnjit": attnjit, "torch": torch} | names_for(page, text, device)
+    names = {"attnjit": attnjit, "torch": torch} | names_for(text, device)
     if "attnjit.distributed" in text:
         request.getfixturevalue("one_rank")
         names["tokens"] = names["positions"] = torch.arange(32)[None]
     exec(text, names)
     out = names["out"] if "out" in names else names["attend"](*(names[x] for x in "qkv"))
-    assert out.isfinite().all()
+    assert out.isfinite().all(), page
 
 
 CPP_CONTEXT = """#include <attnjit/attnjit.hpp>
 using attnjit::DType;
 void* allocate(std::size_t);
-void example(attnjit::Attention call, attnjit::Stream stream, void* statistics, void* slopes,
-             std::int64_t batch, std::int64_t heads, std::int64_t queries, attnjit::Input grad_out,
-             attnjit::Output grad_q, attnjit::Output grad_k, attnjit::Output grad_v) {
+extern attnjit::Attention call;
+void example(void* q, void* k, void* v, void* out, attnjit::Stream stream, void* statistics,
+             void* slopes, std::int64_t batch, std::int64_t heads, std::int64_t queries,
+             attnjit::Input grad_out, attnjit::Output grad_q, attnjit::Output grad_k,
+             attnjit::Output grad_v) {
 %s}
 """
+
+C_CONTEXT = """#include <attnjit/attnjit.h>
+#include <stdio.h>
+void example(void* q, void* k, void* v, void* out, attnjit_stream stream) {
+%s}
+"""
+
+INCLUDES = [f"-I{ROOT / folder}/include" for folder in ("runtime", "generator")]
 
 
 @pytest.mark.parametrize(("page", "text"), blocks("cpp"))
 def test_cpp(page, text, execute, tmp_path):
     (tmp_path / "block.cpp").write_text(text if "#include" in text else CPP_CONTEXT % text)
-    folders = (f"-I{ROOT / folder}/include" for folder in ("runtime", "generator"))
-    run = execute("c++", "-std=c++20", "-fsyntax-only", *folders, "block.cpp")
+    run = execute("c++", "-std=c++20", "-fsyntax-only", *INCLUDES, "block.cpp")
+    assert run.returncode == 0, f"{page}: {run.stderr}"
+
+
+@pytest.mark.parametrize(("page", "text"), blocks("c"))
+def test_c(page, text, execute, tmp_path):
+    (tmp_path / "block.c").write_text(C_CONTEXT % text)
+    run = execute("cc", "-std=c99", "-Werror", "-fsyntax-only", *INCLUDES, "block.c")
     assert run.returncode == 0, f"{page}: {run.stderr}"
 
 
