@@ -64,7 +64,7 @@ struct Operand {
   // Row r at this thread's columns j and j + 1, for an even j.
   DEVICE Pair<kType>& pair(int r, int j) { return steps[j / 4][j % 4 + r]; }
 
-  DEVICE void take(const Accumulator<kColumns>& from) {
+  DEVICE void convert(const Accumulator<kColumns>& from) {
     UNROLL for (int i = 0; i < 4 * kSteps; ++i) {
       steps[i / 4][i % 4] = ptx::pack<kType>(from.values[2 * i], from.values[2 * i + 1]);
     }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "decode/byte_products.cuh"
-#include "decode/piece_end.cuh"
+#include "decode/split_epilogue.cuh"
 #include "decode/stage.cuh"
 #include "warp_mma/stream.cuh"
 #include "warp_mma/tensor_products.cuh"
@@ -12,8 +12,8 @@
 namespace attnjit::kernel::decode {
 
 template <class Config>
-DEVICE void take_block(const Strip<Config>& strip, Stage<Config> stage, int block, int first_key,
-                       Softmax<Config>& softmax, Accumulator<Config::kValueSize> (&output)[1]) {
+DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int block, int first_key,
+                          Softmax<Config>& softmax, Accumulator<Config::kValueSize> (&output)[1]) {
   Accumulator<Config::kBlockN> scores[1] = {};
   Operand<Config::kType, Config::kBlockN> weights[1];
   if constexpr (Config::kBytes == Bytes::none) {
@@ -22,7 +22,7 @@ DEVICE void take_block(const Strip<Config>& strip, Stage<Config> stage, int bloc
     multiply_bytes<Config>(scores[0], strip, stage.keys(block));
   }
   strip.to_scores(scores[0], first_key);
-  softmax.take_next(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
+  softmax.update(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
   if constexpr (Config::kBytes == Bytes::none) {
     portable::accumulate<Config>(output, weights, stage.values(block));
   } else {
@@ -33,12 +33,12 @@ DEVICE void take_block(const Strip<Config>& strip, Stage<Config> stage, int bloc
 // Whether the warp's part of a strip is to be NaN. One such part spoils the whole row, so the warps
 // that share the strip share the search.
 template <class Config>
-DEVICE bool spoils_strip(const DecodeArguments& args, const PieceCursor<Config>& cursor,
-                         const Sequence& sequence, RowRange shared_rows, int log2_strips) {
+DEVICE bool is_strip_broken(const DecodeArguments& args, const SplitScheduler<Config>& scheduler,
+                            const Sequence& sequence, RowRange shared_rows, int log2_strips) {
   if constexpr (!Config::kRagged) return false;
   bool found = sequence.is_broken || shared_rows.meets(sequence.queries);
   if constexpr (Config::kPaged) {
-    const Columns keys = cursor.keys_on_line();
+    const Columns keys = scheduler.scheduled_keys();
     found |= finds_stray_page(args.call.pages, sequence, keys.begin, keys.end,
                               (warp_index() >> log2_strips) * kWarpSize + lane(),
                               Config::kThreads >> log2_strips);
@@ -50,51 +50,52 @@ template <class Config>
 DEVICE void forward(const DecodeArguments& args) {
   constexpr int kWarps = Config::kBlockM / kWarpRows;
   static_assert(Config::kStageBytes >= kWarps * Stage<Config>::kBlockBytes &&
-                    Config::kStageBytes >= WarpParts<Config>::kBytes,
+                    Config::kStageBytes >= WarpResults<Config>::kBytes,
                 "the generator sizes the launch from its own count");
   const int warp = warp_index();
   const RowRange shared_rows =
       Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
                       : RowRange{};
-  PieceCursor<Config> cursor(args);
+  SplitScheduler<Config> scheduler(args);
   auto stages = portable::stream_of<Config::kStages, Config::kStageBytes>(
-      ptx::dynamic_shared_memory(), StageLoader<Config>(args, cursor, warp));
+      ptx::dynamic_shared_memory(), StageLoader<Config>(args, scheduler, warp));
 
-  NO_UNROLL for (; cursor.valid(); cursor.advance()) {
-    const Piece piece = cursor.piece();
-    const int log2_strips = 32 - __clz((piece.rows - 1) / kWarpRows);
+  NO_UNROLL for (; scheduler.valid(); scheduler.advance()) {
+    const Split split = scheduler.split();
+    const int log2_strips = 32 - __clz((split.rows - 1) / kWarpRows);
     const int own_strip = warp & ((1 << log2_strips) - 1);
-    const bool has_rows = own_strip * kWarpRows < piece.rows;
-    const Strip<Config> strip(args, piece, own_strip);
+    const bool has_rows = own_strip * kWarpRows < split.rows;
+    const Strip<Config> strip(args, split, own_strip);
     // Here its loads wait together with those of the queries.
-    const bool is_spoilt = spoils_strip(args, cursor, piece.sequence, shared_rows, log2_strips);
+    const bool is_broken =
+        is_strip_broken(args, scheduler, split.sequence, shared_rows, log2_strips);
     Softmax<Config> softmax(args.call.scale);
     softmax.clear();
     Accumulator<Config::kValueSize> output[1] = {};
 
     Stage<Config> stage;
-    int first_key = piece.keys.begin;
+    int first_key = split.keys.begin;
     // As a `for`, this gives other machine code; behind NO_UNROLL, clang-format misreads a `do`.
 #pragma unroll 1
     do {
-      stage = {stages.take()};
+      stage = {stages.acquire()};
       if (!Config::kLateLoads) stages.refill();
       NO_UNROLL for (int block = warp >> log2_strips; has_rows && block < kWarps;
                      block += kWarps >> log2_strips) {
         const int key = first_key + block * Config::kBlockN;
-        if (key < piece.keys.end) take_block(strip, stage, block, key, softmax, output);
+        if (key < split.keys.end) process_block(strip, stage, block, key, softmax, output);
       }
       if (Config::kLateLoads) stages.refill();
-      first_key += cursor.kStageKeys;
-    } while (first_key < piece.keys.end);
+      first_key += scheduler.kStageKeys;
+    } while (first_key < split.keys.end);
 
-    const WarpParts<Config> parts{stage.address};
+    const WarpResults<Config> results{stage.address};
     RowTotals totals = softmax.totals();
-    if (is_spoilt) totals.sum[0] = totals.sum[1] = not_a_number();
+    if (is_broken) totals.sum[0] = totals.sum[1] = not_a_number();
     __syncthreads();  // everybody has read the stage
-    if (has_rows) parts.write(warp, output[0], totals, args.call.scale);
+    if (has_rows) results.write(warp, output[0], totals, args.call.scale);
     __syncthreads();  // every warp's part is there
-    end_piece(args, piece, log2_strips, parts);
+    finish_split(args, split, log2_strips, results);
   }
 }
 

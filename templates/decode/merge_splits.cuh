@@ -2,41 +2,41 @@
 // and the warp then merges those that need it.
 #pragma once
 
-#include "decode/parts.cuh"
+#include "decode/split_result.cuh"
 #include "ptx/dependent_launch.cuh"
 
 namespace attnjit::kernel {
 namespace decode {
 
-constexpr int kPartsAtOnce = 18;
+constexpr int kSplitsAtOnce = 18;
 
 // Adds the parts from `first` on, as many as can be loaded at once. Each lane weighs one of them,
 // and the next lane what was merged before.
-DEVICE void add_parts(const DecodeArguments& args, const SplitRow& row, u32 first, int column,
-                      PartTotals& totals, Halves& whole) {
+DEVICE void add_splits(const DecodeArguments& args, const SplitRow& row, u32 first, int column,
+                       SplitTotals& totals, HalfOutput& whole) {
   const auto slot = [&](u32 i) {
     return i == 0 ? row.first : row.second + (i - 1) * args.split_kv.step;
   };
-  const Halves* const second = halves_in(args, slot(first + 1), column);
-  const u32 stride = args.split_kv.step * u32(slot_floats(args.value_size) / kPartColumns);
-  const int count = min(row.splits - first, u32(kPartsAtOnce));
-  Halves parts[kPartsAtOnce];
-  UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
-    const Halves* const stored =
-        i == 0 ? halves_in(args, slot(first), column) : second + (i - 1) * stride;
-    if (i < count) parts[i] = *stored;
+  const HalfOutput* const second = half_output_in(args, slot(first + 1), column);
+  const u32 stride = args.split_kv.step * u32(slot_floats(args.value_size) / kMergeColumns);
+  const int count = min(row.splits - first, u32(kSplitsAtOnce));
+  HalfOutput results[kSplitsAtOnce];
+  UNROLL for (int i = 0; i < kSplitsAtOnce; ++i) {
+    const HalfOutput* const stored =
+        i == 0 ? half_output_in(args, slot(first), column) : second + (i - 1) * stride;
+    if (i < count) results[i] = *stored;
   }
-  PartTotals own = lane() == kPartsAtOnce ? totals : PartTotals();
+  SplitTotals own = lane() == kSplitsAtOnce ? totals : SplitTotals();
   if (lane() < count) own = *totals_in(args, slot(first + lane()));
 
   totals.row_max = warp_max(own.row_max);
   const float own_sum = own.sum_against(totals.row_max, args.call.scale);
   totals.sum = warp_sum(own_sum);
-  const float share = totals.share_of(own_sum);
-  Halves next;
-  next.add(__shfl_sync(kAllLanes, share, kPartsAtOnce), whole);
-  UNROLL for (int i = 0; i < kPartsAtOnce; ++i) {
-    next.add(__shfl_sync(kAllLanes, share, i), parts[i]);
+  const float weight = totals.weight_of(own_sum);
+  HalfOutput next;
+  next.add(__shfl_sync(kAllLanes, weight, kSplitsAtOnce), whole);
+  UNROLL for (int i = 0; i < kSplitsAtOnce; ++i) {
+    next.add(__shfl_sync(kAllLanes, weight, i), results[i]);
   }
   whole = next;
 }
@@ -47,12 +47,12 @@ DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& ro
   const u32 batch = divide(query, args.queries);
   const OutputRow to{int(batch), int(index - query * args.heads.value),
                      int(query - batch * args.queries.value), true, row.value_scale};
-  NO_UNROLL for (int start = 0; start < args.value_size; start += kWarpSize * kPartColumns) {
-    const int column = start + lane() * kPartColumns;
-    PartTotals totals;
-    Halves whole;
-    NO_UNROLL for (u32 first = 0; first < max(row.splits, 1u); first += kPartsAtOnce) {
-      add_parts(args, row, first, min(column, args.value_size - kPartColumns), totals, whole);
+  NO_UNROLL for (int start = 0; start < args.value_size; start += kWarpSize * kMergeColumns) {
+    const int column = start + lane() * kMergeColumns;
+    SplitTotals totals;
+    HalfOutput whole;
+    NO_UNROLL for (u32 first = 0; first < max(row.splits, 1u); first += kSplitsAtOnce) {
+      add_splits(args, row, first, min(column, args.value_size - kMergeColumns), totals, whole);
     }
     const bool writes = row.splits > 0 && column < args.value_size;
     const float factor = finish_totals(args, to, totals, writes && column == 0);
@@ -74,9 +74,9 @@ DEVICE void merge_splits(const DecodeArguments& args) {
         (max(round, 0) * kWarpSize + lane()) * warps + blockIdx.x * kMergeWarps + warp_index();
     const bool exists = round >= 0 && index < args.split_kv.count;
     const SplitRow own = exists ? args.split_kv.rows[index] : SplitRow{};
-    NO_UNROLL for (u32 split = __ballot_sync(kAllLanes, own.splits > 0) | (round < 0); split != 0;
-                   split &= split - 1) {
-      const int holder = __ffs(split) - 1;
+    NO_UNROLL for (u32 pending = __ballot_sync(kAllLanes, own.splits > 0) | (round < 0);
+                   pending != 0; pending &= pending - 1) {
+      const int holder = __ffs(pending) - 1;
       const auto held = [holder](auto value) { return __shfl_sync(kAllLanes, value, holder); };
       decode::merge_row(
           args, held(index),

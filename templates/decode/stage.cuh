@@ -2,7 +2,7 @@
 // a page may have any size.
 #pragma once
 
-#include "decode/pieces.cuh"
+#include "decode/split_scheduler.cuh"
 #include "indexing/pages.cuh"
 #include "warp_mma/tile.cuh"
 
@@ -29,14 +29,14 @@ struct Stage {
 template <class Config>
 class StageLoader {
  public:
-  DEVICE StageLoader(const DecodeArguments& args, const PieceCursor<Config>& cursor, int warp)
-      : args_(args), cursor_(cursor), warp_(warp) {
-    start_piece();
+  DEVICE StageLoader(const DecodeArguments& args, const SplitScheduler<Config>& scheduler, int warp)
+      : args_(args), scheduler_(scheduler), warp_(warp) {
+    start_split();
     look_up();
   }
 
   DEVICE void operator()(u32 address) {
-    if (!cursor_.valid()) return;
+    if (!scheduler_.valid()) return;
     const Source own = Config::kPaged ? in_page(with_pages(), page_) : own_;
     const int rows = keys_left_ - warp_ * Config::kBlockN;
     // A look-up that started after the copies would wait for them.
@@ -48,26 +48,26 @@ class StageLoader {
   }
 
  private:
-  DEVICE void start_piece() {
-    if (!cursor_.valid()) return;
-    const Piece piece = cursor_.piece();
-    const int key = piece.keys.begin + warp_ * Config::kBlockN + lane() % Config::kBlockN;
-    own_ = {piece.sequence.keys, key, piece.key_head, piece.sequence.batch, piece.sequence.index};
-    keys_left_ = piece.keys.end - piece.keys.begin;
+  DEVICE void start_split() {
+    if (!scheduler_.valid()) return;
+    const Split split = scheduler_.split();
+    const int key = split.keys.begin + warp_ * Config::kBlockN + lane() % Config::kBlockN;
+    own_ = {split.sequence.keys, key, split.key_head, split.sequence.batch, split.sequence.index};
+    keys_left_ = split.keys.end - split.keys.begin;
   }
 
   DEVICE void move_on() {
-    own_.row += cursor_.kStageKeys;
-    keys_left_ -= cursor_.kStageKeys;
+    own_.row += scheduler_.kStageKeys;
+    keys_left_ -= scheduler_.kStageKeys;
     if (keys_left_ <= 0) {
-      cursor_.advance();
-      start_piece();
+      scheduler_.advance();
+      start_split();
     }
     look_up();
   }
 
   DEVICE void look_up() {
-    if (Config::kPaged && cursor_.valid()) page_ = look_up_page(with_pages());
+    if (Config::kPaged && scheduler_.valid()) page_ = look_up_page(with_pages());
   }
 
   // Carried round the loop, the pointer would become a generic one, whose loads queue behind
@@ -79,7 +79,7 @@ class StageLoader {
   }
 
   const DecodeArguments& args_;
-  PieceCursor<Config> cursor_;
+  SplitScheduler<Config> scheduler_;
   int warp_;
   Source own_;  // this lane's key in the next stage
   int page_;

@@ -1,7 +1,7 @@
 // A warp's 16 rows of a tile, which mix queries and heads, from their products to their scores.
 #pragma once
 
-#include "decode/pieces.cuh"
+#include "decode/split_scheduler.cuh"
 #include "scores/score_changes.cuh"
 
 namespace attnjit::kernel::decode {
@@ -11,17 +11,17 @@ struct PackedRow {
   int head;
 };
 
-DEVICE PackedRow packed_row(const Call& call, const Piece& piece, int row) {
+DEVICE PackedRow packed_row(const Call& call, const Split& split, int row) {
   const Divisor& group = call.heads.gqa_ratio;
-  const int query = divide(piece.first_row + row, group);
-  return {query, int(piece.first_row + row + (piece.key_head - query) * group.value)};
+  const int query = divide(split.first_row + row, group);
+  return {query, int(split.first_row + row + (split.key_head - query) * group.value)};
 }
 
 // One, if the call has no such scales.
-DEVICE float scale_of(const StridedView& scales, const DecodeArguments& args, const Piece& piece,
+DEVICE float scale_of(const StridedView& scales, const DecodeArguments& args, const Split& split,
                       int head) {
-  if (!scales.data || piece.sequence.queries.count == 0) return 1;
-  return *address<float>(scales, args.key_heads, piece.sequence.index,
+  if (!scales.data || split.sequence.queries.count == 0) return 1;
+  return *address<float>(scales, args.key_heads, split.sequence.index,
                          divide(head, args.key_heads.gqa_ratio));
 }
 
@@ -34,13 +34,13 @@ class Strip {
   static constexpr int kSteps = round_up(kRowBytes, 32) / 32;
 
   // Rows past the tile's end repeat its last.
-  DEVICE Strip(const DecodeArguments& args, const Piece& piece, int index)
-      : call_(args.call), sequence_(piece.sequence) {
+  DEVICE Strip(const DecodeArguments& args, const Split& split, int index)
+      : call_(args.call), sequence_(split.sequence) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      rows_[r] = packed_row(call_, piece, min(index * kWarpRows + row_in_warp(r), piece.rows - 1));
+      rows_[r] = packed_row(call_, split, min(index * kWarpRows + row_in_warp(r), split.rows - 1));
       load_query(args.q, r);
       factors_[r] = (Config::kChangesScores ? 1 : call_.scale.sign) *
-                    (kIsQuantised ? scale_of(args.key_scales, args, piece, rows_[r].head) : 1);
+                    (kIsQuantised ? scale_of(args.key_scales, args, split, rows_[r].head) : 1);
     }
   }
 
@@ -55,7 +55,7 @@ class Strip {
       const Place place{sequence_, rows_[r].head, rows_[r].query - row_in_warp(r), first_key};
       if constexpr (Config::kChangesScores) {
         for_each_changed_score<Config>(call_, place, NoStagedBias(), products,
-                                       [&](int own, int j, float score, float /*slope*/) {
+                                       [&](int own, int j, float score, float /*derivative*/) {
                                          if (own == r) products.at(r, j) = score;
                                        });
       }

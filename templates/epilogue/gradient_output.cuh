@@ -13,12 +13,12 @@ template <class Config, bool kKeyRows = Config::kKeyRows>
 class GradientOutput {
  public:
   DEVICE GradientOutput(const GradientArguments& args, const Tile& tile, int warp_row,
-                        OutputPatch patch)
+                        EpilogueBuffer buffer)
       : args_(args),
         tile_(tile),
         mask_(args.mainloop.call.band, tile.sequence, kKeyRows),
         row_(warp_row),
-        patch_(patch) {}
+        buffer_(buffer) {}
 
   template <int kColumns>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
@@ -33,7 +33,7 @@ class GradientOutput {
     if (!residue.matters()) return store_qk(sums, column);
     const Place warp{tile_.sequence, tile_.head, row_, 0};
     store_qk(residue.removed_from(sums, args_.mainloop, warp, column), column);
-    if (column == 0) residue.add_to_means(args_.mainloop, warp);
+    if (column == 0) residue.add_to_deltas(args_.mainloop, warp);
   }
 
   template <int kColumns>
@@ -67,7 +67,7 @@ class GradientOutput {
     store_rows<Config>(sums, rows,
                        Destination<Config>(view, tile_.sequence.batch, tile_.head,
                                            rows_of(tile_.sequence, kKeyRows), row_, column, size),
-                       patch_);
+                       buffer_);
   }
 
  private:
@@ -75,7 +75,7 @@ class GradientOutput {
   const Tile& tile_;
   Mask<Config, kKeyRows> mask_;
   int row_;
-  OutputPatch patch_;
+  EpilogueBuffer buffer_;
 };
 
 }  // namespace attnjit::kernel

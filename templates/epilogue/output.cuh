@@ -24,8 +24,8 @@ DEVICE float normaliser(Accumulator<kColumns>& output, int r, float sum) {
 // `output` holds the columns from `column` on.
 template <class Config, int kColumns>
 DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int warp_row,
-                         Accumulator<kColumns>& output, const RowTotals& totals, OutputPatch patch,
-                         int column = 0) {
+                         Accumulator<kColumns>& output, const RowTotals& totals,
+                         EpilogueBuffer buffer, int column = 0) {
   const Call& call = args.mainloop.call;
   const Span& queries = tile.sequence.queries;
   const int batch = tile.sequence.batch;
@@ -54,7 +54,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
   }
   store_rows<Config>(output, rows,
                      {args.out, batch, tile.head, queries, warp_row, column, Config::kValueSize},
-                     patch);
+                     buffer);
 }
 
 }  // namespace attnjit::kernel

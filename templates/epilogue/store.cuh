@@ -44,12 +44,12 @@ DEVICE void write_step(const u32 (&pairs)[4], u32 own_lane, Address chunk) {
 
 // A warp's own patch of shared memory, for 16 rows of 64 columns of a 16-bit type. Passing through
 // it turns the four-byte pieces that lanes hold into whole 128-byte lines.
-class OutputPatch {
+class EpilogueBuffer {
  public:
   static constexpr int kColumns = 64;
   static constexpr int kBytes = kWarpRows * kSwizzleBytes;
 
-  DEVICE explicit OutputPatch(u32 address) : address_(address) {}
+  DEVICE explicit EpilogueBuffer(u32 address) : address_(address) {}
 
   // Only the first `steps` of the pairs are in use.
   template <class Config>
@@ -124,17 +124,17 @@ DEVICE void store_pairs(const Accumulator<kColumns>& values, const RowFactors& r
 
 template <class Config, int kColumns>
 DEVICE void store_rows(const Accumulator<kColumns>& values, const RowFactors& rows,
-                       const Destination<Config>& to, OutputPatch patch) {
+                       const Destination<Config>& to, EpilogueBuffer buffer) {
   // In f32, a quad's pairs fill a 32-byte sector without a patch.
   if constexpr (Config::kOutputPatches && !Config::kF32Out) {
-    UNROLL for (int column = 0; column < kColumns; column += patch.kColumns) {
-      Operand<Config::kType, patch.kColumns> pairs;
-      UNROLL for (int i = 0; i < patch.kColumns / 4; ++i) {
+    UNROLL for (int column = 0; column < kColumns; column += buffer.kColumns) {
+      Operand<Config::kType, buffer.kColumns> pairs;
+      UNROLL for (int i = 0; i < buffer.kColumns / 4; ++i) {
         const int pair = column / 4 + i;
         pairs.steps[i / 4][i % 4] =
             pair < values.kOwnColumns ? scaled_pair<Config::kType>(values, rows, pair) : 0;
       }
-      patch.write(pairs, round_up(kColumns - column, kStepDepth) / kStepDepth, to, column);
+      buffer.write(pairs, round_up(kColumns - column, kStepDepth) / kStepDepth, to, column);
     }
   } else {
     store_pairs(values, rows, to);

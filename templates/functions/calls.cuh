@@ -19,8 +19,8 @@ constexpr int kWordColumns = 2 * kWarpSize;
 // word in the two that lie kWordColumns on. Bit 2 * row + column says that it shows that score.
 // Fewer rows at once take fewer registers.
 template <class Config, bool kKeyRows, int kRowsAtOnce, int kWords>
-DEVICE void ask_mask_function(u32 (&words)[kWords], const FunctionInputs& inputs, int sequence,
-                              int head, int first_row, int first_column) {
+DEVICE void call_mask_function(u32 (&words)[kWords], const FunctionInputs& inputs, int sequence,
+                               int head, int first_row, int first_column) {
   UNROLL for (int w = 0; w < kWords; ++w) words[w] = 0;
   NO_UNROLL for (int done = 0; done < kWarpRows; done += kRowsAtOnce) {
     u32 bits[kWords] = {};

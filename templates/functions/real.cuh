@@ -8,15 +8,15 @@ namespace attnjit::kernel::dual {
 
 struct Real {
   float value = 0;
-  float slope = 0;
+  float derivative = 0;
   // Known at compile time as a rule, so constants cost nothing. A zero slope would not do: the
   // compiler must keep 0 * x, which an infinite x also turns into NaN.
   bool varies = false;
   bool has_score = false;  // in it, whatever the derivative is taken in
 
   Real() = default;
-  DEVICE constexpr Real(float own, float derivative, bool is_varying, bool is_of_score)
-      : value(own), slope(derivative), varies(is_varying), has_score(is_of_score) {}
+  DEVICE constexpr Real(float own, float own_derivative, bool is_varying, bool is_of_score)
+      : value(own), derivative(own_derivative), varies(is_varying), has_score(is_of_score) {}
 
   // NOLINTNEXTLINE(google-explicit-constructor): numbers mix with it as they do with a float
   DEVICE constexpr Real(auto number) requires(!__is_class(decltype(number)))
@@ -32,14 +32,14 @@ struct Real {
 
 // The chain rule, given the result and its derivative in each argument.
 DEVICE constexpr Real chain(float value, Real a, float in_a) {
-  return {value, a.varies ? a.slope * in_a : 0, a.varies, a.has_score};
+  return {value, a.varies ? a.derivative * in_a : 0, a.varies, a.has_score};
 }
 
 DEVICE constexpr Real chain(float value, Real a, float in_a, Real b, float in_b) {
-  const float slope = !b.varies   ? chain(value, a, in_a).slope
-                      : !a.varies ? b.slope * in_b
-                                  : a.slope * in_a + b.slope * in_b;
-  return {value, slope, a.varies || b.varies, a.has_score || b.has_score};
+  const float derivative = !b.varies   ? chain(value, a, in_a).derivative
+                           : !a.varies ? b.derivative * in_b
+                                       : a.derivative * in_a + b.derivative * in_b;
+  return {value, derivative, a.varies || b.varies, a.has_score || b.has_score};
 }
 
 DEVICE constexpr Real operator+(Real a) { return a; }

@@ -7,16 +7,16 @@
 namespace attnjit::kernel::dual {
 
 // The value y and the slope are expressions in x.
-#define ATTNJIT_RULE(name, value_at_x, slope_at_x) \
-  DEVICE Real name(Real a) {                       \
-    const float x = a.value;                       \
-    const float y = value_at_x;                    \
-    return chain(y, a, slope_at_x);                \
+#define ATTNJIT_RULE(name, value_at_x, derivative_at_x) \
+  DEVICE Real name(Real a) {                            \
+    const float x = a.value;                            \
+    const float y = value_at_x;                         \
+    return chain(y, a, derivative_at_x);                \
   }
 
 // These give a function its names with and without an f.
-#define ATTNJIT_SMOOTH(name, slope_at_x)          \
-  ATTNJIT_RULE(name##f, ::name##f(x), slope_at_x) \
+#define ATTNJIT_SMOOTH(name, derivative_at_x)          \
+  ATTNJIT_RULE(name##f, ::name##f(x), derivative_at_x) \
   DEVICE Real name(Real a) { return name##f(a); }
 
 #define ATTNJIT_STEPWISE(name)                               \
@@ -24,7 +24,7 @@ namespace attnjit::kernel::dual {
   DEVICE Real name(Real a) { return name##f(a); }
 
 constexpr float kLog10E = 0.4342944819032518f;
-constexpr float kErfSlopeAtZero = 1.1283791670955126f;
+constexpr float kErfDerivativeAtZero = 1.1283791670955126f;
 
 ATTNJIT_SMOOTH(exp, y)
 ATTNJIT_SMOOTH(exp2, kLn2* y)
@@ -43,8 +43,8 @@ ATTNJIT_SMOOTH(acos, -::rsqrtf(::fmaf(-x, x, 1.f)))
 ATTNJIT_SMOOTH(atan, ptx::reciprocal(::fmaf(x, x, 1.f)))
 ATTNJIT_SMOOTH(sinh, ::coshf(x))
 ATTNJIT_SMOOTH(cosh, ::sinhf(x))
-ATTNJIT_SMOOTH(erf, kErfSlopeAtZero* ::__expf(-x* x))
-ATTNJIT_SMOOTH(erfc, -kErfSlopeAtZero* ::__expf(-x* x))
+ATTNJIT_SMOOTH(erf, kErfDerivativeAtZero* ::__expf(-x* x))
+ATTNJIT_SMOOTH(erfc, -kErfDerivativeAtZero* ::__expf(-x* x))
 ATTNJIT_SMOOTH(fabs, float(x > 0) - float(x < 0))
 ATTNJIT_RULE(tanhf, accurate_tanh(x), ::fmaf(-y, y, 1.f))
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming): CUDA's names

@@ -20,7 +20,7 @@ DEVICE void evaluate(const EvaluateArguments& args) {
         Config::Functions::score(args.functions, nullptr, {result.score, 1, true, true},
                                  args.sequence, args.head, args.query, key);
     result.score = changed.value;
-    result.derivative = changed.slope;
+    result.derivative = changed.derivative;
   }
   args.keys[key] = result;
 }

@@ -22,9 +22,9 @@ DEVICE RowStatistics statistics_of(float lse, const RowStatistics* own, const Sc
 
 template <class Config>
 DEVICE void restore_statistics(const RestoreStatisticsArguments& args) {
-  const int pieces = (args.queries + kWarpSize - 1) / kWarpSize;
-  for_each_warp_row(args.outer, pieces, [&](const OuterIndex& at, int piece) {
-    const int row = piece * kWarpSize + lane();
+  const int tasks = (args.queries + kWarpSize - 1) / kWarpSize;
+  for_each_warp_row(args.outer, tasks, [&](const OuterIndex& at, int task) {
+    const int row = task * kWarpSize + lane();
     if (row >= args.queries) return;
     const float lse = *address<float>(args.lse, at.batch, at.head, row);
     auto* const statistics = address<RowStatistics>(args.statistics, at.batch, at.head, row);

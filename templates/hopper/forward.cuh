@@ -8,13 +8,13 @@
 
 #include "epilogue/output.cuh"
 #include "hopper/producer.cuh"
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 #include "scores/dropout.cuh"
 #include "scores/score_changes.cuh"
 #include "scores/softmax.cuh"
+#include "sm90/ping_pong.cuh"
 #include "sm90/products.cuh"
 #include "sm90/roles.cuh"
-#include "sm90/turns.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -25,129 +25,130 @@ class Forward {
       : args_(args),
         call_(args.mainloop.call),
         warp_(warp),
-        turns_(warp / kGroupWarps),
+        ping_pong_(warp / kGroupWarps),
         queries_(storage.resident(warp / kGroupWarps)),
         keys_(storage.qk()),
         values_(storage.vo()),
         bias_(storage.bias()),
-        patch_(storage.patch(warp)),
+        buffer_(storage.epilogue_buffer(warp)),
         softmax_(call_.scale) {}
 
   DEVICE void run() {
-    TileCursor<Config> cursor(args_.mainloop);
+    TileScheduler<Config> scheduler(args_.mainloop);
     // The host knows only a bound on listed tiles, and nothing of their teams.
-    if ((Config::kRagged || Config::kSparse) && !cursor.valid()) return;
-    TileCursor<Config> previous = cursor;
+    if ((Config::kRagged || Config::kSparse) && !scheduler.valid()) return;
+    TileScheduler<Config> previous = scheduler;
     for (bool has_previous = false;; has_previous = true) {
-      Walk<Config> walk(args_.mainloop, cursor.tile());
+      BlockIterator<Config> iterator(args_.mainloop, scheduler.tile());
       const RowTotals totals = softmax_.totals();
       bool has_more = false;
-      if (cursor.valid()) {
-        has_more = first_step(walk, has_previous);
+      if (scheduler.valid()) {
+        has_more = first_step(iterator, has_previous);
       } else {
         start_output();
         wait_for_output();
       }
       if (has_previous) store(previous.tile(), totals);
-      if (!cursor.valid()) return;
+      if (!scheduler.valid()) return;
 
       output_is_empty_ = true;
-      NO_UNROLL while (has_more) has_more = step(walk);
-      previous = cursor;
-      cursor.advance();
+      NO_UNROLL while (has_more) has_more = step(iterator);
+      previous = scheduler;
+      scheduler.advance();
     }
   }
 
  private:
   // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
   // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
-  DEVICE bool first_step(Walk<Config>& walk, bool has_previous) {
-    judge(walk);
-    take_queries();
+  DEVICE bool first_step(BlockIterator<Config>& iterator, bool has_previous) {
+    evaluate_mask(iterator);
+    acquire_queries();
     start_scores();
     if (has_previous) {
       start_output();
-      turns_.pass();
-      choose_dropout_stream(walk.place);
+      ping_pong_.pass_turn();
+      choose_dropout_stream(iterator.place);
       ptx::wgmma_wait<1>();
     } else {
-      turns_.pass();
-      choose_dropout_stream(walk.place);
+      ping_pong_.pass_turn();
+      choose_dropout_stream(iterator.place);
       ptx::wgmma_wait<0>();
     }
-    take_scores(walk, Config::kTileInRegisters || walk.is_last());
+    finish_scores(iterator, Config::kTileInRegisters || iterator.is_last());
     softmax_.restart(scores_);
-    const auto dropout = drop(walk);
-    const bool has_more = move_on(walk);
+    const auto dropout = drop(iterator);
+    const bool has_more = advance(iterator);
     wait_for_output();
     if (has_previous) values_.release();
-    softmax_.take_first(scores_, weights_, dropout);
+    softmax_.update_first(scores_, weights_, dropout);
     return has_more;
   }
 
-  DEVICE bool step(Walk<Config>& walk) {
+  DEVICE bool step(BlockIterator<Config>& iterator) {
     start_scores();
     start_output();
-    turns_.pass();
+    ping_pong_.pass_turn();
     ptx::wgmma_wait<1>();
-    take_scores(walk, !Config::kTileInRegisters && walk.is_last());
-    const auto dropout = drop(walk);
-    const bool has_more = move_on(walk);
+    finish_scores(iterator, !Config::kTileInRegisters && iterator.is_last());
+    const auto dropout = drop(iterator);
+    const bool has_more = advance(iterator);
     wait_for_output();
     values_.release();
-    softmax_.take_next(scores_, weights_, output_, dropout);
+    softmax_.update(scores_, weights_, output_, dropout);
     return has_more;
   }
 
-  DEVICE void take_queries() {
+  DEVICE void acquire_queries() {
     queries_.wait();
     if (!Config::kChangesScores && call_.scale.sign != 1) {
       queries_.tile().qk().template multiply<Config::kType>(call_.scale.sign,
                                                             group_barrier(warp_ / kGroupWarps));
     }
-    query_.take(queries_.tile().qk(), warp_);
+    query_.load_registers(queries_.tile().qk(), warp_);
   }
 
   // scores = Q K^T
   DEVICE void start_scores() {
     keys_.wait();
-    turns_.take();
+    ping_pong_.wait_for_turn();
     query_.multiply(scores_, queries_.tile().qk(), keys_.tile());
     ptx::wgmma_commit();
   }
 
   // While the warpgroup waits for its product anyway: a sparse mask's loads and branches would
   // otherwise delay its next turn.
-  DEVICE bool move_on(Walk<Config>& walk) {
-    if (!walk.advance()) return false;
-    judge(walk);
+  DEVICE bool advance(BlockIterator<Config>& iterator) {
+    if (!iterator.advance()) return false;
+    evaluate_mask(iterator);
     return true;
   }
 
-  DEVICE void judge(const Walk<Config>& walk) {
-    hidden_ = walk.mask.template judge<Config::kBlockN>(walk.place.for_warp(warp_));
+  DEVICE void evaluate_mask(const BlockIterator<Config>& iterator) {
+    mask_bits_ =
+        iterator.mask.template evaluate_mask<Config::kBlockN>(iterator.place.for_warp(warp_));
   }
 
-  DEVICE void take_scores(const Walk<Config>& walk, bool last_use_of_queries) {
+  DEVICE void finish_scores(const BlockIterator<Config>& iterator, bool last_use_of_queries) {
     ptx::pin(scores_.values);
     keys_.release();
     if (last_use_of_queries) queries_.release();
-    const Place place = walk.place.for_warp(warp_);
-    Accumulator<Config::kBlockN> unused_slopes;
+    const Place place = iterator.place.for_warp(warp_);
+    Accumulator<Config::kBlockN> unused_derivatives;
     bias_.wait();
     change_scores<Config>(call_, place, StagedBias<Config>{bias_.tile(), warp_}, scores_,
-                          unused_slopes);
+                          unused_derivatives);
     if (Config::kStagedBias) finish_reads();
     bias_.release();
-    apply(walk.mask.with(hidden_), scores_, place, -infinity());
+    apply(iterator.mask.with(mask_bits_), scores_, place, -infinity());
   }
 
   DEVICE void choose_dropout_stream(const Place& place) {
     if (Config::kDropout) dropout_ = {call_.dropout, place.sequence.index, place.head};
   }
 
-  DEVICE auto drop(const Walk<Config>& walk) const {
-    return dropper<Config>(call_, dropout_, walk.place.for_warp(warp_));
+  DEVICE auto drop(const BlockIterator<Config>& iterator) const {
+    return dropper<Config>(call_, dropout_, iterator.place.for_warp(warp_));
   }
 
   // output += weights V
@@ -164,21 +165,21 @@ class Forward {
   }
 
   DEVICE void store(const Tile& tile, const RowTotals& totals) {
-    store_output<Config>(args_, tile, tile.row + warp_ * kWarpRows, output_, totals, patch_);
+    store_output<Config>(args_, tile, tile.row + warp_ * kWarpRows, output_, totals, buffer_);
   }
 
   const ForwardArguments& args_;
   const Call& call_;
   int warp_;  // among the consumers
-  Turns<Storage<Config>::kGroups, Config::kPingPong> turns_;
+  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong> ping_pong_;
   typename Storage<Config>::ResidentRing queries_;
   typename Storage<Config>::QkRing keys_;
   typename Storage<Config>::VoRing values_;
   typename Storage<Config>::BiasRing bias_;
-  OutputPatch patch_;
+  EpilogueBuffer buffer_;
   Softmax<Config> softmax_;
   DropoutStream dropout_;
-  Verdicts<Config::kBlockN> hidden_;
+  MaskBits<Config::kBlockN> mask_bits_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
   Accumulator<Config::kBlockN> scores_ ANY_VALUE;
   Operand<Config::kType, Config::kBlockN> weights_ ANY_VALUE;
@@ -189,7 +190,8 @@ class Forward {
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
   run_roles<Config>(
-      args.mainloop, [&](auto storage, int warp) { load_walks(args.mainloop, storage, warp); },
+      args.mainloop,
+      [&](auto storage, int warp) { load_tiles_and_blocks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });
 }
 

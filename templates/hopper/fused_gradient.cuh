@@ -11,18 +11,18 @@
 namespace attnjit::kernel::hopper {
 
 template <class Config, class Action>
-DEVICE void for_each_part(const FusedGradientArguments& args, Action action) {
-  NO_UNROLL for (u32 index = blockIdx.x; index < FusedPart<Config>::count(args);
+DEVICE void for_each_split(const FusedGradientArguments& args, Action action) {
+  NO_UNROLL for (u32 index = blockIdx.x; index < QuerySplit<Config>::count(args);
                  index += gridDim.x) {
-    action(FusedPart<Config>(args, index), index);
+    action(QuerySplit<Config>(args, index), index);
   }
 }
 
 template <class Config>
 DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp) {
   const auto for_each_block = [&](auto action) {
-    for_each_part<Config>(args, [&](FusedPart<Config> part, u32 /*index*/) {
-      NO_UNROLL for (; part.blocks_left > 0; part.advance()) action(part.place);
+    for_each_split<Config>(args, [&](QuerySplit<Config> split, u32 /*index*/) {
+      NO_UNROLL for (; split.blocks_left > 0; split.advance()) action(split.place);
     });
   };
   auto queries = storage.queries();
@@ -30,8 +30,8 @@ DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> 
     for_each_block([&](const Place& place) { queries.load(args, place); });
   if (warp == 1 && lane() == 0) {
     auto keys = storage.keys();
-    for_each_part<Config>(args, [&](const FusedPart<Config>& part, u32 /*index*/) {
-      if (part.blocks_left > 0) keys.load(args.keys.mainloop, part.place);
+    for_each_split<Config>(args, [&](const QuerySplit<Config>& split, u32 /*index*/) {
+      if (split.blocks_left > 0) keys.load(args.keys.mainloop, split.place);
     });
   }
   if (warp >= 2) {
@@ -70,24 +70,24 @@ class FusedGradient {
         queries_(storage.queries()),
         gradients_(storage.gradients()),
         terms_(storage.terms()),
-        patch_(storage.patch(warp)),
-        has_turn_(warp >= kGroupWarps) {}
+        buffer_(storage.epilogue_buffer(warp)),
+        computes_dq_(warp >= kGroupWarps) {}
 
   DEVICE void run() {
-    for_each_part<Config>(args_, [&](FusedPart<Config> part, u32 index) {
+    for_each_split<Config>(args_, [&](QuerySplit<Config> split, u32 index) {
       UNROLL for (int s = 0; s < kStrips; ++s) {
         qk_sums_[s] = {};
         vo_sums_[s] = {};
       }
-      if (part.blocks_left > 0) {
+      if (split.blocks_left > 0) {
         keys_.wait();
-        NO_UNROLL for (; part.blocks_left > 0; part.advance()) take_block(part.place);
+        NO_UNROLL for (; split.blocks_left > 0; split.advance()) process_block(split.place);
         keys_.release();
       }
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        FusedPart<Config>::template finish<2 * kGroupThreads>(
+        QuerySplit<Config>::template finish<2 * kGroupThreads>(
             args_, index, threadIdx.x - kGroupThreads, s, first_key(s), qk_sums_[s], vo_sums_[s],
-            patch_);
+            buffer_);
       }
     });
   }
@@ -103,12 +103,12 @@ class FusedGradient {
            __any_sync(kAllLanes, ptx::load_shared(terms_.tile().address + kSpare) != 0);
   }
 
-  DEVICE void take_block(const Place& place) {
+  DEVICE void process_block(const Place& place) {
     queries_.wait();
     terms_.wait();
     UNROLL for (int s = 0; s < kStrips; ++s) {
       if (2 * s + 1 < AllKeys<Config>::kGroups || group_of(s) < AllKeys<Config>::kGroups) {
-        take_group(place, s);
+        process_key_group(place, s);
       } else if (s == 0) {
         gradients_.wait_until_empty();
       }
@@ -118,15 +118,15 @@ class FusedGradient {
     gradients_.publish();
     queries_.release();
     terms_.advance();
-    if (has_turn_) {
+    if (computes_dq_) {
       finish_queries(place, Residue<Config>(corrects));
     } else {
       gradients_.advance();
     }
-    has_turn_ = !has_turn_;
+    computes_dq_ = !computes_dq_;
   }
 
-  DEVICE void take_group(const Place& block, int s) {
+  DEVICE void process_key_group(const Place& block, int s) {
     const ResidentRows<Config> keys = keys_.tile().group(group_of(s));
     const QueryBlock<Config> queries = queries_.tile();
     ScoreProducts<kBlockN> products;
@@ -148,8 +148,8 @@ class FusedGradient {
                               NoStagedBias(), dropout, products);
     Operand<Config::kType, kBlockN> weights;
     Operand<Config::kType, kBlockN> gradients;
-    weights.take(result.weights);
-    gradients.take(result.gradients);
+    weights.convert(result.weights);
+    gradients.convert(result.gradients);
     ptx::pin(gradients.steps);
     if (s == 0) gradients_.wait_until_empty();
     accumulate(vo_sums_[s], false, weights, queries.grad_out());
@@ -178,7 +178,7 @@ class FusedGradient {
     ptx::wgmma_wait<0>();
     ptx::pin(sums.values);
     gradients_.release();
-    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, residue, patch_);
+    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, residue, buffer_);
   }
 
   // Using the reads shows that they have landed, before the tile is released.
@@ -186,11 +186,12 @@ class FusedGradient {
     constexpr int kKeysAtOnce = 32;
     static_assert(Config::kShortKeys % kKeysAtOnce == 0);
     NO_UNROLL for (int key = 0; key < Config::kShortKeys; key += kKeysAtOnce) {
-      Operand<Config::kType, kKeysAtOnce> part;
-      UNROLL for (int i = 0; i < part.kSteps; ++i) {
-        gradients_.tile().read_transposed(part.steps[i], key + i * kStepDepth, warp_ % kGroupWarps);
+      Operand<Config::kType, kKeysAtOnce> operand;
+      UNROLL for (int i = 0; i < operand.kSteps; ++i) {
+        gradients_.tile().read_transposed(operand.steps[i], key + i * kStepDepth,
+                                          warp_ % kGroupWarps);
       }
-      residue.add(part);
+      residue.add(operand);
     }
   }
 
@@ -201,8 +202,8 @@ class FusedGradient {
   typename FusedStorage<Config>::QueryRing queries_;
   typename FusedStorage<Config>::GradientRing gradients_;
   typename FusedStorage<Config>::TermsRing terms_;
-  OutputPatch patch_;
-  bool has_turn_;
+  EpilogueBuffer buffer_;
+  bool computes_dq_;
   Accumulator<Config::kHeadSize> qk_sums_[kStrips];
   Accumulator<Config::kValueSize> vo_sums_[kStrips];
 };

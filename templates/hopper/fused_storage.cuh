@@ -60,9 +60,9 @@ struct FusedStorage {
 
   static constexpr int kQueries = KeyRing::kTileBytes;
   static constexpr int kGradients = kQueries + QueryRing::kTileBytes;
-  static constexpr int kPatches = kGradients + GradientRing::kTileBytes;
+  static constexpr int kBuffers = kGradients + GradientRing::kTileBytes;
   static constexpr int kTerms =
-      kPatches + (Config::kOutputPatches ? kWarps * OutputPatch::kBytes : 0);
+      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
   static constexpr int kKeyBarriers = kTerms + TermsRing::kTileBytes;
   static constexpr int kQueryBarriers = kKeyBarriers + KeyRing::kBarrierBytes;
   static constexpr int kGradientBarriers = kQueryBarriers + QueryRing::kBarrierBytes;
@@ -76,8 +76,8 @@ struct FusedStorage {
   DEVICE QueryRing queries() const { return {base + kQueries, base + kQueryBarriers}; }
   DEVICE GradientRing gradients() const { return {base + kGradients, base + kGradientBarriers}; }
   DEVICE TermsRing terms() const { return {base + kTerms, base + kTermsBarriers}; }
-  DEVICE OutputPatch patch(int warp) const {
-    return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);
+  DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
+    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
   }
 
   DEVICE void initialise() const {

@@ -7,11 +7,11 @@
 
 #include "epilogue/gradient_output.cuh"
 #include "hopper/producer.cuh"
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 #include "scores/score_gradient.cuh"
+#include "sm90/ping_pong.cuh"
 #include "sm90/products.cuh"
 #include "sm90/roles.cuh"
-#include "sm90/turns.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -27,29 +27,30 @@ class Gradient {
       : args_(args),
         call_(args.mainloop.call),
         warp_(warp),
-        product_turns_(warp / kGroupWarps),
-        arithmetic_turns_(warp / kGroupWarps),
+        product_ping_pong_(warp / kGroupWarps),
+        arithmetic_ping_pong_(warp / kGroupWarps),
         resident_(storage.resident(warp / kGroupWarps)),
         qk_(storage.qk()),
         vo_(storage.vo()),
         bias_(storage.bias()),
         column_terms_(storage.terms()),
-        patch_(storage.patch(warp)) {}
+        buffer_(storage.epilogue_buffer(warp)) {}
 
   DEVICE void run() {
-    NO_UNROLL for (TileCursor<Config> cursor(args_.mainloop); cursor.valid(); cursor.advance()) {
-      Walk<Config> walk(args_.mainloop, cursor.tile());
-      take_tile(walk.place.for_warp(warp_));
+    NO_UNROLL for (TileScheduler<Config> scheduler(args_.mainloop); scheduler.valid();
+                   scheduler.advance()) {
+      BlockIterator<Config> iterator(args_.mainloop, scheduler.tile());
+      acquire_tile(iterator.place.for_warp(warp_));
       start_scores(qk_);
       start_weight_gradients();
-      wait_for_products(walk);
+      wait_for_products(iterator);
       NO_UNROLL for (bool first = true;; first = false) {
-        if (Config::kTileInRegisters ? first : walk.is_last()) resident_.release();
-        take_block(walk, first);
-        product_turns_.take();
+        if (Config::kTileInRegisters ? first : iterator.is_last()) resident_.release();
+        differentiate_block(iterator, first);
+        product_ping_pong_.wait_for_turn();
         start_gradients(first);
-        if (!walk.advance()) {
-          product_turns_.pass();
+        if (!iterator.advance()) {
+          product_ping_pong_.pass_turn();
           add_residue();
           wait_for_gradients<0>();
           break;
@@ -65,20 +66,20 @@ class Gradient {
           start_scores(qk_);
         }
         start_weight_gradients();
-        product_turns_.pass();
-        wait_for_products(walk);
+        product_ping_pong_.pass_turn();
+        wait_for_products(iterator);
       }
-      store(cursor.tile());
+      store(scheduler.tile());
     }
   }
 
  private:
-  DEVICE void take_tile(const Place& warp) {
+  DEVICE void acquire_tile(const Place& warp) {
     if constexpr (!Config::kKeyRows) row_terms_ = {args_.mainloop.terms, warp};
     residue_ = {args_.mainloop, warp};
     resident_.wait();
-    resident_qk_.take(resident_.tile().qk(), warp_);
-    if constexpr (Config::kScoreGradient) resident_vo_.take(resident_.tile().vo(), warp_);
+    resident_qk_.load_registers(resident_.tile().qk(), warp_);
+    if constexpr (Config::kScoreGradient) resident_vo_.load_registers(resident_.tile().vo(), warp_);
   }
 
   // Q K^T, or its transpose.
@@ -98,10 +99,10 @@ class Gradient {
   }
 
   // Whatever does not depend on the products is done here, while they run.
-  DEVICE void wait_for_products(const Walk<Config>& walk) {
-    hidden_ = walk.mask.template judge<kBlockN>(walk.place.for_warp(warp_));
-    if (Config::kDropout && walk.starts_head()) {
-      dropout_ = {call_.dropout, walk.place.sequence.index, walk.place.head};
+  DEVICE void wait_for_products(const BlockIterator<Config>& iterator) {
+    mask_bits_ = iterator.mask.template evaluate_mask<kBlockN>(iterator.place.for_warp(warp_));
+    if (Config::kDropout && iterator.starts_head()) {
+      dropout_ = {call_.dropout, iterator.place.sequence.index, iterator.place.head};
     }
     bias_.wait();
     column_terms_.wait();
@@ -113,15 +114,15 @@ class Gradient {
     if (!Config::kVoGradient) vo_.release();
   }
 
-  DEVICE void take_block(const Walk<Config>& walk, bool first) {
-    const Place place = walk.place.for_warp(warp_);
-    arithmetic_turns_.take();
+  DEVICE void differentiate_block(const BlockIterator<Config>& iterator, bool first) {
+    const Place place = iterator.place.for_warp(warp_);
+    arithmetic_ping_pong_.wait_for_turn();
     BlockGradient<kBlockN> block =
-        differentiate<Config>(call_, place, walk.mask.with(hidden_), terms(), has_offsets_,
+        differentiate<Config>(call_, place, iterator.mask.with(mask_bits_), terms(), has_offsets_,
                               StagedBias<Config>{bias_.tile(), warp_}, dropout_, products_);
     if (Config::kVoGradient) pack(block.weights, weights_);
     if (Config::kQkGradient) pack(block.gradients, gradients_);
-    arithmetic_turns_.pass();
+    arithmetic_ping_pong_.pass_turn();
     if (kSumsRows) {
       if (first) row_sums_[0] = row_sums_[1] = 0;
       block.gradients.add_rows_to(row_sums_);
@@ -133,7 +134,7 @@ class Gradient {
   }
 
   DEVICE static void pack(const Accumulator<kBlockN>& from, Operand<Config::kType, kBlockN>& to) {
-    to.take(from);
+    to.convert(from);
     ptx::pin(to.steps);
   }
 
@@ -167,7 +168,7 @@ class Gradient {
   }
 
   DEVICE void store(const Tile& tile) {
-    const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kWarpRows, patch_);
+    const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kWarpRows, buffer_);
     if (Config::kQkGradient) output.store_qk(qk_gradient_, residue_);
     if (Config::kVoGradient) output.store_vo(vo_gradient_);
     if (kSumsRows) output.store_sums(row_sums_);
@@ -176,17 +177,17 @@ class Gradient {
   const GradientArguments& args_;
   const Call& call_;
   int warp_;  // among the consumers
-  Turns<Storage<Config>::kGroups, Config::kPingPong == 1> product_turns_;
-  Turns<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_turns_;
+  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 1> product_ping_pong_;
+  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_ping_pong_;
   typename Storage<Config>::ResidentRing resident_;
   QkRing qk_;
   VoRing vo_;
   typename Storage<Config>::BiasRing bias_;
   typename Storage<Config>::TermsRing column_terms_;
-  OutputPatch patch_;
+  EpilogueBuffer buffer_;
   TermsOfRows row_terms_;
   bool has_offsets_;
-  Verdicts<kBlockN> hidden_;
+  MaskBits<kBlockN> mask_bits_;
   DropoutStream dropout_;
   ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
   ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;
@@ -202,7 +203,8 @@ class Gradient {
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   run_roles<Config>(
-      args.mainloop, [&](auto storage, int warp) { load_walks(args.mainloop, storage, warp); },
+      args.mainloop,
+      [&](auto storage, int warp) { load_tiles_and_blocks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });
 }
 

@@ -4,7 +4,7 @@
 
 #include "hopper/storage.cuh"
 #include "indexing/pages.cuh"
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -74,16 +74,19 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
 
 // For the kernels that walk each tile past its blocks.
 template <class Config>
-DEVICE void load_walks(const MainloopArguments& mainloop, Storage<Config> storage, int warp) {
+DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Config> storage,
+                                  int warp) {
   const auto for_each_tile = [&](auto action) {
-    NO_UNROLL for (TileCursor<Config> cursor(mainloop); cursor.valid(); cursor.advance()) {
-      action(Walk<Config>(mainloop, cursor.tile()).place);
+    NO_UNROLL for (TileScheduler<Config> scheduler(mainloop); scheduler.valid();
+                   scheduler.advance()) {
+      action(BlockIterator<Config>(mainloop, scheduler.tile()).place);
     }
   };
   const auto for_each_block = [&](auto action) {
-    NO_UNROLL for (TileCursor<Config> cursor(mainloop); cursor.valid(); cursor.advance()) {
-      Walk<Config> walk(mainloop, cursor.tile());
-      NO_UNROLL for (bool more = true; more; more = walk.advance()) action(walk.place);
+    NO_UNROLL for (TileScheduler<Config> scheduler(mainloop); scheduler.valid();
+                   scheduler.advance()) {
+      BlockIterator<Config> iterator(mainloop, scheduler.tile());
+      NO_UNROLL for (bool more = true; more; more = iterator.advance()) action(iterator.place);
     }
   };
   load_rings(mainloop, storage, warp, for_each_tile, for_each_block, for_each_block);

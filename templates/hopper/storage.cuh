@@ -82,9 +82,9 @@ struct Storage {
   static constexpr int kVo = QkRing::kTileBytes;
   static constexpr int kBias = kVo + VoRing::kTileBytes;
   static constexpr int kResident = kBias + BiasRing::kTileBytes;
-  static constexpr int kPatches = kResident + kGroups * ResidentRing::kTileBytes;
+  static constexpr int kBuffers = kResident + kGroups * ResidentRing::kTileBytes;
   static constexpr int kTerms =
-      kPatches + (Config::kOutputPatches ? kWarps * OutputPatch::kBytes : 0);
+      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
   static constexpr int kQkBarriers = kTerms + TermsRing::kTileBytes;
   static constexpr int kVoBarriers = kQkBarriers + QkRing::kBarrierBytes;
   static constexpr int kBiasBarriers = kVoBarriers + VoRing::kBarrierBytes;
@@ -105,8 +105,8 @@ struct Storage {
             base + kResidentBarriers + group * ResidentRing::kBarrierBytes};
   }
 
-  DEVICE OutputPatch patch(int warp) const {
-    return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);
+  DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
+    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
   }
 
   DEVICE void initialise() const {

@@ -14,7 +14,7 @@ struct Tile {
 };
 
 template <class Config, bool kListed = Config::kRagged || Config::kSparse>
-class TileCursor;
+class TileScheduler;
 
 // Turns are dealt to the blocks forwards and backwards, which evens out a rise or fall in their
 // work. Both steps are odd, so a turn's parity tells which way its round goes.
@@ -27,11 +27,11 @@ DEVICE u32 next_work_item(u32 item, u32 rank, u32 blocks) {
 // causal mask each pair then costs the same, and is one turn. Pairs are too coarse to end on, so
 // the last heads' tiles follow singly, from the longest to the shortest.
 template <class Config>
-class TileCursor<Config, false> {
+class TileScheduler<Config, false> {
   static constexpr bool kBanded = Config::kBoundedRight;
 
  public:
-  DEVICE explicit TileCursor(const MainloopArguments& mainloop)
+  DEVICE explicit TileScheduler(const MainloopArguments& mainloop)
       : mainloop_(&mainloop), index_(kBanded ? 2 * blockIdx.x : blockIdx.x) {}
 
   DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().work_items; }
@@ -76,9 +76,9 @@ class TileCursor<Config, false> {
 // Sections of planes go down the sorted list and up it in turn, so the work of a tile is always
 // close to that of the one before. The last section goes down, and so ends on the shortest tiles.
 template <class Config>
-class TileCursor<Config, true> {
+class TileScheduler<Config, true> {
  public:
-  DEVICE explicit TileCursor(const MainloopArguments& mainloop)
+  DEVICE explicit TileScheduler(const MainloopArguments& mainloop)
       : mainloop_(&mainloop), index_(rank()) {}
 
   DEVICE bool valid() const { return index_ < partition().tiles.value * list().planes; }

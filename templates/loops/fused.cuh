@@ -12,20 +12,20 @@ namespace attnjit::kernel {
 
 // A tile, and a range of the blocks of all its query heads. It may have none.
 template <class Config>
-class FusedPart {
+class QuerySplit {
  public:
   DEVICE static u32 count(const FusedGradientArguments& args) {
-    return args.keys.mainloop.call.sequences.segments * args.key_heads * parts_of(args);
+    return args.keys.mainloop.call.sequences.segments * args.key_heads * splits_of(args);
   }
 
-  DEVICE FusedPart(const FusedGradientArguments& args, u32 index) {
+  DEVICE QuerySplit(const FusedGradientArguments& args, u32 index) {
     const MainloopArguments& mainloop = args.keys.mainloop;
-    const u32 tile_index = index / parts_of(args);
+    const u32 tile_index = index / splits_of(args);
     const u32 per_head = (mainloop.call.sequences.queries + Config::kBlockN - 1) / Config::kBlockN;
     const u32 all = args.reduces_splits ? 0 : per_head * mainloop.heads_per_tile;
-    const u32 share = (all + args.query_splits - 1) / args.query_splits;
-    const u32 first = min(index % parts_of(args) * share, all);
-    blocks_left = min(share, all - first);
+    const u32 per_split = (all + args.query_splits - 1) / args.query_splits;
+    const u32 first = min(index % splits_of(args) * per_split, all);
+    blocks_left = min(per_split, all - first);
     place = {whole_entry(mainloop.call.sequences, tile_index / args.key_heads),
              int(tile_index % args.key_heads * mainloop.heads_per_tile + first / per_head), 0,
              int(first % per_head * Config::kBlockN)};
@@ -44,7 +44,7 @@ class FusedPart {
   template <int kThreads>
   DEVICE static void finish(const FusedGradientArguments& args, u32 index, int thread, int strip,
                             int first_key, Accumulator<Config::kHeadSize> qk,
-                            Accumulator<Config::kValueSize> vo, OutputPatch patch) {
+                            Accumulator<Config::kValueSize> vo, EpilogueBuffer buffer) {
     const MainloopArguments& mainloop = args.keys.mainloop;
     if (first_key >= mainloop.call.sequences.keys) return;
     const auto saved = [&](u32 part) {
@@ -64,7 +64,7 @@ class FusedPart {
     }
     const Tile tile{whole_entry(mainloop.call.sequences, index / args.key_heads),
                     int(index % args.key_heads), 0};
-    const GradientOutput<Config> output(args.keys, tile, first_key, patch);
+    const GradientOutput<Config> output(args.keys, tile, first_key, buffer);
     output.store_qk(qk);
     output.store_vo(vo);
   }
@@ -73,7 +73,7 @@ class FusedPart {
   int blocks_left;
 
  private:
-  DEVICE static u32 parts_of(const FusedGradientArguments& args) {
+  DEVICE static u32 splits_of(const FusedGradientArguments& args) {
     return args.reduces_splits ? 1 : args.query_splits;
   }
 };
@@ -120,11 +120,11 @@ DEVICE void share_gradients(const Operand<Config::kType, kColumns>& gradients, c
 template <class Config>
 DEVICE void store_query_gradient(const FusedGradientArguments& args, const Place& block, int strip,
                                  Accumulator<Config::kHeadSize> sums,
-                                 const Residue<Config>& residue, OutputPatch patch) {
+                                 const Residue<Config>& residue, EpilogueBuffer buffer) {
   const Place warp{block.sequence, block.head, block.column + strip * kWarpRows, 0};
   if (residue.matters()) sums = residue.removed_from(sums, args.keys.mainloop, warp, 0);
   const Tile queries{block.sequence, block.head, block.column};
-  GradientOutput<Config, false>(args.keys, queries, warp.row, patch)
+  GradientOutput<Config, false>(args.keys, queries, warp.row, buffer)
       .store(args.grad_q, sums, args.keys.mainloop.call.changes.scale, 0, Config::kHeadSize);
 }
 

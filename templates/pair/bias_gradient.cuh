@@ -54,12 +54,12 @@ class BiasGradient {
         consumer_(storage, warp),
         chunk_(storage.chunk()) {}
 
-  DEVICE void take_chunk(const WorkItem& item, int column) {
+  DEVICE void process_chunk(const WorkItem& item, int column) {
     Sums sums = {};
     chunk_.wait();
     NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
-      with_suitable_work(mainloop_, only(item, slice), consumer_, [&](const auto& way) {
-        take_entry(way, only(item, slice), column, sums);
+      with_suitable_work(mainloop_, only(item, slice), consumer_, [&](const auto& path) {
+        process_slice(path, only(item, slice), column, sums);
       });
     }
     chunk_.release();
@@ -70,8 +70,8 @@ class BiasGradient {
   DEVICE const SequenceLayout& lengths() const { return mainloop_.call.sequences; }
 
   template <class Work>
-  DEVICE void take_entry(const Work& way, const WorkItem& item, int column, Sums& sums) {
-    ChunkSteps<Config, Work> work{way, chunk_.tile(), sums};
+  DEVICE void process_slice(const Work& path, const WorkItem& item, int column, Sums& sums) {
+    ChunkSteps<Config, Work> work{path, chunk_.tile(), sums};
     const bool has_rows = item.row + consumer_.own.row() < lengths().queries;
     if (column > 0 && has_rows) {
       partial_dq(item, 0).read(work.qk_sums[0]);
@@ -80,7 +80,7 @@ class BiasGradient {
     UNROLL for (int block = 0; block < kChunkKeys; block += Config::kBlockN) {
       if (block > 0 && column + block >= lengths().keys) break;
       work.block_column = block;
-      consumer_.take_block(work, block == 0);
+      consumer_.process_block(work, block == 0);
     }
     consumer_.end_tile(work);
     ptx::pin(work.qk_sums[0].values);
@@ -115,7 +115,7 @@ class BiasGradient {
   }
 
   DEVICE void store_part(const WorkItem& item, int column, const Sums& sums) const {
-    constexpr int kColumns = OutputPatch::kColumns;
+    constexpr int kColumns = EpilogueBuffer::kColumns;
     const Span queries = whole_entry(lengths(), 0).queries;
     UNROLL for (int first = 0; first < kChunkKeys; first += kColumns) {
       if (column + first >= lengths().keys) break;
@@ -128,7 +128,7 @@ class BiasGradient {
                               item.batch_split * mainloop_.pair.heads.value + item.head, queries,
                               item.row + consumer_.own.row(), column + first, 0);
       to.columns = kColumns;
-      store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.patch());
+      store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.epilogue_buffer());
     }
   }
 
@@ -152,7 +152,7 @@ DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
       for_each_chunk([&](const WorkItem& item, int column) {
         loader.load_chunk(item, column);
         NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
-          loader.load_walk(only(item, slice), column, min(column + kChunkKeys, keys),
+          loader.load_item(only(item, slice), column, min(column + kChunkKeys, keys),
                            all_forms<Config>(mainloop.pair));
         }
       });
@@ -160,7 +160,7 @@ DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
   };
   const auto consume = [&](Storage<Config> storage, int warp) {
     BiasGradient<Config> gradient(args, storage, warp);
-    for_each_chunk([&](const WorkItem& item, int column) { gradient.take_chunk(item, column); });
+    for_each_chunk([&](const WorkItem& item, int column) { gradient.process_chunk(item, column); });
   };
   hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }

@@ -19,7 +19,8 @@ template <class Config, class Tiles, bool kInRegisters>
 class OwnRows {
  public:
   DEVICE OwnRows(Tiles tiles, const WarpShare<Config>& own) : tiles_(tiles), own_(own) {
-    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) operands_[s].take(rows(s), own.warp);
+    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) operands_[s].load_registers(rows(s),
+                                                                                      own.warp);
   }
 
   // result = rows * block^T
@@ -94,7 +95,7 @@ class Consumer {
 
   // Returns what storing the results says: whether they are right.
   template <class Work, class Arguments>
-  DEVICE bool take_tile(const Arguments& args, const WorkItem& item, int columns) {
+  DEVICE bool process_tile(const Arguments& args, const WorkItem& item, int columns) {
     Work work(args.mainloop.call, *this, wait_for_tile());
     return finish_tile(work, args, item, columns);
   }
@@ -112,7 +113,7 @@ class Consumer {
       return true;
     }
     NO_UNROLL for (bool more = true; more; more = (column += Config::kBlockN) < columns) {
-      take_block(work, column == 0);
+      process_block(work, column == 0);
       if (Work::kHoldsTile) tiles_.release_if(column == 0);
     }
     end_tile(work, !Work::kHoldsTile);
@@ -123,7 +124,7 @@ class Consumer {
   // `end_tile`. A step's reads of shared memory come before its products, behind which they would
   // wait long. Chained work starts the next scores as soon as it has read these.
   template <class Work>
-  DEVICE void take_block(Work& work, bool is_first) {
+  DEVICE void process_block(Work& work, bool is_first) {
     const auto step = [](int i) {
       return Step{i / Config::kWarpEntries * Config::kStepN, i % Config::kWarpEntries};
     };
@@ -142,7 +143,7 @@ class Consumer {
     UNROLL for (int i = 0; i < kSteps; ++i) {
       ptx::wgmma_wait<Work::kChained ? 1 : 0>();
       if (i == 0) behind_.release_if(!is_first);
-      work.take_scores(step(i));
+      work.finish_scores(step(i));
       if (Work::kChained) start_scores(i + 1);
       work.exponentiate(step(i));
       if (Work::kChained) ptx::wgmma_wait<1>();
@@ -181,7 +182,7 @@ class Consumer {
     ptx::wgmma<false>(products.values, rows, factors.column_step(0), true);
   }
 
-  DEVICE OutputPatch patch() const { return storage.patch(own.warp); }
+  DEVICE EpilogueBuffer epilogue_buffer() const { return storage.epilogue_buffer(own.warp); }
 
  private:
   // For the whole warpgroup. One with none leaves its share of the multiprocessor to the others.

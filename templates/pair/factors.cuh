@@ -27,8 +27,8 @@ struct Thirds {
   }
 };
 
-template <int kEntries, int kRows>
-struct FactorRows : SliceTiles<kEntries, kRows, kStepDepth> {
+template <int kSlices, int kRows>
+struct FactorRows : SliceTiles<kSlices, kRows, kStepDepth> {
   // Rows are counted through the entries.
   DEVICE void write_query(u32 row, float base, float delta) const {
     const Thirds b(-base);
@@ -46,7 +46,7 @@ struct FactorRows : SliceTiles<kEntries, kRows, kStepDepth> {
     write(row, {beside_one(0), beside_one(1), beside_one(2), 0}, {0, 0, 0, 0});
   }
 
-  DEVICE void write_means(u32 row) const {
+  DEVICE void write_delta_row(u32 row) const {
     write(row, {0, 0, 0, 0}, {kLowOne, kLowOne, kLowOne, 0});
   }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "epilogue/output.cuh"
-#include "pair/forward_short_cut.cuh"
+#include "pair/no_max_softmax.cuh"
 #include "pair/redo.cuh"
 
 namespace attnjit::kernel::pair {
 
 template <class Config>
 class OnlineSoftmax {
-  static constexpr int kEntries = Config::kWarpEntries;
+  static constexpr int kSlices = Config::kWarpEntries;
   using Scores = Accumulator<Config::kStepN>;
 
   struct OfStep : Config {
@@ -26,7 +26,7 @@ class OnlineSoftmax {
         queries_(tile.qk(), consumer.own),
         softmax_{Softmax<OfStep>(call.scale), Softmax<OfStep>(call.scale),
                  Softmax<OfStep>(call.scale), Softmax<OfStep>(call.scale)} {
-    UNROLL for (int s = 0; s < kEntries; ++s) softmax_[s].clear();
+    UNROLL for (int s = 0; s < kSlices; ++s) softmax_[s].clear();
   }
 
   DEVICE void multiply_scores(const Block<Config>& block, Step step) {
@@ -40,7 +40,7 @@ class OnlineSoftmax {
     addends_ = block.extras().of_columns(consumer_.own.slice(step.s), step.column);
   }
 
-  DEVICE void take_scores(Step /*step*/) {
+  DEVICE void finish_scores(Step /*step*/) {
     ptx::pin(products_.values);
     scores_ = products_;
     add_mask_and_bias<Config>(call_, scores_, addends_, bias_.unpacked());
@@ -48,8 +48,8 @@ class OnlineSoftmax {
 
   DEVICE void exponentiate(Step step) {
     ptx::pin(output_[step.s].values);
-    softmax_[step.s].take_next(scores_, weights_, output_[step.s],
-                               [](auto& /*pairs*/, int /*step*/) {});
+    softmax_[step.s].update(scores_, weights_, output_[step.s],
+                            [](auto& /*pairs*/, int /*step*/) {});
   }
 
   DEVICE void make_factors(Step /*step*/) {}
@@ -61,12 +61,12 @@ class OnlineSoftmax {
   DEVICE void keep_alive() const { queries_.keep_alive(); }
 
   DEVICE bool store(const ForwardArguments& args, const WorkItem& item) {
-    UNROLL for (int s = 0; s < kEntries; ++s) {
+    UNROLL for (int s = 0; s < kSlices; ++s) {
       ptx::pin(output_[s].values);
       if (consumer_.own.slice(s) >= item.slices) break;
       store_output<Config>(args, item.tile(args.mainloop, consumer_.own.slice(s)),
                            item.row + consumer_.own.row(), output_[s], softmax_[s].totals(),
-                           consumer_.patch());
+                           consumer_.epilogue_buffer());
     }
     return true;
   }
@@ -81,13 +81,13 @@ class OnlineSoftmax {
   Scores products_;
   Scores scores_;
   Operand<Config::kType, Config::kStepN> weights_;
-  Accumulator<Config::kValueSize> output_[kEntries] = {};
+  Accumulator<Config::kValueSize> output_[kSlices] = {};
 };
 
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
-  run_with_redo<Config, ShortCut<Config>, OnlineSoftmax<Config>>(args,
-                                                                 args.mainloop.call.sequences.keys);
+  run_with_redo<Config, NoMaxSoftmax<Config>, OnlineSoftmax<Config>>(
+      args, args.mainloop.call.sequences.keys);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -13,7 +13,7 @@ DEVICE void query_gradient(const GradientArguments& args) {
   const auto produce = [&](Storage<Config> storage, int warp) {
     with_loader(mainloop, storage, warp, [&](auto loader) {
       for_each_work_item<Config>(mainloop.pair, [&](const WorkItem& item, u32 /*number*/) {
-        loader.load_walk(item, 0, keys, all_forms<Config>(mainloop.pair));
+        loader.load_item(item, 0, keys, all_forms<Config>(mainloop.pair));
       });
     });
   };
@@ -30,7 +30,7 @@ DEVICE void query_gradient(const GradientArguments& args) {
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   if constexpr (Config::kKeyRows) {
-    run_with_redo<Config, ShortGradient<Config>, FullGradient<Config>>(
+    run_with_redo<Config, FoldedGradient<Config>, FullGradient<Config>>(
         args, args.mainloop.call.sequences.queries);
   } else {
     query_gradient<Config>(args);

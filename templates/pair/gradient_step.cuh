@@ -46,7 +46,7 @@ class GradientProducts {
       SliceDestination<Config> to(args.mainloop.pair, view, item, own(), tile, size);
       UNROLL for (int s = 0; s < Config::kWarpEntries; ++s, to.advance()) {
         ptx::pin(sums[s].values);
-        store_rows<Config>(sums[s], {{factor, factor}, {}}, to, consumer_.patch());
+        store_rows<Config>(sums[s], {{factor, factor}, {}}, to, consumer_.epilogue_buffer());
       }
     };
     store_sums(args.qk, qk_sums, Config::kHeadSize, args.mainloop.call.changes.scale);
@@ -58,8 +58,8 @@ class GradientProducts {
   DEVICE const WarpShare<Config>& own() const { return consumer_.own; }
 
   DEVICE void pack_results() {
-    weights_.take(results_.weights);
-    gradients_.take(results_.gradients);
+    weights_.convert(results_.weights);
+    gradients_.convert(results_.gradients);
     if (Config::kKeyRows) ptx::pin(weights_.steps);
     ptx::pin(gradients_.steps);
   }
@@ -97,7 +97,7 @@ class FullGradient
     block_ = block;
   }
 
-  DEVICE void take_scores(Step /*step*/) {}
+  DEVICE void finish_scores(Step /*step*/) {}
   DEVICE void exponentiate(Step /*step*/) {}
 
   DEVICE void start_residues(const MainloopArguments& mainloop, const WorkItem& item) {
@@ -131,10 +131,10 @@ class FullGradient
     ptx::pin(this->products_.weight_gradients.values);
     const int slice = own().slice(step.s);
     const auto differentiate_with = [&](const auto& addends, const auto& terms) {
-      auto restored = this->products_;
-      add_mask_and_bias<Config>(call_, restored.scores, addends, bias_.unpacked());
-      if (terms.has_offsets()) subtract_offsets(terms, restored.scores);
-      this->results_ = differentiate_restored<Config>(call_, {}, terms, {}, restored, {});
+      auto recomputed = this->products_;
+      add_mask_and_bias<Config>(call_, recomputed.scores, addends, bias_.unpacked());
+      if (terms.has_offsets()) subtract_offsets(terms, recomputed.scores);
+      this->results_ = differentiate_scores<Config>(call_, {}, terms, {}, recomputed, {});
       this->pack_results();
     };
     if constexpr (Config::kKeyRows) {
@@ -165,7 +165,7 @@ class FullGradient
 
 // The products come with the mask and the terms in them.
 template <class Config>
-class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> {
+class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters> {
   using Base = GradientProducts<Config, Config::kTileInRegisters>;
   using Scores = typename Base::Scores;
   using Base::own;
@@ -173,7 +173,7 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
  public:
   static constexpr bool kChained = Config::kChained;
 
-  DEVICE ShortGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
+  DEVICE FoldedGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
       : Base(consumer, tile), to_log2_(call.changes.scale * kLog2E) {
     UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
       tile.extras()
@@ -201,14 +201,15 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
     Base::multiply_values(block, step);
     Scores& products = this->products_.weight_gradients;
     if constexpr (Config::kKeyRows) {
-      this->consumer_.add_factors(products, means_.pairs, block, step);
+      this->consumer_.add_factors(products, delta_rows_.pairs, block, step);
     } else {
-      const auto means = this->consumer_.storage.means().template part<Config::kStepN>(0, 0);
-      ptx::wgmma<false>(products.values, rows_[step.s], means.column_step(0), true);
+      const auto delta_rows =
+          this->consumer_.storage.delta_rows().template part<Config::kStepN>(0, 0);
+      ptx::wgmma<false>(products.values, rows_[step.s], delta_rows.column_step(0), true);
     }
   }
 
-  DEVICE void take_scores(Step step) {
+  DEVICE void finish_scores(Step step) {
     if (step.s == 0) bias_ = packed_bias_.in_log2();
     this->results_.weights = exponents_of(this->products_.scores, to_log2_, bias_);
   }
@@ -235,13 +236,13 @@ class ShortGradient : public GradientProducts<Config, Config::kTileInRegisters> 
   DEVICE void keep_alive() const {
     Base::keep_alive();
     UNROLL for (const auto& pairs : rows_) ptx::keep_alive(pairs);
-    if (Config::kKeyRows) ptx::keep_alive(means_.pairs);
+    if (Config::kKeyRows) ptx::keep_alive(delta_rows_.pairs);
   }
 
  private:
   float to_log2_;
   u32 rows_[Config::kWarpEntries][4];
-  EqualRows means_{0, kLowOne};
+  EqualRows delta_rows_{0, kLowOne};
   PackedBias<Config> packed_bias_;
   Scores bias_;
 };
@@ -254,7 +255,7 @@ DEVICE void with_suitable_work(const MainloopArguments& mainloop, const WorkItem
   const Resident<Config> tile = consumer.wait_for_tile();
   if constexpr (Config::kShortCut) {
     if (__any_sync(kAllLanes, ptx::load_shared(consumer.storage.suits_flag(tile)) != 0))
-      return action(ShortGradient<Config>(mainloop.call, consumer, tile));
+      return action(FoldedGradient<Config>(mainloop.call, consumer, tile));
   }
   FullGradient<Config> work(mainloop.call, consumer, tile);
   work.start_residues(mainloop, item);

@@ -1,7 +1,7 @@
 // The loads. The first warp fills the tiles. The second copies the blocks, and the other two add
 // their keys' addends or their queries' terms.
 //
-// Each has a `load_walk`, for a tile and its blocks from one column to another. It returns false if
+// Each has a `load_item`, for a tile and its blocks from one column to another. It returns false if
 // it met terms in a block that do not suit the short cut.
 #pragma once
 
@@ -22,7 +22,7 @@ struct TileLoader {
   Storage<Config> storage;
   typename Storage<Config>::TileRing tiles = storage.tiles();
 
-  DEVICE bool load_walk(const WorkItem& item, int /*first*/, int /*end*/, Forms forms) {
+  DEVICE bool load_item(const WorkItem& item, int /*first*/, int /*end*/, Forms forms) {
     if (auto same = tiles; lane() == 0) same.load(mainloop, item, item.row);
     if constexpr (Config::kScoreGradient) {
       const float common = common_fraction_of(item);
@@ -53,7 +53,7 @@ struct BlockLoader {
   typename Storage<Config>::BlockRing blocks;
   typename Storage<Config>::ChunkRing chunk;
 
-  DEVICE bool load_walk(const WorkItem& item, int first, int end, Forms /*forms*/) {
+  DEVICE bool load_item(const WorkItem& item, int first, int end, Forms /*forms*/) {
     NO_UNROLL for (int column = first; column < end && lane() == 0; column += Config::kBlockN) {
       blocks.load(mainloop, item, column);
     }
@@ -70,18 +70,18 @@ template <class Config>
 struct ExtrasLoader {
   const MainloopArguments& mainloop;
   typename Storage<Config>::BlockRing blocks;
-  bool has_turn;
+  bool fills_next;
 
-  DEVICE bool load_walk(const WorkItem& item, int first, int end, Forms forms) {
+  DEVICE bool load_item(const WorkItem& item, int first, int end, Forms forms) {
     bool all_suit = true;
     NO_UNROLL for (int column = first; column < end; column += Config::kBlockN) {
-      if (has_turn) {
+      if (fills_next) {
         all_suit &= blocks.tile().extras().fill(mainloop, item, column, forms,
                                                 [&] { blocks.wait_until_empty(); });
         publish_extras<Config>(blocks);
       }
       blocks.advance();
-      has_turn = !has_turn;
+      fills_next = !fills_next;
     }
     return all_suit;
   }
@@ -95,8 +95,8 @@ DEVICE void with_loader(const MainloopArguments& mainloop, Storage<Config> stora
                         Action action) {
   if (warp == 0) {
     // The first tile's publication covers these.
-    for (int row = lane(); row < storage.kMeansRows; row += kWarpSize)
-      storage.means().write_means(row);
+    for (int row = lane(); row < storage.kDeltaRows; row += kWarpSize)
+      storage.delta_rows().write_delta_row(row);
     action(TileLoader<Config>{mainloop, storage});
   } else if (warp == 1) {
     action(BlockLoader<Config>{mainloop, storage.blocks(), storage.chunk()});

@@ -4,14 +4,14 @@
 
 #include "pair/consumer.cuh"
 #include "pair/producer.cuh"
-#include "sm90/turns.cuh"
+#include "sm90/ping_pong.cuh"
 
 namespace attnjit::kernel::pair {
 
 // Every warp of the block must call this.
-template <class Config, class Try, class Take>
+template <class Config, class Try, class Redo>
 DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_short_cut,
-                         Take take_in_full) {
+                         Redo redo) {
   const bool tries = Config::kShortCut && grid.allows_short_cut;
   const auto is_set = [](u32 flag) { return __any_sync(kAllLanes, ptx::load_shared(flag) != 0); };
   if (tries) {
@@ -25,12 +25,12 @@ DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_
     if (!is_set(storage.redo_flag(lane()))) return;
   }
   for_each_work_item<Config>(grid, [&](const WorkItem& item, u32 number) {
-    if (!tries || is_set(storage.redo_flag(number))) take_in_full(item);
+    if (!tries || is_set(storage.redo_flag(number))) redo(item);
   });
 }
 
-// Each kind of work is that of a tile: see Consumer::take_block.
-template <class Config, class ShortCut, class InFull, class Arguments>
+// Each kind of work is that of a tile: see Consumer::process_block.
+template <class Config, class Fast, class Full, class Arguments>
 DEVICE void run_with_redo(const Arguments& args, int columns) {
   const MainloopArguments& mainloop = args.mainloop;
   const auto produce = [&](Storage<Config> storage, int warp) {
@@ -38,10 +38,10 @@ DEVICE void run_with_redo(const Arguments& args, int columns) {
       try_and_redo(
           mainloop.pair, storage,
           [&](const WorkItem& item) {
-            return loader.load_walk(item, 0, columns, {false, Config::kShortCut});
+            return loader.load_item(item, 0, columns, {false, Config::kShortCut});
           },
           [&](const WorkItem& item) {
-            loader.load_walk(item, 0, columns, {true, false});
+            loader.load_item(item, 0, columns, {true, false});
           });
     });
   };
@@ -51,12 +51,12 @@ DEVICE void run_with_redo(const Arguments& args, int columns) {
         mainloop.pair, storage,
         [&](const WorkItem& item) {
           if constexpr (Config::kShortCut) {
-            return consumer.template take_tile<ShortCut>(args, item, columns);
+            return consumer.template process_tile<Fast>(args, item, columns);
           } else {
             return false;
           }
         },
-        [&](const WorkItem& item) { consumer.template take_tile<InFull>(args, item, columns); });
+        [&](const WorkItem& item) { consumer.template process_tile<Full>(args, item, columns); });
   };
   hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }

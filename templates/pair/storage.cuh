@@ -64,9 +64,9 @@ struct Storage {
   using TileRing = hopper::Ring<Resident<Config>, Config::kTileStages>;
   using BlockRing = hopper::Ring<Block<Config>, Config::kStages>;
   using ChunkRing = hopper::Ring<BiasTile<Config, kChunkKeys>, Config::kSumsBias ? 1 : 0>;
-  static constexpr int kMeansRows =
+  static constexpr int kDeltaRows =
       Config::kShortCut && Config::kScoreGradient && !Config::kKeyRows ? Config::kStepN : 0;
-  using Means = FactorRows<1, kMeansRows>;
+  using DeltaRows = FactorRows<1, kDeltaRows>;
   // A step's rows of ones, as wide as those of the values.
   static constexpr int kOnesBytes = Config::kShortCut && !Config::kScoreGradient
                                         ? kStepDepth * narrow_row_bytes(Config::kValueSize)
@@ -75,11 +75,11 @@ struct Storage {
   static constexpr int kMostTileStages = 4;
   static constexpr int kBlocks = TileRing::kTileBytes;
   static constexpr int kChunk = kBlocks + BlockRing::kTileBytes;
-  static constexpr int kMeans = kChunk + ChunkRing::kTileBytes;
-  static constexpr int kOnes = kMeans + Means::kBytes;
-  static constexpr int kPatches = kOnes + kOnesBytes;
+  static constexpr int kDeltaRowsAt = kChunk + ChunkRing::kTileBytes;
+  static constexpr int kOnes = kDeltaRowsAt + DeltaRows::kBytes;
+  static constexpr int kBuffers = kOnes + kOnesBytes;
   static constexpr int kFlags =
-      kPatches + (Config::kOutputPatches ? kWarps * OutputPatch::kBytes : 0);
+      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
   static constexpr int kTileBarriers = kFlags + 4 * (kWarpSize + kMostTileStages);
   static constexpr int kBlockBarriers = kTileBarriers + TileRing::kBarrierBytes;
   static constexpr int kChunkBarriers = kBlockBarriers + BlockRing::kBarrierBytes;
@@ -92,7 +92,7 @@ struct Storage {
   DEVICE BlockRing blocks() const { return {base + kBlocks, base + kBlockBarriers}; }
   DEVICE ChunkRing chunk() const { return {base + kChunk, base + kChunkBarriers}; }
 
-  DEVICE Means means() const { return {{base + kMeans}}; }
+  DEVICE DeltaRows delta_rows() const { return {{base + kDeltaRowsAt}}; }
 
   DEVICE u32 ones() const { return base + kOnes; }
 
@@ -104,8 +104,8 @@ struct Storage {
     }
   }
 
-  DEVICE OutputPatch patch(int warp) const {
-    return OutputPatch(base + kPatches + warp * OutputPatch::kBytes);
+  DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
+    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
   }
 
   // Set if the block must redo its share of this number, or one 32 places from it.

@@ -2,7 +2,7 @@
 // the column, the row, the entry, the head and the outer index.
 #pragma once
 
-#include "pair/share.cuh"
+#include "pair/work_item.cuh"
 #include "sm90/tile.cuh"
 
 namespace attnjit::kernel::pair {
@@ -16,11 +16,11 @@ DEVICE void load_box(u32 to, u32 barrier, const MappedTensor& tensor, const Work
 }
 
 // The same rows of each entry, in one box.
-template <int kEntries, int kRows, int kColumns>
+template <int kSlices, int kRows, int kColumns>
 struct SliceTiles {
   static constexpr int kWidth = kColumns;
   static constexpr int kRowBytes = narrow_row_bytes(kColumns);
-  static constexpr int kBytes = kEntries * NarrowTile<kRows, kColumns>::kBytes;
+  static constexpr int kBytes = kSlices * NarrowTile<kRows, kColumns>::kBytes;
 
   u32 address;
 

@@ -32,16 +32,19 @@ template <class Config>
 DEVICE void key_bias_gradient(const GradientArguments& args) {
   constexpr int kStrips = Config::kStrips;
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
-    const Tile tile = cursor.tile();
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
+    const Tile tile = scheduler.tile();
     float sums[kStrips][kThreadRows] = {};
-    for_each_block_products<Config>(args.mainloop, tile, [&](const auto& walk, auto& products) {
+    for_each_block_products<Config>(args.mainloop, tile, [&](const auto& iterator, auto& products) {
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        products.gradient(args.mainloop, walk.place, walk.mask, s).gradients.add_rows_to(sums[s]);
+        products.gradient(args.mainloop, iterator.place, iterator.mask, s)
+            .gradients.add_rows_to(sums[s]);
       }
     });
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      GradientOutput<Config>(args, tile, share.row_of(tile, s), OutputPatch(0)).store_sums(sums[s]);
+      GradientOutput<Config>(args, tile, share.row_of(tile, s), EpilogueBuffer(0))
+          .store_sums(sums[s]);
     }
   }
 }

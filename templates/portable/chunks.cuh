@@ -1,7 +1,7 @@
 // The products Q K^T and dO V^T at any head size: both sides stream past, a few columns at a time.
 #pragma once
 
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 #include "portable/warp_share.cuh"
 #include "scores/score_gradient.cuh"
 #include "warp_mma/stream.cuh"
@@ -67,7 +67,7 @@ class ChunkedProducts {
   DEVICE ChunkedProducts(Chunks& chunks, WarpShare<Config> share) : share_(share) {
     const auto sum = [&](auto& sums, int count) {
       NO_UNROLL for (int chunk = 0; chunk < count; ++chunk) {
-        last_ = {chunks.take()};
+        last_ = {chunks.acquire()};
         if (!Config::kLateLoads) chunks.refill();
         const auto rows = last_.rows().from_row(share.first_strip() * kWarpRows);
         const auto block = last_.block().from_row(share.first_column());
@@ -110,13 +110,13 @@ class ChunkedProducts {
 template <class Config, class Action>
 DEVICE void for_each_block_products(const MainloopArguments& mainloop, const Tile& tile,
                                     Action action) {
-  Walk<Config> walk(mainloop, tile);
+  BlockIterator<Config> iterator(mainloop, tile);
   NO_UNROLL for (bool more = true; more;) {
-    const int blocks = walk.adjacent_blocks();
-    auto chunks = ChunkedProducts<Config>::start(mainloop, walk.place, blocks);
-    NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
+    const int blocks = iterator.adjacent_blocks();
+    auto chunks = ChunkedProducts<Config>::start(mainloop, iterator.place, blocks);
+    NO_UNROLL for (int block = 0; block < blocks; ++block, more = iterator.advance()) {
       ChunkedProducts<Config> products(chunks, WarpShare<Config>());
-      action(walk, products);
+      action(iterator, products);
     }
   }
 }

@@ -16,18 +16,19 @@ DEVICE void forward(const ForwardArguments& args) {
   const Storage<Config> storage;
   const int warp = warp_index();
 
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
-    Walk<Config> walk(args.mainloop, cursor.tile());
-    auto blocks = storage.start(args.mainloop, walk);
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
+    BlockIterator<Config> iterator(args.mainloop, scheduler.tile());
+    auto blocks = storage.start(args.mainloop, iterator);
     const auto queries = own_rows<Config>(storage.qk(), warp);
-    const DropoutStream dropout = dropout_stream<Config>(call, walk.place);
+    const DropoutStream dropout = dropout_stream<Config>(call, iterator.place);
     StripSoftmaxes<Config> softmax(call.scale);
     Accumulator<Config::kValueSize> output[kStrips] = {};
 
-    NO_UNROLL for (bool more = true; more; more = walk.advance()) {
-      const Stage<Config> stage{blocks.take()};
+    NO_UNROLL for (bool more = true; more; more = iterator.advance()) {
+      const Stage<Config> stage{blocks.acquire()};
       if (!Config::kLateLoads) blocks.refill();
-      const bool meets = walk.meets_rows(warp, kStrips * kWarpRows);
+      const bool meets = iterator.meets_rows(warp, kStrips * kWarpRows);
       Accumulator<Config::kBlockN> scores[kStrips] = {};
       if (meets) multiply<Config>(scores, queries, stage.qk());
       if (Config::kLateLoads) blocks.refill();
@@ -35,16 +36,16 @@ DEVICE void forward(const ForwardArguments& args) {
       Operand<Config::kType, Config::kBlockN> weights[kStrips];
       UNROLL for (int s = 0; s < kStrips; ++s) {
         const int strip = warp * kStrips + s;
-        weigh(call, walk, strip, StagedBias<Config>{stage.bias(), strip}, dropout, softmax[s],
-              scores[s], weights[s], output[s]);
+        compute_weights(call, iterator, strip, StagedBias<Config>{stage.bias(), strip}, dropout,
+                        softmax[s], scores[s], weights[s], output[s]);
       }
       accumulate<Config>(output, weights, stage.vo());
     }
 
-    const Tile tile = cursor.tile();
+    const Tile tile = scheduler.tile();
     UNROLL for (int s = 0; s < kStrips; ++s) {
       store_output<Config>(args, tile, tile.row + (warp * kStrips + s) * kWarpRows, output[s],
-                           softmax[s].totals(), storage.patch(warp));
+                           softmax[s].totals(), storage.epilogue_buffer(warp));
     }
   }
 }

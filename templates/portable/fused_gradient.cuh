@@ -11,7 +11,7 @@ class FusedGradient {
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr int kStrips = Config::kStrips;
   static constexpr int kWarps = Config::kThreads / kWarpSize;
-  static constexpr int kPieceColumns = 32;  // of a block, that a warp has in registers at a time
+  static constexpr int kStepColumns = 32;  // of a block, that a warp has in registers at a time
 
   // Beside the usual storage there are the scores' gradients, and each stage has the output too.
   using Gradients = SharedTile<Config, Config::kBlockM, kBlockN>;
@@ -26,35 +26,35 @@ class FusedGradient {
       : args_(args), mainloop_(args.keys.mainloop), call_(mainloop_.call) {}
 
   DEVICE void run() {
-    const FusedPart<Config> part(args_, blockIdx.x);
-    if (part.blocks_left > 0) take_part(part);
+    const QuerySplit<Config> split(args_, blockIdx.x);
+    if (split.blocks_left > 0) process_split(split);
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      FusedPart<Config>::template finish<Config::kThreads>(
+      QuerySplit<Config>::template finish<Config::kThreads>(
           args_, blockIdx.x, threadIdx.x, s, (warp_ * kStrips + s) * kWarpRows, sums_.qk[s],
-          sums_.vo[s], storage_.patch(warp_));
+          sums_.vo[s], storage_.epilogue_buffer(warp_));
     }
   }
 
  private:
-  DEVICE void take_part(FusedPart<Config> part) {
-    storage_.load_tile(mainloop_, part.place);
+  DEVICE void process_split(QuerySplit<Config> split) {
+    storage_.load_tile(mainloop_, split.place);
     auto blocks = stream_of<Config::kStages, kStageBytes>(
-        storage_.base + Storage<Config>::kStages, [this, ahead = part](u32 address) mutable {
+        storage_.base + Storage<Config>::kStages, [this, ahead = split](u32 address) mutable {
           if (ahead.blocks_left == 0) return;
           load_block({address}, ahead.place);
           ahead.advance();
         });
-    Place previous = part.place;
+    Place previous = split.place;
     NO_UNROLL for (bool first = true;; first = false) {
-      const Stage<Config> stage{blocks.take()};  // whose barrier also completes the gradients
+      const Stage<Config> stage{blocks.acquire()};  // whose barrier also completes the gradients
       blocks.refill();
-      if (part.blocks_left > 0) write_own_terms(stage, part.place);
+      if (split.blocks_left > 0) write_own_terms(stage, split.place);
       if (!first) finish_queries(previous);
-      if (part.blocks_left == 0) return;
+      if (split.blocks_left == 0) return;
       __syncthreads();  // the terms are written, and the gradients read
-      take_block(stage, part.place);
-      previous = part.place;
-      part.advance();
+      process_block(stage, split.place);
+      previous = split.place;
+      split.advance();
     }
   }
 
@@ -94,15 +94,15 @@ class FusedGradient {
                         own_terms(stage));
   }
 
-  DEVICE void take_block(const Stage<Config>& stage, const Place& place) {
+  DEVICE void process_block(const Stage<Config>& stage, const Place& place) {
     const int first_key = warp_ * kStrips * kWarpRows;
     const int keys = place.sequence.keys.count;
     if (first_key >= keys) return;
     const Mask<Config> mask(call_.band, place.sequence, true);
     const DropoutStream dropout = dropout_stream<Config>(call_, place);
     const int columns = min(kBlockN, place.sequence.queries.count - place.column);
-    NO_UNROLL for (int column = 0; column < columns; column += kPieceColumns) {
-      GradientStep<Config, kPieceColumns> step(stage, column);
+    NO_UNROLL for (int column = 0; column < columns; column += kStepColumns) {
+      GradientStep<Config, kStepColumns> step(stage, column);
       step.multiply_scores(storage_.qk().from_row(first_key));
       step.differentiate(call_, place, mask, warp_ * kStrips, storage_.vo().from_row(first_key),
                          dropout);
@@ -129,7 +129,8 @@ class FusedGradient {
         accumulate<Config>(sums, factors, storage_.qk().from_row(key));
         if (residue.matters()) residue.add(factors[0]);
       }
-      store_query_gradient<Config>(args_, place, strip, sums[0], residue, storage_.patch(warp_));
+      store_query_gradient<Config>(args_, place, strip, sums[0], residue,
+                                   storage_.epilogue_buffer(warp_));
     }
   }
 

@@ -23,31 +23,33 @@ DEVICE void gradient(const GradientArguments& args) {
   const Storage<Config> storage;
   const WarpShare<Config> share;
 
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
-    Walk<Config> walk(args.mainloop, cursor.tile());
-    auto blocks = storage.start(args.mainloop, walk);
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
+    BlockIterator<Config> iterator(args.mainloop, scheduler.tile());
+    auto blocks = storage.start(args.mainloop, iterator);
     const auto qk = own_rows<Config>(storage.qk(), share.group());
     const auto vo = own_rows<Config>(storage.vo(), share.group());
     auto sums = empty_sums(storage, share.warp);
     DropoutStream dropout;
     TermsOfRows row_terms[kStrips];
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
-      const Place strip = walk.place.for_warp(share.first_strip() + s);
+      const Place strip = iterator.place.for_warp(share.first_strip() + s);
       row_terms[s] = {args.mainloop.terms, strip};
       if constexpr (!Config::kPaired) sums.residues[s] = {args.mainloop, strip};
     }
 
-    NO_UNROLL for (bool more = true; more; more = walk.advance()) {
-      const Stage<Config> stage{blocks.take()};
+    NO_UNROLL for (bool more = true; more; more = iterator.advance()) {
+      const Stage<Config> stage{blocks.acquire()};
       if (!Config::kLateLoads) blocks.refill();
-      if (walk.starts_head()) dropout = dropout_stream<Config>(call, walk.place);
+      if (iterator.starts_head()) dropout = dropout_stream<Config>(call, iterator.place);
       GradientStep<Config, share.kColumns> step(stage, share.first_column());
       step.multiply_scores(qk);
       if (Config::kLateLoads) blocks.refill();
-      step.differentiate(call, walk.place, walk.mask, share.first_strip(), vo, dropout, row_terms);
+      step.differentiate(call, iterator.place, iterator.mask, share.first_strip(), vo, dropout,
+                         row_terms);
       sums.add(step);
     }
-    sums.store(args, cursor.tile(), share.first_strip(), storage.patch(share.warp));
+    sums.store(args, scheduler.tile(), share.first_strip(), storage.epilogue_buffer(share.warp));
   }
   ptx::wait_for_copies<0>();  // no copy may outlast the block
 }

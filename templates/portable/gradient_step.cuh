@@ -39,7 +39,7 @@ class GradientStep {
     const auto bias_of = [&](int s) {
       return StagedBias<Config>{stage_.bias(), first_strip + s, column_};
     };
-    Accumulator<kColumns> slopes[kStrips];
+    Accumulator<kColumns> derivatives[kStrips];
     // Most blocks need nothing restored, and pass with one branch.
     bool is_plain = !Config::kChangesScores && !column_offsets &&
                     mask.shows_all(place_of(0), kStrips * kWarpRows, kColumns);
@@ -47,7 +47,7 @@ class GradientStep {
       is_plain &= !row_terms[s].has_offsets();
     }
     UNROLL for (int s = 0; s < kStrips && !is_plain && !Config::kScoreFunction; ++s) {
-      slopes[s] = restore_scores<Config>(
+      derivatives[s] = recompute_scores<Config>(
           call, place_of(s), mask, terms_for<Config>(row_terms[s], column_terms),
           Config::kKeyRows ? column_offsets : row_terms[s].has_offsets(), bias_of(s), scores_[s]);
     }
@@ -60,10 +60,10 @@ class GradientStep {
       const BlockGradient<kColumns> block =
           Config::kScoreFunction ? differentiate_then_mask<Config>(call, place_of(s), mask, terms,
                                                                    bias_of(s), dropout, products)
-                                 : differentiate_restored<Config>(call, place_of(s), terms, dropout,
-                                                                  products, slopes[s]);
-      if (Config::kVoGradient) weights[s].take(block.weights);
-      if (Config::kQkGradient) gradients[s].take(block.gradients);
+                                 : differentiate_scores<Config>(call, place_of(s), terms, dropout,
+                                                                products, derivatives[s]);
+      if (Config::kVoGradient) weights[s].convert(block.weights);
+      if (Config::kQkGradient) gradients[s].convert(block.gradients);
     }
   }
 
@@ -97,10 +97,10 @@ struct GradientSums {
   }
 
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
-                    OutputPatch patch) const {
+                    EpilogueBuffer buffer) const {
     UNROLL for (int s = 0; s < kStrips; ++s) {
       const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
-                                          patch);
+                                          buffer);
       if (!Config::kKeyRows) output.store_qk(qk[s], residues[s]);
       if (Config::kKeyRows && Config::kQkGradient) output.store_qk(qk[s]);
       if (Config::kVoGradient) output.store_vo(vo[s]);

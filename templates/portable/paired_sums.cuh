@@ -39,10 +39,10 @@ class PairedSums {
   }
 
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
-                    OutputPatch patch) const {
+                    EpilogueBuffer buffer) const {
     UNROLL for (int s = 0; s < kStrips; ++s) {
       const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
-                                          patch);
+                                          buffer);
       sums_keys() ? output.store_qk(sums_[s]) : output.store_vo(sums_[s]);
     }
   }

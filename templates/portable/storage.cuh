@@ -3,7 +3,7 @@
 #pragma once
 
 #include "epilogue/store.cuh"
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 #include "warp_mma/stream.cuh"
 #include "warp_mma/tile.cuh"
 
@@ -88,7 +88,7 @@ struct Storage {
   using Vo = SharedTile<Config, Config::kBlockM, Config::kScoreGradient ? Config::kValueSize : 0>;
 
   static constexpr int kResident =
-      Config::kOutputPatches ? Config::kThreads / kWarpSize * OutputPatch::kBytes : 0;
+      Config::kOutputPatches ? Config::kThreads / kWarpSize * EpilogueBuffer::kBytes : 0;
   static constexpr int kStages = kResident + Qk::kBytes + Vo::kBytes;
   static constexpr int kSwapSpace = kStages + Config::kStages * Stage<Config>::kBytes;
   static constexpr int kBytes =
@@ -96,8 +96,8 @@ struct Storage {
 
   u32 base = ptx::dynamic_shared_memory();
 
-  DEVICE OutputPatch patch(int warp) const {
-    return OutputPatch(base + warp * OutputPatch::kBytes);
+  DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
+    return EpilogueBuffer(base + warp * EpilogueBuffer::kBytes);
   }
   DEVICE Qk qk() const { return {base + kResident}; }
   DEVICE Vo vo() const { return {base + kResident + Qk::kBytes}; }
@@ -110,15 +110,16 @@ struct Storage {
   }
 
   // Starts to load a tile, and returns the stream of the blocks that it meets.
-  DEVICE auto start(const MainloopArguments& mainloop, const Walk<Config>& walk) const {
+  DEVICE auto start(const MainloopArguments& mainloop,
+                    const BlockIterator<Config>& iterator) const {
     static_assert(kBytes == Config::kSharedBytes,
                   "the generator sizes the launch from its own count");
     if (Config::kScoreGradient) ptx::wait_for_copies<0>();  // the zeros below have landed
     __syncthreads();  // everybody has finished with the tile before
-    load_tile(mainloop, walk.place);
+    load_tile(mainloop, iterator.place);
     if (Config::kTileInRegisters) ptx::commit_copies();
     const auto stream = stream_of<Config::kStages, Stage<Config>::kBytes>(
-        base + kStages, [&mainloop, ahead = walk, more = true](u32 address) mutable {
+        base + kStages, [&mainloop, ahead = iterator, more = true](u32 address) mutable {
           // Past the last block, the backward copies zeros. Without a branch, its copies can mix
           // with its products.
           if (!Config::kScoreGradient && !more) return;

@@ -1,7 +1,7 @@
 // The forward's arithmetic between its two products, for a strip of 16 queries.
 #pragma once
 
-#include "loops/walk.cuh"
+#include "loops/block_iterator.cuh"
 #include "scores/dropout.cuh"
 #include "scores/score_changes.cuh"
 #include "scores/softmax.cuh"
@@ -27,22 +27,22 @@ class StripSoftmaxes {
 
 // `earlier` is the output so far, which shrinks if the softmax's reference rises.
 template <class Config, class StagedBias, class Output>
-DEVICE void weigh(const Call& call, const Walk<Config>& walk, int strip, const StagedBias& bias,
-                  const DropoutStream& dropout, Softmax<Config>& softmax,
-                  Accumulator<Config::kBlockN>& scores,
-                  Operand<Config::kType, Config::kBlockN>& weights, Output& earlier) {
-  const Place place = walk.place.for_warp(strip);
+DEVICE void compute_weights(const Call& call, const BlockIterator<Config>& iterator, int strip,
+                            const StagedBias& bias, const DropoutStream& dropout,
+                            Softmax<Config>& softmax, Accumulator<Config::kBlockN>& scores,
+                            Operand<Config::kType, Config::kBlockN>& weights, Output& earlier) {
+  const Place place = iterator.place.for_warp(strip);
   if (!Config::kChangesScores && call.scale.sign != 1) {
     scores.scale_rows({call.scale.sign, call.scale.sign});
   }
-  Accumulator<Config::kBlockN> unused_slopes;
-  change_scores<Config>(call, place, bias, scores, unused_slopes);
-  apply(walk.mask, scores, place, -infinity());
+  Accumulator<Config::kBlockN> unused_derivatives;
+  change_scores<Config>(call, place, bias, scores, unused_derivatives);
+  apply(iterator.mask, scores, place, -infinity());
   if constexpr (Config::kSingleBlock) {
     softmax.restart(scores);
-    softmax.take_first(scores, weights, dropper<Config>(call, dropout, place));
+    softmax.update_first(scores, weights, dropper<Config>(call, dropout, place));
   } else {
-    softmax.take_next(scores, weights, earlier, dropper<Config>(call, dropout, place));
+    softmax.update(scores, weights, earlier, dropper<Config>(call, dropout, place));
   }
 }
 

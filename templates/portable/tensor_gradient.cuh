@@ -26,7 +26,8 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
       // A hidden score's gradient is zero, and its slope may be anything.
       const bool counts =
           uses(warp.sequence.queries, warp.row + row_in_warp(r)) && gradients.at(r, j) != 0;
-      terms[i] = {probe.element, counts && changed.varies ? gradients.at(r, j) * changed.slope : 0};
+      terms[i] = {probe.element,
+                  counts && changed.varies ? gradients.at(r, j) * changed.derivative : 0};
       reads = max(reads, probe.reads);
     }
     adder.add(terms);
@@ -37,13 +38,15 @@ template <class Config>
 DEVICE void tensor_gradient(const TensorGradientArguments& args) {
   const WarpShare<Config> share;
   FixedPointAdder adder(args.gradient, args.measures);
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
     for_each_block_products<Config>(
-        args.mainloop, cursor.tile(), [&](const auto& walk, auto& products) {
+        args.mainloop, scheduler.tile(), [&](const auto& iterator, auto& products) {
           UNROLL for (int s = 0; s < Config::kStrips; ++s) {
-            add_reads<Config>(args, share.place_of(walk.place, s), products.scores[s],
-                              products.gradient(args.mainloop, walk.place, walk.mask, s).gradients,
-                              adder);
+            add_reads<Config>(
+                args, share.place_of(iterator.place, s), products.scores[s],
+                products.gradient(args.mainloop, iterator.place, iterator.mask, s).gradients,
+                adder);
           }
         });
     adder.finish();

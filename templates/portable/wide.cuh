@@ -41,21 +41,21 @@ class Wide {
                 Config::kSharedBytes);
 
  public:
-  // `weigh(walk, products, s, kept)` fills in what is kept of strip s, and `store(sums, s, column)`
-  // writes a finished slice of it. By then the residues are complete.
-  template <class Weigh, class Store>
-  DEVICE static void take_tile(const MainloopArguments& mainloop, const Tile& tile,
-                               Residues& residues, Weigh weigh, Store store) {
-    Walk<Config> walk(mainloop, tile);
+  // `keep(iterator, products, s, kept)` fills in what is kept of strip s, and `store(sums, s,
+  // column)` writes a finished slice of it. By then the residues are complete.
+  template <class Keep, class Store>
+  DEVICE static void process_tile(const MainloopArguments& mainloop, const Tile& tile,
+                                  Residues& residues, Keep keep, Store store) {
+    BlockIterator<Config> iterator(mainloop, tile);
     NO_UNROLL for (bool first = true, more = true; more; first = false) {
-      const Place start = walk.place;
-      const int blocks = min(Config::kSpan, walk.adjacent_blocks());
+      const Place start = iterator.place;
+      const int blocks = min(Config::kSpan, iterator.adjacent_blocks());
       auto chunks = ChunkedProducts<Config>::start(mainloop, start, blocks);
-      NO_UNROLL for (int block = 0; block < blocks; ++block, more = walk.advance()) {
+      NO_UNROLL for (int block = 0; block < blocks; ++block, more = iterator.advance()) {
         ChunkedProducts<Config> products(chunks, Share());
         UNROLL for (int s = 0; s < kStrips; ++s) {
           KeptBlock<Config> kept;
-          weigh(walk, products, s, kept);
+          keep(iterator, products, s, kept);
           for_chunks(kept, block, s, threadIdx.x,
                      [](auto& words, u32 at) { ptx::store_shared(at, words); });
         }
@@ -107,7 +107,7 @@ class Wide {
       Accumulator<kOwnSlice> sums[kStrips] = {};
       UNROLL for (int s = 0; s < kStrips && !first; ++s) reader.read(sums[s]);
       NO_UNROLL for (int block = 0; block < blocks; ++block) {
-        const Slice slice{slices.take() + own_column * Slice::kElementBytes};
+        const Slice slice{slices.acquire() + own_column * Slice::kElementBytes};
         if (!Config::kLateLoads) slices.refill();
         UNROLL for (int half = 0; half < Share::kSharers; ++half) {
           add_kept(sums, block, half, slice.from_row(half * Share::kColumns), residues,
@@ -142,20 +142,21 @@ template <class Config>
 DEVICE void wide_forward(const ForwardArguments& args) {
   const Call& call = args.mainloop.call;
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
-    const Tile tile = cursor.tile();
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
+    const Tile tile = scheduler.tile();
     StripSoftmaxes<Config> softmax(call.scale);
     Residue<Config> no_residues[Config::kStrips];
-    Wide<Config>::take_tile(
+    Wide<Config>::process_tile(
         args.mainloop, tile, no_residues,
-        [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
-          weigh(call, walk, share.first_strip() + s, NoStagedBias(),
-                dropout_stream<Config>(call, walk.place), softmax[s], products.scores[s],
-                kept.factors, kept);
+        [&](const BlockIterator<Config>& iterator, auto& products, int s, KeptBlock<Config>& kept) {
+          compute_weights(call, iterator, share.first_strip() + s, NoStagedBias(),
+                          dropout_stream<Config>(call, iterator.place), softmax[s],
+                          products.scores[s], kept.factors, kept);
         },
         [&](auto& sums, int s, int column) {
           store_output<Config>(args, tile, share.row_of(tile, s), sums, softmax[s].totals(),
-                               OutputPatch(0), column);
+                               EpilogueBuffer(0), column);
         });
   }
 }
@@ -164,20 +165,21 @@ DEVICE void wide_forward(const ForwardArguments& args) {
 template <class Config>
 DEVICE void wide_gradient(const GradientArguments& args) {
   const WarpShare<Config> share;
-  NO_UNROLL for (TileCursor<Config> cursor(args.mainloop); cursor.valid(); cursor.advance()) {
-    const Tile tile = cursor.tile();
+  NO_UNROLL for (TileScheduler<Config> scheduler(args.mainloop); scheduler.valid();
+                 scheduler.advance()) {
+    const Tile tile = scheduler.tile();
     Residue<Config> residues[Config::kStrips];
     UNROLL for (int s = 0; s < Config::kStrips; ++s) {
       residues[s] = {args.mainloop, {tile.sequence, tile.head, share.row_of(tile, s), 0}};
     }
-    Wide<Config>::take_tile(
+    Wide<Config>::process_tile(
         args.mainloop, tile, residues,
-        [&](const Walk<Config>& walk, auto& products, int s, KeptBlock<Config>& kept) {
-          const auto block = products.gradient(args.mainloop, walk.place, walk.mask, s);
-          kept.factors.take(Config::kQkGradient ? block.gradients : block.weights);
+        [&](const BlockIterator<Config>& iterator, auto& products, int s, KeptBlock<Config>& kept) {
+          const auto block = products.gradient(args.mainloop, iterator.place, iterator.mask, s);
+          kept.factors.convert(Config::kQkGradient ? block.gradients : block.weights);
         },
         [&](auto& sums, int s, int column) {
-          const GradientOutput<Config> output(args, tile, share.row_of(tile, s), OutputPatch(0));
+          const GradientOutput<Config> output(args, tile, share.row_of(tile, s), EpilogueBuffer(0));
           Config::kQkGradient ? output.store_qk(sums, residues[s], column)
                               : output.store_vo(sums, column);
         });

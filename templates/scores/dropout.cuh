@@ -27,11 +27,11 @@ DEVICE void philox(u32 (&words)[4], u64 key) {
 
 // A draw is the low 15 bits of half a word. The top bit of a verdict's half says whether its score
 // is kept. Adding the number of kept draws carries into it for just that many.
-DEVICE u32 verdicts_of(const DropoutOptions& options, u32 draws) {
+DEVICE u32 keep_bits_of(const DropoutOptions& options, u32 draws) {
   return (draws & 0x7fff7fff) + options.kept_draws;
 }
 
-DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000000 : 0x8000); }
+DEVICE bool is_kept(u32 keep_bits, bool high) { return keep_bits & (high ? 0x80000000 : 0x8000); }
 
 // Draws are ordered as the magnitudes of f16 numbers, so from sm_90 on one instruction compares a
 // pair. The highest ones are NaN, and cannot serve as the threshold. At rates above a half, `flip`
@@ -40,12 +40,12 @@ DEVICE bool is_kept(u32 verdicts, bool high) { return verdicts & (high ? 0x80000
 DEVICE void drop_pair(const DropoutOptions& options, u32& pair, u32 draws) {
   pair &= __CUDA_ARCH__ >= 900
               ? ptx::magnitudes_not_below(draws ^ options.flip, options.threshold) ^ options.flip
-              : ptx::spread_signs(verdicts_of(options, draws));
+              : ptx::spread_signs(keep_bits_of(options, draws));
 }
 
 DEVICE void drop_pair(const DropoutOptions& options, Pair<Element::f32>& pair, u32 draws) {
-  const u32 verdicts = verdicts_of(options, draws);
-  pair = {is_kept(verdicts, false) ? pair.low : 0, is_kept(verdicts, true) ? pair.high : 0};
+  const u32 keep_bits = keep_bits_of(options, draws);
+  pair = {is_kept(keep_bits, false) ? pair.low : 0, is_kept(keep_bits, true) ? pair.high : 0};
 }
 
 // The draws of one head of one sequence. A first call picks its stream, so that those for scores
@@ -67,18 +67,18 @@ class DropoutStream {
     draw(words, query & ~8, key & ~9);
     const u32 draws =
         key & 8 ? (query & 8 ? words[3] : words[2]) : (query & 8 ? words[1] : words[0]);
-    return is_kept(verdicts_of(options, draws), key & 1);
+    return is_kept(keep_bits_of(options, draws), key & 1);
   }
 
   // The verdicts for one step of a warp's columns, laid out as an operand.
   template <bool kKeyRows>
-  DEVICE void judge(const DropoutOptions& options, u32 (&verdicts)[4], const Place& warp,
-                    int step) const {
+  DEVICE void draw_keep_bits(const DropoutOptions& options, u32 (&keep_bits)[4], const Place& warp,
+                             int step) const {
     u32 words[4];
     draw_step<kKeyRows>(words, warp, step);
     UNROLL for (int i = 0; i < 4; ++i) {
-      const u32 own = verdicts_of(options, words[kKeyRows ? i % 2 * 2 + i / 2 : i]);
-      verdicts[i] = kKeyRows ? ptx::transpose_pairs(own) : own;
+      const u32 own = keep_bits_of(options, words[kKeyRows ? i % 2 * 2 + i / 2 : i]);
+      keep_bits[i] = kKeyRows ? ptx::transpose_pairs(own) : own;
     }
   }
 

@@ -99,7 +99,7 @@ class Residue {
   // Part of the residue is the error of the row's mean, which also spoils dK. The rest is noise
   // that dK has anyway, so adding half makes no dK worse. No warp of this kernel may read these
   // rows' terms again.
-  DEVICE void add_to_means(const MainloopArguments& mainloop, const Place& warp) const {
+  DEVICE void add_to_deltas(const MainloopArguments& mainloop, const Place& warp) const {
     const float residues[kThreadRows] = {of_row(mainloop, warp, 0), of_row(mainloop, warp, 1)};
     const int row = warp.row + row_in_warp(lane() % 2);
     if (lane_in_quad() >= kThreadRows || !uses(warp.sequence.queries, row)) return;

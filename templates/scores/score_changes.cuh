@@ -61,7 +61,7 @@ struct NoStagedBias {
 struct CappedScore {
   float value;
   float factor;
-  float slope;
+  float derivative;
 };
 
 template <class Config>
@@ -73,9 +73,9 @@ DEVICE CappedScore capped_score(const ScoreChanges& changes, float product) {
 
 // Calls take(r, j, score, slope), column by column. `staged.read(pairs, step)` gives 16 columns of
 // a bias that the family has brought to shared memory.
-template <class Config, int kColumns, class StagedBias, class Take>
+template <class Config, int kColumns, class StagedBias, class Action>
 DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
-                                   Accumulator<kColumns>& products, Take take) {
+                                   Accumulator<kColumns>& products, Action action) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const ScoreChanges& changes = call.changes;
   const ScoreElements<kKeyRows> bias(changes.bias, call.heads, warp);
@@ -101,13 +101,13 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
         const float distance = fabsf(first_distance + float(further));
         addend = fmaf(-alibi_slope, distance, addend);
       }
-      auto [score, factor, slope] = capped_score<Config>(changes, products.at(r, j));
+      auto [score, factor, derivative] = capped_score<Config>(changes, products.at(r, j));
       if constexpr (Config::kScoreFunction) {
         const auto changed =
             call_score_function<Config>(call, warp, r, j, __fmul_rn(score, factor));
         score = changed.value;
         factor = 1;
-        slope *= changed.slope;
+        derivative *= changed.derivative;
       }
       const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
       if (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask)
@@ -115,8 +115,9 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
       if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
         score = -infinity();
       // A hidden score's weight of zero cancels only a finite slope. A constant one needs no test.
-      if (Config::kScoreFunction && !(fabsf(slope) < infinity()) && score == -infinity()) slope = 0;
-      take(r, j, score, slope);
+      if (Config::kScoreFunction && !(fabsf(derivative) < infinity()) && score == -infinity())
+        derivative = 0;
+      action(r, j, score, derivative);
     }
   }
 }
@@ -124,12 +125,12 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
 // In place. `slopes` gets softcap's derivative.
 template <class Config, int kColumns, class StagedBias>
 DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
-                          Accumulator<kColumns>& scores, Accumulator<kColumns>& slopes) {
+                          Accumulator<kColumns>& scores, Accumulator<kColumns>& derivatives) {
   if constexpr (Config::kChangesScores) {
     for_each_changed_score<Config>(call, warp, staged, scores,
-                                   [&](int r, int j, float score, float slope) {
+                                   [&](int r, int j, float score, float derivative) {
                                      scores.at(r, j) = score;
-                                     slopes.at(r, j) = slope;
+                                     derivatives.at(r, j) = derivative;
                                    });
   }
 }

@@ -126,15 +126,15 @@ DEVICE void subtract_offsets(const Terms& terms, Accumulator<kColumns>& scores) 
 
 // The half of the work that has branches, and needs only Q K^T. Returns softcap's slopes.
 template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
-DEVICE Accumulator<kColumns> restore_scores(const Call& call, const Place& warp,
-                                            const AnyMask& mask, const Terms& terms,
-                                            bool has_offsets, const StagedBias& staged,
-                                            Accumulator<kColumns>& scores) {
-  Accumulator<kColumns> slopes;
-  change_scores<Config>(call, warp, staged, scores, slopes);
+DEVICE Accumulator<kColumns> recompute_scores(const Call& call, const Place& warp,
+                                              const AnyMask& mask, const Terms& terms,
+                                              bool has_offsets, const StagedBias& staged,
+                                              Accumulator<kColumns>& scores) {
+  Accumulator<kColumns> derivatives;
+  change_scores<Config>(call, warp, staged, scores, derivatives);
   if (has_offsets) subtract_offsets(terms, scores);
   apply(mask, scores, warp, -infinity() * call.scale.signed_to_log2);
-  return slopes;
+  return derivatives;
 }
 
 // Fills in a block's gradient, column by column.
@@ -145,16 +145,16 @@ class GradientWriter {
                         const Accumulator<kColumns>& weight_gradients)
       : call_(call), warp_(warp), dropout_(dropout), weight_gradients_(weight_gradients) {}
 
-  DEVICE void take(int r, int j, float score, float slope, float base, float delta) {
+  DEVICE void write(int r, int j, float score, float derivative, float base, float delta) {
     if (Config::kDropout && r == 0 && j % 4 == 0)
-      dropout_.judge<Config::kKeyRows>(call_.dropout, verdicts_, warp_, j / 4);
-    const bool kept = !Config::kDropout || is_kept(verdicts_[j / 2 % 2 * 2 + r], j % 2);
+      dropout_.draw_keep_bits<Config::kKeyRows>(call_.dropout, keep_bits_, warp_, j / 4);
+    const bool kept = !Config::kDropout || is_kept(keep_bits_[j / 2 % 2 * 2 + r], j % 2);
     const float weight = ptx::exp2(fmaf(score, call_.scale.signed_to_log2, -base));
     result.weights.at(r, j) = kept ? weight : 0;
     if constexpr (Config::kScoreGradient) {
       const float own = kept ? weight_gradients_.at(r, j) : 0;
       float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -delta) : own - delta;
-      if ((Config::kSoftcap || Config::kScoreFunction) && Config::kQkGradient) excess *= slope;
+      if ((Config::kSoftcap || Config::kScoreFunction) && Config::kQkGradient) excess *= derivative;
       result.gradients.at(r, j) = weight * excess;
     }
   }
@@ -166,23 +166,23 @@ class GradientWriter {
   const Place& warp_;
   const DropoutStream& dropout_;
   Accumulator<kColumns> weight_gradients_;
-  u32 verdicts_[4];
+  u32 keep_bits_[4];
 };
 
 // The other half.
 template <class Config, int kColumns, class Terms>
-DEVICE BlockGradient<kColumns> differentiate_restored(const Call& call, const Place& warp,
-                                                      const Terms& terms,
-                                                      const DropoutStream& dropout,
-                                                      ScoreProducts<kColumns> products,
-                                                      Accumulator<kColumns> slopes) {
+DEVICE BlockGradient<kColumns> differentiate_scores(const Call& call, const Place& warp,
+                                                    const Terms& terms,
+                                                    const DropoutStream& dropout,
+                                                    ScoreProducts<kColumns> products,
+                                                    Accumulator<kColumns> derivatives) {
   GradientWriter<Config, kColumns> writer(call, warp, dropout, products.weight_gradients);
-  UNROLL for (int j = 0; j < slopes.kOwnColumns; ++j) {
+  UNROLL for (int j = 0; j < derivatives.kOwnColumns; ++j) {
     float base[kThreadRows];
     float delta[kThreadRows];
     terms.read(j, base, delta);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      writer.take(r, j, products.scores.at(r, j), slopes.at(r, j), base[r], delta[r]);
+      writer.write(r, j, products.scores.at(r, j), derivatives.at(r, j), base[r], delta[r]);
     }
   }
   return writer.result;
@@ -199,9 +199,9 @@ DEVICE BlockGradient<kColumns> differentiate_then_mask(const Call& call, const P
   GradientWriter<Config, kColumns> writer(call, warp, dropout, products.weight_gradients);
   RowTerms own[kThreadRows];
   for_each_changed_score<Config>(
-      call, warp, staged, products.scores, [&](int r, int j, float score, float slope) {
+      call, warp, staged, products.scores, [&](int r, int j, float score, float derivative) {
         if (r == 0) terms.read(j, own);
-        writer.take(r, j, score - own[r].offset, slope, own[r].base, own[r].delta);
+        writer.write(r, j, score - own[r].offset, derivative, own[r].base, own[r].delta);
       });
   mask.template for_each_hidden<kColumns>(warp, [&](int r, int j, bool is_hidden) {
     if (is_hidden) writer.result.weights.at(r, j) = writer.result.gradients.at(r, j) = 0;
@@ -218,9 +218,9 @@ DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp
   if constexpr (Config::kScoreFunction) {
     return differentiate_then_mask<Config>(call, warp, mask, terms, staged, dropout, products);
   } else {
-    const auto slopes =
-        restore_scores<Config>(call, warp, mask, terms, has_offsets, staged, products.scores);
-    return differentiate_restored<Config>(call, warp, terms, dropout, products, slopes);
+    const auto derivatives =
+        recompute_scores<Config>(call, warp, mask, terms, has_offsets, staged, products.scores);
+    return differentiate_scores<Config>(call, warp, terms, dropout, products, derivatives);
   }
 }
 

@@ -59,12 +59,12 @@ struct RowTotals {
 template <class Config>
 class Softmax {
   static constexpr bool kIsHalf = Config::kType == Element::f16;
-  static constexpr bool kWatchesForTops =
+  static constexpr bool kDetectsDominantKeys =
       Config::kConditionalRescale && Config::kType != Element::f32;
   // Otherwise a dominant key becomes the reference. A polynomial's weights may round otherwise than
   // those worked out afresh, and dropout leaves no register.
   static constexpr bool kCountsRounding =
-      kWatchesForTops && Config::kPolynomialExp2 == 0 && !Config::kDropout;
+      kDetectsDominantKeys && Config::kPolynomialExp2 == 0 && !Config::kDropout;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
@@ -72,8 +72,8 @@ class Softmax {
 
   DEVICE explicit Softmax(const ScoreScale& scale) : scale_(scale) {}
 
-  // After this, `take_next` also serves a tile's first block.
-  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {stand_in(), stand_in()}, 0}; }
+  // After this, `update` also serves a tile's first block.
+  DEVICE void clear() { totals_ = {{-infinity(), -infinity()}, {sum_offset(), sum_offset()}, 0}; }
 
   // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
@@ -81,38 +81,39 @@ class Softmax {
       totals_.row_max[r] = quad_max(own_max(scores, r));
     }
     totals_.rounding = 0;
-    adopt_reference(scores, true);
+    adopt_row_max(scores, true);
   }
 
   // `finish(pairs, step)` may change weights once they are summed. Its work overlaps the
   // exponentials of the steps that follow.
   template <class Finish>
-  DEVICE void take_first(Scores& scores, Weights& weights, Finish finish) {
+  DEVICE void update_first(Scores& scores, Weights& weights, Finish finish) {
     exponentiate(scores, weights, totals_.sum, finish);
-    UNROLL for (int r = 0; r < kThreadRows && kWatchesForTops; ++r) totals_.sum[r] += stand_in();
+    UNROLL for (int r = 0; r < kThreadRows && kDetectsDominantKeys; ++r) totals_.sum[r] +=
+        sum_offset();
   }
 
   // Takes a later block, and shrinks `output` if the reference rises.
   template <class Output, class Finish>
-  DEVICE void take_next(Scores& scores, Weights& weights, Output& output, Finish finish) {
+  DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
     // All rare paths lie at the loop's head, so that one branch skips them.
-    NO_UNROLL for (u32 way = next_way_;; way = kLookCloser) {
-      if (Config::kConditionalRescale) ptx::pin(way);
-      if (way != kKeep) {
-        if (way == kLookCloser && count_rounding(scores, sums)) break;
-        raise_reference(scores, output);
+    NO_UNROLL for (u32 policy = next_policy_;; policy = kInspect) {
+      if (Config::kConditionalRescale) ptx::pin(policy);
+      if (policy != kKeep) {
+        if (policy == kInspect && count_rounding(scores, sums)) break;
+        raise_row_max(scores, output);
       }
       exponentiate(scores, weights, sums, finish);
       const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
-      if (__all_sync(kAllLanes, way != kKeep || (is_usual(0) && is_usual(1)))) break;
+      if (__all_sync(kAllLanes, policy != kKeep || (is_usual(0) && is_usual(1)))) break;
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
   }
 
   DEVICE RowTotals totals() const {
     RowTotals totals = totals_;
-    UNROLL for (int r = 0; r < kThreadRows; ++r) totals.sum[r] -= stand_in();
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals.sum[r] -= sum_offset();
     return totals;
   }
 
@@ -125,7 +126,7 @@ class Softmax {
   // What a warp does about its reference before it takes a block's exponentials.
   static constexpr u32 kKeep = 0;
   static constexpr u32 kRaise = 1;
-  static constexpr u32 kLookCloser = 2;  // after a try that went beyond the usual bound
+  static constexpr u32 kInspect = 2;  // after a try that went beyond the usual bound
 
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
   // so that values near bf16's largest cannot overflow the accumulator.
@@ -135,7 +136,9 @@ class Softmax {
 
   // While blocks arrive, each thread's sum has this in it. It stands for the reference's weight,
   // which another thread may have.
-  DEVICE float stand_in() const { return !kWatchesForTops ? 0 : kIsHalf ? 1 : scale_.top_weight; }
+  DEVICE float sum_offset() const {
+    return !kDetectsDominantKeys ? 0 : kIsHalf ? 1 : scale_.top_weight;
+  }
 
   // False for a NaN.
   DEVICE bool is_within(float bound, const float (&block_sums)[kThreadRows], int r) const {
@@ -147,7 +150,7 @@ class Softmax {
   // row's others. On the sum's bits, it takes one instruction.
   DEVICE float usual_bound(int r) const {
     constexpr u32 kDominance = 7 << 23;
-    if (!kWatchesForTops) return kLargestSum;
+    if (!kDetectsDominantKeys) return kLargestSum;
     return __uint_as_float(
         min(__float_as_uint(totals_.sum[r]) + kDominance, __float_as_uint(kLargestSum)));
   }
@@ -183,41 +186,42 @@ class Softmax {
   }
 
   template <class Output>
-  DEVICE void raise_reference(Scores& scores, Output& output) {
+  DEVICE void raise_row_max(Scores& scores, Output& output) {
     float shrink[kThreadRows];
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const float previous = totals_.row_max[r];
       totals_.row_max[r] = fmaxf(previous, quad_max(own_max(scores, r)));
-      shrink[r] = ptx::exp2((previous - finite_reference(r)) * scale_.to_log2);
-      totals_.sum[r] = kWatchesForTops ? fmaf(totals_.sum[r] - stand_in(), shrink[r], stand_in())
-                                       : totals_.sum[r] * shrink[r];
+      shrink[r] = ptx::exp2((previous - finite_row_max(r)) * scale_.to_log2);
+      totals_.sum[r] = kDetectsDominantKeys
+                           ? fmaf(totals_.sum[r] - sum_offset(), shrink[r], sum_offset())
+                           : totals_.sum[r] * shrink[r];
     }
     if (kCountsRounding) totals_.rounding *= of_own_row(shrink);
     output.scale_rows(shrink);
     // While scores climb steeply, trying the old reference first would be wasted work.
-    adopt_reference(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
+    adopt_row_max(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
   }
 
   // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
-  DEVICE float finite_reference(int r) const {
+  DEVICE float finite_row_max(int r) const {
     return totals_.row_max[r] == -infinity() ? 0 : totals_.row_max[r];
   }
 
   // Usually the reference is folded into the exponent's one multiply-add. A large one is
   // subtracted from the scores first.
-  DEVICE void adopt_reference(Scores& scores, bool likely_to_last) {
+  DEVICE void adopt_row_max(Scores& scores, bool likely_to_last) {
     float unfused[kThreadRows];
     bool all_fused = true;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const float base = totals_.row_max[r] * scale_.to_log2;
       const bool fused = fabsf(base) <= kLargestFusedBase;
-      unfused[r] = fused ? 0 : finite_reference(r);
+      unfused[r] = fused ? 0 : finite_row_max(r);
       base_[r] = (fused ? base : 0) + (kIsHalf || kHeadroomIsFactor ? 0 : scale_.headroom);
       all_fused = all_fused && fused;
     }
     const bool keeps =
         Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
-    next_way_ = keeps ? kKeep : kRaise;
+    next_policy_ = keeps ? kKeep : kRaise;
     if (!__all_sync(kAllLanes, all_fused)) {
       UNROLL for (int i = 0; i < Config::kBlockN / 2; ++i) scores.values[i] -= unfused[i / 2 % 2];
     }
@@ -245,7 +249,7 @@ class Softmax {
   const ScoreScale& scale_;
   RowTotals totals_{};
   float base_[kThreadRows];  // subtracted from score * to_log2
-  u32 next_way_ = kRaise;
+  u32 next_policy_ = kRaise;
 };
 
 }  // namespace attnjit::kernel

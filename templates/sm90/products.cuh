@@ -11,7 +11,7 @@ class ResidentOperand {
  public:
   using Rows = SharedTile<kGroupRows, kColumns, kRowBytes>;
 
-  DEVICE void take(const Rows& rows, int warp) {
+  DEVICE void load_registers(const Rows& rows, int warp) {
     if constexpr (kInRegisters) {
       UNROLL for (int i = 0; i < held_.kSteps; ++i) {
         rows.read(held_.steps[i], warp % kGroupWarps * kWarpRows, i);

@@ -10,7 +10,7 @@ namespace attnjit::kernel {
 // What a sparse mask hides from one strip in one block. It needs no scores, so it can be worked out
 // while a product runs.
 template <int kColumns>
-struct Verdicts {
+struct MaskBits {
   static constexpr int kWords = round_up(kColumns, kWordColumns) / kWordColumns;
 
   bool hides_any = false;
@@ -18,17 +18,17 @@ struct Verdicts {
 };
 
 template <class Config, int kColumns>
-struct JudgedMask {
+struct EvaluatedMask {
   const Mask<Config>& band;
-  const Verdicts<kColumns>& verdicts;
+  const MaskBits<kColumns>& bits;
 
   template <int, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
     band.template for_each_hidden<kColumns>(warp, hide);
-    if (!verdicts.hides_any) return;
+    if (!bits.hides_any) return;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       UNROLL for (int j = 0; j < Accumulator<kColumns>::kOwnColumns; ++j) {
-        hide(r, j, (verdicts.hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
+        hide(r, j, (bits.hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
       }
     }
   }
@@ -43,12 +43,12 @@ class BlockMask : public Mask<Config> {
   DEVICE bool go_to(const Place& /*block*/) { return true; }
 
   template <int kColumns>
-  DEVICE Verdicts<kColumns> judge(const Place& /*warp*/) const {
+  DEVICE MaskBits<kColumns> evaluate_mask(const Place& /*warp*/) const {
     return {};
   }
 
   template <int kColumns>
-  DEVICE const Mask<Config>& with(const Verdicts<kColumns>& /*none*/) const {
+  DEVICE const Mask<Config>& with(const MaskBits<kColumns>& /*none*/) const {
     return *this;
   }
 };
@@ -104,30 +104,30 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   template <int kColumns>
-  DEVICE auto judge(const Place& warp) const {
-    Verdicts<kColumns> verdicts;
-    if (is_plain_ || read_cached_bits(verdicts, warp)) return verdicts;
+  DEVICE auto evaluate_mask(const Place& warp) const {
+    MaskBits<kColumns> bits;
+    if (is_plain_ || read_cached_bits(bits, warp)) return bits;
     constexpr u32 kAllSteps = (1u << kColumns / kStepDepth) - 1;
     const Steps steps = steps_at(warp);
     const u32 partial = Config::kMaskFunction ? steps.partial & kAllSteps : 0;
-    verdicts.hides_any = partial != 0 || (steps.shown & kAllSteps) != kAllSteps;
-    UNROLL for (int w = 0; w < verdicts.kWords; ++w) {
-      verdicts.hidden[w] = bits_of_steps(~steps.shown >> 4 * w);
+    bits.hides_any = partial != 0 || (steps.shown & kAllSteps) != kAllSteps;
+    UNROLL for (int w = 0; w < bits.kWords; ++w) {
+      bits.hidden[w] = bits_of_steps(~steps.shown >> 4 * w);
     }
     if constexpr (Config::kMaskFunction) {
-      if (partial != 0) add_function(verdicts.hidden, warp, partial);
+      if (partial != 0) add_function(bits.hidden, warp, partial);
     }
-    return verdicts;
+    return bits;
   }
 
   template <int kColumns>
-  DEVICE JudgedMask<Config, kColumns> with(const Verdicts<kColumns>& verdicts) const {
-    return {*this, verdicts};
+  DEVICE EvaluatedMask<Config, kColumns> with(const MaskBits<kColumns>& bits) const {
+    return {*this, bits};
   }
 
   template <int kColumns, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
-    with(judge<kColumns>(warp)).template for_each_hidden<kColumns>(warp, hide);
+    with(evaluate_mask<kColumns>(warp)).template for_each_hidden<kColumns>(warp, hide);
   }
 
  private:
@@ -143,7 +143,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   template <int kColumns>
-  DEVICE bool read_cached_bits(Verdicts<kColumns>& verdicts, const Place& warp) const {
+  DEVICE bool read_cached_bits(MaskBits<kColumns>& bits, const Place& warp) const {
     constexpr bool kIsAligned = kColumns % kWordColumns == 0 || kWordColumns % kColumns == 0;
     if (!Config::kMaskFunction || !kIsAligned) return false;
     const BlockRange range = range_at(range_);
@@ -154,10 +154,10 @@ class BlockMask<Config, true> : public Mask<Config> {
     const u32* const first = cached_bits_at(mainloop_->ranges, range, kStrips, strip_of(warp),
                                             warp.column, ptx::lane_read_afresh());
     const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
-    UNROLL for (int w = 0; w < verdicts.kWords; ++w) {
-      verdicts.hidden[w] = first[w * kStrips * kWarpSize] >> skipped;
+    UNROLL for (int w = 0; w < bits.kWords; ++w) {
+      bits.hidden[w] = first[w * kStrips * kWarpSize] >> skipped;
     }
-    verdicts.hides_any = true;
+    bits.hides_any = true;
     return true;
   }
 
@@ -168,9 +168,9 @@ class BlockMask<Config, true> : public Mask<Config> {
     const int own = ptx::lane_read_afresh();
     ptx::pin(warp.row);
     u32 bits[kWords];
-    ask_mask_function<Config, Config::kKeyRows, 4>(bits, mainloop_->call.functions,
-                                                   warp.sequence.index, warp.head, warp.row,
-                                                   warp.column + 2 * own);
+    call_mask_function<Config, Config::kKeyRows, 4>(bits, mainloop_->call.functions,
+                                                    warp.sequence.index, warp.head, warp.row,
+                                                    warp.column + 2 * own);
     UNROLL for (int w = 0; w < kWords; ++w) {
       hidden[w] |= own_hidden_bits(bits[w], own) & bits_of_steps(partial_steps >> 4 * w);
     }

@@ -11,7 +11,7 @@
 
 namespace attnjit::kernel {
 
-// Such a word, from the bits that ask_mask_function gave each lane of the warp.
+// Such a word, from the bits that call_mask_function gave each lane of the warp.
 DEVICE u32 own_hidden_bits(u32 shown_in_own_columns, int own_lane) {
   u32 shown = 0;
   UNROLL for (int pair = 0; pair < 8; ++pair) {

@@ -16,7 +16,7 @@ class Stream {
 
   // The address of the next stage, which stays as it is until the call after this. `refill` must
   // follow. Between the two, a product can start without queueing behind the copies.
-  DEVICE u32 take() {
+  DEVICE u32 acquire() {
     if constexpr (kStages == 1) {
       __syncthreads();  // everybody has read the stage
       fill(0);

@@ -16,7 +16,7 @@ struct Factor {
   u32 main[4];
   u32 cross[4];
 
-  DEVICE void take(const u32 (&words)[4]) {
+  DEVICE void convert(const u32 (&words)[4]) {
     UNROLL for (int i = 0; i < 4; ++i) {
       main[i] = Config::kTf32 ? ptx::round_to_tf32(words[i]) : words[i];
       if constexpr (kIsSplit) {
@@ -52,12 +52,12 @@ DEVICE void multiply(Accumulator<kBlockRows> (&sums)[kStrips], const Rows& rows,
     Factor<Config, true> left[kStrips];
     UNROLL for (int s = 0; s < kStrips; ++s) {
       rows.read_left(words, s * kWarpRows, step);
-      left[s].take(words);
+      left[s].convert(words);
     }
     UNROLL for (int row = 0; row < kBlockRows; row += 16) {
       Factor<Config, false> right;
       block.read_right(words, row, step);
-      right.take(words);
+      right.convert(words);
       UNROLL for (int i = 0; i < 2 * kStrips; ++i) {
         add_product(sums[i / 2].values + row / 2 + i % 2 * 4, left[i / 2], right, i % 2);
       }
@@ -73,8 +73,8 @@ DEVICE void accumulate_floats(Accumulator<kColumns> (&sums)[kStrips],
   Factor<Config, true> left[kStrips][2];
   UNROLL for (int i = 0; i < 2 * kStrips; ++i) {
     const Pair<Element::f32>* const rows = pairs[i / 2] + i % 2 * 2;
-    left[i / 2][i % 2].take({__float_as_uint(rows[0].low), __float_as_uint(rows[1].low),
-                             __float_as_uint(rows[0].high), __float_as_uint(rows[1].high)});
+    left[i / 2][i % 2].convert({__float_as_uint(rows[0].low), __float_as_uint(rows[1].low),
+                                __float_as_uint(rows[0].high), __float_as_uint(rows[1].high)});
   }
   const u32 first = block.chunk(2 * lane_in_quad(), 0) + lane() / 4 * 4;
   UNROLL for (int column = 0; column < kColumns; column += 8) {
@@ -83,7 +83,7 @@ DEVICE void accumulate_floats(Accumulator<kColumns> (&sums)[kStrips],
       words[i] = ptx::load_shared(first + (i / 2 * 8 + i % 2) * Block::kRowBytes + column * 4);
     }
     Factor<Config, false> right;
-    right.take(words);
+    right.convert(words);
     UNROLL for (int s = 0; s < kStrips; ++s) {
       // Tensor cores round towards zero, which would bias a long sum.
       float part[4] = {};

@@ -67,8 +67,9 @@ TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[
   if (is_skipped()) return;
   CHECK_THAT(outcome_of_change("u32(row) < u32(span.slots)", "u32(row) <= u32(span.slots)"),
              contains("out-of-bounds") && contains("global memory") && contains("output.cuh:"));
-  CHECK_THAT(outcome_of_change("warp * OutputPatch::kBytes", "(warp + 1) * OutputPatch::kBytes"),
-             contains("out-of-bounds") && contains("shared memory") && contains("warp 11"));
+  CHECK_THAT(
+      outcome_of_change("warp * EpilogueBuffer::kBytes", "(warp + 1) * EpilogueBuffer::kBytes"),
+      contains("out-of-bounds") && contains("shared memory") && contains("warp 11"));
   CHECK_THAT(outcome_of_change("own % across * 16", "own % across * 8"), contains("misaligned"));
 }
 
@@ -113,8 +114,8 @@ TEST_CASE("a deadlock is reported with every warp's place", "[emulator]") {
   CHECK_THAT(outcome_of_change("reading_warps);", "reading_warps + 1);"),
              contains("deadlock") && contains("mbarrier.try_wait") && contains("producer.cuh:") &&
                  contains("forward.cuh:"));
-  CHECK_THAT(outcome_of_change("if (group == kGroups - 1) pass();", ""),
-             contains("deadlock") && contains("bar.sync") && contains("turns.cuh:"));
+  CHECK_THAT(outcome_of_change("if (group == kGroups - 1) pass_turn();", ""),
+             contains("deadlock") && contains("bar.sync") && contains("ping_pong.cuh:"));
   CHECK_THAT(outcome_of_change("kConsumerRegisters = 240", "kConsumerRegisters = 248"),
              contains("deadlock") && contains("setmaxnreg"));
 }

@@ -22,9 +22,9 @@ DEVICE void write_mask_bits(const ListTilesArguments& args, const Place& tile,
   NO_UNROLL for (int column = own_word * kWordColumns; column < range.end;
                  column += ways * kWordColumns) {
     u32 shown[1];
-    ask_mask_function<Config, kKeyRows, kWarpRows>(shown, args.functions, tile.sequence.index,
-                                                   tile.head, tile.row + strip * kWarpRows,
-                                                   column + 2 * lane());
+    call_mask_function<Config, kKeyRows, kWarpRows>(shown, args.functions, tile.sequence.index,
+                                                    tile.head, tile.row + strip * kWarpRows,
+                                                    column + 2 * lane());
     const u32 hidden = own_hidden_bits(shown[0], lane());
     *cached_bits_at(args.ranges, range, strips, strip, column, lane()) =
         range.strips >> strip >> kPartialShift & 1 ? hidden

@@ -25,19 +25,19 @@ DEVICE void classify(const FunctionInputs& inputs, const MaskRows& rows, const C
   constexpr int kWarps = kClassifyThreads / kWarpSize;
   const int strips = round_up(rows.end - rows.begin, kWarpRows) / kWarpRows;
   const int sharers = max(kWarps / strips, 1);
-  NO_UNROLL for (int piece = warp_index(); piece < strips * sharers; piece += kWarps) {
-    const int strip = piece / sharers;
+  NO_UNROLL for (int task = warp_index(); task < strips * sharers; task += kWarps) {
+    const int strip = task / sharers;
     const int row = rows.begin + strip * kWarpRows;
     const u32 existing_rows = ptx::low_bits(2 * (rows.end - row));
-    NO_UNROLL for (int i = piece % sharers; i < cells.count; i += sharers) {
+    NO_UNROLL for (int i = task % sharers; i < cells.count; i += sharers) {
       const int begin = (cells.first + i) * rows.cell_columns;
       const int end = min(begin + rows.cell_columns, rows.columns);
       u32 shown = 0;
       u32 hidden = 0;
       NO_UNROLL for (int column = begin + 2 * lane(); column < end; column += kWordColumns) {
         u32 bits[1];
-        ask_mask_function<Config, kKeyRows, kWarpRows>(bits, inputs, rows.sequence, rows.head, row,
-                                                       column);
+        call_mask_function<Config, kKeyRows, kWarpRows>(bits, inputs, rows.sequence, rows.head, row,
+                                                        column);
         const u32 existing = existing_rows & (column + 1 < end ? ~0u : 0x55555555);
         shown |= bits[0] & existing;
         hidden |= ~bits[0] & existing;

@@ -14,11 +14,11 @@ DEVICE void find_runs(const FindRunsArguments& args) {
   const MaskRows rows{tile.sequence.index, tile.head,       tile.row,
                       writer.row_end,      writer.seen.end, int(job.cell.value)};
   writer.write(blockIdx.x * job.room, job.room, [&](const Cells& cells) {
-    const auto take = [&](int strip, int cell, bool shows_any, bool shows_all) {
+    const auto mark = [&](int strip, int cell, bool shows_any, bool shows_all) {
       if (shows_any) cells.set(cell, shown_strips(1u << strip, !shows_all));
     };
-    job.key_rows ? classify<Config, true>(args.functions, rows, cells, take)
-                 : classify<Config, false>(args.functions, rows, cells, take);
+    job.key_rows ? classify<Config, true>(args.functions, rows, cells, mark)
+                 : classify<Config, false>(args.functions, rows, cells, mark);
   });
 }
 

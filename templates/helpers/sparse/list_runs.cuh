@@ -14,7 +14,7 @@ DEVICE void link_blocks(const LinkBlocksArguments& args) {
   for_each_warp_row(planes, args.lists.query_blocks, [&](const OuterIndex& at, int row) {
     const Chains chains(args.lists, args.chains, at.batch, at.head);
     const bool is_partial = at.group == 0;
-    for_each_entry(args.lists, is_partial, at.batch, at.head, row,
+    for_each_index(args.lists, is_partial, at.batch, at.head, row,
                    [&](int block, int place) { chains.add(block, row, is_partial, place); });
   });
 }
@@ -29,20 +29,20 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RangeWrit
   const Divisor& height = key_rows ? args.lists.key_block : args.lists.query_block;
   const int sharers = key_rows ? 1 : 2;  // the warps that take a row of blocks
   const int first = divide(tile.row, height);
-  const int pieces = (int(divide(writer.row_end - 1, height)) + 1 - first) * sharers;
-  NO_UNROLL for (int piece = warp_index(); piece < pieces; piece += kHelperWarps) {
-    const int row = first + piece / sharers;
+  const int tasks = (int(divide(writer.row_end - 1, height)) + 1 - first) * sharers;
+  NO_UNROLL for (int task = warp_index(); task < tasks; task += kHelperWarps) {
+    const int row = first + task / sharers;
     const int offset = row * int(height.value) - tile.row;
     const u32 strips = bits_between(
         offset / kWarpRows, min(offset + int(height.value), args.job.tile_rows) / kWarpRows);
-    const auto take = [&](int cell, bool is_partial) {
+    const auto mark = [&](int cell, bool is_partial) {
       action(cell, shown_strips(strips, is_partial));
     };
     if (key_rows) {
-      Chains(args.lists, args.chains, tile.sequence.batch, tile.head).for_each(row, take);
+      Chains(args.lists, args.chains, tile.sequence.batch, tile.head).for_each(row, mark);
     } else {
-      for_each_entry(args.lists, piece % 2 == 0, tile.sequence.batch, tile.head, row,
-                     [&](int block, int /*place*/) { take(block, piece % 2 == 0); });
+      for_each_index(args.lists, task % 2 == 0, tile.sequence.batch, tile.head, row,
+                     [&](int block, int /*place*/) { mark(block, task % 2 == 0); });
     }
   }
 }

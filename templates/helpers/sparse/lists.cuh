@@ -23,7 +23,7 @@ DEVICE bool overflows(const BlockList& list, int batch, int head, int row) {
 
 // A warp calls action(block of keys, place in the row) for one row of one list.
 template <class Action>
-DEVICE void for_each_entry(const BlockLists& lists, bool is_partial, int batch, int head, int row,
+DEVICE void for_each_index(const BlockLists& lists, bool is_partial, int batch, int head, int row,
                            Action action) {
   const BlockList& list = is_partial ? lists.partial : lists.full;
   const int count = list.width > 0 ? min(*count_at(list, batch, head, row), list.width) : 0;
@@ -45,8 +45,8 @@ class Chains {
 
   // Entries join in any order, which no result depends on.
   DEVICE void add(int key_block, int row, bool is_partial, int place) const {
-    const u32 entry = row * width_ + (is_partial ? 0 : partial_width_) + place;
-    links_[entry] = atomicExch(&firsts_[key_block * kChains + row % kChains], entry + 1);
+    const u32 position = row * width_ + (is_partial ? 0 : partial_width_) + place;
+    links_[position] = atomicExch(&firsts_[key_block * kChains + row % kChains], position + 1);
   }
 
   // A warp calls action(block of queries, is_partial) for each entry that names this block.

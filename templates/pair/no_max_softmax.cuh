@@ -11,8 +11,8 @@
 namespace attnjit::kernel::pair {
 
 template <class Config>
-class ShortCut {
-  static constexpr int kEntries = Config::kWarpEntries;
+class NoMaxSoftmax {
+  static constexpr int kSlices = Config::kWarpEntries;
   using Scores = Accumulator<Config::kStepN>;
   using Output = Accumulator<Config::kValueSize>;
   using OutputAndSums = Accumulator<columns_with_ones(Config::kValueSize)>;
@@ -21,7 +21,7 @@ class ShortCut {
   static constexpr bool kChained = Config::kChained;
   static constexpr bool kHoldsTile = Config::kTileInRegisters;
 
-  DEVICE ShortCut(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
+  DEVICE NoMaxSoftmax(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
       : consumer_(consumer),
         queries_(tile.qk(), consumer.own),
         to_log2_(call.changes.scale * kLog2E) {}
@@ -37,7 +37,7 @@ class ShortCut {
 
   DEVICE void multiply_values(const Block<Config>& /*block*/, Step /*step*/) {}
 
-  DEVICE void take_scores(Step step) {
+  DEVICE void finish_scores(Step step) {
     if (step.s == 0) bias_ = packed_bias_.in_log2();
     weights_ = exponents_of(products_, to_log2_, bias_);
   }
@@ -55,7 +55,7 @@ class ShortCut {
 
   DEVICE void make_factors(Step /*step*/) {
     ptx::pin(weights_.values);
-    factors_.take(weights_);
+    factors_.convert(weights_);
     ptx::pin(factors_.steps);
   }
 
@@ -87,7 +87,7 @@ class ShortCut {
     char* statistics = address(args.statistics, tile.sequence.batch, tile.head, row);
 
     bool is_right = true;
-    UNROLL for (int s = 0; s < kEntries; ++s) {
+    UNROLL for (int s = 0; s < kSlices; ++s) {
       ptx::pin(output_[s].values);
       const bool writes = lane_in_quad() < 2 && owns(to.span, row);
       const float sums[kThreadRows] = {quad_sum(sums_[s][0]), quad_sum(sums_[s][1])};
@@ -102,7 +102,7 @@ class ShortCut {
       if (writes && args.lse.data) *reinterpret_cast<float*>(lse) = log2_sum * kLn2;
       if (writes && args.statistics.data)
         *reinterpret_cast<RowStatistics*>(statistics) = {0, log2_sum};
-      store_rows<Config>(output, rows, to, consumer_.patch());
+      store_rows<Config>(output, rows, to, consumer_.epilogue_buffer());
       to.advance();
       lse += slice_stride(grid, args.lse);
       statistics += slice_stride(grid, args.statistics);
@@ -135,8 +135,8 @@ class ShortCut {
   Scores products_;
   Scores weights_;
   Operand<Config::kType, Config::kStepN> factors_;
-  OutputAndSums output_[kEntries] = {};
-  float sums_[kEntries][kThreadRows] = {};
+  OutputAndSums output_[kSlices] = {};
+  float sums_[kSlices][kThreadRows] = {};
 };
 
 }  // namespace attnjit::kernel::pair

@@ -8,23 +8,23 @@
 namespace attnjit::kernel::hopper {
 
 // Named barrier 0 is __syncthreads. Warpgroup g has one for its turn and one to itself.
-DEVICE int turn_barrier(int group) { return 1 + 2 * group; }
+DEVICE int ping_pong_barrier(int group) { return 1 + 2 * group; }
 DEVICE int group_barrier(int group) { return 2 + 2 * group; }
 
 template <int kGroups, bool kEnabled>
-class Turns {
+class PingPongBarrier {
  public:
-  DEVICE explicit Turns(int group) : group_(group) {
-    if (group == kGroups - 1) pass();
+  DEVICE explicit PingPongBarrier(int group) : group_(group) {
+    if (group == kGroups - 1) pass_turn();
   }
 
-  DEVICE void take() const {
-    if (kEnabled) ptx::named_barrier_sync(turn_barrier(group_), 2 * kGroupThreads);
+  DEVICE void wait_for_turn() const {
+    if (kEnabled) ptx::named_barrier_sync(ping_pong_barrier(group_), 2 * kGroupThreads);
   }
 
-  DEVICE void pass() const {
+  DEVICE void pass_turn() const {
     const int next = group_ + 1 == kGroups ? 0 : group_ + 1;
-    if (kEnabled) ptx::named_barrier_arrive(turn_barrier(next), 2 * kGroupThreads);
+    if (kEnabled) ptx::named_barrier_arrive(ping_pong_barrier(next), 2 * kGroupThreads);
   }
 
  private:

@@ -2,7 +2,7 @@
 // block then finishes the rows, or leaves their parts in the workspace.
 #pragma once
 
-#include "decode/parts.cuh"
+#include "decode/split_result.cuh"
 #include "decode/strip.cuh"
 #include "ptx/memory.cuh"
 
@@ -11,7 +11,7 @@ namespace attnjit::kernel::decode {
 // 16 rows for each warp. A row's reference and sum follow its values, which also spreads the rows
 // over the banks.
 template <class Config>
-struct WarpParts {
+struct WarpResults {
   static constexpr int kTotals = round_up(Config::kValueSize, 8) * 4;
   static constexpr int kRowBytes = kTotals + 32;
   static constexpr int kBytes = Config::kBlockM * kRowBytes;
@@ -37,18 +37,19 @@ struct WarpParts {
     }
   }
 
-  DEVICE PartTotals totals(int row) const {
-    PartTotals totals;
+  DEVICE SplitTotals totals(int row) const {
+    SplitTotals totals;
     ptx::load_shared(totals.row_max, totals.sum, address + row * kRowBytes + kTotals);
     return totals;
   }
 
-  DEVICE Halves halves(int row, int column) const {
-    Halves halves;
-    u32 words[kPartColumns];
+  DEVICE HalfOutput half_output(int row, int column) const {
+    HalfOutput half_output;
+    u32 words[kMergeColumns];
     ptx::load_shared(words, address + row * kRowBytes + column * 4);
-    UNROLL for (int c = 0; c < kPartColumns; ++c) halves.values[c] = __uint_as_float(words[c]);
-    return halves;
+    UNROLL for (int c = 0; c < kMergeColumns; ++c) half_output.values[c] =
+        __uint_as_float(words[c]);
+    return half_output;
   }
 };
 
@@ -58,40 +59,40 @@ class SharedRow {
   static constexpr int kWarps = Config::kBlockM / kWarpRows;
 
  public:
-  DEVICE SharedRow(const WarpParts<Config>& parts, int row, int log2_strips,
+  DEVICE SharedRow(const WarpResults<Config>& results, int row, int log2_strips,
                    const ScoreScale& scale)
-      : parts_(parts), row_(row), log2_strips_(log2_strips) {
-    PartTotals own[kWarps];
+      : results_(results), row_(row), log2_strips_(log2_strips) {
+    SplitTotals own[kWarps];
     UNROLL for (int i = 0; i < kWarps; ++i) {
-      if (i < kWarps >> log2_strips) own[i] = parts.totals(row_of(i));
+      if (i < kWarps >> log2_strips) own[i] = results.totals(row_of(i));
       totals.row_max = fmaxf(totals.row_max, own[i].row_max);
     }
     UNROLL for (int i = 0; i < kWarps; ++i) {
-      shares_[i] = own[i].sum_against(totals.row_max, scale);
-      totals.sum += shares_[i];
+      weights_[i] = own[i].sum_against(totals.row_max, scale);
+      totals.sum += weights_[i];
     }
-    UNROLL for (float& share : shares_) share = totals.share_of(share);
+    UNROLL for (float& weight : weights_) weight = totals.weight_of(weight);
   }
 
-  DEVICE Halves halves(int column) const {
-    Halves own[kWarps];
+  DEVICE HalfOutput half_output(int column) const {
+    HalfOutput own[kWarps];
     UNROLL for (int i = 0; i < kWarps; ++i) {
-      if (i < kWarps >> log2_strips_) own[i] = parts_.halves(row_of(i), column);
+      if (i < kWarps >> log2_strips_) own[i] = results_.half_output(row_of(i), column);
     }
-    Halves whole;
-    UNROLL for (int i = 0; i < kWarps; ++i) whole.add(shares_[i], own[i]);
+    HalfOutput whole;
+    UNROLL for (int i = 0; i < kWarps; ++i) whole.add(weights_[i], own[i]);
     return whole;
   }
 
-  PartTotals totals;
+  SplitTotals totals;
 
  private:
   DEVICE int row_of(int sharer) const { return (sharer * kWarpRows << log2_strips_) + row_; }
 
-  WarpParts<Config> parts_;
+  WarpResults<Config> results_;
   int row_;
   int log2_strips_;
-  float shares_[kWarps];
+  float weights_[kWarps];
 };
 
 // The slot of this piece's part of a row, and if that is the first, the slot of the second.
@@ -100,57 +101,58 @@ struct Slots {
   u32 second;
 };
 
-DEVICE Slots slots_of(const DecodeArguments& args, const Piece& piece, int row, const PackedRow& at,
+DEVICE Slots slots_of(const DecodeArguments& args, const Split& split, int row, const PackedRow& at,
                       u32 index) {
   const DecodeGrid& grid = args.grid;
   if (grid.split_mode == SplitMode::stream_k) {
     // A share has at most two parts: it may start by going on with a tile, and end by opening one.
     const u32 going_on = 2 * blockIdx.x * grid.room + row;
-    return {going_on + (piece.part == 0 ? grid.room : 0), going_on + args.split_kv.step};
+    return {going_on + (split.index == 0 ? grid.room : 0), going_on + args.split_kv.step};
   }
   const u32 first = grid.split_mode == SplitMode::fixed_count
                         ? index * grid.room
-                        : (piece.sequence.index * args.heads.value + at.head) * grid.room +
-                              at.query * piece.parts;
-  return {first + piece.part, first + 1};
+                        : (split.sequence.index * args.heads.value + at.head) * grid.room +
+                              at.query * split.count;
+  return {first + split.index, first + 1};
 }
 
 template <class Config>
-DEVICE void end_piece(const DecodeArguments& args, const Piece& piece, int log2_strips,
-                      const WarpParts<Config>& parts) {
-  const Sequence& sequence = piece.sequence;
+DEVICE void finish_split(const DecodeArguments& args, const Split& split, int log2_strips,
+                         const WarpResults<Config>& results) {
+  const Sequence& sequence = split.sequence;
   // All of a row's threads weigh its parts, so it has many only where they would otherwise idle.
-  const int log2_threads = min(max(__clz(piece.rows - 1) - __clz(Config::kThreads - 1), 3), 5);
-  const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kPartColumns;
-  NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < piece.rows;
+  const int log2_threads = min(max(__clz(split.rows - 1) - __clz(Config::kThreads - 1), 3), 5);
+  const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kMergeColumns;
+  NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < split.rows;
                  row += Config::kThreads >> log2_threads) {
-    const PackedRow at = packed_row(args.call, piece, row);
+    const PackedRow at = packed_row(args.call, split, row);
     const OutputRow to{
         sequence.batch, at.head, sequence.queries.start + at.query, sequence.queries.count > 0,
-        Config::kBytes == Bytes::none ? 1 : scale_of(args.value_scales, args, piece, at.head)};
-    const SharedRow<Config> shared(parts, row, log2_strips, args.call.scale);
-    const auto for_each_chunk = [&](auto take) {
+        Config::kBytes == Bytes::none ? 1 : scale_of(args.value_scales, args, split, at.head)};
+    const SharedRow<Config> shared(results, row, log2_strips, args.call.scale);
+    const auto for_each_chunk = [&](auto action) {
       NO_UNROLL for (int column = first_column; column < Config::kValueSize;
-                     column += kPartColumns << log2_threads) {
-        take(column, shared.halves(column));
+                     column += kMergeColumns << log2_threads) {
+        action(column, shared.half_output(column));
       }
     };
 
     const u32 index = (to.batch * args.queries.value + to.row) * args.heads.value + to.head;
-    const Slots slots = slots_of(args, piece, row, at, index);
-    if (piece.parts > 1) {
+    const Slots slots = slots_of(args, split, row, at, index);
+    if (split.count > 1) {
       if (first_column == 0) *totals_in(args, slots.own) = shared.totals;
-      for_each_chunk(
-          [&](int column, const Halves& part) { *halves_in(args, slots.own, column) = part; });
+      for_each_chunk([&](int column, const HalfOutput& partial) {
+        *half_output_in(args, slots.own, column) = partial;
+      });
     } else {
       const float factor = finish_totals(args, to, shared.totals, first_column == 0);
       char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
-      for_each_chunk([&](int column, const Halves& whole) {
+      for_each_chunk([&](int column, const HalfOutput& whole) {
         finish_columns(kResultType<Config>, out, column, factor, whole);
       });
     }
-    if (args.split_kv.rows && piece.part == 0 && first_column == 0) {
-      args.split_kv.rows[index] = {piece.parts > 1 ? piece.parts : 0, slots.own, slots.second,
+    if (args.split_kv.rows && split.index == 0 && first_column == 0) {
+      args.split_kv.rows[index] = {split.count > 1 ? split.count : 0, slots.own, slots.second,
                                    to.value_scale};
     }
   }

@@ -8,10 +8,11 @@
 namespace attnjit::kernel {
 
 template <class Config>
-class Walk {
+class BlockIterator {
  public:
   // A tile that sees nothing still meets one block, all hidden, and needs no path of its own.
-  DEVICE Walk(const MainloopArguments& mainloop, const Tile& tile) : mask(mainloop, tile.sequence) {
+  DEVICE BlockIterator(const MainloopArguments& mainloop, const Tile& tile)
+      : mask(mainloop, tile.sequence) {
     const int heads = Config::kKeyRows ? mainloop.heads_per_tile : 1;
     place = {tile.sequence, tile.head * heads, tile.row, 0};
     last_head_ = place.head + heads - 1;

@@ -11,22 +11,22 @@ namespace attnjit::kernel::decode {
 DEVICE u32 divide_up(u32 count, u32 size) { return (count + size - 1) / size; }
 
 // A tile, and some of its keys.
-struct Piece {
+struct Split {
   Sequence sequence;
   int key_head;
   int first_row;
   int rows;
   Columns keys;
-  u32 part;   // among the tile's; of a share's first piece, only whether it is zero
-  u32 parts;  // right where `part` is zero, and otherwise more than one
+  u32 index;  // among the tile's; of a share's first piece, only whether it is zero
+  u32 count;  // right where `part` is zero, and otherwise more than one
 };
 
 template <class Config>
-class PieceCursor {
+class SplitScheduler {
  public:
   static constexpr int kStageKeys = Config::kBlockM / kWarpRows * Config::kBlockN;
 
-  DEVICE explicit PieceCursor(const DecodeArguments& args) : args_(&args) {
+  DEVICE explicit SplitScheduler(const DecodeArguments& args) : args_(&args) {
     const u64 offset = Config::kRagged ? search_batch() : divide_batch();
     // NOLINTNEXTLINE(clang-analyzer-optin.cplusplus.UninitializedObject): nothing else is read
     if (!valid()) return;
@@ -34,13 +34,14 @@ class PieceCursor {
     unit_ = offset / own_.stages;
     stage_ = offset - u64(unit_) * own_.stages;
     // A part that may not be cut belongs to the share that it starts in.
-    if (part_stages_ > 0) move_to(min(divide_up(stage_, part_stages_) * part_stages_, own_.stages));
+    if (split_stages_ > 0)
+      move_to(min(divide_up(stage_, split_stages_) * split_stages_, own_.stages));
   }
 
   DEVICE bool valid() const { return left_ > 0; }
   DEVICE void advance() { move_to(end_stage()); }
 
-  DEVICE Piece piece() const {
+  DEVICE Split split() const {
     const Divisor& group = args_->call.heads.gqa_ratio;
     const u32 head_group = own_.tiles > 1 ? unit_ / own_.tiles : unit_;
     const int first_row = (unit_ - head_group * own_.tiles) * Config::kBlockM;
@@ -54,21 +55,21 @@ class PieceCursor {
     const u32 first_stage = max(int(stage_), (seen.begin - own_.first_key) / kStageKeys);
     const Columns keys{own_.first_key + int(first_stage) * kStageKeys,
                        min(own_.first_key + int(end_stage()) * kStageKeys, seen.end)};
-    if (part_stages_ > 0) {
+    if (split_stages_ > 0) {
       return {sequence_,
               key_head,
               first_row,
               rows,
               keys,
-              stage_ / part_stages_,
-              divide_up(own_.stages, part_stages_)};
+              stage_ / split_stages_,
+              divide_up(own_.stages, split_stages_)};
     }
     const u32 later = divide_up(own_.stages - end_stage(), share_);
     return {sequence_, key_head, first_row, rows, keys, stage_, 1 + (stage_ > 0) + later};
   }
 
   // The piece's keys, with those that only the sequence's other tiles see.
-  DEVICE Columns keys_on_line() const {
+  DEVICE Columns scheduled_keys() const {
     return {own_.first_key + int(stage_) * kStageKeys,
             min(own_.first_key + int(end_stage()) * kStageKeys,
                 mask_of(sequence_).seen_by(0, sequence_.queries.count).end)};
@@ -76,7 +77,7 @@ class PieceCursor {
 
  private:
   // A sequence's stretch of the line: a unit for each tile of each group of key heads.
-  struct Stretch {
+  struct SequenceWork {
     int first_key;
     u32 stages;  // of one unit. One that sees nothing still has its rows to write.
     u32 tiles;
@@ -94,7 +95,7 @@ class PieceCursor {
     return Config::kRagged ? sequence_at(layout, segment) : whole_entry(layout, segment);
   }
 
-  DEVICE Stretch stretch_of(const Sequence& sequence) const {
+  DEVICE SequenceWork work_of(const Sequence& sequence) const {
     const Mask<Config> mask = mask_of(sequence);
     const int keys = mask.seen_by(0, sequence.queries.count).end - mask.begin(0);
     return {mask.begin(0), divide_up(max(keys, 1), kStageKeys),
@@ -102,23 +103,23 @@ class PieceCursor {
   }
 
   DEVICE u64 length_of(int segment) const {
-    const Stretch stretch = stretch_of(sequence_in(segment));
-    return ptx::wide_product(stretch.tiles * grid().head_groups, stretch.stages);
+    const SequenceWork work = work_of(sequence_in(segment));
+    return ptx::wide_product(work.tiles * grid().head_groups, work.stages);
   }
 
   // Returns where the share starts.
-  DEVICE u64 take_share(u64 line) {
-    const u64 share = (line + grid().workers - 1) / grid().workers;
+  DEVICE u64 select_share(u64 all_stages) {
+    const u64 share = (all_stages + grid().workers - 1) / grid().workers;
     const u64 start = worker() * share;
     share_ = share < 1u << 30 ? share : 1u << 30;
-    left_ = start + share < line ? share : line - start;
+    left_ = start + share < all_stages ? share : all_stages - start;
     return start;
   }
 
   // These two find the share's first segment, and return how far into that it starts.
   DEVICE u64 divide_batch() {
     const u64 each = length_of(0);
-    const u64 start = take_share(each * args_->call.sequences.segments);
+    const u64 start = select_share(each * args_->call.sequences.segments);
     segment_ = start / each;
     return start - segment_ * each;
   }
@@ -138,7 +139,7 @@ class PieceCursor {
         const u64 earlier = __shfl_sync(kAllLanes, end, lane() - distance);
         if (lane() >= distance) end += earlier;
       }
-      if (count == segments) offset = take_share(__shfl_sync(kAllLanes, end, kWarpSize - 1));
+      if (count == segments) offset = select_share(__shfl_sync(kAllLanes, end, kWarpSize - 1));
       if (!valid()) return 0;
       const int holder = __popc(__ballot_sync(kAllLanes, end <= offset));
       offset -= __shfl_sync(kAllLanes, end - own, holder);
@@ -151,18 +152,18 @@ class PieceCursor {
   DEVICE void enter(int segment) {
     segment_ = segment;
     sequence_ = sequence_in(segment);
-    own_ = stretch_of(sequence_);
+    own_ = work_of(sequence_);
     unit_ = 0;
     if (grid().split_mode == SplitMode::fixed_count)
-      part_stages_ = divide_up(own_.stages, grid().splits);
+      split_stages_ = divide_up(own_.stages, grid().splits);
     if (grid().split_mode == SplitMode::batch_invariant) {
-      const u32 parts = max(grid().splits / max(sequence_.queries.count, 1), 1u);
-      part_stages_ = max(divide_up(own_.stages, parts), u32(kInvariantSplitKeys / kStageKeys));
+      const u32 splits = max(grid().splits / max(sequence_.queries.count, 1), 1u);
+      split_stages_ = max(divide_up(own_.stages, splits), u32(kInvariantSplitKeys / kStageKeys));
     }
   }
 
   DEVICE u32 end_stage() const {
-    const long long most = part_stages_ > 0 ? part_stages_ : left_;
+    const long long most = split_stages_ > 0 ? split_stages_ : left_;
     return stage_ + most < own_.stages ? stage_ + most : own_.stages;
   }
 
@@ -180,8 +181,8 @@ class PieceCursor {
   u32 share_;
   int segment_ = 0;
   Sequence sequence_;
-  Stretch own_;
-  u32 part_stages_ = 0;  // zero where shares cut the keys
+  SequenceWork own_;
+  u32 split_stages_ = 0;  // zero where shares cut the keys
   u32 unit_;
   u32 stage_;
 };

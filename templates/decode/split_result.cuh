@@ -8,19 +8,19 @@
 
 namespace attnjit::kernel::decode {
 
-constexpr int kPartColumns = 4;  // that a thread merges at a time
+constexpr int kMergeColumns = 4;  // that a thread merges at a time
 
-struct alignas(16) Halves {
-  float values[kPartColumns] = {};
+struct alignas(16) HalfOutput {
+  float values[kMergeColumns] = {};
 
-  DEVICE void add(float share, const Halves& part) {
-    UNROLL for (int c = 0; c < kPartColumns; ++c) {
-      values[c] = fmaf(share, part.values[c], values[c]);
+  DEVICE void add(float weight, const HalfOutput& partial) {
+    UNROLL for (int c = 0; c < kMergeColumns; ++c) {
+      values[c] = fmaf(weight, partial.values[c], values[c]);
     }
   }
 };
 
-struct alignas(8) PartTotals {
+struct alignas(8) SplitTotals {
   float row_max = -infinity();
   float sum = 0;
 
@@ -28,16 +28,18 @@ struct alignas(8) PartTotals {
     return sum * ptx::exp2((row_max - (highest == -infinity() ? 0 : highest)) * scale.to_log2);
   }
 
-  DEVICE float share_of(float part) const { return sum == 0 ? 0 : part * ptx::reciprocal(sum); }
+  DEVICE float weight_of(float partial) const {
+    return sum == 0 ? 0 : partial * ptx::reciprocal(sum);
+  }
 };
 
-DEVICE Halves* halves_in(const DecodeArguments& args, u32 slot, int column) {
-  return reinterpret_cast<Halves*>(args.split_kv.slots + slot * slot_floats(args.value_size) +
-                                   column);
+DEVICE HalfOutput* half_output_in(const DecodeArguments& args, u32 slot, int column) {
+  return reinterpret_cast<HalfOutput*>(args.split_kv.slots + slot * slot_floats(args.value_size) +
+                                       column);
 }
 
-DEVICE PartTotals* totals_in(const DecodeArguments& args, u32 slot) {
-  return reinterpret_cast<PartTotals*>(halves_in(args, slot, args.value_size));
+DEVICE SplitTotals* totals_in(const DecodeArguments& args, u32 slot) {
+  return reinterpret_cast<SplitTotals*>(half_output_in(args, slot, args.value_size));
 }
 
 struct OutputRow {
@@ -50,7 +52,7 @@ struct OutputRow {
 
 // Returns what the row's halves are to be multiplied by.
 DEVICE float finish_totals(const DecodeArguments& args, const OutputRow& to,
-                           const PartTotals& whole, bool writes) {
+                           const SplitTotals& whole, bool writes) {
   const Call& call = args.call;
   RowStatistics statistics{whole.sum == 0 ? 0 : whole.row_max, ptx::log2(whole.sum)};
   float lse = log_sum_exp(statistics, call.scale);
@@ -69,7 +71,7 @@ struct alignas(8) TwoPairs {
   u32 second;
 };
 
-DEVICE void finish_columns(Element type, char* row, int column, float factor, Halves whole) {
+DEVICE void finish_columns(Element type, char* row, int column, float factor, HalfOutput whole) {
   // Rounded weights can lift a mean of the type's largest values a little above them.
   const float most = largest_of(type) / 2;
   UNROLL for (float& half : whole.values) {
@@ -80,7 +82,7 @@ DEVICE void finish_columns(Element type, char* row, int column, float factor, Ha
                                 : ptx::pack<Element::bf16>(whole.values[c], whole.values[c + 1]);
   };
   if (type == Element::f32) {
-    *reinterpret_cast<Halves*>(row + column * 4) = whole;
+    *reinterpret_cast<HalfOutput*>(row + column * 4) = whole;
   } else {
     *reinterpret_cast<TwoPairs*>(row + column * 2) = {pair(0), pair(2)};
   }
