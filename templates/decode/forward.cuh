@@ -17,14 +17,14 @@ DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int b
   Accumulator<Config::kBlockN> scores[1] = {};
   Operand<Config::kType, Config::kBlockN> weights[1];
   if constexpr (Config::kBytes == Bytes::none) {
-    portable::multiply<Config>(scores, strip, stage.keys(block));
+    warp_mma::multiply<Config>(scores, strip, stage.keys(block));
   } else {
     multiply_bytes<Config>(scores[0], strip, stage.keys(block));
   }
   strip.to_scores(scores[0], first_key);
   softmax.update(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
   if constexpr (Config::kBytes == Bytes::none) {
-    portable::accumulate<Config>(output, weights, stage.values(block));
+    warp_mma::accumulate<Config>(output, weights, stage.values(block));
   } else {
     accumulate_bytes<Config>(output[0], weights[0], stage.values(block));
   }
@@ -57,7 +57,7 @@ DEVICE void forward(const DecodeArguments& args) {
       Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
                       : RowRange{};
   SplitScheduler<Config> scheduler(args);
-  auto stages = portable::stream_of<Config::kStages, Config::kStageBytes>(
+  auto stages = warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
       ptx::dynamic_shared_memory(), StageLoader<Config>(args, scheduler, warp));
 
   NO_UNROLL for (; scheduler.valid(); scheduler.advance()) {

@@ -10,7 +10,7 @@ namespace attnjit::kernel::decode {
 
 // Two bytes count as one element.
 template <class Config, int kColumns>
-using Block = portable::SharedTile<Config, Config::kBlockN,
+using Block = warp_mma::SharedTile<Config, Config::kBlockN,
                                    Config::kBytes == Bytes::none ? kColumns : kColumns / 2>;
 
 template <class Config>

@@ -28,7 +28,7 @@ template <class Config>
 DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storage, int warp) {
   constexpr int kBlockN = Config::kBlockN;
   const Call& call = args.mainloop.call;
-  auto queries = storage.resident(warp / kGroupWarps);
+  auto queries = storage.resident(warp / sm90::kGroupWarps);
   auto keys = storage.qk();
   auto values = storage.vo();
   auto bias = storage.bias();
@@ -43,9 +43,9 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
       queries.wait();
       keys.wait();
       values.wait();
-      ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(
+      sm90::ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(
           products.scores, queries.tile().qk(), keys.tile());
-      ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
+      sm90::ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
           products.weight_gradients, queries.tile().vo(), values.tile());
       ptx::wgmma_commit();
       const DropoutStream dropout = dropout_stream<Config>(call, place);
@@ -61,7 +61,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
                                 StagedBias<Config>{bias.tile(), warp}, dropout, products);
       sums.add(block.gradients);
     });
-    finish_reads();
+    sm90::finish_reads();
     bias.release();
     store_bias_gradient<Config>(args, tile.place.for_warp(warp), sums);
   });
@@ -69,7 +69,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
 
 template <class Config>
 DEVICE void bias_gradient(const BiasGradientArguments& args) {
-  run_roles<Config>(
+  sm90::run_roles<Config, Storage<Config>>(
       args.mainloop, [&](auto storage, int warp) { load_visits(args, storage, warp); },
       [&](auto storage, int warp) { sum_visits(args, storage, warp); });
 }

@@ -25,8 +25,8 @@ class Forward {
       : args_(args),
         call_(args.mainloop.call),
         warp_(warp),
-        ping_pong_(warp / kGroupWarps),
-        queries_(storage.resident(warp / kGroupWarps)),
+        ping_pong_(warp / sm90::kGroupWarps),
+        queries_(storage.resident(warp / sm90::kGroupWarps)),
         keys_(storage.qk()),
         values_(storage.vo()),
         bias_(storage.bias()),
@@ -102,8 +102,8 @@ class Forward {
   DEVICE void acquire_queries() {
     queries_.wait();
     if (!Config::kChangesScores && call_.scale.sign != 1) {
-      queries_.tile().qk().template multiply<Config::kType>(call_.scale.sign,
-                                                            group_barrier(warp_ / kGroupWarps));
+      queries_.tile().qk().template multiply<Config::kType>(
+          call_.scale.sign, sm90::group_barrier(warp_ / sm90::kGroupWarps));
     }
     query_.load_registers(queries_.tile().qk(), warp_);
   }
@@ -138,7 +138,7 @@ class Forward {
     bias_.wait();
     change_scores<Config>(call_, place, StagedBias<Config>{bias_.tile(), warp_}, scores_,
                           unused_derivatives);
-    if (Config::kStagedBias) finish_reads();
+    if (Config::kStagedBias) sm90::finish_reads();
     bias_.release();
     apply(iterator.mask.with(mask_bits_), scores_, place, -infinity());
   }
@@ -154,7 +154,7 @@ class Forward {
   // output += weights V
   DEVICE void start_output() {
     values_.wait();
-    accumulate(output_, output_is_empty_, weights_, values_.tile());
+    sm90::accumulate(output_, output_is_empty_, weights_, values_.tile());
     ptx::wgmma_commit();
     output_is_empty_ = false;
   }
@@ -171,7 +171,7 @@ class Forward {
   const ForwardArguments& args_;
   const Call& call_;
   int warp_;  // among the consumers
-  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong> ping_pong_;
+  sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong> ping_pong_;
   typename Storage<Config>::ResidentRing queries_;
   typename Storage<Config>::QkRing keys_;
   typename Storage<Config>::VoRing values_;
@@ -180,7 +180,7 @@ class Forward {
   Softmax<Config> softmax_;
   DropoutStream dropout_;
   MaskBits<Config::kBlockN> mask_bits_;
-  ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
+  sm90::ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;
   Accumulator<Config::kBlockN> scores_ ANY_VALUE;
   Operand<Config::kType, Config::kBlockN> weights_ ANY_VALUE;
   Accumulator<Config::kValueSize> output_ ANY_VALUE;
@@ -189,7 +189,7 @@ class Forward {
 
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
-  run_roles<Config>(
+  sm90::run_roles<Config, Storage<Config>>(
       args.mainloop,
       [&](auto storage, int warp) { load_tiles_and_blocks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Forward<Config>(args, storage, warp).run(); });

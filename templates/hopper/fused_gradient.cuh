@@ -59,7 +59,7 @@ template <class Config>
 class FusedGradient {
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr int kStrips = Config::kStrips;
-  static_assert(kBlockN == kGroupRows, "a block's dQ is one product");
+  static_assert(kBlockN == sm90::kGroupRows, "a block's dQ is one product");
 
  public:
   DEVICE FusedGradient(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp)
@@ -71,7 +71,7 @@ class FusedGradient {
         gradients_(storage.gradients()),
         terms_(storage.terms()),
         buffer_(storage.epilogue_buffer(warp)),
-        computes_dq_(warp >= kGroupWarps) {}
+        computes_dq_(warp >= sm90::kGroupWarps) {}
 
   DEVICE void run() {
     for_each_split<Config>(args_, [&](QuerySplit<Config> split, u32 index) {
@@ -85,16 +85,16 @@ class FusedGradient {
         keys_.release();
       }
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        QuerySplit<Config>::template finish<2 * kGroupThreads>(
-            args_, index, threadIdx.x - kGroupThreads, s, first_key(s), qk_sums_[s], vo_sums_[s],
-            buffer_);
+        QuerySplit<Config>::template finish<2 * sm90::kGroupThreads>(
+            args_, index, threadIdx.x - sm90::kGroupThreads, s, first_key(s), qk_sums_[s],
+            vo_sums_[s], buffer_);
       }
     });
   }
 
  private:
-  DEVICE int group_of(int s) const { return 2 * s + warp_ / kGroupWarps; }
-  DEVICE int first_key(int s) const { return (2 * s * kGroupWarps + warp_) * kWarpRows; }
+  DEVICE int group_of(int s) const { return 2 * s + warp_ / sm90::kGroupWarps; }
+  DEVICE int first_key(int s) const { return (2 * s * sm90::kGroupWarps + warp_) * kWarpRows; }
 
   // The terms' warps leave it with each query.
   DEVICE bool has_common_part() const {
@@ -130,9 +130,9 @@ class FusedGradient {
     const ResidentRows<Config> keys = keys_.tile().group(group_of(s));
     const QueryBlock<Config> queries = queries_.tile();
     ScoreProducts<kBlockN> products;
-    ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(products.scores, keys.qk(),
-                                                                        queries.q());
-    ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
+    sm90::ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(
+        products.scores, keys.qk(), queries.q());
+    sm90::ResidentOperand<Config::kType, Config::kValueSize, false>().multiply(
         products.weight_gradients, keys.vo(), queries.grad_out());
     ptx::wgmma_commit();
     const TermsOfColumns<kBlockN> terms(terms_.tile().address);
@@ -152,8 +152,8 @@ class FusedGradient {
     gradients.convert(result.gradients);
     ptx::pin(gradients.steps);
     if (s == 0) gradients_.wait_until_empty();
-    accumulate(vo_sums_[s], false, weights, queries.grad_out());
-    accumulate(qk_sums_[s], false, gradients, queries.q());
+    sm90::accumulate(vo_sums_[s], false, weights, queries.grad_out());
+    sm90::accumulate(qk_sums_[s], false, gradients, queries.q());
     ptx::wgmma_commit();
     share_gradients<Config>(gradients, gradients_.tile(), first_key(s), block.sequence.keys.count,
                             0);
@@ -164,7 +164,7 @@ class FusedGradient {
 
   // dQ = dS K. Both factors lie with keys as rows, and so are transposed.
   DEVICE void finish_queries(const Place& place, Residue<Config> residue) {
-    constexpr int kGroupSteps = kGroupRows / kStepDepth;
+    constexpr int kGroupSteps = sm90::kGroupRows / kStepDepth;
     Accumulator<Config::kHeadSize> sums;
     gradients_.wait();
     ptx::wgmma_fence();
@@ -178,7 +178,7 @@ class FusedGradient {
     ptx::wgmma_wait<0>();
     ptx::pin(sums.values);
     gradients_.release();
-    store_query_gradient<Config>(args_, place, warp_ % kGroupWarps, sums, residue, buffer_);
+    store_query_gradient<Config>(args_, place, warp_ % sm90::kGroupWarps, sums, residue, buffer_);
   }
 
   // Using the reads shows that they have landed, before the tile is released.
@@ -189,7 +189,7 @@ class FusedGradient {
       Operand<Config::kType, kKeysAtOnce> operand;
       UNROLL for (int i = 0; i < operand.kSteps; ++i) {
         gradients_.tile().read_transposed(operand.steps[i], key + i * kStepDepth,
-                                          warp_ % kGroupWarps);
+                                          warp_ % sm90::kGroupWarps);
       }
       residue.add(operand);
     }
@@ -210,7 +210,7 @@ class FusedGradient {
 
 template <class Config>
 DEVICE void fused_gradient(const FusedGradientArguments& args) {
-  run_roles<Config, FusedStorage<Config>>(
+  sm90::run_roles<Config, FusedStorage<Config>>(
       args.keys.mainloop, [&](auto storage, int warp) { feed_fused(args, storage, warp); },
       [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(); });
 }

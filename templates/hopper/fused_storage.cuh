@@ -10,7 +10,7 @@ namespace attnjit::kernel::hopper {
 // Groups of 64 keys go to the two consumer warpgroups in turn.
 template <class Config>
 struct AllKeys {
-  static constexpr int kGroups = round_up(Config::kShortKeys, kGroupRows) / kGroupRows;
+  static constexpr int kGroups = round_up(Config::kShortKeys, sm90::kGroupRows) / sm90::kGroupRows;
   static constexpr int kBytes = kGroups * ResidentRows<Config>::kBytes;
 
   u32 address;
@@ -21,15 +21,16 @@ struct AllKeys {
 
   DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const Place& place) const {
     NO_UNROLL for (int i = 0; i < kGroups; ++i) {
-      group(i).load(barrier, mainloop, {source_of(mainloop.call, place, true, i * kGroupRows)});
+      group(i).load(barrier, mainloop,
+                    {source_of(mainloop.call, place, true, i * sm90::kGroupRows)});
     }
   }
 };
 
 template <class Config>
 struct QueryBlock {
-  using Q = SharedTile<Config::kBlockN, Config::kHeadSize>;
-  using Output = SharedTile<Config::kBlockN, Config::kValueSize>;
+  using Q = sm90::SharedTile<Config::kBlockN, Config::kHeadSize>;
+  using Output = sm90::SharedTile<Config::kBlockN, Config::kValueSize>;
   static constexpr int kBytes = Q::kBytes + 2 * Output::kBytes;
 
   u32 address;
@@ -40,7 +41,7 @@ struct QueryBlock {
 
   DEVICE void load(u32 barrier, const FusedGradientArguments& args, const Place& place) const {
     const MainloopArguments& mainloop = args.keys.mainloop;
-    const BoxSource<false> from{source_of(mainloop.call, place, false, place.column)};
+    const sm90::BoxSource<false> from{source_of(mainloop.call, place, false, place.column)};
     q().load(barrier, mainloop.streamed_qk, from);
     grad_out().load(barrier, mainloop.streamed_vo, from);
     out().load(barrier, args.out, from);
@@ -49,14 +50,15 @@ struct QueryBlock {
 
 template <class Config>
 struct FusedStorage {
-  static constexpr int kWarps = 2 * kGroupWarps;
+  static constexpr int kWarps = 2 * sm90::kGroupWarps;
   static constexpr int kTermsWarps = Config::kBlockN / kWarpSize;
 
-  using KeyRing = Ring<AllKeys<Config>, Config::kTileStages>;
-  using QueryRing = Ring<QueryBlock<Config>, Config::kStages>;
-  using GradientRing = Ring<SharedTile<AllKeys<Config>::kGroups * kGroupRows, Config::kBlockN>, 1>;
+  using KeyRing = sm90::Ring<AllKeys<Config>, Config::kTileStages>;
+  using QueryRing = sm90::Ring<QueryBlock<Config>, Config::kStages>;
+  using GradientRing =
+      sm90::Ring<sm90::SharedTile<AllKeys<Config>::kGroups * sm90::kGroupRows, Config::kBlockN>, 1>;
   // A stage of these is free when that of the queries is, so nobody releases them.
-  using TermsRing = Ring<TermsTile<Config::kBlockN>, Config::kStages>;
+  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, Config::kStages>;
 
   static constexpr int kQueries = KeyRing::kTileBytes;
   static constexpr int kGradients = kQueries + QueryRing::kTileBytes;
@@ -83,7 +85,7 @@ struct FusedStorage {
   DEVICE void initialise() const {
     keys().initialise(kWarps);
     queries().initialise(kWarps);
-    gradients().initialise(kGroupWarps, kWarps);
+    gradients().initialise(sm90::kGroupWarps, kWarps);
     terms().initialise(kWarps, kTermsWarps);
     ptx::fence_async_proxy();
   }

@@ -27,9 +27,9 @@ class Gradient {
       : args_(args),
         call_(args.mainloop.call),
         warp_(warp),
-        product_ping_pong_(warp / kGroupWarps),
-        arithmetic_ping_pong_(warp / kGroupWarps),
-        resident_(storage.resident(warp / kGroupWarps)),
+        product_ping_pong_(warp / sm90::kGroupWarps),
+        arithmetic_ping_pong_(warp / sm90::kGroupWarps),
+        resident_(storage.resident(warp / sm90::kGroupWarps)),
         qk_(storage.qk()),
         vo_(storage.vo()),
         bias_(storage.bias()),
@@ -140,8 +140,9 @@ class Gradient {
 
   // dV += P^T dO, and dK += dS^T Q or dQ += dS K.
   DEVICE void start_gradients(bool first) {
-    if constexpr (Config::kVoGradient) accumulate(vo_gradient_, first, weights_, vo_.tile());
-    if constexpr (Config::kQkGradient) accumulate(qk_gradient_, first, gradients_, qk_.tile());
+    if constexpr (Config::kVoGradient) sm90::accumulate(vo_gradient_, first, weights_, vo_.tile());
+    if constexpr (Config::kQkGradient)
+      sm90::accumulate(qk_gradient_, first, gradients_, qk_.tile());
     if (!kSumsRows) ptx::wgmma_commit();
   }
 
@@ -154,7 +155,7 @@ class Gradient {
   DEVICE void wait_for_gradients() {
     ptx::wgmma_wait<kPending>();
     // A finished product shows that the reads which it depends on have landed.
-    if (kSumsRows) finish_reads();
+    if (kSumsRows) sm90::finish_reads();
     column_terms_.release();
     bias_.release();
     if (Config::kVoGradient) {
@@ -177,8 +178,8 @@ class Gradient {
   const GradientArguments& args_;
   const Call& call_;
   int warp_;  // among the consumers
-  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 1> product_ping_pong_;
-  PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_ping_pong_;
+  sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 1> product_ping_pong_;
+  sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_ping_pong_;
   typename Storage<Config>::ResidentRing resident_;
   QkRing qk_;
   VoRing vo_;
@@ -189,8 +190,8 @@ class Gradient {
   bool has_offsets_;
   MaskBits<kBlockN> mask_bits_;
   DropoutStream dropout_;
-  ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
-  ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;
+  sm90::ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> resident_qk_;
+  sm90::ResidentOperand<Config::kType, Config::kValueSize, Config::kTileInRegisters> resident_vo_;
   ScoreProducts<kBlockN> products_ ANY_VALUE;
   Operand<Config::kType, kBlockN> weights_ ANY_VALUE;
   Operand<Config::kType, kBlockN> gradients_ ANY_VALUE;
@@ -202,7 +203,7 @@ class Gradient {
 
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
-  run_roles<Config>(
+  sm90::run_roles<Config, Storage<Config>>(
       args.mainloop,
       [&](auto storage, int warp) { load_tiles_and_blocks(args.mainloop, storage, warp); },
       [&](auto storage, int warp) { Gradient<Config>(args, storage, warp).run(); });

@@ -18,7 +18,7 @@ DEVICE void load_pages(const MainloopArguments& mainloop, Ring& ring, const Mapp
   int page = row < Config::kBlockN ? look_up_page(from) : 0;  // before the wait, which hides it
   ring.load_together([&](auto tile, u32 barrier) {
     NO_UNROLL while (row < Config::kBlockN) {
-      tile.load_box(barrier, tensor, BoxSource<true>{in_page(from, page)}, row, box_rows);
+      tile.load_box(barrier, tensor, sm90::BoxSource<true>{in_page(from, page)}, row, box_rows);
       row += kWarpSize * box_rows;
       from.row += kWarpSize * box_rows;
       if (row < Config::kBlockN) page = look_up_page(from);
@@ -32,7 +32,8 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
                        Tiles for_each_tile, Blocks for_each_block, Biases for_each_bias) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const auto streamed = [&](const Place& place) {
-    return BoxSource<Config::kRagged>{source_of(mainloop.call, place, !kKeyRows, place.column)};
+    return sm90::BoxSource<Config::kRagged>{
+        source_of(mainloop.call, place, !kKeyRows, place.column)};
   };
   const auto stream = [&](auto ring, const MappedTensor& tensor) {
     for_each_block([&](const Place& place) {
@@ -49,8 +50,8 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
   if (warp == 2 && lane() < storage.kGroups) {
     auto resident = storage.resident(lane());
     for_each_tile([&](const Place& place) {
-      const BoxSource<Config::kRagged> from{
-          source_of(mainloop.call, place, kKeyRows, place.row + lane() * kGroupRows)};
+      const sm90::BoxSource<Config::kRagged> from{
+          source_of(mainloop.call, place, kKeyRows, place.row + lane() * sm90::kGroupRows)};
       // A single stage is free only just before the next tile needs it: too late to go to DRAM.
       // With a ragged batch to follow, the producer has no registers for this.
       if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
@@ -64,7 +65,7 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
     auto terms = storage.terms();
     auto bias = storage.bias();
     for_each_bias([&](const Place& place) {
-      const BoxSource<false> from{
+      const sm90::BoxSource<false> from{
           {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
       terms.load(mainloop.streamed_terms, streamed(place));
       bias.load(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);

@@ -12,8 +12,8 @@ namespace attnjit::kernel::hopper {
 // A warpgroup's rows of the resident matrices.
 template <class Config>
 struct ResidentRows {
-  using Qk = SharedTile<kGroupRows, Config::kHeadSize>;
-  using Vo = SharedTile<kGroupRows, Config::kScoreGradient ? Config::kValueSize : 0>;
+  using Qk = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize>;
+  using Vo = sm90::SharedTile<sm90::kGroupRows, Config::kScoreGradient ? Config::kValueSize : 0>;
   static constexpr int kBytes = Qk::kBytes + Vo::kBytes;
 
   u32 address;
@@ -22,7 +22,7 @@ struct ResidentRows {
   DEVICE Vo vo() const { return {address + Qk::kBytes}; }
 
   DEVICE void load(u32 barrier, const MainloopArguments& mainloop,
-                   const BoxSource<Config::kRagged>& from) const {
+                   const sm90::BoxSource<Config::kRagged>& from) const {
     // Under a band, a head's tiles reach a block at different times, so L2 must keep it for longer.
     if constexpr (Config::kBoundedRight && !Config::kRagged && !Config::kSparse) {
       qk().load_once(barrier, mainloop.resident_qk, from);
@@ -49,8 +49,8 @@ struct TermsTile {
 
 // The bias of a tile and a block. Its rows are queries, whichever side is resident.
 template <class Config>
-using BiasBlock = SharedTile<Config::kKeyRows ? Config::kBlockN : Config::kBlockM,
-                             Config::kKeyRows ? Config::kBlockM : Config::kBlockN>;
+using BiasBlock = sm90::SharedTile<Config::kKeyRows ? Config::kBlockN : Config::kBlockM,
+                                   Config::kKeyRows ? Config::kBlockM : Config::kBlockN>;
 
 // A warp's part of it, in the order of its scores.
 template <class Config>
@@ -69,14 +69,14 @@ struct StagedBias {
 
 template <class Config>
 struct Storage {
-  static constexpr int kGroups = Config::kBlockM / kGroupRows;
-  static constexpr int kWarps = kGroups * kGroupWarps;
+  static constexpr int kGroups = Config::kBlockM / sm90::kGroupRows;
+  static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
-  using QkRing = Ring<SharedTile<Config::kBlockN, Config::kHeadSize>, Config::kStages>;
-  using VoRing = Ring<SharedTile<Config::kBlockN, Config::kValueSize>, Config::kStages>;
-  using BiasRing = Ring<BiasBlock<Config>, Config::kStagedBias ? Config::kBiasStages : 0>;
-  using ResidentRing = Ring<ResidentRows<Config>, Config::kTileStages>;
-  using TermsRing = Ring<TermsTile<Config::kBlockN>, Config::kKeyRows ? Config::kStages : 0>;
+  using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kHeadSize>, Config::kStages>;
+  using VoRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kValueSize>, Config::kStages>;
+  using BiasRing = sm90::Ring<BiasBlock<Config>, Config::kStagedBias ? Config::kBiasStages : 0>;
+  using ResidentRing = sm90::Ring<ResidentRows<Config>, Config::kTileStages>;
+  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, Config::kKeyRows ? Config::kStages : 0>;
 
   // In order of alignment.
   static constexpr int kVo = QkRing::kTileBytes;
@@ -114,7 +114,8 @@ struct Storage {
     vo().initialise(kWarps);
     bias().initialise(kWarps);
     terms().initialise(kWarps);
-    UNROLL for (int group = 0; group < kGroups; ++group) resident(group).initialise(kGroupWarps);
+    UNROLL for (int group = 0; group < kGroups; ++group) resident(group).initialise(
+        sm90::kGroupWarps);
     ptx::fence_async_proxy();
   }
 };

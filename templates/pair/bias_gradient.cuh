@@ -162,7 +162,7 @@ DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
     BiasGradient<Config> gradient(args, storage, warp);
     for_each_chunk([&](const WorkItem& item, int column) { gradient.process_chunk(item, column); });
   };
-  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
+  sm90::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -36,13 +36,12 @@ class OwnRows {
 
  private:
   DEVICE auto rows(int s) const {
-    return tiles_.template part<hopper::kGroupRows>(own_.slice(s),
-                                                    own_.row() & -hopper::kGroupRows);
+    return tiles_.template part<sm90::kGroupRows>(own_.slice(s), own_.row() & -sm90::kGroupRows);
   }
 
   Tiles tiles_;
   WarpShare<Config> own_;
-  hopper::ResidentOperand<Config::kType, Tiles::kWidth, kInRegisters, Tiles::kRowBytes>
+  sm90::ResidentOperand<Config::kType, Tiles::kWidth, kInRegisters, Tiles::kRowBytes>
       operands_[Config::kWarpEntries];
 };
 
@@ -108,7 +107,7 @@ class Consumer {
         blocks_.wait();
         behind_.release();
       }
-      hopper::finish_reads();
+      sm90::finish_reads();
       tiles_.release();
       return true;
     }
@@ -170,8 +169,8 @@ class Consumer {
   DEVICE void accumulate(Accumulator<kColumns>& sum,
                          Operand<Config::kType, Config::kStepN>& factors, BlockTiles block,
                          Step step) const {
-    hopper::accumulate(sum, false, factors,
-                       block.template part<Config::kStepN>(own.slice(step.s), step.column));
+    sm90::accumulate(sum, false, factors,
+                     block.template part<Config::kStepN>(own.slice(step.s), step.column));
   }
 
   // products += rows * (the block's rows of factors)^T
@@ -188,7 +187,7 @@ class Consumer {
   // For the whole warpgroup. One with none leaves its share of the multiprocessor to the others.
   DEVICE bool has_rows(const Call& call, const WorkItem& item) const {
     const int rows = Config::kKeyRows ? call.sequences.keys : call.sequences.queries;
-    return own.slice(0) < item.slices && item.row + (own.row() & -hopper::kGroupRows) < rows;
+    return own.slice(0) < item.slices && item.row + (own.row() & -sm90::kGroupRows) < rows;
   }
 
   typename Storage<Config>::TileRing tiles_;

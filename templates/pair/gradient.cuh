@@ -24,7 +24,7 @@ DEVICE void query_gradient(const GradientArguments& args) {
                          [&](auto&& work) { consumer.finish_tile(work, args, item, keys); });
     });
   };
-  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
+  sm90::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 template <class Config>

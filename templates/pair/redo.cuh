@@ -20,8 +20,8 @@ DEVICE void try_and_redo(const PairGrid& grid, Storage<Config> storage, Try try_
     });
     __syncwarp();
     // Every flag is written.
-    ptx::named_barrier_sync(hopper::group_barrier(0),
-                            (storage.kWarps + hopper::kGroupWarps) * kWarpSize);
+    ptx::named_barrier_sync(sm90::group_barrier(0),
+                            (storage.kWarps + sm90::kGroupWarps) * kWarpSize);
     if (!is_set(storage.redo_flag(lane()))) return;
   }
   for_each_work_item<Config>(grid, [&](const WorkItem& item, u32 number) {
@@ -58,7 +58,7 @@ DEVICE void run_with_redo(const Arguments& args, int columns) {
         },
         [&](const WorkItem& item) { consumer.template process_tile<Full>(args, item, columns); });
   };
-  hopper::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
+  sm90::run_roles<Config, Storage<Config>>(mainloop, produce, consume);
 }
 
 }  // namespace attnjit::kernel::pair

@@ -61,9 +61,9 @@ struct Storage {
   static constexpr int kWarps =
       Config::kBlockM / kWarpRows * Config::kEntries / Config::kWarpEntries;
 
-  using TileRing = hopper::Ring<Resident<Config>, Config::kTileStages>;
-  using BlockRing = hopper::Ring<Block<Config>, Config::kStages>;
-  using ChunkRing = hopper::Ring<BiasTile<Config, kChunkKeys>, Config::kSumsBias ? 1 : 0>;
+  using TileRing = sm90::Ring<Resident<Config>, Config::kTileStages>;
+  using BlockRing = sm90::Ring<Block<Config>, Config::kStages>;
+  using ChunkRing = sm90::Ring<BiasTile<Config, kChunkKeys>, Config::kSumsBias ? 1 : 0>;
   static constexpr int kDeltaRows =
       Config::kShortCut && Config::kScoreGradient && !Config::kKeyRows ? Config::kStepN : 0;
   using DeltaRows = FactorRows<1, kDeltaRows>;

@@ -8,7 +8,7 @@
 namespace attnjit::kernel::pair {
 
 template <int kRows, int kHalves>
-using NarrowTile = hopper::SharedTile<kRows, kHalves, narrow_row_bytes(kHalves)>;
+using NarrowTile = sm90::SharedTile<kRows, kHalves, narrow_row_bytes(kHalves)>;
 
 DEVICE void load_box(u32 to, u32 barrier, const MappedTensor& tensor, const WorkItem& item,
                      int column, int row, int slice) {

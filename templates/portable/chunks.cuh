@@ -11,16 +11,16 @@ namespace attnjit::kernel::portable {
 
 template <class Config>
 struct ChunkStage {
-  using Rows = SharedTile<Config, Config::kBlockM, Config::kChunkColumns>;
-  using Block = SharedTile<Config, Config::kBlockN, Config::kChunkColumns>;
-  static constexpr int kBytes = Rows::kBytes + Block::kBytes + TermsTile<Config>::kBytes;
+  using Rows = warp_mma::SharedTile<Config, Config::kBlockM, Config::kChunkColumns>;
+  using Block = warp_mma::SharedTile<Config, Config::kBlockN, Config::kChunkColumns>;
+  static constexpr int kBytes = Rows::kBytes + Block::kBytes + warp_mma::TermsTile<Config>::kBytes;
   static_assert(kBytes <= Config::kStageBytes);
 
   u32 address;
 
   DEVICE Rows rows() const { return {address}; }
   DEVICE Block block() const { return {address + Rows::kBytes}; }
-  DEVICE TermsTile<Config> terms() const { return {block().address + Block::kBytes}; }
+  DEVICE warp_mma::TermsTile<Config> terms() const { return {block().address + Block::kBytes}; }
 };
 
 template <class Config>
@@ -36,7 +36,7 @@ class ChunkedProducts {
   // The stream for so many blocks, from this place's towards the first.
   DEVICE static auto start(const MainloopArguments& mainloop, const Place& first, int blocks) {
     __syncthreads();  // everybody has finished with the stream before
-    return stream_of<Config::kStages, Config::kStageBytes>(
+    return warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
         ptx::dynamic_shared_memory(),
         [&mainloop, place = first, blocks, chunk = 0](u32 address) mutable {
           if (blocks == 0) return;
@@ -74,10 +74,10 @@ class ChunkedProducts {
         if constexpr (Config::kType == Element::f32) {
           // Tensor cores round towards zero, which would bias a long sum.
           Accumulator<kColumns> part[kStrips] = {};
-          multiply<Config>(part, rows, block);
+          warp_mma::multiply<Config>(part, rows, block);
           UNROLL for (int s = 0; s < kStrips; ++s) sums[s].add(part[s]);
         } else {
-          multiply<Config>(sums, rows, block);
+          warp_mma::multiply<Config>(sums, rows, block);
         }
         if (Config::kLateLoads) chunks.refill();
       }

@@ -30,7 +30,7 @@ DEVICE void forward(const ForwardArguments& args) {
       if (!Config::kLateLoads) blocks.refill();
       const bool meets = iterator.meets_rows(warp, kStrips * kWarpRows);
       Accumulator<Config::kBlockN> scores[kStrips] = {};
-      if (meets) multiply<Config>(scores, queries, stage.qk());
+      if (meets) warp_mma::multiply<Config>(scores, queries, stage.qk());
       if (Config::kLateLoads) blocks.refill();
       if (!meets) continue;
       Operand<Config::kType, Config::kBlockN> weights[kStrips];
@@ -39,7 +39,7 @@ DEVICE void forward(const ForwardArguments& args) {
         compute_weights(call, iterator, strip, StagedBias<Config>{stage.bias(), strip}, dropout,
                         softmax[s], scores[s], weights[s], output[s]);
       }
-      accumulate<Config>(output, weights, stage.vo());
+      warp_mma::accumulate<Config>(output, weights, stage.vo());
     }
 
     const Tile tile = scheduler.tile();

@@ -14,7 +14,7 @@ class FusedGradient {
   static constexpr int kStepColumns = 32;  // of a block, that a warp has in registers at a time
 
   // Beside the usual storage there are the scores' gradients, and each stage has the output too.
-  using Gradients = SharedTile<Config, Config::kBlockM, kBlockN>;
+  using Gradients = warp_mma::SharedTile<Config, Config::kBlockM, kBlockN>;
   using Output = typename Stage<Config>::Vo;
   static constexpr int kStageBytes = Stage<Config>::kBytes + Output::kBytes;
   static constexpr int kGradients = Storage<Config>::kStages + Config::kStages * kStageBytes;
@@ -38,7 +38,7 @@ class FusedGradient {
  private:
   DEVICE void process_split(QuerySplit<Config> split) {
     storage_.load_tile(mainloop_, split.place);
-    auto blocks = stream_of<Config::kStages, kStageBytes>(
+    auto blocks = warp_mma::stream_of<Config::kStages, kStageBytes>(
         storage_.base + Storage<Config>::kStages, [this, ahead = split](u32 address) mutable {
           if (ahead.blocks_left == 0) return;
           load_block({address}, ahead.place);
@@ -126,7 +126,7 @@ class FusedGradient {
         if (key + kStepDepth == Config::kBlockM && key >= place.sequence.keys.count) break;
         Operand<Config::kType, kStepDepth> factors[1];
         gradients_.read_left_transposed(factors[0].steps[0], key, strip);
-        accumulate<Config>(sums, factors, storage_.qk().from_row(key));
+        warp_mma::accumulate<Config>(sums, factors, storage_.qk().from_row(key));
         if (residue.matters()) residue.add(factors[0]);
       }
       store_query_gradient<Config>(args_, place, strip, sums[0], residue,

@@ -19,7 +19,7 @@ class GradientStep {
 
   template <class Qk>
   DEVICE void multiply_scores(const Qk& own_qk) {
-    multiply<Config>(scores_, own_qk, qk());
+    warp_mma::multiply<Config>(scores_, own_qk, qk());
   }
 
   // Makes the factors. `place` is that of the whole tile and block. `row_terms` is read only if
@@ -53,7 +53,8 @@ class GradientStep {
     }
     // With no branch from here on, the compiler spreads the exponentials among the products.
     Accumulator<kColumns> weight_gradients[kStrips] = {};
-    if constexpr (Config::kScoreGradient) multiply<Config>(weight_gradients, own_vo, vo());
+    if constexpr (Config::kScoreGradient)
+      warp_mma::multiply<Config>(weight_gradients, own_vo, vo());
     UNROLL for (int s = 0; s < kStrips; ++s) {
       const auto terms = terms_for<Config>(row_terms[s], column_terms);
       const ScoreProducts<kColumns> products{scores_[s], weight_gradients[s]};
@@ -89,8 +90,8 @@ struct GradientSums {
 
   template <int kColumns>
   DEVICE void add(const GradientStep<Config, kColumns>& step) {
-    if constexpr (Config::kVoGradient) accumulate<Config>(vo, step.weights, step.vo());
-    if constexpr (Config::kQkGradient) accumulate<Config>(qk, step.gradients, step.qk());
+    if constexpr (Config::kVoGradient) warp_mma::accumulate<Config>(vo, step.weights, step.vo());
+    if constexpr (Config::kQkGradient) warp_mma::accumulate<Config>(qk, step.gradients, step.qk());
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
       if (residues[s].matters()) residues[s].add(step.gradients[s]);
     }

@@ -30,12 +30,12 @@ class PairedSums {
       ptx::store_shared(address, spare);
     });
     const auto block = sums_keys() ? step.qk() : step.vo();
-    accumulate<Config>(sums_, factors, block);
+    warp_mma::accumulate<Config>(sums_, factors, block);
     // Both have written. The stream's barrier keeps them from writing again too soon.
     ptx::named_barrier_sync(1 + warp_ / 2, 2 * kWarpSize);
     for_steps(threadIdx.x ^ kWarpSize,
               [&](int s, int i, u32 address) { ptx::load_shared(factors[s].steps[i], address); });
-    accumulate<Config>(sums_, factors, block.from_row(warp_ % 2 ? -kHalf : kHalf));
+    warp_mma::accumulate<Config>(sums_, factors, block.from_row(warp_ % 2 ? -kHalf : kHalf));
   }
 
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,

@@ -12,21 +12,22 @@ namespace attnjit::kernel::portable {
 template <class Config>
 struct Stage {
   static constexpr bool kKeyRows = Config::kKeyRows;
-  using Qk = SharedTile<Config, Config::kBlockN, Config::kHeadSize>;
-  using Vo = SharedTile<Config, Config::kBlockN, Config::kValueSize>;
+  using Qk = warp_mma::SharedTile<Config, Config::kBlockN, Config::kHeadSize>;
+  using Vo = warp_mma::SharedTile<Config, Config::kBlockN, Config::kValueSize>;
   // Its rows are queries, whichever side is resident.
-  using Bias = SharedTile<Config, kKeyRows ? Config::kBlockN : Config::kBlockM,
-                          !Config::kStagedBias ? 0
-                          : kKeyRows           ? Config::kBlockM
-                                               : Config::kBlockN>;
-  static constexpr int kBytes = Qk::kBytes + Vo::kBytes + Bias::kBytes + TermsTile<Config>::kBytes;
+  using Bias = warp_mma::SharedTile<Config, kKeyRows ? Config::kBlockN : Config::kBlockM,
+                                    !Config::kStagedBias ? 0
+                                    : kKeyRows           ? Config::kBlockM
+                                                         : Config::kBlockN>;
+  static constexpr int kBytes =
+      Qk::kBytes + Vo::kBytes + Bias::kBytes + warp_mma::TermsTile<Config>::kBytes;
 
   u32 address;
 
   DEVICE Qk qk() const { return {address}; }
   DEVICE Vo vo() const { return {address + Qk::kBytes}; }
   DEVICE Bias bias() const { return {vo().address + Vo::kBytes}; }
-  DEVICE TermsTile<Config> terms() const { return {bias().address + Bias::kBytes}; }
+  DEVICE warp_mma::TermsTile<Config> terms() const { return {bias().address + Bias::kBytes}; }
 
   // All but the terms.
   DEVICE void load(const MainloopArguments& mainloop, const Place& place) const {
@@ -84,8 +85,9 @@ DEVICE auto own_rows(const Matrix& tile, int warp) {
 
 template <class Config>
 struct Storage {
-  using Qk = SharedTile<Config, Config::kBlockM, Config::kHeadSize>;
-  using Vo = SharedTile<Config, Config::kBlockM, Config::kScoreGradient ? Config::kValueSize : 0>;
+  using Qk = warp_mma::SharedTile<Config, Config::kBlockM, Config::kHeadSize>;
+  using Vo = warp_mma::SharedTile<Config, Config::kBlockM,
+                                  Config::kScoreGradient ? Config::kValueSize : 0>;
 
   static constexpr int kResident =
       Config::kOutputPatches ? Config::kThreads / kWarpSize * EpilogueBuffer::kBytes : 0;
@@ -118,7 +120,7 @@ struct Storage {
     __syncthreads();  // everybody has finished with the tile before
     load_tile(mainloop, iterator.place);
     if (Config::kTileInRegisters) ptx::commit_copies();
-    const auto stream = stream_of<Config::kStages, Stage<Config>::kBytes>(
+    const auto stream = warp_mma::stream_of<Config::kStages, Stage<Config>::kBytes>(
         base + kStages, [&mainloop, ahead = iterator, more = true](u32 address) mutable {
           // Past the last block, the backward copies zeros. Without a branch, its copies can mix
           // with its products.

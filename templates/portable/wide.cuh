@@ -34,7 +34,7 @@ class Wide {
   static constexpr int kSize = Config::kQkGradient ? Config::kHeadSize : Config::kValueSize;
   static constexpr int kKeptChunks = sizeof(KeptBlock<Config>) / kChunkBytes - !kIsForward;
   static constexpr int kKept = Config::kStages * Config::kStageBytes;
-  using Slice = SharedTile<Config, Config::kBlockN, kSlice>;
+  using Slice = warp_mma::SharedTile<Config, Config::kBlockN, kSlice>;
   using Residues = Residue<Config>[kStrips];
   static_assert(Slice::kBytes <= Config::kStageBytes);
   static_assert(kKept + Config::kSpan * kStrips * kKeptChunks * Config::kThreads * kChunkBytes ==
@@ -82,7 +82,7 @@ class Wide {
   DEVICE static auto start_slices(const MainloopArguments& mainloop, const Place& start,
                                   int blocks) {
     __syncthreads();  // everybody has finished with the chunks, and kept its factors
-    return stream_of<Config::kStages, Config::kStageBytes>(
+    return warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
         ptx::dynamic_shared_memory(), [&, blocks, block = 0, column = 0](u32 address) mutable {
           if (column >= kSize) return;
           const int row = start.column - block * Config::kBlockN;
@@ -134,7 +134,7 @@ class Wide {
       factors[s] = kept.factors;
       if (is_first_slice && residues[s].matters()) residues[s].add(factors[s]);
     }
-    accumulate<Config>(sums, factors, rows);
+    warp_mma::accumulate<Config>(sums, factors, rows);
   }
 };
 

@@ -5,7 +5,7 @@
 #include "ptx/barrier.cuh"
 #include "sm90/tile.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 // Named barrier 0 is __syncthreads. Warpgroup g has one for its turn and one to itself.
 DEVICE int ping_pong_barrier(int group) { return 1 + 2 * group; }
@@ -31,4 +31,4 @@ class PingPongBarrier {
   int group_;
 };
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

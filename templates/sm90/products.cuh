@@ -3,7 +3,7 @@
 
 #include "sm90/tile.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 // A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
 template <Element kType, int kColumns, bool kInRegisters, int kRowBytes = kSwizzleBytes>
@@ -55,4 +55,4 @@ DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
   }
 }
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

@@ -10,7 +10,7 @@
 #include "core/fragment.cuh"
 #include "ptx/barrier.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 // A release can overtake a warp's own reads of shared memory, which wait long while products run.
 // Unless a finished product depended on them, this must come between the two.
@@ -116,4 +116,4 @@ class Ring {
   u32 lap_ = 0;  // modulo two, which is all that a barrier's parity tells apart
 };
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

@@ -2,17 +2,18 @@
 // and one consumer warpgroup for every 64 rows of the resident tile.
 #pragma once
 
-#include "hopper/storage.cuh"
 #include "ptx/dependent_launch.cuh"
+#include "ptx/warpgroup.cuh"
 #include "scores/residue.cuh"
+#include "sm90/tile.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 // Each role is called with the storage and the index of its warp within the role.
-template <class Config, class Layout = Storage<Config>, class Producer, class Consumer>
+template <class Config, class Storage, class Producer, class Consumer>
 DEVICE void run_roles(const MainloopArguments& mainloop, Producer produce, Consumer consume) {
   constexpr bool kIsBackward = Config::kScoreGradient || Config::kKeyRows;
-  const Layout storage{ptx::dynamic_shared_memory()};
+  const Storage storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
   if (!mainloop.overlaps_previous ||
       (kIsBackward && mainloop.follows_correction && has_any_common_part(mainloop.common_keys)))
@@ -32,4 +33,4 @@ DEVICE void run_roles(const MainloopArguments& mainloop, Producer produce, Consu
   }
 }
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

@@ -10,7 +10,7 @@
 #include "indexing/sequence.cuh"
 #include "ptx/tma.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 struct Corner {
   int row;
@@ -30,4 +30,4 @@ struct BoxSource : Source {
   }
 };
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

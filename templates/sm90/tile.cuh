@@ -11,7 +11,7 @@
 #include "ptx/warpgroup.cuh"
 #include "sm90/source.cuh"
 
-namespace attnjit::kernel::hopper {
+namespace attnjit::kernel::sm90 {
 
 constexpr int kElementBytes = 2;
 constexpr int kGroupWarps = 4;
@@ -114,4 +114,4 @@ struct SharedTile {
   }
 };
 
-}  // namespace attnjit::kernel::hopper
+}  // namespace attnjit::kernel::sm90

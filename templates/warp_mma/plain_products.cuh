@@ -4,7 +4,7 @@
 
 #include "warp_mma/tile.cuh"
 
-namespace attnjit::kernel::portable {
+namespace attnjit::kernel::warp_mma {
 
 // sums += rows * block^T
 template <class Config, int kStrips, int kBlockRows, class Rows, class Block>
@@ -65,4 +65,4 @@ DEVICE void accumulate(Accumulator<kColumns> (&sums)[kStrips],
   }
 }
 
-}  // namespace attnjit::kernel::portable
+}  // namespace attnjit::kernel::warp_mma

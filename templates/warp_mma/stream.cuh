@@ -3,7 +3,7 @@
 
 #include "ptx/copy.cuh"
 
-namespace attnjit::kernel::portable {
+namespace attnjit::kernel::warp_mma {
 
 // `load(stage)` starts the copies for the next stage, if there is one. Nobody may still be reading
 // the stages when a stream begins. Copies that are started before it land with its first stage.
@@ -51,4 +51,4 @@ DEVICE Stream<kStages, kStageBytes, Load> stream_of(u32 base, Load load) {
   return {base, load};
 }
 
-}  // namespace attnjit::kernel::portable
+}  // namespace attnjit::kernel::warp_mma

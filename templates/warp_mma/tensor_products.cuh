@@ -5,7 +5,7 @@
 #include "ptx/mma.cuh"
 #include "warp_mma/tile.cuh"
 
-namespace attnjit::kernel::portable {
+namespace attnjit::kernel::warp_mma {
 
 // A step of a factor. At full accuracy, an f32 is a TF32 number and a small rest. One product takes
 // the former, and a second, in bf16, takes each side's rest times the other side.
@@ -128,4 +128,4 @@ DEVICE void accumulate(Accumulator<kColumns> (&sums)[kStrips],
   }
 }
 
-}  // namespace attnjit::kernel::portable
+}  // namespace attnjit::kernel::warp_mma

@@ -6,7 +6,7 @@
 #include "indexing/pages.cuh"
 #include "ptx/copy.cuh"
 
-namespace attnjit::kernel::portable {
+namespace attnjit::kernel::warp_mma {
 
 constexpr int kStepBytes = 32;
 
@@ -168,4 +168,4 @@ struct TermsTile {
   }
 };
 
-}  // namespace attnjit::kernel::portable
+}  // namespace attnjit::kernel::warp_mma
