@@ -1,11 +1,12 @@
-// The hyperbolic tangent, for softcap and for score functions.
+// The hyperbolic tangent, for whatever bounds a score with it.
 #pragma once
 
 #include "ptx/math.cuh"
 
 namespace attnjit::kernel {
 
-// To a relative error of 2e-6. The hardware's tanh has 5e-4, which a cap of 50 would magnify.
+// To a relative error of 2e-6. The hardware's tanh has 5e-4, which a factor of 50 on the result
+// would magnify.
 DEVICE float accurate_tanh(float x) {
   const float square = __fmul_rn(x, x);
   const float small = fmaf(__fmul_rn(fmaf(square, 2.f / 15, -1.f / 3), square), x, x);

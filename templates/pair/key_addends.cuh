@@ -97,6 +97,7 @@ template <class Config, int kColumns>
 DEVICE void add_mask_and_bias(const Call& call, Accumulator<kColumns>& scores,
                               const Accumulator<kColumns>& addends,
                               const Accumulator<kColumns>& bias) {
+  static_assert(!kIsNonlinear<Config>, "the pair family only scales scores and adds to them");
   UNROLL for (int i = 0; i < scores.kValues; ++i) {
     float& score = scores.values[i];
     score = scaled_score<Config>(score, call.changes.scale, addends.values[i], bias.values[i]);

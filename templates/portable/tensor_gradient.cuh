@@ -19,7 +19,7 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
       // Two scores on one diagonal follow each other, since they often read the same element.
       const int r = i % 2;
       const int j = (i / 2 + 2 * r) % kOwnColumns;
-      const CappedScore score = capped_score<Config>(call.changes, products.at(r, j));
+      const TransformedScore score = transform_score<Config>(call.changes, products.at(r, j));
       Probe probe{args.tensor, read};
       const auto changed = call_score_function<Config>(
           call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);

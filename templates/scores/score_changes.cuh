@@ -57,22 +57,29 @@ struct NoStagedBias {
   DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
 };
 
-// The score after the scale and softcap is value * factor. The slope leaves the scale out.
-struct CappedScore {
+// The score after the scale and the built-in transforms is value * factor.
+struct TransformedScore {
   float value;
   float factor;
-  float derivative;
+  float derivative;  // in the scaled product; the scale itself is applied to dQ and dK
 };
 
+// Whether a score is more than a scaled product plus an addend, so that the backward must multiply
+// by a derivative.
 template <class Config>
-DEVICE CappedScore capped_score(const ScoreChanges& changes, float product) {
+constexpr bool kIsNonlinear = Config::kSoftcap || Config::kScoreFunction;
+
+// The built-in nonlinear options, with their derivatives. A new one needs a case here, and its flag
+// in kIsNonlinear; the main loops know only those two. Softcap is cap * tanh(scale * x / cap).
+template <class Config>
+DEVICE TransformedScore transform_score(const ScoreChanges& changes, float product) {
   if (!Config::kSoftcap) return {product, changes.scale, 1};
   const float tangent = accurate_tanh(__fmul_rn(product, changes.scale_over_softcap));
   return {tangent, changes.softcap, fmaf(-tangent, tangent, 1.f)};
 }
 
-// Calls take(r, j, score, slope), column by column. `staged.read(pairs, step)` gives 16 columns of
-// a bias that the family has brought to shared memory.
+// Calls action(r, j, score, derivative), column by column. `staged.read(pairs, step)` gives 16
+// columns of a bias that the family has brought to shared memory.
 template <class Config, int kColumns, class StagedBias, class Action>
 DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
                                    Accumulator<kColumns>& products, Action action) {
@@ -101,7 +108,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
         const float distance = fabsf(first_distance + float(further));
         addend = fmaf(-alibi_slope, distance, addend);
       }
-      auto [score, factor, derivative] = capped_score<Config>(changes, products.at(r, j));
+      auto [score, factor, derivative] = transform_score<Config>(changes, products.at(r, j));
       if constexpr (Config::kScoreFunction) {
         const auto changed =
             call_score_function<Config>(call, warp, r, j, __fmul_rn(score, factor));
@@ -114,7 +121,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
         score = scaled_score<Config>(score, factor, is_masked ? changes.masked_score : 0, addend);
       if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
         score = -infinity();
-      // A hidden score's weight of zero cancels only a finite slope. A constant one needs no test.
+      // A hidden score's weight of zero cancels only a finite derivative.
       if (Config::kScoreFunction && !(fabsf(derivative) < infinity()) && score == -infinity())
         derivative = 0;
       action(r, j, score, derivative);
@@ -122,7 +129,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   }
 }
 
-// In place. `slopes` gets softcap's derivative.
+// In place. The forward ignores `derivatives`, which then cost nothing.
 template <class Config, int kColumns, class StagedBias>
 DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
                           Accumulator<kColumns>& scores, Accumulator<kColumns>& derivatives) {

@@ -124,7 +124,8 @@ DEVICE void subtract_offsets(const Terms& terms, Accumulator<kColumns>& scores) 
   }
 }
 
-// The half of the work that has branches, and needs only Q K^T. Returns softcap's slopes.
+// The first half of the work, which has all the branches and needs only Q K^T: it turns the
+// products into the forward's scores. Returns each score's derivative.
 template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
 DEVICE Accumulator<kColumns> recompute_scores(const Call& call, const Place& warp,
                                               const AnyMask& mask, const Terms& terms,
@@ -137,9 +138,12 @@ DEVICE Accumulator<kColumns> recompute_scores(const Call& call, const Place& war
   return derivatives;
 }
 
-// Fills in a block's gradient, column by column.
+// Computes P and dS score by score, in the order of the columns.
 template <class Config, int kColumns>
 class GradientWriter {
+  static_assert(!kIsNonlinear<Config> || !Config::kHasResidue,
+                "with a derivative for each score, a row's gradients have no known sum");
+
  public:
   DEVICE GradientWriter(const Call& call, const Place& warp, const DropoutStream& dropout,
                         const Accumulator<kColumns>& weight_gradients)
@@ -154,7 +158,7 @@ class GradientWriter {
     if constexpr (Config::kScoreGradient) {
       const float own = kept ? weight_gradients_.at(r, j) : 0;
       float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -delta) : own - delta;
-      if ((Config::kSoftcap || Config::kScoreFunction) && Config::kQkGradient) excess *= derivative;
+      if (kIsNonlinear<Config> && Config::kQkGradient) excess *= derivative;
       result.gradients.at(r, j) = weight * excess;
     }
   }
@@ -169,7 +173,7 @@ class GradientWriter {
   u32 keep_bits_[4];
 };
 
-// The other half.
+// The second half: P and dS, from those scores and dP.
 template <class Config, int kColumns, class Terms>
 DEVICE BlockGradient<kColumns> differentiate_scores(const Call& call, const Place& warp,
                                                     const Terms& terms,
@@ -188,8 +192,8 @@ DEVICE BlockGradient<kColumns> differentiate_scores(const Call& call, const Plac
   return writer.result;
 }
 
-// A score function's slope may be NaN where a mask hides it, so the masks come last here. That
-// also spares the registers for the slopes.
+// Both halves, for a score function. Its derivative may be NaN where a mask hides the score, so the
+// masks come last here. That also spares the registers for the derivatives.
 template <class Config, int kColumns, class AnyMask, class Terms, class StagedBias>
 DEVICE BlockGradient<kColumns> differentiate_then_mask(const Call& call, const Place& warp,
                                                        const AnyMask& mask, const Terms& terms,
