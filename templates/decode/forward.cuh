@@ -1,6 +1,23 @@
-// The forward for few queries, which memory limits. A tile has as many strips as its rows need, and
-// the warps that this leaves over share each strip's keys. One kernel so serves any number of
-// queries and heads, and a sequence's arithmetic depends on its own sizes alone.
+// The forward for few queries against many keys, which memory bandwidth limits. Under GQA, a tile's
+// rows are a sequence's queries in all the heads that read one key head, so those share each load
+// of K and V. The keys are divided into splits (split-KV). With c the scale, each split i yields
+//
+//   S_i = Q K_i^T            P_i = exp(c (S_i - m_i))         (m_i is the split's own row_max)
+//   l_i = rowsum(P_i)        O_i = P_i V_i / l_i
+//
+// and with m = max m_i and w_i = l_i exp(c (m_i - m)), the result is O = sum w_i O_i / sum w_i.
+//
+// A tile has as many strips of 16 rows as it needs, and the warps that this leaves over divide each
+// stage's keys. They merge by the same formula, in shared memory. For one strip and two warps:
+//
+//   cp.async  | the stages ahead, on into the next split ...
+//   warp 0    | barrier | block 0 | barrier | block 2 | ... | barrier | merge, store |
+//   warp 1    | barrier | block 1 | barrier | block 3 | ... | barrier | merge, store |
+//
+// One kernel so serves any number of queries and heads. Splitting the keys, with a second kernel to
+// merge them (merge_splits.cuh), is Flash-Decoding. But by default the splits are not equal: as in
+// stream-K and LeanAttention, each worker gets an equal share of the whole batch's keys, wherever
+// that ends (split_scheduler.cuh). Unlike there, no block waits for another's result.
 #pragma once
 
 #include "decode/byte_products.cuh"
@@ -30,8 +47,8 @@ DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int b
   }
 }
 
-// Whether the warp's part of a strip is to be NaN. One such part spoils the whole row, so the warps
-// that share the strip share the search.
+// Whether the warp's result for a strip is to be NaN, because of bad offsets or a stray page. One
+// NaN reaches the whole row in the merge, so the warps that share the strip divide the search.
 template <class Config>
 DEVICE bool is_strip_broken(const DecodeArguments& args, const SplitScheduler<Config>& scheduler,
                             const Sequence& sequence, RowRange shared_rows, int log2_strips) {
@@ -94,7 +111,7 @@ DEVICE void forward(const DecodeArguments& args) {
     if (is_broken) totals.sum[0] = totals.sum[1] = not_a_number();
     __syncthreads();  // everybody has read the stage
     if (has_rows) results.write(warp, output[0], totals, args.call.scale);
-    __syncthreads();  // every warp's part is there
+    __syncthreads();  // every warp's result is there
     finish_split(args, split, log2_strips, results);
   }
 }

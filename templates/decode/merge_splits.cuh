@@ -1,5 +1,5 @@
-// Finishes the rows whose keys were cut. Few may have been, so each lane looks at a row of its own,
-// and the warp then merges those that need it.
+// Split-KV's combine kernel: it finishes the rows whose keys were split. Few may have been, so each
+// lane looks at a row of its own, and the warp then merges those that need it.
 #pragma once
 
 #include "decode/split_result.cuh"
@@ -10,7 +10,7 @@ namespace decode {
 
 constexpr int kSplitsAtOnce = 18;
 
-// Adds the parts from `first` on, as many as can be loaded at once. Each lane weighs one of them,
+// Adds the splits from `first` on, as many as can be loaded at once. Each lane weighs one of them,
 // and the next lane what was merged before.
 DEVICE void add_splits(const DecodeArguments& args, const SplitRow& row, u32 first, int column,
                        SplitTotals& totals, HalfOutput& whole) {
@@ -41,7 +41,7 @@ DEVICE void add_splits(const DecodeArguments& args, const SplitRow& row, u32 fir
   whole = next;
 }
 
-// A row without parts goes through the motions, and writes nothing.
+// A row without splits runs the same instructions, and writes nothing.
 DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& row) {
   const u32 query = divide(index, args.heads);
   const u32 batch = divide(query, args.queries);

@@ -1,5 +1,6 @@
-// The end of a piece. Warps that shared a strip meet in the stage that they have just read, and the
-// block then finishes the rows, or leaves their parts in the workspace.
+// The end of a split. Warps that shared a strip merge their results in the stage that they have
+// just read. The block then finishes the rows if it had all their keys, and otherwise leaves its
+// results in the workspace for merge_splits.cuh.
 #pragma once
 
 #include "decode/split_result.cuh"
@@ -8,7 +9,7 @@
 
 namespace attnjit::kernel::decode {
 
-// 16 rows for each warp. A row's reference and sum follow its values, which also spreads the rows
+// 16 rows for each warp. A row's row_max and sum follow its values, which also spreads the rows
 // over the banks.
 template <class Config>
 struct WarpResults {
@@ -95,7 +96,8 @@ class SharedRow {
   float weights_[kWarps];
 };
 
-// The slot of this piece's part of a row, and if that is the first, the slot of the second.
+// The slot for this split's result of a row, and if that is the row's first, the slot of the
+// second.
 struct Slots {
   u32 own;
   u32 second;
@@ -105,9 +107,10 @@ DEVICE Slots slots_of(const DecodeArguments& args, const Split& split, int row, 
                       u32 index) {
   const DecodeGrid& grid = args.grid;
   if (grid.split_mode == SplitMode::stream_k) {
-    // A share has at most two parts: it may start by going on with a tile, and end by opening one.
-    const u32 going_on = 2 * blockIdx.x * grid.room + row;
-    return {going_on + (split.index == 0 ? grid.room : 0), going_on + args.split_kv.step};
+    // A share has at most two partial tiles: it may start in the middle of one, and end in the
+    // middle of another.
+    const u32 continued = 2 * blockIdx.x * grid.room + row;
+    return {continued + (split.index == 0 ? grid.room : 0), continued + args.split_kv.step};
   }
   const u32 first = grid.split_mode == SplitMode::fixed_count
                         ? index * grid.room
@@ -120,7 +123,8 @@ template <class Config>
 DEVICE void finish_split(const DecodeArguments& args, const Split& split, int log2_strips,
                          const WarpResults<Config>& results) {
   const Sequence& sequence = split.sequence;
-  // All of a row's threads weigh its parts, so it has many only where they would otherwise idle.
+  // Each of a row's threads works out the merge's weights, so a row has many threads only where
+  // they would otherwise idle.
   const int log2_threads = min(max(__clz(split.rows - 1) - __clz(Config::kThreads - 1), 3), 5);
   const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kMergeColumns;
   NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < split.rows;

@@ -1,6 +1,6 @@
-// A row's result over some of its keys: its totals, and halves of its weighted means, so that no
-// rounding can overflow. Parts merge in a fixed order: first those of a block's warps, and then
-// those of blocks.
+// A row's result over one split of its keys: its row_max and sum, and its normalised output. That
+// is kept at half its value, so that no rounding can overflow. Results merge in a fixed order:
+// first those of a block's warps, and then those of blocks.
 #pragma once
 
 #include "abi/decode_arguments.h"
@@ -50,7 +50,7 @@ struct OutputRow {
   float value_scale;
 };
 
-// Returns what the row's halves are to be multiplied by.
+// Returns what the row's half output is to be multiplied by.
 DEVICE float finish_totals(const DecodeArguments& args, const OutputRow& to,
                            const SplitTotals& whole, bool writes) {
   const Call& call = args.call;

@@ -1,6 +1,8 @@
-// How blocks share a batch. A tile's rows are a sequence's queries, each with all the heads that
-// read one key head. Laid end to end, the tiles' keys make one line, measured in stages. Each team
-// takes an equal share of it, which every warp works out from the lengths by itself.
+// The split-KV tile scheduler, after stream-K. A *unit* is one tile in one group of key heads, and
+// its length is its keys, counted in stages. With all units of the batch laid end to end, each
+// worker takes an equal *share* of the total. A split is what one share has of one unit, unless the
+// SplitMode fixes the splits' bounds. Every warp works this out from the lengths by itself, so no
+// kernel has to run first.
 #pragma once
 
 #include "abi/decode_arguments.h"
@@ -17,8 +19,8 @@ struct Split {
   int first_row;
   int rows;
   Columns keys;
-  u32 index;  // among the tile's; of a share's first piece, only whether it is zero
-  u32 count;  // right where `part` is zero, and otherwise more than one
+  u32 index;  // among the tile's splits; under stream-K, only whether it is zero counts
+  u32 count;  // of those splits; exact where `index` is zero, and otherwise at least two
 };
 
 template <class Config>
@@ -33,7 +35,7 @@ class SplitScheduler {
     enter(segment_);
     unit_ = offset / own_.stages;
     stage_ = offset - u64(unit_) * own_.stages;
-    // A part that may not be cut belongs to the share that it starts in.
+    // A split with fixed bounds belongs to the share that it starts in.
     if (split_stages_ > 0)
       move_to(min(divide_up(stage_, split_stages_) * split_stages_, own_.stages));
   }
@@ -48,7 +50,8 @@ class SplitScheduler {
     const int rows = min(int(sequence_.queries.slots * group.value) - first_row, Config::kBlockM);
     const int key_head = (head_group - worker()) * grid().head_group_blocks.value + blockIdx.x;
 
-    // The line has the keys that any of the sequence's queries sees. This tile may see fewer.
+    // A unit's length counts the keys that any of the sequence's queries sees. This tile may see
+    // fewer.
     const int first_query = divide(first_row, group);
     const Columns seen = mask_of(sequence_).seen_by(
         first_query, divide(first_row + rows - 1, group) + 1 - first_query);
@@ -68,7 +71,7 @@ class SplitScheduler {
     return {sequence_, key_head, first_row, rows, keys, stage_, 1 + (stage_ > 0) + later};
   }
 
-  // The piece's keys, with those that only the sequence's other tiles see.
+  // The split's keys, with those that only the sequence's other tiles see.
   DEVICE Columns scheduled_keys() const {
     return {own_.first_key + int(stage_) * kStageKeys,
             min(own_.first_key + int(end_stage()) * kStageKeys,
@@ -76,7 +79,7 @@ class SplitScheduler {
   }
 
  private:
-  // A sequence's stretch of the line: a unit for each tile of each group of key heads.
+  // A sequence has a unit for each of its tiles in each group of key heads.
   struct SequenceWork {
     int first_key;
     u32 stages;  // of one unit. One that sees nothing still has its rows to write.
@@ -107,7 +110,7 @@ class SplitScheduler {
     return ptx::wide_product(work.tiles * grid().head_groups, work.stages);
   }
 
-  // Returns where the share starts.
+  // Divides the batch among the workers, and returns where this one's share starts.
   DEVICE u64 select_share(u64 all_stages) {
     const u64 share = (all_stages + grid().workers - 1) / grid().workers;
     const u64 start = worker() * share;
@@ -182,7 +185,7 @@ class SplitScheduler {
   int segment_ = 0;
   Sequence sequence_;
   SequenceWork own_;
-  u32 split_stages_ = 0;  // zero where shares cut the keys
+  u32 split_stages_ = 0;  // zero under stream-K
   u32 unit_;
   u32 stage_;
 };

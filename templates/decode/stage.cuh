@@ -25,7 +25,7 @@ struct Stage {
   DEVICE Values values(int block) const { return {keys(block).address + Keys::kBytes}; }
 };
 
-// Runs ahead of the arithmetic, and on from one piece into the next.
+// Runs ahead of the arithmetic, and on from one split into the next.
 template <class Config>
 class StageLoader {
  public:

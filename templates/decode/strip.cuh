@@ -6,6 +6,7 @@
 
 namespace attnjit::kernel::decode {
 
+// Packed GQA: row = query * gqa_ratio + the head's place among those of its key head.
 struct PackedRow {
   int query;
   int head;

@@ -26,7 +26,7 @@ class GradientOutput {
   }
 
   // With a store on each path, the sums change only as they are stored, and need no copy. Where a
-  // row's columns come in slices, the first also corrects the row's mean.
+  // row's columns come in slices, the first also corrects the row's delta.
   template <int kColumns, class Residue>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, const Residue& residue,
                        int column = 0) const {

@@ -42,8 +42,8 @@ DEVICE void write_step(const u32 (&pairs)[4], u32 own_lane, Address chunk) {
   }
 }
 
-// A warp's own patch of shared memory, for 16 rows of 64 columns of a 16-bit type. Passing through
-// it turns the four-byte pieces that lanes hold into whole 128-byte lines.
+// A warp's own buffer in shared memory, for 16 rows of 64 columns of a 16-bit type. Lanes hold four
+// bytes here and there, and passing through it lets them store whole 128-byte lines.
 class EpilogueBuffer {
  public:
   static constexpr int kColumns = 64;
@@ -125,7 +125,7 @@ DEVICE void store_pairs(const Accumulator<kColumns>& values, const RowFactors& r
 template <class Config, int kColumns>
 DEVICE void store_rows(const Accumulator<kColumns>& values, const RowFactors& rows,
                        const Destination<Config>& to, EpilogueBuffer buffer) {
-  // In f32, a quad's pairs fill a 32-byte sector without a patch.
+  // In f32, a quad's pairs fill a 32-byte sector without a buffer.
   if constexpr (Config::kOutputPatches && !Config::kF32Out) {
     UNROLL for (int column = 0; column < kColumns; column += buffer.kColumns) {
       Operand<Config::kType, buffer.kColumns> pairs;

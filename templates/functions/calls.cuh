@@ -37,8 +37,8 @@ DEVICE void call_mask_function(u32 (&words)[kWords], const FunctionInputs& input
   }
 }
 
-// For a thread's score in its row r and its column j. The result's slope is in the score, or with
-// a probe in the value that it singles out.
+// For a thread's score in its row r and its column j. The result's derivative is in the score, or
+// with a probe in the value that it singles out.
 template <class Config>
 DEVICE auto call_score_function(const Call& call, const Place& warp, int r, int j, float score,
                                 Probe* probe = nullptr) {

@@ -9,10 +9,10 @@ namespace attnjit::kernel::dual {
 struct Real {
   float value = 0;
   float derivative = 0;
-  // Known at compile time as a rule, so constants cost nothing. A zero slope would not do: the
+  // Known at compile time as a rule, so constants cost nothing. A zero derivative would not do: the
   // compiler must keep 0 * x, which an infinite x also turns into NaN.
   bool varies = false;
-  bool has_score = false;  // in it, whatever the derivative is taken in
+  bool has_score = false;  // whether the value depends on the score
 
   Real() = default;
   DEVICE constexpr Real(float own, float own_derivative, bool is_varying, bool is_of_score)

@@ -6,7 +6,7 @@
 
 namespace attnjit::kernel::dual {
 
-// The value y and the slope are expressions in x.
+// The value y and the derivative are expressions in x.
 #define ATTNJIT_RULE(name, value_at_x, derivative_at_x) \
   DEVICE Real name(Real a) {                            \
     const float x = a.value;                            \

@@ -2,7 +2,7 @@
 //
 // Any vector leaves the true dQ as it is, so a warp takes the mean of a sample. But a row's error
 // goes by how far its heaviest keys are from that vector, and a sink is often unlike all others. So
-// if the mean is large, the whole block reads every key, and takes only such a share of the mean
+// if the mean is large, the whole block reads every key, and takes only such a fraction of it
 // that none is further from it than from zero.
 #pragma once
 
@@ -37,7 +37,7 @@ struct Squares {
   float of_keys;  // their mean
   float of_mean;
 
-  // Whether this share of the mean is worth a correction. False if anything has overflowed.
+  // Whether this fraction of the mean is worth a correction. False if anything has overflowed.
   DEVICE bool gain_enough(const CommonKeysArguments& args, float fraction) const {
     return of_keys > args.least_gain * (of_keys - fraction * (2 - fraction) * of_mean);
   }

@@ -1,5 +1,5 @@
-// Dealt with the rest, a few very long tiles, such as those of global tokens, would come on top of
-// a full share of the others. They get blocks of their own instead, if that ends sooner.
+// Scheduled with the rest, a few very long tiles, such as those of global tokens, would come on top
+// of a full share of the others. They get blocks of their own instead, if that ends sooner.
 #pragma once
 
 #include "abi/helper_arguments.h"
@@ -52,7 +52,8 @@ DEVICE HeavyTiles choose_heavy_tiles(u32 own_tiles, u32 tiles, u32 planes, u32 b
   const auto time = [&](float heavy_blocks) {
     return fmaxf(heavy_time(heavy_blocks), usual_work / (float(blocks) - heavy_blocks));
   };
-  // The best team is just large enough for the rounds that a fair one takes, or for one fewer.
+  // The best count of blocks is just enough for the rounds that a proportional count takes, or for
+  // one round fewer.
   const float rounds = ceilf(heavy_count / (float(blocks) * heavy_work / work));
   const auto blocks_for = [&](float count) {
     return fminf(ceilf(heavy_count / fmaxf(count, 1)), float(blocks - 1));

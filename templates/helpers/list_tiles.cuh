@@ -1,7 +1,7 @@
-// Lists the tiles of a ragged batch or a sparse mask from the most work to the least, by a counting
-// sort. Tiles of about equal work come in any order, which no result depends on. It also marks the
-// sequences whose faults sequence_at cannot see: those with a stray page, and those that share
-// rows.
+// Prepares the tile scheduler's list for a varlen batch or a sparse mask, from the most work to the
+// least, by a counting sort. Tiles of about equal work come in any order, which no result depends
+// on. It also marks the sequences whose faults sequence_at cannot see: those with a stray page, and
+// those that share rows.
 #pragma once
 
 #include "abi/helper_arguments.h"
@@ -55,7 +55,8 @@ DEVICE bool finds_fault(const ListTilesArguments& args) {
   return found;
 }
 
-// All rows of the segments that share any. Listed one by one, their tiles could overflow the list.
+// Where bad offsets make segments overlap: all rows of those segments. Listed one by one, their
+// tiles could overflow the list.
 DEVICE RowRange tangled_rows(const Offsets& offsets) {
   const RowRange shared = offsets.shared_rows(0, 1);
   if (!offsets.starts || shared.is_empty()) return shared;
@@ -105,7 +106,7 @@ DEVICE void for_each_listed_tile(const ListTilesArguments& args, const Faults& f
   });
 }
 
-// Replaces each bin's count by the position of its first tile, and divides the blocks into teams.
+// Replaces each bin's count by the position of its first tile, and partitions the grid.
 DEVICE void find_first_positions(const ListTilesArguments& args, u32* bins, const u32* octaves) {
   const u32 own = threadIdx.x;
   __syncthreads();  // the counts are complete

@@ -1,4 +1,5 @@
-// The backward's first pass, which writes each query's terms. A few lanes share a row.
+// The backward's preprocessing. For each query it computes delta = rowsum(dO * O), and stores that
+// with the softmax's statistics as the query's RowTerms. A few lanes share a row.
 #pragma once
 
 #include "ptx/dependent_launch.cuh"

@@ -1,5 +1,15 @@
-// The gradient of a bias. A tile of it stays in registers while the queries and keys of every
-// batch entry and head that share it stream past.
+// The gradient of a bias with rows and columns. A tile of it stays in registers, 64 queries in each
+// consumer warpgroup, while every batch entry and head that shares the bias is visited in order:
+//
+//   S  = Q K^T               P      = exp(c S + bias - LSE)         (c is the scale)
+//   dP = dO V^T              dBias += P * (dP - delta)
+//
+//   producer        | the bias's tile | Q, dO, K, V of each visit ...
+//   each warpgroup  | S, dP of visit i | dBias += | S, dP of visit i+1 | dBias += | ... | store |
+//
+// The recomputation is that of FlashAttention's backward, which has no such gradient. Here both
+// sides stream past, and warpgroups overlap only by chance, with no ping-pong. One thread sums each
+// element, so there are no atomics.
 #pragma once
 
 #include "hopper/producer.cuh"

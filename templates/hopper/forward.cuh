@@ -1,9 +1,21 @@
-// The forward kernel's arithmetic, for one warpgroup and its 64 rows of each query tile.
+// The Hopper forward. A consumer warpgroup owns 64 queries of a tile. For each block j of keys,
+// with m the row_max of scores/softmax.cuh and c the scale:
 //
-// A step runs two products back to back, this block's scores and the previous block's weights
-// times values, and then this block's softmax while other warpgroups have the tensor cores. That
-// holds across tiles too: a tile's first step finishes the tile before it, so the pipeline drains
-// only once.
+//   S_j = Q K_j^T            P_j = exp(c (S_j - m))
+//   l  += rowsum(P_j)        O  += P_j V_j            (l and O shrink whenever m rises)
+//
+// and at the tile's end it stores O / l and LSE = c m + log l. A step issues two products back to
+// back, and then leaves the tensor cores to the next warpgroup:
+//
+//   producer     | TMA loads of Q, K, V and the bias, as their stages fall free ...
+//   warpgroup 0  | S_j, P_j-1 V_j-1 | softmax of S_j   | S_j+1, P_j V_j   | softmax of S_j+1 |
+//   warpgroup 1  | softmax of S_j-1 | S_j, P_j-1 V_j-1 | softmax of S_j   | S_j+1, P_j V_j   |
+//
+// This is FlashAttention-3's design: warp specialisation, TMA, wgmma and ping-pong. It departs from
+// that in three ways. Only the score changes and masks overlap a warpgroup's own P V; its
+// exponentials wait for that product. The pipeline runs on across tiles, since a tile's first step
+// issues the last P V of the tile before. And even uneven tiles come in a fixed order, with no
+// atomic counter.
 #pragma once
 
 #include "epilogue/output.cuh"
@@ -35,7 +47,7 @@ class Forward {
 
   DEVICE void run() {
     TileScheduler<Config> scheduler(args_.mainloop);
-    // The host knows only a bound on listed tiles, and nothing of their teams.
+    // The host knows only a bound on listed tiles, and not how the grid is partitioned.
     if ((Config::kRagged || Config::kSparse) && !scheduler.valid()) return;
     TileScheduler<Config> previous = scheduler;
     for (bool has_previous = false;; has_previous = true) {
@@ -59,8 +71,8 @@ class Forward {
   }
 
  private:
-  // Apart from `step`, because the few branches that it would add to the inner loop cost 5%. Each
-  // path has its own wait: ptxas serialises every wgmma if one might still be in flight.
+  // This is separate from `step`, because the few branches that it would add to the inner loop cost
+  // 5%. Each path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE bool first_step(BlockIterator<Config>& iterator, bool has_previous) {
     evaluate_mask(iterator);
     acquire_queries();
@@ -116,8 +128,8 @@ class Forward {
     ptx::wgmma_commit();
   }
 
-  // While the warpgroup waits for its product anyway: a sparse mask's loads and branches would
-  // otherwise delay its next turn.
+  // This comes while the warpgroup waits for its product anyway: a sparse mask's loads and branches
+  // would otherwise delay its next turn.
   DEVICE bool advance(BlockIterator<Config>& iterator) {
     if (!iterator.advance()) return false;
     evaluate_mask(iterator);

@@ -1,5 +1,22 @@
-// The fused backward. Two of the producer's warps work out the queries' terms. The two consumer
-// warpgroups take turns at a block's dQ, which also keeps them out of step.
+// The Hopper backward for short keys, which all fit one resident tile. For each block of 64
+// queries, with c the scale:
+//
+//   delta = rowsum(dO * O)
+//   S^T  = K Q^T             P^T  = exp(c S^T - LSE)           dV += P^T dO
+//   dP^T = V dO^T            dS^T = P^T * (dP^T - delta)       dK += c dS^T Q
+//   dQ   = c dS K
+//
+// Each of two consumer warpgroups does the middle two lines for its own keys, and leaves dS^T in
+// shared memory. They alternate at a block's dQ, which also keeps them out of step:
+//
+//   producer warps 0, 1  | TMA loads of Q, dO and O; of K and V ...
+//   producer warps 2, 3  | delta of the blocks ahead ...
+//   warpgroup 0          | own keys in j  | own keys in j+1 |         | dQ of j+1       |
+//   warpgroup 1          | own keys in j  | dQ of j | own keys in j+1 | own keys in j+2 |
+//
+// These are the five products of FlashAttention-3's backward. Since one tile has all keys, a
+// block's dQ is complete at once, and needs neither atomics nor an fp32 copy. delta needs no pass
+// of its own.
 #pragma once
 
 #include "hopper/fused_storage.cuh"
@@ -96,7 +113,7 @@ class FusedGradient {
   DEVICE int group_of(int s) const { return 2 * s + warp_ / sm90::kGroupWarps; }
   DEVICE int first_key(int s) const { return (2 * s * sm90::kGroupWarps + warp_) * kWarpRows; }
 
-  // The terms' warps leave it with each query.
+  // Whether dQ needs correcting. The warps that write the terms say so in each query's spare word.
   DEVICE bool has_common_part() const {
     constexpr int kSpare = sizeof(RowTerms) - sizeof(RowTerms::spare);
     return Config::kHasResidue &&

@@ -1,5 +1,5 @@
 // The fused backward's shared memory: rings of all keys and values, of blocks of queries, of their
-// terms and of the scores' gradients; an output patch for each consumer warp; and the barriers.
+// terms and of the scores' gradients; an epilogue buffer for each consumer warp; and the barriers.
 #pragma once
 
 #include "abi/helper_arguments.h"
@@ -7,7 +7,7 @@
 
 namespace attnjit::kernel::hopper {
 
-// Groups of 64 keys go to the two consumer warpgroups in turn.
+// Groups of 64 keys alternate between the two consumer warpgroups.
 template <class Config>
 struct AllKeys {
   static constexpr int kGroups = round_up(Config::kShortKeys, sm90::kGroupRows) / sm90::kGroupRows;

@@ -1,8 +1,23 @@
-// The gradients of the resident side, for one warpgroup and its 64 rows of each tile: dQ of a tile
-// of queries, or dK and dV of a tile of keys. No other warpgroup adds to them, so the backward
-// needs no atomics and repeats bit for bit.
+// The Hopper backward, for the gradients of the resident side. A consumer warpgroup owns 64 rows of
+// a tile. For each block that streams past, with c the scale and delta from helpers/row_terms.cuh:
 //
-// With keys resident the scores come out transposed, which makes them left operands as they are.
+//   S  = Q K^T               P  = exp(c S - LSE)
+//   dP = dO V^T              dS = P * (dP - delta)
+//   queries resident:  dQ += c dS K
+//   keys resident:     dV += P^T dO,  dK += c dS^T Q;  or, for a bias of one row, the sums of dS
+//
+// With keys resident, S and dP are computed transposed, so P^T and dS^T are left operands as they
+// lie in registers. The schedule's ping_pong makes warpgroups take turns at the products (1) or at
+// the arithmetic (2):
+//
+//   producer     | TMA loads of both sides, the bias and the row terms ...
+//   warpgroup 0  | sums of j-1; S, dP of j | P, dS of j              | sums of j; S, dP of j+1 |
+//   warpgroup 1  | P, dS of j-1            | sums of j-1; S, dP of j | P, dS of j              |
+//
+// The arithmetic and the roles are FlashAttention-3's. But that keeps keys resident in one kernel
+// of five products, and adds every block's dQ to an fp32 copy in global memory. Here this loop runs
+// once for each side, which takes seven products. No two warpgroups then add to one row, so there
+// are no atomics, and results repeat bit for bit.
 #pragma once
 
 #include "epilogue/gradient_output.cuh"
@@ -146,7 +161,7 @@ class Gradient {
     if (!kSumsRows) ptx::wgmma_commit();
   }
 
-  // While the tensor cores have the same gradients.
+  // This runs while the tensor cores multiply the same dS.
   DEVICE void add_residue() {
     if (residue_.matters()) residue_.add(gradients_);
   }

@@ -53,7 +53,7 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
       const sm90::BoxSource<Config::kRagged> from{
           source_of(mainloop.call, place, kKeyRows, place.row + lane() * sm90::kGroupRows)};
       // A single stage is free only just before the next tile needs it: too late to go to DRAM.
-      // With a ragged batch to follow, the producer has no registers for this.
+      // In a varlen batch, the producer has no registers for this.
       if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
         ResidentRows<Config>::Qk::prefetch(mainloop.resident_qk, from);
         ResidentRows<Config>::Vo::prefetch(mainloop.resident_vo, from);
@@ -73,7 +73,7 @@ DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storag
   }
 }
 
-// For the kernels that walk each tile past its blocks.
+// For the kernels whose tiles come from the TileScheduler, and their blocks from a BlockIterator.
 template <class Config>
 DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Config> storage,
                                   int warp) {

@@ -1,5 +1,5 @@
 // A kernel's shared memory: rings of the streamed matrices, of the bias and of the queries' terms,
-// a ring of resident rows for each consumer warpgroup, an output patch for each of their warps,
+// a ring of resident rows for each consumer warpgroup, an epilogue buffer for each of their warps,
 // and the rings' barriers. What a kernel does not use takes no room.
 #pragma once
 

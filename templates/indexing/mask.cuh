@@ -1,5 +1,6 @@
-// The band: which columns a row sees, which blocks a tile visits, and which of them need masking.
-// A band is a band from either side, so rows may be queries or keys.
+// The band, which is the causal or sliding-window mask: which columns a row sees, which blocks a
+// tile visits, and which of them need masking. Transposed, a band is still a band, so rows may be
+// queries or keys.
 #pragma once
 
 #include "core/fragment.cuh"
@@ -8,7 +9,7 @@
 
 namespace attnjit::kernel {
 
-// The key that query 0's reaches count from.
+// The key on query 0's diagonal, from which the band's left and right reach count.
 DEVICE int diagonal(const Band& band, const Sequence& sequence) {
   return band.bottom_right ? sequence.keys.count - sequence.queries.count : 0;
 }

@@ -1,4 +1,5 @@
-// Keys and values in a pool of pages. A sequence's rows count through its row of the table.
+// A paged KV cache: keys and values lie in a pool of pages, and each sequence has a row of the page
+// table. A stray page is one whose number lies outside the pool.
 #pragma once
 
 #include "core/view.cuh"

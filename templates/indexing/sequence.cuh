@@ -1,5 +1,5 @@
-// Sequence addressing: which rows of the tensors a sequence has. Row and column indices everywhere
-// else count from the start of their own sequence.
+// Sequence addressing, for padded, varlen and paged batches: which rows of the tensors a sequence
+// has. Row and column indices everywhere else count from the start of their own sequence.
 #pragma once
 
 #include "core/base.cuh"
@@ -7,6 +7,7 @@
 
 namespace attnjit::kernel {
 
+// A sequence owns all its slots, and must write results to them. It reads only those that it uses.
 DEVICE bool uses(const Span& span, int row) { return u32(row) < u32(span.count); }
 DEVICE bool owns(const Span& span, int row) { return u32(row) < u32(span.slots); }
 
@@ -15,6 +16,7 @@ DEVICE int nearest_row(const Span& span, int row) {
   return max(span.start + min(row, span.count - 1), 0);
 }
 
+// For a batch in which every entry is one full-length sequence.
 DEVICE Sequence whole_entry(const SequenceLayout& layout, int batch) {
   return {batch, batch, {0, layout.queries, layout.queries}, {0, layout.keys, layout.keys}, 0};
 }
@@ -31,7 +33,8 @@ struct RowRange {
   DEVICE void include(int from, int to) { *this = {min(begin, from), max(end, to)}; }
 };
 
-// The offsets of one side of a packed batch. They come from device memory, and may hold anything.
+// The offsets of one side of a varlen batch (cu_seqlens). They come from device memory, and may
+// hold anything.
 struct Offsets {
   const int* starts;
   int segments;
@@ -92,8 +95,9 @@ DEVICE Span paged_span(const SequenceLayout& layout, int index, int& is_broken) 
   return {start, layout.keys - start, layout.keys - start};
 }
 
-// A broken sequence keeps to its tensors. It sees all its slots if its length is at fault, so that
-// its NaN statistics reach the gradients of the bias and of the functions' tensors.
+// A sequence is broken if its offsets or length are out of range. It still addresses only its
+// tensors. It sees all its slots if its length is at fault, so that its NaN statistics reach the
+// gradients of the bias and of the functions' tensors.
 DEVICE Sequence sequence_at(const SequenceLayout& layout, int segment) {
   Sequence sequence = whole_entry(layout, segment);
   if (layout.is_paged) sequence.keys = {};
@@ -144,7 +148,7 @@ struct Source {
   const Pages* pages = nullptr;  // of keys, for kernels that have pages
 };
 
-// The keys or the queries of a place.
+// The keys or the queries of a place. Under GQA, its query head maps to a key head here.
 DEVICE Source source_of(const Call& call, const Place& place, bool keys, int row) {
   const int head = keys ? divide(place.head, call.heads.gqa_ratio) : place.head;
   const Sequence& own = place.sequence;

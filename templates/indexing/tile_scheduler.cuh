@@ -1,5 +1,5 @@
-// The order in which a block of a persistent grid visits tiles. It is fixed, so the grid needs no
-// shared counter.
+// The tile scheduler: the order in which a block of a persistent grid visits tiles. It is fixed, so
+// the grid needs no atomic counter. A work item is a tile, or two that one block does in a row.
 #pragma once
 
 #include "core/base.cuh"
@@ -16,16 +16,18 @@ struct Tile {
 template <class Config, bool kListed = Config::kRagged || Config::kSparse>
 class TileScheduler;
 
-// Turns are dealt to the blocks forwards and backwards, which evens out a rise or fall in their
-// work. Both steps are odd, so a turn's parity tells which way its round goes.
+// Rounds of work items go through the blocks forwards and backwards alternately, which evens out a
+// rise or fall in their cost. Both steps are odd, so the parities of item and rank tell which way a
+// round goes.
 DEVICE u32 next_work_item(u32 item, u32 rank, u32 blocks) {
   return item + ((item ^ rank) % 2 ? 2 * rank + 1 : 2 * (blocks - rank) - 1);
 }
 
-// Heads follow each other, so the blocks that run together share keys in L2. Within a head, tiles
-// go last, first, second last, second and so on, and every other head goes backwards. Under a
-// causal mask each pair then costs the same, and is one turn. Pairs are too coarse to end on, so
-// the last heads' tiles follow singly, from the longest to the shortest.
+// For equally long sequences. Heads follow each other, so the blocks that run together share keys
+// in L2. Within a head, tiles go last, first, second last, second and so on, and every other head
+// goes backwards. Under a causal mask each such pair then costs the same, and is one work item.
+// Pairs are too coarse to end on, so the last heads' tiles follow singly, from the longest to the
+// shortest.
 template <class Config>
 class TileScheduler<Config, false> {
   static constexpr bool kBanded = Config::kBoundedRight;
@@ -70,11 +72,13 @@ class TileScheduler<Config, false> {
   DEVICE bool is_paired() const { return index_ / 2 < grid().pairs; }
 
   const MainloopArguments* mainloop_;
-  u32 index_;  // the turn; under a band twice that, plus one for a pair's second tile
+  u32 index_;  // the work item; under a band twice that, plus one for a pair's second tile
 };
 
-// Sections of planes go down the sorted list and up it in turn, so the work of a tile is always
-// close to that of the one before. The last section goes down, and so ends on the shortest tiles.
+// For a varlen batch or a sparse mask, whose tiles helpers/list_tiles.cuh has sorted by work. A
+// section is a few planes (heads) that run together. Sections go down the sorted list and up it
+// alternately, so the work of a tile is always close to that of the one before. The last section
+// goes down, and so ends on the shortest tiles.
 template <class Config>
 class TileScheduler<Config, true> {
  public:
@@ -108,7 +112,7 @@ class TileScheduler<Config, true> {
  private:
   DEVICE const TileList& list() const { return mainloop_->list; }
 
-  // Only a sparse mask gets a heavy team.
+  // Only a sparse mask sets blocks aside for heavy tiles.
   DEVICE const GridPartition& partition() const {
     const GridPartitions& partitions = *list().partitions;
     return Config::kSparse && blockIdx.x < partitions.heavy.blocks ? partitions.heavy

@@ -1,5 +1,6 @@
-// The blocks that a tile meets, from the last to the first, so that under a causal mask a row's
-// nearest keys come first. A tile of keys meets them once for each of its query heads.
+// Iterates over the blocks that a tile meets, from the last to the first, so that under a causal
+// mask a row's nearest keys come first. Under GQA, a tile of keys meets them once for each of its
+// query heads.
 #pragma once
 
 #include "indexing/tile_scheduler.cuh"

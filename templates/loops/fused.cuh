@@ -10,7 +10,8 @@
 
 namespace attnjit::kernel {
 
-// A tile, and a range of the blocks of all its query heads. It may have none.
+// One split of the queries that meet a tile of keys: consecutive blocks, counted through all its
+// query heads. It may have none.
 template <class Config>
 class QuerySplit {
  public:
@@ -39,8 +40,8 @@ class QuerySplit {
     ++place.head;
   }
 
-  // Stores the sums of a strip of keys, or leaves them for the launch that adds the parts.
-  // `strip` counts the thread's own.
+  // Stores dK and dV of a strip of keys, or leaves them for the launch that adds up the splits.
+  // `strip` counts among the thread's own strips.
   template <int kThreads>
   DEVICE static void finish(const FusedGradientArguments& args, u32 index, int thread, int strip,
                             int first_key, Accumulator<Config::kHeadSize> qk,
@@ -78,8 +79,8 @@ class QuerySplit {
   }
 };
 
-// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory. Their
-// spare word takes a note.
+// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory. `note`
+// goes to their spare word.
 template <class Config, class Rows>
 DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, int row,
                         const RowStatistics& statistics, const Rows& output, const Rows& grad_out,

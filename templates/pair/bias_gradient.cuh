@@ -1,7 +1,17 @@
-// dQ and the gradient of the bias. For a tile of queries and a chunk of the keys, the bias stays in
-// shared memory and its gradient in registers, while a slice of the entries passes. dQ waits in the
-// workspace from one chunk to the next. Each slice writes a part of the bias's gradient, and a
-// helper adds those up.
+// dQ and the gradient of the bias, in one pass. With dS as in gradient.cuh, and c the scale:
+//
+//   dQ = c * sum over keys of dS K          dBias = sum over batch slices of dS
+//
+// For a tile of queries and a chunk of 256 keys, the bias stays in shared memory and its gradient
+// in registers, while the slices of one batch split stream past:
+//
+//   producer        | bias of chunk 0 | Q, dO, K, V of each slice ...         | bias of chunk 1 ...
+//   each warpgroup  |                 | slice 0 | slice 1 | ... | store dBias | slice 0 ...
+//
+// Within a slice, the steps are those of gradient.cuh. dQ waits in the workspace from one chunk to
+// the next. Each batch split writes a part of dBias, and helpers/add_groups.cuh adds the parts in
+// order, as in a split-K product. FlashAttention's backward, whose recomputation this is, has no
+// such gradient.
 #pragma once
 
 #include "epilogue/partial_sums.cuh"
@@ -10,14 +20,14 @@
 
 namespace attnjit::kernel::pair {
 
-// The same tile in one of its entries.
+// The same tile in one of its slices.
 DEVICE WorkItem only(WorkItem item, int slice) {
   item.first_slice += slice;
   item.slices = 1;
   return item;
 }
 
-// A way of taking steps, with the bias from a chunk, whose gradient it adds up.
+// A `Work` that reads its bias from the resident chunk, and also adds each step's dS to dBias.
 template <class Config, class Work>
 struct ChunkSteps : Work {
   BiasTile<Config, kChunkKeys> bias;
@@ -92,7 +102,7 @@ class BiasGradient {
     }
   }
 
-  // Of the warp's rows, in the share's entry or one after it.
+  // Of the warp's rows, in the item's first slice or one after it.
   DEVICE u32 strip_index(const WorkItem& item, int slice) const {
     const PairGrid& grid = mainloop_.pair;
     const u32 strips = (lengths().queries + kWarpRows - 1u) / kWarpRows;
@@ -104,7 +114,7 @@ class BiasGradient {
     return {mainloop_.partial_sums, strip_index(item, slice), kStripFloats, lane()};
   }
 
-  // The next entry's, which would otherwise keep its first product waiting for DRAM.
+  // The next slice's, which would otherwise keep its first product waiting for DRAM.
   DEVICE void prefetch_dq(const WorkItem& item) const {
     constexpr u32 kLineBytes = 128;
     constexpr u64 kBytes = kStripFloats * sizeof(float);

@@ -1,5 +1,14 @@
-// A warpgroup's way through the rings. A *step* is some columns of a block in one entry: products,
-// the arithmetic on them, and products of its results.
+// The consumer's main loop, which every pair kernel shares. A *step* is some columns of a block in
+// one batch slice. The loop orders a step's products and waits, and a `Work` supplies the
+// arithmetic:
+//
+//   read             the step's bias and addends, from shared memory
+//   multiply_scores  starts Q K^T
+//   multiply_values  starts dO V^T, in the backward
+//   finish_scores    takes the scores out of the accumulator
+//   exponentiate     makes the weights
+//   make_factors     rounds P or dS to left operands
+//   accumulate       starts the products that add to the results
 #pragma once
 
 #include "pair/storage.cuh"
@@ -8,13 +17,13 @@
 
 namespace attnjit::kernel::pair {
 
-// Entries come first, so that they share each read of the bias.
+// Slices come first, so that they share each read of the bias.
 struct Step {
   int column;
-  int s;  // of the warp's entries
+  int s;  // of the warp's slices
 };
 
-// A warpgroup's resident rows of one matrix, in each of its entries.
+// A warpgroup's resident rows of one matrix, in each of its slices.
 template <class Config, class Tiles, bool kInRegisters>
 class OwnRows {
  public:
@@ -45,11 +54,11 @@ class OwnRows {
       operands_[Config::kWarpEntries];
 };
 
-// Where a warp's rows go, in one of its entries after the other.
+// Where a warp's rows go, in one of its slices after the other.
 template <class Config>
 class SliceDestination : public Destination<Config> {
  public:
-  // `first` is the tile of the warp's first entry.
+  // `first` is the tile of the warp's first slice.
   DEVICE SliceDestination(const PairGrid& grid, const MatrixView& view, const WorkItem& item,
                           const WarpShare<Config>& own, const Tile& first, int size)
       : Destination<Config>(view, first.sequence.batch, first.head,

@@ -1,9 +1,9 @@
 // On the short cut, the tensor cores add the key mask and the backward's terms, in one more step
 // of a product. Each query and key has a row of 16 bf16 for that, with three for each float:
 //
-//   a query   b 1 b 1 b 1 0 0   d 0 d 0 d 0 0 0    b = -base in the products' unit, d = -mean
+//   a query   b 1 b 1 b 1 0 0   d 0 d 0 d 0 0 0    b = -base in the products' unit, d = -delta
 //   a key     1 m 1 m 1 m 0 0   0 0 0 0 0 0 0 0    m = its addend, in the same unit
-//   "means"   0 0 0 0 0 0 0 0   1 0 1 0 1 0 0 0
+//   delta row 0 0 0 0 0 0 0 0   1 0 1 0 1 0 0 0
 //
 // So a query times a key is b + m, and times the last row it is d. b and d must be finite.
 #pragma once
@@ -29,7 +29,7 @@ struct Thirds {
 
 template <int kSlices, int kRows>
 struct FactorRows : SliceTiles<kSlices, kRows, kStepDepth> {
-  // Rows are counted through the entries.
+  // Rows are counted through the slices.
   DEVICE void write_query(u32 row, float base, float delta) const {
     const Thirds b(-base);
     const Thirds d(-delta);
@@ -77,7 +77,8 @@ DEVICE Accumulator<kColumns> exponents_of(Accumulator<kColumns>& products, float
   return exponents;
 }
 
-// In which forms a stage has its addends or terms.
+// In which forms a stage has its addends or terms: floats for the full arithmetic, and these rows
+// of factors for the short cut.
 struct Forms {
   bool floats;
   bool factors;

@@ -1,4 +1,21 @@
-// The forward kernel, and its full way: the online softmax.
+// The pair forward, for small heads under a bias that many batch slices share. A consumer warpgroup
+// owns 64 queries in one or more slices, and reads the bias once for all of those. A step is some
+// keys of one slice. With c the scale:
+//
+//   S  = c Q K^T + key mask + bias          P  = exp(S - m)
+//   l += rowsum(P)                          O += P V
+//
+// and a tile ends with O / l and LSE = m + log l. On the short cut, m is zero throughout
+// (no_max_softmax.cuh), and redo.cuh repeats the tiles on which that fails with the online softmax
+// below. Where the short cut's products are chained, it runs so:
+//
+//   producer        | TMA loads of Q, K, V and the bias; the key mask's addends ...
+//   each warpgroup  | exponents of i | exponentials of i | round P_i | exponents of i+1 ...
+//   its products    | P_i-1 V        | Q K^T of i+1                  | P_i V ...
+//
+// The roles and the rings are FlashAttention-3's. But exponentials and reads of the bias limit
+// these kernels, not the tensor cores. So there is no ping-pong, up to four warpgroups run freely,
+// and the short cut drops the running maximum.
 #pragma once
 
 #include "epilogue/output.cuh"

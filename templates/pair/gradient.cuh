@@ -1,4 +1,20 @@
-// The gradients of the resident side: dQ of a tile of queries, or dK and dV of a tile of keys.
+// The pair backward, for the gradients of the resident side. A consumer warpgroup owns 64 rows in
+// one or more batch slices, and a step is some columns of one slice. With c the scale:
+//
+//   S  = c Q K^T + key mask + bias          P  = exp(S - LSE)
+//   dP = dO V^T                             dS = P * (dP - delta)
+//   queries resident:  dQ += c dS K
+//   keys resident:     dV += P^T dO,  dK += c dS^T Q
+//
+// On the short cut, the tensor cores add the key mask, -LSE and -delta (factors.cuh). Where its
+// products are chained, it runs so:
+//
+//   producer        | TMA loads of both sides and the bias; the addends and the row terms ...
+//   each warpgroup  | exponents of i       | exponentials of i | dS of i | exponents of i+1 ...
+//   its products    | dP of i; sums of i-1 | Q K^T of i+1                | dP of i+1; sums of i
+//
+// The roles and the rings are FlashAttention-3's. Unlike there, the loop runs once for each side,
+// as in hopper/gradient.cuh, so that dQ needs no atomics; and there is no ping-pong.
 #pragma once
 
 #include "pair/gradient_step.cuh"

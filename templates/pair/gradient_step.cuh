@@ -1,4 +1,5 @@
-// The backward's steps for a warpgroup's resident rows, in full and on the short cut.
+// The backward's arithmetic for a warpgroup's resident rows, in two forms: in full, and on the
+// short cut. Each is a `Work` for consumer.cuh.
 #pragma once
 
 #include "pair/consumer.cuh"
@@ -7,7 +8,7 @@
 
 namespace attnjit::kernel::pair {
 
-// What both ways share: the products, and the sums that they add to.
+// What both forms share: the products, and the sums that they add to.
 template <class Config, bool kInRegisters>
 class GradientProducts {
  public:
@@ -148,7 +149,7 @@ class FullGradient
 
  private:
   DEVICE Place own_queries(const MainloopArguments& mainloop, WorkItem item, int s) const {
-    // Hoisted out of the loop over entries, what follows from these would spill.
+    // Hoisted out of the loop over slices, what follows from these would spill.
     ptx::pin(item.head);
     ptx::pin(item.outer);
     ptx::pin(item.row);
@@ -163,7 +164,7 @@ class FullGradient
   Residue<Config, false> residues_[Config::kWarpEntries];
 };
 
-// The products come with the mask and the terms in them.
+// The short cut: the tensor cores fold the key mask and the row terms into the products.
 template <class Config>
 class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters> {
   using Base = GradientProducts<Config, Config::kTileInRegisters>;

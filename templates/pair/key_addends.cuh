@@ -71,7 +71,7 @@ struct KeyAddends {
            (key / 16 * 16 + key % 8 / 2 * 4 + key % 16 / 8 * 2 + key % 2) * 4;
   }
 
-  // A bit for each of this lane's keys, from `first_key` on in each entry. It is set if the mask
+  // A bit for each of this lane's keys, from `first_key` on in each slice. It is set if the mask
   // shows that key.
   DEVICE static u32 read_mask(const MainloopArguments& mainloop, const WorkItem& item,
                               int first_key) {

@@ -1,8 +1,9 @@
-// A tile's softmax with no reference. The tensor cores add the key mask, so a score costs one
-// multiply-add before its exponential. The sums then show whether that lost or overflowed anything.
+// The forward's short cut: a softmax that subtracts no maximum, since bf16 weights have the range
+// of f32. The tensor cores add the key mask, so a score costs one multiply-add before its
+// exponential. The row sums then show whether anything underflowed or overflowed.
 //
-// The output's normaliser must be the sum of the weights as they were rounded; softmax.cuh says
-// why. Columns of ones beside the values give that, with no further instruction.
+// The output's normaliser must be the sum of the weights as they were rounded; scores/softmax.cuh
+// says why. Columns of ones beside the values give that, with no further instruction.
 #pragma once
 
 #include "pair/consumer.cuh"

@@ -39,7 +39,7 @@ struct TileLoader {
 
   DEVICE void load_chunk(const WorkItem& /*item*/, int /*column*/) {}
 
-  // Of the keys of this lane's entry. The short cut has no time for residue.cuh.
+  // Of the keys of this lane's slice. The short cut cannot correct dQ as scores/residue.cuh does.
   DEVICE float common_fraction_of(const WorkItem& item) const {
     if (!Config::kShortCut) return 0;
     const Tile tile = item.tile(mainloop, min(lane(), item.slices - 1));
@@ -65,7 +65,7 @@ struct BlockLoader {
   }
 };
 
-// A read can take longer than a block's products, so two of these take turns.
+// A read can take longer than a block's products, so two of these warps alternate.
 template <class Config>
 struct ExtrasLoader {
   const MainloopArguments& mainloop;
@@ -106,7 +106,7 @@ DEVICE void with_loader(const MainloopArguments& mainloop, Storage<Config> stora
   }
 }
 
-// Tiles of queries choose their way themselves, so they get both.
+// A tile of queries decides for itself whether to take the short cut, so its stages get both forms.
 template <class Config>
 DEVICE Forms all_forms(const PairGrid& grid) {
   return {true, Config::kShortCut && grid.allows_short_cut};

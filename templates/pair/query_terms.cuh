@@ -1,4 +1,4 @@
-// The backward's terms of some queries in each entry. A warp brings them to shared memory.
+// The backward's terms of some queries in each slice. A warp brings them to shared memory.
 #pragma once
 
 #include "pair/factors.cuh"

@@ -1,5 +1,6 @@
-// For kernels that learn only on the way whether the short cut holds. A block takes it through all
-// its shares, and then redoes those on which any of its threads said that it failed.
+// For kernels that learn only from a tile's results or terms whether the short cut was safe. A
+// block tries it on all its work items, and then redoes in full those for which any thread reported
+// failure.
 #pragma once
 
 #include "pair/consumer.cuh"

@@ -1,5 +1,5 @@
 // The layout of shared memory: a ring of resident tiles, a ring of blocks with their bias, and for
-// the bias's gradient a chunk of the bias that stays while the entries pass.
+// the bias's gradient a chunk of the bias that stays while the slices pass.
 #pragma once
 
 #include "epilogue/store.cuh"
@@ -19,7 +19,7 @@ struct ExtrasOf<Config, kRows, false> {
   using Type = QueryTerms<Config, kRows>;
 };
 
-// Some rows of one side in each entry: Q, dO and terms, or K, V and addends.
+// Some rows of one side in each slice: Q, dO and terms, or K, V and addends.
 template <class Config, bool kIsResident>
 struct Stage {
   static constexpr bool kOfKeys = kIsResident == Config::kKeyRows;
@@ -108,8 +108,9 @@ struct Storage {
     return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
   }
 
-  // Set if the block must redo its share of this number, or one 32 places from it.
-  DEVICE u32 redo_flag(u32 item) const { return base + kFlags + item % kWarpSize * 4; }
+  // Set if the block must redo its work item of this number. Numbers that are 32 apart share a
+  // flag.
+  DEVICE u32 redo_flag(u32 number) const { return base + kFlags + number % kWarpSize * 4; }
 
   // Set if the tile's terms suit the short cut.
   DEVICE u32 suits_flag(const Resident<Config>& tile) const {

@@ -1,5 +1,5 @@
 // The matrices in shared memory. Tensor maps count halves, whatever the type, and their axes are
-// the column, the row, the entry, the head and the outer index.
+// the column, the row, the batch slice, the head and the outer index.
 #pragma once
 
 #include "pair/work_item.cuh"
@@ -15,7 +15,7 @@ DEVICE void load_box(u32 to, u32 barrier, const MappedTensor& tensor, const Work
   ptx::tma_load(to, barrier, tensor.map, column, row, slice, item.head, item.outer);
 }
 
-// The same rows of each entry, in one box.
+// The same rows of each slice, in one box.
 template <int kSlices, int kRows, int kColumns>
 struct SliceTiles {
   static constexpr int kWidth = kColumns;

@@ -1,5 +1,6 @@
-// Which work a block has. The *entries* of a call are the batch entries or groups that share a
-// bias. A share is a tile of one head in a slice of the entries.
+// The pair family's tile scheduler. The *batch slices* of a call are the batch entries, or else the
+// groups, that share one bias. They are divided into batch splits, and a work item is one tile of
+// one head in all the slices of one such split.
 #pragma once
 
 #include "core/view.cuh"
@@ -8,7 +9,7 @@
 namespace attnjit::kernel::pair {
 
 struct WorkItem {
-  int outer;  // the group if entries are batch entries, and the reverse
+  int outer;  // the group if slices are batch entries, and the reverse
   int batch_split;
   int first_slice;
   int slices;
@@ -24,7 +25,7 @@ struct WorkItem {
   }
 };
 
-// Calls action(share, how many the block has had before it). Heads run side by side, since their
+// Calls action(item, how many the block has had before it). Heads run side by side, since their
 // rows share lines of memory.
 template <class Config, class Action>
 DEVICE void for_each_work_item(const PairGrid& grid, Action action) {
@@ -45,14 +46,14 @@ DEVICE void for_each_work_item(const PairGrid& grid, Action action) {
   }
 }
 
-// The bytes from one entry to the next.
+// The bytes from one slice to the next.
 DEVICE long long slice_stride(const PairGrid& grid, const RowView& view,
                               long long group_excess = 0) {
   return grid.slices_are_groups ? grid.heads.value * view.head_stride + group_excess
                                 : view.batch_stride;
 }
 
-// A consumer warp's rows and entries within a tile.
+// A consumer warp's rows and slices within a tile.
 template <class Config>
 struct WarpShare {
   static constexpr int kStrips = Config::kBlockM / kWarpRows;

@@ -1,4 +1,15 @@
-// The gradients of a bias, at any head size.
+// The gradients of a bias, at any head size. With c the scale:
+//
+//   S  = Q K^T               P  = exp(c S + bias - LSE)
+//   dP = dO V^T              dS = P * (dP - delta)
+//
+// The gradient is dS, summed over every axis that the bias broadcasts along. Each block of scores
+// that adds to a warp's sums takes
+//
+//   each warp  | S over chunks of the head | dP over chunks of the values | sums += dS |
+//
+// with a barrier before each chunk. The recomputation is that of FlashAttention's backward, which
+// has no such gradient. Sums go in a fixed order, with no atomics.
 #pragma once
 
 #include "epilogue/gradient_output.cuh"

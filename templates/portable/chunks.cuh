@@ -106,7 +106,7 @@ class ChunkedProducts {
   ChunkStage<Config> last_;
 };
 
-// Calls action(walk, products) for each block that a tile meets.
+// Calls action(iterator, products) for each block that a tile meets.
 template <class Config, class Action>
 DEVICE void for_each_block_products(const MainloopArguments& mainloop, const Tile& tile,
                                     Action action) {

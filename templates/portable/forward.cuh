@@ -1,5 +1,17 @@
-// The forward kernel. Each warp owns strips of 16 queries, and runs their products and their
-// softmax in turn; the other warps of the multiprocessor fill the gaps.
+// The portable forward. Each warp owns one or two strips of 16 queries. For each block j of keys,
+// with m the row_max of scores/softmax.cuh and c the scale:
+//
+//   S_j = Q K_j^T            P_j = exp(c (S_j - m))
+//   l  += rowsum(P_j)        O  += P_j V_j            (l and O shrink whenever m rises)
+//
+// and at the tile's end it stores O / l and LSE = c m + log l. With two stages:
+//
+//   cp.async   |         | K_j+1, V_j+1 in flight  |         | K_j+2, V_j+2 ...
+//   each warp  | barrier | S_j | softmax | P_j V_j | barrier | S_j+1 ...
+//
+// A warp's own work is serial; other warps of the multiprocessor fill its gaps. This is
+// FlashAttention-2's design: warps divide the queries, and multiply with mma.sync. It departs from
+// that in copying K and V as one stage, behind one barrier, and in its persistent grid.
 #pragma once
 
 #include "epilogue/output.cuh"

@@ -1,4 +1,20 @@
-// The fused backward. A block takes one part.
+// The portable backward for short keys, which all fit one resident tile. A block of the grid takes
+// one split of a head's queries. For each block j of those, with c the scale:
+//
+//   delta = rowsum(dO * O)
+//   S^T  = K Q^T             P^T  = exp(c S^T - LSE)           dV += P^T dO
+//   dP^T = V dO^T            dS^T = P^T * (dP^T - delta)       dK += c dS^T Q
+//   dQ   = c dS K
+//
+// Warps divide the keys for the middle two lines, leave dS^T in shared memory, and divide the
+// queries for dQ, one barrier later:
+//
+//   first warps  | barrier | dQ of j-1  | barrier | own keys in j | barrier | dQ of j      | ...
+//   last warps   | barrier | delta of j | barrier | own keys in j | barrier | delta of j+1 | ...
+//
+// These are the five products of FlashAttention-2's backward. Since one tile has all keys, a
+// block's dQ is complete at once, and needs neither atomics nor an fp32 copy. delta needs no pass
+// of its own.
 #pragma once
 
 #include "loops/fused.cuh"

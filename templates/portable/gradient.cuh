@@ -1,4 +1,18 @@
-// The gradients of the resident side: dQ of a tile of queries, or dK and dV of a tile of keys.
+// The portable backward, for the gradients of the resident side. Each warp owns one or two strips
+// of 16 rows. For each block that streams past, with c the scale and delta from
+// helpers/row_terms.cuh:
+//
+//   S  = Q K^T               P  = exp(c S - LSE)
+//   dP = dO V^T              dS = P * (dP - delta)
+//   queries resident:  dQ += c dS K
+//   keys resident:     dV += P^T dO,  dK += c dS^T Q       (S and dP are computed transposed)
+//
+//   cp.async   |         | block j+1 in flight                      |         | block j+2 ...
+//   each warp  | barrier | S | masks | dP, mixed with P | dS | sums | barrier | S ...
+//
+// The arithmetic is FlashAttention-2's. But that keeps keys resident in one kernel, and adds to dQ
+// with atomics. Here this loop runs once for each side, so results repeat bit for bit, and P and dS
+// stay in registers, except between the paired warps of paired_sums.cuh.
 #pragma once
 
 #include "portable/gradient_step.cuh"

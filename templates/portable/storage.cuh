@@ -1,4 +1,4 @@
-// The shared memory of a kernel whose matrices fit it whole: an output patch for each warp, the
+// The shared memory of a kernel whose matrices fit it whole: an epilogue buffer for each warp, the
 // resident tile, the stages of the blocks that stream past, and what paired warps swap.
 #pragma once
 

@@ -25,7 +25,7 @@ class StripSoftmaxes {
   Softmax<Config> strips_[2];
 };
 
-// `earlier` is the output so far, which shrinks if the softmax's reference rises.
+// `earlier` is the output so far, which shrinks if the softmax's row_max rises.
 template <class Config, class StagedBias, class Output>
 DEVICE void compute_weights(const Call& call, const BlockIterator<Config>& iterator, int strip,
                             const StagedBias& bias, const DropoutStream& dropout,

@@ -1,5 +1,15 @@
-// The gradient of a tensor that the score function reads. The function runs again for each of its
-// reads of that tensor, with the derivative taken in that read.
+// The gradient of a tensor T that the score function f reads. With dS = P * (dP - delta) as in
+// gradient.cuh, each read of an element T[e] by a score adds
+//
+//   dT[e] += dS * (the derivative of f in that read)
+//
+// The function runs again for each of its reads of T, on dual numbers that single that read out:
+//
+//   each warp  | S, dP over chunks | dS | f for read 0 | add | f for read 1 | add | next block ...
+//
+// FlashAttention has no such gradient. Any thread may add to any element, so this needs atomics,
+// and they are on the integers of helpers/fixed_point.cuh, which repeat bit for bit. That takes two
+// launches: one to measure the terms, and one to add them.
 #pragma once
 
 #include "helpers/fixed_point.cuh"
@@ -23,7 +33,7 @@ DEVICE void add_reads(const TensorGradientArguments& args, const Place& warp,
       Probe probe{args.tensor, read};
       const auto changed = call_score_function<Config>(
           call, warp, r, j, __fmul_rn(score.value, score.factor), &probe);
-      // A hidden score's gradient is zero, and its slope may be anything.
+      // A hidden score's gradient is zero, and its derivative may be anything.
       const bool counts =
           uses(warp.sequence.queries, warp.row + row_in_warp(r)) && gradients.at(r, j) != 0;
       terms[i] = {probe.element,

@@ -1,8 +1,18 @@
-// Heads too wide for the registers, at a cost that is linear in their size.
+// Heads too wide for the registers, at a cost that is linear in their size. A kernel computes one
+// of
 //
-// A tile takes a span of blocks at a time. It first works out their weights, or their scores'
-// gradients, and keeps them in shared memory. It then multiplies them by one slice of columns after
-// the other; paired warps take half a slice each. Between spans, the sums wait in the workspace.
+//   O = sum P_j V_j      dQ = c sum dS_j K_j      dK = c sum dS_j^T Q_j      dV = sum P_j^T dO_j
+//
+// over the blocks j, with P, dS and the scale c as in forward.cuh and gradient.cuh. A tile takes a
+// span of blocks at a time. It first sums their S, and dP if it needs dS, over chunks of the head's
+// columns, and keeps P_j or dS_j in shared memory. It then multiplies those by one slice of columns
+// after the other; paired warps take half a slice each. For a span of two blocks:
+//
+//   each warp  | chunks of S_0 | keep | chunks of S_1 | keep | slice 0: j = 0, 1 | slice 1: ... |
+//
+// Between spans, the sums wait in the workspace. The online softmax and the recomputation are
+// FlashAttention-2's, but that holds whole rows of the tile and of its sums on the chip. Here both
+// sides stream past, and no score is computed again for another slice.
 #pragma once
 
 #include "epilogue/gradient_output.cuh"

@@ -25,8 +25,8 @@ DEVICE void philox(u32 (&words)[4], u64 key) {
   }
 }
 
-// A draw is the low 15 bits of half a word. The top bit of a verdict's half says whether its score
-// is kept. Adding the number of kept draws carries into it for just that many.
+// A draw is the low 15 bits of half a word. In the result, the top bit of each half says whether
+// its score is kept: adding the number of kept draws carries into it for just that many.
 DEVICE u32 keep_bits_of(const DropoutOptions& options, u32 draws) {
   return (draws & 0x7fff7fff) + options.kept_draws;
 }
@@ -35,7 +35,7 @@ DEVICE bool is_kept(u32 keep_bits, bool high) { return keep_bits & (high ? 0x800
 
 // Draws are ordered as the magnitudes of f16 numbers, so from sm_90 on one instruction compares a
 // pair. The highest ones are NaN, and cannot serve as the threshold. At rates above a half, `flip`
-// therefore reverses the draws' order, and then the answer. Both fit into instructions that are
+// therefore reverses the draws' order, and then the result. Both fit into instructions that are
 // there anyway.
 DEVICE void drop_pair(const DropoutOptions& options, u32& pair, u32 draws) {
   pair &= __CUDA_ARCH__ >= 900
@@ -70,7 +70,7 @@ class DropoutStream {
     return is_kept(keep_bits_of(options, draws), key & 1);
   }
 
-  // The verdicts for one step of a warp's columns, laid out as an operand.
+  // The keep bits for one step of a warp's columns, laid out as an operand.
   template <bool kKeyRows>
   DEVICE void draw_keep_bits(const DropoutOptions& options, u32 (&keep_bits)[4], const Place& warp,
                              int step) const {

@@ -35,7 +35,10 @@ DEVICE bool has_any_common_part(const CommonKeys& table) {
   return __any_sync(kAllLanes, found != 0);
 }
 
-// Of a warp's 16 queries. Only the whole warp may call its functions.
+// The residues of a warp's 16 queries. Only the whole warp may call its functions.
+//
+// A tensor-core product with ones sums a step in one instruction, where unpacking and adding take
+// sixteen. The latter suits a kernel whose tensor cores are busy meanwhile.
 //
 // A product with ones sums in one instruction, where unpacking and adding take sixteen. Those suit
 // a kernel that waits for its tensor cores meanwhile.
@@ -73,8 +76,8 @@ class Residue {
     if (Config::kHasResidue) ptx::pin(sums_);
   }
 
-  // The sums are dQ's columns from `column` on. Where the keys
-  // come in chunks, each with a residue of its own, only one of those `has_known_sum`.
+  // Returns the corrected sums, which are dQ's columns from `column` on. Where the keys come in
+  // chunks, each with a residue of its own, `has_known_sum` must be set for just one of them.
   template <int kColumns>
   DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums,
                                             const MainloopArguments& mainloop, const Place& warp,
@@ -96,7 +99,7 @@ class Residue {
     return sums;
   }
 
-  // Part of the residue is the error of the row's mean, which also spoils dK. The rest is noise
+  // Part of the residue is the error of the row's delta, which also spoils dK. The rest is noise
   // that dK has anyway, so adding half makes no dK worse. No warp of this kernel may read these
   // rows' terms again.
   DEVICE void add_to_deltas(const MainloopArguments& mainloop, const Place& warp) const {

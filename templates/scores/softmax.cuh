@@ -1,14 +1,15 @@
 // The online softmax of a thread's two rows.
 //
-// A weight is 2^((score - reference) * to_log2 - headroom), and any reference gives the same
-// result as long as the weights stay in range. Without conditional rescale it is the running
-// maximum of the raw scores. With it, a block is first tried against the reference as it stands,
-// which needs no maximum at all, and is redone only if its weights come out too large.
+// A weight is 2^((score - row_max) * to_log2 - headroom). Any row_max gives the same result as long
+// as the weights stay in range, so it need not be the true maximum. Without conditional rescale it
+// is the running maximum of the unscaled scores, as in FlashAttention. With it, row_max may be
+// stale: a block is first tried against the value as it stands, which needs neither a maximum nor a
+// rescaling of the output, and is redone only if its sums come out too large.
 //
-// Weights are summed as floats, and rounded for their product. Against the true maximum the top
-// weight is a power of two, so a row that one key dominates gets exactly that key's value. Against
-// any other reference, the normaliser must have the top weight as it was rounded. A block that may
-// hold such a key takes a rare path, which notes that rounding.
+// Weights are summed as floats, but rounded for P V. Against the true maximum the top weight is a
+// power of two, so a row that one key dominates gets exactly that key's value. Against a stale one,
+// the top weight's rounding would scale the whole output, unless the normaliser has that rounding
+// too. A block that may hold such a key takes a rare path, which records it.
 #pragma once
 
 #include "abi/arguments.h"
@@ -35,7 +36,7 @@ DEVICE float scheduled_exp2(float x, int index) {
   return index % 16 < Config::kPolynomialExp2 ? polynomial_exp2(x) : ptx::exp2(x);
 }
 
-// Up to here the rounding of reference * to_log2 is below 2^-14, far less than a weight's own.
+// Up to here the rounding of row_max * to_log2 is below 2^-14, far less than a weight's own.
 constexpr float kLargestFusedBase = 1024;
 
 // What rounding adds to a weight.
@@ -61,8 +62,8 @@ class Softmax {
   static constexpr bool kIsHalf = Config::kType == Element::f16;
   static constexpr bool kDetectsDominantKeys =
       Config::kConditionalRescale && Config::kType != Element::f32;
-  // Otherwise a dominant key becomes the reference. A polynomial's weights may round otherwise than
-  // those worked out afresh, and dropout leaves no register.
+  // Without this, a dominant key raises row_max instead. A polynomial's weights may round
+  // differently from those worked out afresh, and dropout leaves no register.
   static constexpr bool kCountsRounding =
       kDetectsDominantKeys && Config::kPolynomialExp2 == 0 && !Config::kDropout;
 
@@ -93,7 +94,7 @@ class Softmax {
         sum_offset();
   }
 
-  // Takes a later block, and shrinks `output` if the reference rises.
+  // For any later block. It rescales `output` if row_max rises.
   template <class Output, class Finish>
   DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
@@ -123,10 +124,10 @@ class Softmax {
   }
 
  private:
-  // What a warp does about its reference before it takes a block's exponentials.
+  // What a warp does about its row_max before it takes a block's exponentials.
   static constexpr u32 kKeep = 0;
   static constexpr u32 kRaise = 1;
-  static constexpr u32 kInspect = 2;  // after a try that went beyond the usual bound
+  static constexpr u32 kInspect = 2;  // the block was tried, and went beyond the usual bound
 
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
   // so that values near bf16's largest cannot overflow the accumulator.
@@ -134,15 +135,16 @@ class Softmax {
   // In the exponent, the headroom would cost an f32 weight its last bits.
   static constexpr bool kHeadroomIsFactor = Config::kType == Element::f32;
 
-  // While blocks arrive, each thread's sum has this in it. It stands for the reference's weight,
-  // which another thread may have.
+  // While blocks arrive, each thread's sum is offset by the weight of a score at row_max. Another
+  // thread of the quad may hold that score, and without the offset this one's next block would look
+  // dominant.
   DEVICE float sum_offset() const {
     return !kDetectsDominantKeys ? 0 : kIsHalf ? 1 : scale_.top_weight;
   }
 
   // False for a NaN.
   DEVICE bool is_within(float bound, const float (&block_sums)[kThreadRows], int r) const {
-    // NOLINTNEXTLINE(*.UndefinedBinaryOperatorResult): a closer look comes only after a try
+    // NOLINTNEXTLINE(*.UndefinedBinaryOperatorResult): kInspect comes only after a try
     return (kIsHalf ? block_sums[r] : totals_.sum[r] + block_sums[r]) <= bound;
   }
 
@@ -155,7 +157,8 @@ class Softmax {
         min(__float_as_uint(totals_.sum[r]) + kDominance, __float_as_uint(kLargestSum)));
   }
 
-  // For a block beyond the usual bound. Returns false if it must be redone.
+  // For a block beyond the usual bound. If it is still in range, this records the rounding of its
+  // top weights. Otherwise it returns false, and the block must be redone.
   DEVICE bool count_rounding(Scores& scores, const float (&block_sums)[kThreadRows]) {
     if (!kCountsRounding) return false;
     const auto in_range = [&](int r) { return is_within(kLargestSum, block_sums, r); };
@@ -198,17 +201,17 @@ class Softmax {
     }
     if (kCountsRounding) totals_.rounding *= of_own_row(shrink);
     output.scale_rows(shrink);
-    // While scores climb steeply, trying the old reference first would be wasted work.
+    // While scores climb steeply, trying the old row_max first would be wasted work.
     adopt_row_max(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
   }
 
-  // Until a row has seen a key its reference is -inf, and -inf - -inf would be NaN.
+  // Until a row has seen a key its row_max is -inf, and -inf - -inf would be NaN.
   DEVICE float finite_row_max(int r) const {
     return totals_.row_max[r] == -infinity() ? 0 : totals_.row_max[r];
   }
 
-  // Usually the reference is folded into the exponent's one multiply-add. A large one is
-  // subtracted from the scores first.
+  // Usually row_max is folded into the exponent's one multiply-add. A large one would round too
+  // coarsely there, and is subtracted from the scores first.
   DEVICE void adopt_row_max(Scores& scores, bool likely_to_last) {
     float unfused[kThreadRows];
     bool all_fused = true;

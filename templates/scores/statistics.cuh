@@ -1,4 +1,5 @@
-// A row's statistics: how a sink enters them, and what the backward makes of them.
+// A row's statistics, which are its LSE in two parts: how an attention sink enters them, and how
+// the backward turns them into row terms.
 #pragma once
 
 #include "abi/helper_arguments.h"
@@ -11,7 +12,7 @@ DEVICE float log_sum_exp(const RowStatistics& row, const ScoreScale& scale) {
   return fmaf(row.row_max, scale.magnitude, row.log2_sum * kLn2);
 }
 
-// Against the row's reference, as log2_sum is. It is never -inf, which stands for no weight at all.
+// Against the row's row_max, as log2_sum is. It is never -inf, which stands for no weight at all.
 DEVICE float log2_sink_weight(const RowStatistics& row, const ScoreScale& scale, float sink) {
   const float above = __fmul_rn(fmaf(-row.row_max, scale.magnitude, sink), kLog2E);
   return ptx::clamp(above, -0x1.fffffep127f, infinity());

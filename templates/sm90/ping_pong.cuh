@@ -1,5 +1,5 @@
-// Ping-pong: warpgroups start their products in turn, so that one's softmax runs under the
-// others' products. Every warpgroup must take the same number of turns.
+// Ping-pong, as in FlashAttention-3: warpgroups take turns to start their products, so that one's
+// softmax runs under the others' products. Every warpgroup must take the same number of turns.
 #pragma once
 
 #include "ptx/barrier.cuh"

@@ -1,5 +1,5 @@
-// Every Hopper kernel is a persistent block of one producer warpgroup, which loads tiles by TMA,
-// and one consumer warpgroup for every 64 rows of the resident tile.
+// Warp specialisation. A persistent block has one producer warpgroup, which loads tiles by TMA, and
+// two or more consumer warpgroups, which each own 64 resident rows.
 #pragma once
 
 #include "ptx/dependent_launch.cuh"

@@ -1,7 +1,7 @@
 // The rows of a sequence in global memory, as TMA addresses them. Rows past its end arrive as
 // zeros, so that no other sequence's bits, and no unused slot's, reach a product.
 //
-// In a regular batch the tensor map's own bounds see to that. A ragged batch has a map whose row
+// In a regular batch the tensor map's own bounds see to that. A varlen batch has a map whose row
 // axis is one box long, and whose last two axes add any offset modulo 2^64. That slides the bound
 // of the rows to the end of the sequence. The map itself must start in the tensor, because TMA
 // reads its first address in place of whatever lies out of bounds.

@@ -1,5 +1,6 @@
-// All that hides scores from a tile: the band, and any sparse mask. The latter follows the tile's
-// runs from block to block. Blocks lie at multiples of their width, whatever the runs' bounds.
+// All that hides scores from a tile: the band, and any block-sparse mask. The latter follows the
+// tile's ranges from block to block. Blocks lie at multiples of their width, whatever the ranges'
+// bounds.
 #pragma once
 
 #include "indexing/mask.cuh"
@@ -14,7 +15,7 @@ struct MaskBits {
   static constexpr int kWords = round_up(kColumns, kWordColumns) / kWordColumns;
 
   bool hides_any = false;
-  u32 hidden[kWords] = {};  // as in a line of answers
+  u32 hidden[kWords] = {};  // as in a line of mask_bits.cuh
 };
 
 template <class Config, int kColumns>
@@ -85,7 +86,7 @@ class BlockMask<Config, true> : public Mask<Config> {
     return enter_before(column);
   }
 
-  // Goes to any block, and returns whether a run reaches into it.
+  // Goes to any block, and returns whether a range reaches into it.
   DEVICE bool go_to(const Place& block) {
     const TileRanges ranges = tile_ranges(block);
     range_ = ranges.last - ranges.count;
@@ -137,7 +138,7 @@ class BlockMask<Config, true> : public Mask<Config> {
     u32 partial = 0;
   };
 
-  // From a bit for each of four steps to a word of Verdicts::hidden.
+  // From a bit for each of four steps to a word of MaskBits::hidden.
   DEVICE static u32 bits_of_steps(u32 steps) {
     return ((steps & 1) | (steps & 2) << 3 | (steps & 4) << 6 | (steps & 8) << 9) * 0xf000f;
   }
@@ -213,7 +214,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   const MainloopArguments* mainloop_;
   u32 range_;  // the last that begins before the block's end
   int begin_;
-  bool is_full_;   // whether that run shows every strip without the function
+  bool is_full_;   // whether that range shows every strip without the function
   bool is_plain_;  // and covers the block too
 };
 

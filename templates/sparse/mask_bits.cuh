@@ -1,8 +1,9 @@
-// What a mask function says about partial blocks. It is the same for all batch entries and heads
-// that share their runs, so as much as the workspace holds is worked out once, before the pass.
+// Cached mask bits: what a mask function says about partial blocks. They are the same for all batch
+// entries and heads that share their ranges, so as many as the workspace holds are computed once,
+// before the pass.
 //
 // A line has a word for each lane, and covers one strip in kWordColumns columns. Bit 16 * r + j of
-// the word hides the lane's score in its row r and its column j. A run's lines go strip by strip,
+// the word hides the lane's score in its row r and its column j. A range's lines go strip by strip,
 // from the multiple of kWordColumns at or before its first column.
 #pragma once
 

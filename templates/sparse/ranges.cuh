@@ -1,4 +1,4 @@
-// Where a tile's runs are, and what their bits mean.
+// Where a tile's ranges are, and what their bits mean.
 #pragma once
 
 #include "indexing/sequence.cuh"
@@ -11,7 +11,7 @@ DEVICE u32 bits_between(int begin, int end) {
   return ptx::low_bits(max(end, 0)) & ~ptx::low_bits(max(begin, 0));
 }
 
-// For Run::strips.
+// For BlockRange::strips.
 DEVICE u32 shown_strips(u32 strips, bool are_partial) {
   return are_partial ? strips | strips << kPartialShift : strips;
 }
@@ -41,7 +41,7 @@ DEVICE Place tile_in_slot(const RangeTable& table, const SequenceLayout& layout,
   return {sequence_at(layout, segment), int(index / table.head_slots), int(further * tile_rows), 0};
 }
 
-// Rows outside every sequence, and bad offsets, get another tile's runs. The band hides them.
+// Rows outside every sequence, and bad offsets, get another tile's ranges. The band hides them.
 DEVICE const TileRanges& ranges_of(const RangeTable& table, const SequenceLayout& layout,
                                    const Place& tile, bool key_rows, u32 tile_rows) {
   const int segment = tile.sequence.index + (layout.query_starts ? 1 : 0);

@@ -37,7 +37,7 @@ DEVICE Pair<kType> load_pair(u32 address) {
   return pair;
 }
 
-// sums += factors * block. Each lane of a quad in turn shares the factors that it holds.
+// sums += factors * block. One lane of a quad after the other broadcasts its factors.
 template <class Config, int kStrips, int kColumns, int kBlockRows, class Block>
 DEVICE void accumulate(Accumulator<kColumns> (&sums)[kStrips],
                        const Operand<Config::kType, kBlockRows> (&factors)[kStrips],

@@ -1,4 +1,4 @@
-// Stages of shared memory that all of a block's threads fill and then read, in turn.
+// A multistage cp.async pipeline: all of a block's threads fill each stage, and later read it.
 #pragma once
 
 #include "ptx/copy.cuh"

@@ -1,5 +1,5 @@
-// Writes the answers for those of a tile's partial runs that fit its share of the workspace. Warps
-// of as many different blocks share a tile, since a few tiles may have most of the work.
+// Caches the mask bits of those of a tile's partial ranges that fit its share of the workspace. A
+// tile is spread over warps of different blocks, since a few tiles may have most of the work.
 #pragma once
 
 #include "abi/helper_arguments.h"

@@ -1,4 +1,4 @@
-// From a mask function that comes without lists to the runs of a kernel's tiles.
+// From a mask function that comes without lists to the ranges of a kernel's tiles.
 #pragma once
 
 #include "helpers/sparse/classify.cuh"

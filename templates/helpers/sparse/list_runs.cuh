@@ -1,4 +1,4 @@
-// From a caller's block lists to the runs of a kernel's tiles.
+// From a caller's block lists to the ranges of a kernel's tiles.
 #pragma once
 
 #include "helpers/rows.cuh"
@@ -64,7 +64,7 @@ struct Room {
   u32 ranges;
 };
 
-// A tile has no more runs than listed blocks, or than cells.
+// A tile has no more ranges than listed blocks, or than cells.
 DEVICE Room claim_room(const ListRunsArguments& args, const RangeWriter& writer) {
   __shared__ Room room;
   if (threadIdx.x == 0) room.ranges = 0;

@@ -43,13 +43,13 @@ class Chains {
     links_ = chains.links + plane * lists.query_blocks * width_;
   }
 
-  // Entries join in any order, which no result depends on.
+  // Indices join in any order, which no result depends on.
   DEVICE void add(int key_block, int row, bool is_partial, int place) const {
     const u32 position = row * width_ + (is_partial ? 0 : partial_width_) + place;
     links_[position] = atomicExch(&firsts_[key_block * kChains + row % kChains], position + 1);
   }
 
-  // A warp calls action(block of queries, is_partial) for each entry that names this block.
+  // A warp calls action(block of queries, is_partial) for each index that names this block.
   template <class Action>
   DEVICE void for_each(int key_block, Action action) const {
     NO_UNROLL for (u32 next = firsts_[key_block * kChains + lane()]; next != 0;

@@ -1,4 +1,5 @@
-// Turns a tile's cells into its runs. A cell is a word like Run::strips, for a range of columns.
+// Turns a tile's cells into its ranges. A cell is a word like BlockRange::strips, for a range of
+// columns.
 #pragma once
 
 #include "helpers/sparse/cells.cuh"
@@ -18,8 +19,8 @@ class RangeWriter {
         cell_end(seen.begin < seen.end ? int(divide(seen.end - 1, job.cell)) + 1 : first_cell),
         job_(job) {}
 
-  // `fill(cells)` sets the bits of some cells. The runs go from `first` on, and must fit in `room`
-  // unless the mask function alone decides what is shown.
+  // `fill(cells)` sets the bits of some cells. The ranges go from `first` on, and must fit in
+  // `room` unless the mask function alone decides what is shown.
   template <class Fill>
   DEVICE void write(u32 first, u32 room, Fill fill) {
     first_ = first;
@@ -58,7 +59,7 @@ class RangeWriter {
     }
   }
 
-  // If the runs do not fit, the last leaves all the rest to the function.
+  // If the ranges do not fit, the last leaves all the rest to the function.
   DEVICE void finish() const {
     const u32 count = min(count_, most_);
     ranges()[0] = {0, 0, 0, kNoMaskBits};
