@@ -52,9 +52,9 @@ void check_needs(Architecture architecture, const BlockNeeds& needs, Reasons& re
                  registers_for(needs.warps));
 }
 
-bool has_room_for_patches(Architecture architecture, BlockNeeds needs) {
+bool has_room_for_epilogue_buffers(Architecture architecture, BlockNeeds needs) {
   const int blocks = blocks_that_fit(architecture, needs);
-  needs.shared_bytes += patch_bytes(needs.warps);
+  needs.shared_bytes += needs.warps * kernel::kEpilogueBufferBytes;
   return needs.shared_bytes <= most_shared_bytes(architecture) &&
          blocks_that_fit(architecture, needs) == blocks;
 }

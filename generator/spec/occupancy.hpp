@@ -3,10 +3,13 @@
 
 #include "generator/spec/reasons.hpp"
 #include "generator/spec/variant.hpp"
+#include "templates/abi/sizes.h"
 
 namespace attnjit::generator {
 
-inline constexpr int kWarpSize = 32;
+using kernel::kStripRows;
+using kernel::kWarpSize;
+
 inline constexpr int kMostRegisters = 255;
 
 int most_shared_bytes(Architecture architecture);
@@ -23,9 +26,7 @@ int blocks_that_fit(Architecture architecture, const BlockNeeds& needs);
 // Declines a block that cannot run even alone.
 void check_needs(Architecture architecture, const BlockNeeds& needs, Reasons& reasons);
 
-// Whether an output patch for each warp costs no block its room.
-bool has_room_for_patches(Architecture architecture, BlockNeeds needs);
-
-constexpr int patch_bytes(int warps) { return warps * 2048; }
+// Whether an epilogue buffer for each warp costs no block its room.
+bool has_room_for_epilogue_buffers(Architecture architecture, BlockNeeds needs);
 
 }  // namespace attnjit::generator

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/arguments.h"
+#include "abi/sizes.h"
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -21,8 +22,6 @@ namespace attnjit::kernel {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr int kChunkBytes = 16;  // the most that one lane moves at a time
-constexpr int kWarpSize = 32;
 constexpr u32 kAllLanes = ~0u;
 constexpr float kLn2 = 0.6931471805599453f;
 constexpr float kLog2E = 1.4426950408889634f;
@@ -33,8 +32,6 @@ constexpr int bytes_of(Element type) { return type == Element::f32 ? 4 : 2; }
 constexpr float largest_of(Element type) {
   return type == Element::f16 ? 0x1.ffcp15f : type == Element::bf16 ? 0x1.fep127f : 0x1.fffff8p127f;
 }
-
-constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
 struct alignas(kChunkBytes) Chunk {
   u32 words[4];

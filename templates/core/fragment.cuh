@@ -1,4 +1,4 @@
-// How a warp holds 16 rows of a matrix in registers, for mma and wgmma alike.
+// How a warp holds a strip, 16 rows of a matrix in registers, for mma and wgmma alike.
 //
 // Lanes 4g to 4g + 3, a quad, share rows g and g + 8. Of every eight columns, lane 4g + t holds
 // columns 2t and 2t + 1 of both rows.
@@ -9,9 +9,7 @@
 
 namespace attnjit::kernel {
 
-constexpr int kWarpRows = 16;
 constexpr int kThreadRows = 2;
-constexpr int kStepDepth = 16;  // the columns of A that one tensor-core step consumes
 
 DEVICE int lane() { return threadIdx.x % kWarpSize; }
 DEVICE int lane_in_quad() { return threadIdx.x % 4; }

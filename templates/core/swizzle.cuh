@@ -7,8 +7,6 @@
 
 namespace attnjit::kernel {
 
-constexpr int kSwizzleBytes = 128;
-
 // In the 64- and 32-byte swizzles, the rows that share 128 bytes count as one.
 template <int kRowBytes = kSwizzleBytes>
 DEVICE u32 swizzled(u32 row, u32 chunk) {

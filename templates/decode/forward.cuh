@@ -65,10 +65,7 @@ DEVICE bool is_strip_broken(const DecodeArguments& args, const SplitScheduler<Co
 
 template <class Config>
 DEVICE void forward(const DecodeArguments& args) {
-  constexpr int kWarps = Config::kBlockM / kWarpRows;
-  static_assert(Config::kStageBytes >= kWarps * Stage<Config>::kBlockBytes &&
-                    Config::kStageBytes >= WarpResults<Config>::kBytes,
-                "the generator sizes the launch from its own count");
+  constexpr int kWarps = Config::kBlockM / kStripRows;
   const int warp = warp_index();
   const RowRange shared_rows =
       Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
@@ -79,9 +76,9 @@ DEVICE void forward(const DecodeArguments& args) {
 
   NO_UNROLL for (; scheduler.valid(); scheduler.advance()) {
     const Split split = scheduler.split();
-    const int log2_strips = 32 - __clz((split.rows - 1) / kWarpRows);
+    const int log2_strips = 32 - __clz((split.rows - 1) / kStripRows);
     const int own_strip = warp & ((1 << log2_strips) - 1);
-    const bool has_rows = own_strip * kWarpRows < split.rows;
+    const bool has_rows = own_strip * kStripRows < split.rows;
     const Strip<Config> strip(args, split, own_strip);
     // Here its loads wait together with those of the queries.
     const bool is_broken =

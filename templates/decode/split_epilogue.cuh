@@ -4,18 +4,17 @@
 #pragma once
 
 #include "decode/split_result.cuh"
+#include "decode/stage.cuh"
 #include "decode/strip.cuh"
 #include "ptx/memory.cuh"
 
 namespace attnjit::kernel::decode {
 
-// 16 rows for each warp. A row's row_max and sum follow its values, which also spreads the rows
-// over the banks.
+// A strip of rows for each warp, laid over a stage.
 template <class Config>
 struct WarpResults {
-  static constexpr int kTotals = round_up(Config::kValueSize, 8) * 4;
-  static constexpr int kRowBytes = kTotals + 32;
-  static constexpr int kBytes = Config::kBlockM * kRowBytes;
+  static constexpr int kTotals = Stage<Config>::kLayout.result_totals;
+  static constexpr int kRowBytes = Stage<Config>::kLayout.result_bytes;
 
   u32 address;
 
@@ -23,7 +22,7 @@ struct WarpResults {
                     const ScoreScale& scale) const {
     constexpr bool kIsShuffled = Config::kBytes != Bytes::none;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const u32 row = address + (warp * kWarpRows + row_in_warp(r)) * kRowBytes;
+      const u32 row = address + (warp * kStripRows + row_in_warp(r)) * kRowBytes;
       const float sum = quad_sum(totals.sum[r]);
       const float factor = 0.5f * ptx::reciprocal(totals.normaliser(r, sum));
       const auto half = [&](int j) { return sum == 0 ? 0 : factor * output.at(r, j); };
@@ -57,7 +56,7 @@ struct WarpResults {
 // One row, from the warps that shared its strip.
 template <class Config>
 class SharedRow {
-  static constexpr int kWarps = Config::kBlockM / kWarpRows;
+  static constexpr int kWarps = Config::kBlockM / kStripRows;
 
  public:
   DEVICE SharedRow(const WarpResults<Config>& results, int row, int log2_strips,
@@ -88,7 +87,7 @@ class SharedRow {
   SplitTotals totals;
 
  private:
-  DEVICE int row_of(int sharer) const { return (sharer * kWarpRows << log2_strips_) + row_; }
+  DEVICE int row_of(int sharer) const { return (sharer * kStripRows << log2_strips_) + row_; }
 
   WarpResults<Config> results_;
   int row_;

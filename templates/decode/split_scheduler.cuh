@@ -26,7 +26,7 @@ struct Split {
 template <class Config>
 class SplitScheduler {
  public:
-  static constexpr int kStageKeys = Config::kBlockM / kWarpRows * Config::kBlockN;
+  static constexpr int kStageKeys = Config::kBlockM / kStripRows * Config::kBlockN;
 
   DEVICE explicit SplitScheduler(const DecodeArguments& args) : args_(&args) {
     const u64 offset = Config::kRagged ? search_batch() : divide_batch();

@@ -2,27 +2,34 @@
 // a page may have any size.
 #pragma once
 
+#include "decode/layout.h"
 #include "decode/split_scheduler.cuh"
 #include "indexing/pages.cuh"
 #include "warp_mma/tile.cuh"
 
 namespace attnjit::kernel::decode {
 
-// Two bytes count as one element.
 template <class Config, int kColumns>
 using Block = warp_mma::SharedTile<Config, Config::kBlockN,
-                                   Config::kBytes == Bytes::none ? kColumns : kColumns / 2>;
+                                   stored_columns(kColumns, Config::kBytes != Bytes::none)>;
 
 template <class Config>
 struct Stage {
   using Keys = Block<Config, Config::kHeadSize>;
   using Values = Block<Config, Config::kValueSize>;
-  static constexpr int kBlockBytes = Keys::kBytes + Values::kBytes;
+  static constexpr StageLayout kLayout =
+      stage_layout({.element_bytes = bytes_of(Config::kType),
+                    .head_size = Config::kHeadSize,
+                    .value_size = Config::kValueSize,
+                    .block_m = Config::kBlockM,
+                    .block_n = Config::kBlockN,
+                    .is_quantised = Config::kBytes != Bytes::none});
+  static_assert(kLayout.bytes == Config::kStageBytes, "the launch must have the same layout");
 
   u32 address;
 
-  DEVICE Keys keys(int block) const { return {address + block * kBlockBytes}; }
-  DEVICE Values values(int block) const { return {keys(block).address + Keys::kBytes}; }
+  DEVICE Keys keys(int block) const { return {address + block * kLayout.block_bytes}; }
+  DEVICE Values values(int block) const { return {keys(block).address + kLayout.block_values}; }
 };
 
 // Runs ahead of the arithmetic, and on from one split into the next.

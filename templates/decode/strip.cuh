@@ -38,7 +38,7 @@ class Strip {
   DEVICE Strip(const DecodeArguments& args, const Split& split, int index)
       : call_(args.call), sequence_(split.sequence) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      rows_[r] = packed_row(call_, split, min(index * kWarpRows + row_in_warp(r), split.rows - 1));
+      rows_[r] = packed_row(call_, split, min(index * kStripRows + row_in_warp(r), split.rows - 1));
       load_query(args.q, r);
       factors_[r] = (Config::kChangesScores ? 1 : call_.scale.sign) *
                     (kIsQuantised ? scale_of(args.key_scales, args, split, rows_[r].head) : 1);

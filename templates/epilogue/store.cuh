@@ -47,7 +47,7 @@ DEVICE void write_step(const u32 (&pairs)[4], u32 own_lane, Address chunk) {
 class EpilogueBuffer {
  public:
   static constexpr int kColumns = 64;
-  static constexpr int kBytes = kWarpRows * kSwizzleBytes;
+  static constexpr int kBytes = kEpilogueBufferBytes;
 
   DEVICE explicit EpilogueBuffer(u32 address) : address_(address) {}
 
@@ -67,7 +67,7 @@ class EpilogueBuffer {
     // Fewer columns take fewer lanes to a row, and so fewer rounds.
     const int rounds = steps > 2 ? 4 : steps;
     const int across = 2 * rounds;
-    const int down = kWarpRows / rounds;
+    const int down = kStripRows / rounds;
     u32 chunks[4][4];
     UNROLL for (int i = 0; i < 4 && i < rounds; ++i) {
       ptx::load_shared(chunks[i], address_ + swizzled(down * i + own / across, own % across));
@@ -126,7 +126,7 @@ template <class Config, int kColumns>
 DEVICE void store_rows(const Accumulator<kColumns>& values, const RowFactors& rows,
                        const Destination<Config>& to, EpilogueBuffer buffer) {
   // In f32, a quad's pairs fill a 32-byte sector without a buffer.
-  if constexpr (Config::kOutputPatches && !Config::kF32Out) {
+  if constexpr (Config::kEpilogueBuffers && !Config::kF32Out) {
     UNROLL for (int column = 0; column < kColumns; column += buffer.kColumns) {
       Operand<Config::kType, buffer.kColumns> pairs;
       UNROLL for (int i = 0; i < buffer.kColumns / 4; ++i) {

@@ -22,7 +22,7 @@ template <class Config, bool kKeyRows, int kRowsAtOnce, int kWords>
 DEVICE void call_mask_function(u32 (&words)[kWords], const FunctionInputs& inputs, int sequence,
                                int head, int first_row, int first_column) {
   UNROLL for (int w = 0; w < kWords; ++w) words[w] = 0;
-  NO_UNROLL for (int done = 0; done < kWarpRows; done += kRowsAtOnce) {
+  NO_UNROLL for (int done = 0; done < kStripRows; done += kRowsAtOnce) {
     u32 bits[kWords] = {};
     UNROLL for (int i = 0; i < 2 * kRowsAtOnce; ++i) {
       UNROLL for (int w = 0; w < kWords; ++w) {

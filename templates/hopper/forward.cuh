@@ -177,7 +177,7 @@ class Forward {
   }
 
   DEVICE void store(const Tile& tile, const RowTotals& totals) {
-    store_output<Config>(args_, tile, tile.row + warp_ * kWarpRows, output_, totals, buffer_);
+    store_output<Config>(args_, tile, tile.row + warp_ * kStripRows, output_, totals, buffer_);
   }
 
   const ForwardArguments& args_;

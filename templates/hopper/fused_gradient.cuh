@@ -111,7 +111,7 @@ class FusedGradient {
 
  private:
   DEVICE int group_of(int s) const { return 2 * s + warp_ / sm90::kGroupWarps; }
-  DEVICE int first_key(int s) const { return (2 * s * sm90::kGroupWarps + warp_) * kWarpRows; }
+  DEVICE int first_key(int s) const { return (2 * s * sm90::kGroupWarps + warp_) * kStripRows; }
 
   // Whether dQ needs correcting. The warps that write the terms say so in each query's spare word.
   DEVICE bool has_common_part() const {

@@ -1,5 +1,4 @@
-// The fused backward's shared memory: rings of all keys and values, of blocks of queries, of their
-// terms and of the scores' gradients; an epilogue buffer for each consumer warp; and the barriers.
+// What lies in the fused backward's shared memory, and how TMA fills it. layout.h says where.
 #pragma once
 
 #include "abi/helper_arguments.h"
@@ -10,7 +9,7 @@ namespace attnjit::kernel::hopper {
 // Groups of 64 keys alternate between the two consumer warpgroups.
 template <class Config>
 struct AllKeys {
-  static constexpr int kGroups = round_up(Config::kShortKeys, sm90::kGroupRows) / sm90::kGroupRows;
+  static constexpr int kGroups = key_groups(Config::kShortKeys);
   static constexpr int kBytes = kGroups * ResidentRows<Config>::kBytes;
 
   u32 address;
@@ -31,13 +30,15 @@ template <class Config>
 struct QueryBlock {
   using Q = sm90::SharedTile<Config::kBlockN, Config::kHeadSize>;
   using Output = sm90::SharedTile<Config::kBlockN, Config::kValueSize>;
-  static constexpr int kBytes = Q::kBytes + 2 * Output::kBytes;
+  static constexpr QueryBlockLayout kLayout =
+      query_block_layout(Config::kBlockN, Config::kHeadSize, Config::kValueSize);
+  static constexpr int kBytes = kLayout.bytes;
 
   u32 address;
 
   DEVICE Q q() const { return {address}; }
-  DEVICE Output grad_out() const { return {address + Q::kBytes}; }
-  DEVICE Output out() const { return {address + Q::kBytes + Output::kBytes}; }
+  DEVICE Output grad_out() const { return {address + kLayout.grad_out}; }
+  DEVICE Output out() const { return {address + kLayout.out}; }
 
   DEVICE void load(u32 barrier, const FusedGradientArguments& args, const Place& place) const {
     const MainloopArguments& mainloop = args.keys.mainloop;
@@ -50,43 +51,39 @@ struct QueryBlock {
 
 template <class Config>
 struct FusedStorage {
-  static constexpr int kWarps = 2 * sm90::kGroupWarps;
+  static constexpr FusedLayout kLayout =
+      fused_layout_of({.head_size = Config::kHeadSize,
+                       .value_size = Config::kValueSize,
+                       .keys = Config::kShortKeys,
+                       .block_n = Config::kBlockN,
+                       .stages = Config::kStages,
+                       .tile_stages = Config::kTileStages,
+                       .epilogue_buffers = Config::kEpilogueBuffers});
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
   static constexpr int kTermsWarps = Config::kBlockN / kWarpSize;
 
-  using KeyRing = sm90::Ring<AllKeys<Config>, Config::kTileStages>;
-  using QueryRing = sm90::Ring<QueryBlock<Config>, Config::kStages>;
-  using GradientRing =
-      sm90::Ring<sm90::SharedTile<AllKeys<Config>::kGroups * sm90::kGroupRows, Config::kBlockN>, 1>;
+  using Gradients = sm90::SharedTile<AllKeys<Config>::kGroups * sm90::kGroupRows, Config::kBlockN>;
+  using KeyRing = sm90::Ring<AllKeys<Config>, kLayout.keys>;
+  using QueryRing = sm90::Ring<QueryBlock<Config>, kLayout.queries>;
+  using GradientRing = sm90::Ring<Gradients, kLayout.gradients>;
   // A stage of these is free when that of the queries is, so nobody releases them.
-  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, Config::kStages>;
-
-  static constexpr int kQueries = KeyRing::kTileBytes;
-  static constexpr int kGradients = kQueries + QueryRing::kTileBytes;
-  static constexpr int kBuffers = kGradients + GradientRing::kTileBytes;
-  static constexpr int kTerms =
-      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
-  static constexpr int kKeyBarriers = kTerms + TermsRing::kTileBytes;
-  static constexpr int kQueryBarriers = kKeyBarriers + KeyRing::kBarrierBytes;
-  static constexpr int kGradientBarriers = kQueryBarriers + QueryRing::kBarrierBytes;
-  static constexpr int kTermsBarriers = kGradientBarriers + GradientRing::kBarrierBytes;
-  static_assert(kTermsBarriers + TermsRing::kBarrierBytes == Config::kSharedBytes,
-                "the generator sizes the launch from its own count");
+  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;
 
   u32 base;
 
-  DEVICE KeyRing keys() const { return {base, base + kKeyBarriers}; }
-  DEVICE QueryRing queries() const { return {base + kQueries, base + kQueryBarriers}; }
-  DEVICE GradientRing gradients() const { return {base + kGradients, base + kGradientBarriers}; }
-  DEVICE TermsRing terms() const { return {base + kTerms, base + kTermsBarriers}; }
+  DEVICE KeyRing keys() const { return KeyRing(base); }
+  DEVICE QueryRing queries() const { return QueryRing(base); }
+  DEVICE GradientRing gradients() const { return GradientRing(base); }
+  DEVICE TermsRing terms() const { return TermsRing(base); }
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
-    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
+    return EpilogueBuffer(base + kLayout.epilogue_buffers + warp * EpilogueBuffer::kBytes);
   }
 
   DEVICE void initialise() const {
-    keys().initialise(kWarps);
-    queries().initialise(kWarps);
-    gradients().initialise(sm90::kGroupWarps, kWarps);
-    terms().initialise(kWarps, kTermsWarps);
+    keys().initialise(kFusedWarps);
+    queries().initialise(kFusedWarps);
+    gradients().initialise(sm90::kGroupWarps, kFusedWarps);
+    terms().initialise(kFusedWarps, kTermsWarps);
     ptx::fence_async_proxy();
   }
 };

@@ -184,7 +184,7 @@ class Gradient {
   }
 
   DEVICE void store(const Tile& tile) {
-    const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kWarpRows, buffer_);
+    const GradientOutput<Config> output(args_, tile, tile.row + warp_ * kStripRows, buffer_);
     if (Config::kQkGradient) output.store_qk(qk_gradient_, residue_);
     if (Config::kVoGradient) output.store_vo(vo_gradient_);
     if (kSumsRows) output.store_sums(row_sums_);

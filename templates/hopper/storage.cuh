@@ -1,9 +1,8 @@
-// A kernel's shared memory: rings of the streamed matrices, of the bias and of the queries' terms,
-// a ring of resident rows for each consumer warpgroup, an epilogue buffer for each of their warps,
-// and the rings' barriers. What a kernel does not use takes no room.
+// What lies in a kernel's shared memory, and how TMA fills it. layout.h says where.
 #pragma once
 
 #include "epilogue/store.cuh"
+#include "hopper/layout.h"
 #include "sm90/ring.cuh"
 #include "sm90/tile.cuh"
 
@@ -12,14 +11,16 @@ namespace attnjit::kernel::hopper {
 // A warpgroup's rows of the resident matrices.
 template <class Config>
 struct ResidentRows {
+  static constexpr int kVoColumns = Config::kScoreGradient ? Config::kValueSize : 0;
   using Qk = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize>;
-  using Vo = sm90::SharedTile<sm90::kGroupRows, Config::kScoreGradient ? Config::kValueSize : 0>;
-  static constexpr int kBytes = Qk::kBytes + Vo::kBytes;
+  using Vo = sm90::SharedTile<sm90::kGroupRows, kVoColumns>;
+  static constexpr ResidentLayout kLayout = resident_layout(Config::kHeadSize, kVoColumns);
+  static constexpr int kBytes = kLayout.bytes;
 
   u32 address;
 
   DEVICE Qk qk() const { return {address}; }
-  DEVICE Vo vo() const { return {address + Qk::kBytes}; }
+  DEVICE Vo vo() const { return {address + kLayout.vo}; }
 
   DEVICE void load(u32 barrier, const MainloopArguments& mainloop,
                    const sm90::BoxSource<Config::kRagged>& from) const {
@@ -36,7 +37,7 @@ struct ResidentRows {
 
 template <int kRows>
 struct TermsTile {
-  static constexpr int kBytes = kRows * sizeof(RowTerms);
+  static constexpr int kBytes = terms_bytes(kRows);
 
   u32 address;
 
@@ -62,51 +63,44 @@ struct StagedBias {
     if (Config::kKeyRows) {
       block.read_transposed(pairs, step * kStepDepth, warp);
     } else {
-      block.read(pairs, warp * kWarpRows, step);
+      block.read(pairs, warp * kStripRows, step);
     }
   }
 };
 
 template <class Config>
 struct Storage {
-  static constexpr int kGroups = Config::kBlockM / sm90::kGroupRows;
+  static constexpr Layout kLayout =
+      layout_of({.head_size = Config::kHeadSize,
+                 .value_size = Config::kValueSize,
+                 .block_m = Config::kBlockM,
+                 .block_n = Config::kBlockN,
+                 .stages = Config::kStages,
+                 .tile_stages = Config::kTileStages,
+                 .bias_stages = Config::kStagedBias ? Config::kBiasStages : 0,
+                 .key_rows = Config::kKeyRows,
+                 .score_gradient = Config::kScoreGradient,
+                 .epilogue_buffers = Config::kEpilogueBuffers});
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
+  static constexpr int kGroups = kLayout.resident.rings;
   static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
-  using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kHeadSize>, Config::kStages>;
-  using VoRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kValueSize>, Config::kStages>;
-  using BiasRing = sm90::Ring<BiasBlock<Config>, Config::kStagedBias ? Config::kBiasStages : 0>;
-  using ResidentRing = sm90::Ring<ResidentRows<Config>, Config::kTileStages>;
-  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, Config::kKeyRows ? Config::kStages : 0>;
-
-  // In order of alignment.
-  static constexpr int kVo = QkRing::kTileBytes;
-  static constexpr int kBias = kVo + VoRing::kTileBytes;
-  static constexpr int kResident = kBias + BiasRing::kTileBytes;
-  static constexpr int kBuffers = kResident + kGroups * ResidentRing::kTileBytes;
-  static constexpr int kTerms =
-      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
-  static constexpr int kQkBarriers = kTerms + TermsRing::kTileBytes;
-  static constexpr int kVoBarriers = kQkBarriers + QkRing::kBarrierBytes;
-  static constexpr int kBiasBarriers = kVoBarriers + VoRing::kBarrierBytes;
-  static constexpr int kTermsBarriers = kBiasBarriers + BiasRing::kBarrierBytes;
-  static constexpr int kResidentBarriers = kTermsBarriers + TermsRing::kBarrierBytes;
-  static_assert(kResidentBarriers + kGroups * ResidentRing::kBarrierBytes == Config::kSharedBytes,
-                "the generator sizes the launch from its own count");
+  using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kHeadSize>, kLayout.qk>;
+  using VoRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kValueSize>, kLayout.vo>;
+  using BiasRing = sm90::Ring<BiasBlock<Config>, kLayout.bias>;
+  using ResidentRing = sm90::Ring<ResidentRows<Config>, kLayout.resident>;
+  using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;
 
   u32 base;
 
-  DEVICE QkRing qk() const { return {base, base + kQkBarriers}; }
-  DEVICE VoRing vo() const { return {base + kVo, base + kVoBarriers}; }
-  DEVICE BiasRing bias() const { return {base + kBias, base + kBiasBarriers}; }
-  DEVICE TermsRing terms() const { return {base + kTerms, base + kTermsBarriers}; }
-
-  DEVICE ResidentRing resident(int group) const {
-    return {base + kResident + group * ResidentRing::kTileBytes,
-            base + kResidentBarriers + group * ResidentRing::kBarrierBytes};
-  }
+  DEVICE QkRing qk() const { return QkRing(base); }
+  DEVICE VoRing vo() const { return VoRing(base); }
+  DEVICE BiasRing bias() const { return BiasRing(base); }
+  DEVICE TermsRing terms() const { return TermsRing(base); }
+  DEVICE ResidentRing resident(int group) const { return ResidentRing(base, group); }
 
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
-    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
+    return EpilogueBuffer(base + kLayout.epilogue_buffers + warp * EpilogueBuffer::kBytes);
   }
 
   DEVICE void initialise() const {

@@ -53,7 +53,7 @@ class BandMask {
   // Calls hide(r, j, is_hidden) for each of a thread's scores, unless the band shows them all.
   template <int kColumns, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
-    if (shows_all(warp, kWarpRows, kColumns)) return;
+    if (shows_all(warp, kStripRows, kColumns)) return;
     // Worked out ahead of the main loop, the rows' bounds would take registers that it needs.
     const int first_row = warp.row + ptx::lane_read_afresh() / 4;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {

@@ -135,7 +135,9 @@ struct Place {
   int row;
   int column;
 
-  DEVICE Place for_warp(int warp) const { return {sequence, head, row + warp * kWarpRows, column}; }
+  DEVICE Place for_warp(int warp) const {
+    return {sequence, head, row + warp * kStripRows, column};
+  }
 };
 
 // The rows of a tensor that are to be copied: those of the span from `row` on.

@@ -122,7 +122,7 @@ template <class Config>
 DEVICE void store_query_gradient(const FusedGradientArguments& args, const Place& block, int strip,
                                  Accumulator<Config::kHeadSize> sums,
                                  const Residue<Config>& residue, EpilogueBuffer buffer) {
-  const Place warp{block.sequence, block.head, block.column + strip * kWarpRows, 0};
+  const Place warp{block.sequence, block.head, block.column + strip * kStripRows, 0};
   if (residue.matters()) sums = residue.removed_from(sums, args.keys.mainloop, warp, 0);
   const Tile queries{block.sequence, block.head, block.column};
   GradientOutput<Config, false>(args.keys, queries, warp.row, buffer)

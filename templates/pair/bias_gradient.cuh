@@ -49,11 +49,11 @@ struct ChunkSteps : Work {
 template <class Config>
 class BiasGradient {
   static constexpr int kSteps = kChunkKeys / Config::kStepN;
-  static constexpr int kStripFloats = kWarpRows * Config::kHeadSize;
+  static constexpr int kStripFloats = kStripRows * Config::kHeadSize;
   struct OfParts : Config {
     static constexpr Element kType = part_type(Config::kBiasType);
     static constexpr bool kEvenHeads = true;
-    static constexpr bool kOutputPatches = Config::kOutputPatches && kType != Element::f32;
+    static constexpr bool kEpilogueBuffers = Config::kEpilogueBuffers && kType != Element::f32;
   };
   using Sums = Accumulator<Config::kStepN>[kSteps];
 
@@ -105,9 +105,9 @@ class BiasGradient {
   // Of the warp's rows, in the item's first slice or one after it.
   DEVICE u32 strip_index(const WorkItem& item, int slice) const {
     const PairGrid& grid = mainloop_.pair;
-    const u32 strips = (lengths().queries + kWarpRows - 1u) / kWarpRows;
+    const u32 strips = (lengths().queries + kStripRows - 1u) / kStripRows;
     const u32 head = (item.outer * grid.slices + item.first_slice + slice) * grid.heads.value;
-    return (head + item.head) * strips + u32(item.row + consumer_.own.row()) / kWarpRows;
+    return (head + item.head) * strips + u32(item.row + consumer_.own.row()) / kStripRows;
   }
 
   DEVICE PartialSums<kWarpSize> partial_dq(const WorkItem& item, int slice) const {

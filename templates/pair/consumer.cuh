@@ -28,8 +28,8 @@ template <class Config, class Tiles, bool kInRegisters>
 class OwnRows {
  public:
   DEVICE OwnRows(Tiles tiles, const WarpShare<Config>& own) : tiles_(tiles), own_(own) {
-    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) operands_[s].load_registers(rows(s),
-                                                                                      own.warp);
+    UNROLL for (int s = 0; s < Config::kWarpSlices; ++s) operands_[s].load_registers(rows(s),
+                                                                                     own.warp);
   }
 
   // result = rows * block^T
@@ -51,7 +51,7 @@ class OwnRows {
   Tiles tiles_;
   WarpShare<Config> own_;
   sm90::ResidentOperand<Config::kType, Tiles::kWidth, kInRegisters, Tiles::kRowBytes>
-      operands_[Config::kWarpEntries];
+      operands_[Config::kWarpSlices];
 };
 
 // Where a warp's rows go, in one of its slices after the other.
@@ -81,7 +81,7 @@ class SliceDestination : public Destination<Config> {
 
 template <class Config>
 class Consumer {
-  static constexpr int kSteps = Config::kBlockN / Config::kStepN * Config::kWarpEntries;
+  static constexpr int kSteps = Config::kBlockN / Config::kStepN * Config::kWarpSlices;
   static constexpr int kBiasColumns = Config::kSumsBias ? kChunkKeys : Config::kBlockN;
 
  public:
@@ -134,7 +134,7 @@ class Consumer {
   template <class Work>
   DEVICE void process_block(Work& work, bool is_first) {
     const auto step = [](int i) {
-      return Step{i / Config::kWarpEntries * Config::kStepN, i % Config::kWarpEntries};
+      return Step{i / Config::kWarpSlices * Config::kStepN, i % Config::kWarpSlices};
     };
     blocks_.wait();
     const Block<Config> block = blocks_.tile();

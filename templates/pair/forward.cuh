@@ -26,7 +26,7 @@ namespace attnjit::kernel::pair {
 
 template <class Config>
 class OnlineSoftmax {
-  static constexpr int kSlices = Config::kWarpEntries;
+  static constexpr int kSlices = Config::kWarpSlices;
   using Scores = Accumulator<Config::kStepN>;
 
   struct OfStep : Config {

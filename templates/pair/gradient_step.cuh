@@ -15,8 +15,8 @@ class GradientProducts {
   using Scores = Accumulator<Config::kStepN>;
   static constexpr bool kHoldsTile = kInRegisters;
 
-  Accumulator<Config::kHeadSize> qk_sums[Config::kWarpEntries] = {};
-  Accumulator<Config::kValueSize> vo_sums[Config::kWarpEntries] = {};
+  Accumulator<Config::kHeadSize> qk_sums[Config::kWarpSlices] = {};
+  Accumulator<Config::kValueSize> vo_sums[Config::kWarpSlices] = {};
 
   DEVICE GradientProducts(Consumer<Config>& consumer, const Resident<Config>& tile)
       : consumer_(consumer), qk_(tile.qk(), own()), vo_(tile.vo(), own()) {}
@@ -45,7 +45,7 @@ class GradientProducts {
     const auto store_sums = [&](const MatrixView& view, auto& sums, int size, float factor) {
       if (!view.data) return;
       SliceDestination<Config> to(args.mainloop.pair, view, item, own(), tile, size);
-      UNROLL for (int s = 0; s < Config::kWarpEntries; ++s, to.advance()) {
+      UNROLL for (int s = 0; s < Config::kWarpSlices; ++s, to.advance()) {
         ptx::pin(sums[s].values);
         store_rows<Config>(sums[s], {{factor, factor}, {}}, to, consumer_.epilogue_buffer());
       }
@@ -102,7 +102,7 @@ class FullGradient
   DEVICE void exponentiate(Step /*step*/) {}
 
   DEVICE void start_residues(const MainloopArguments& mainloop, const WorkItem& item) {
-    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
+    UNROLL for (int s = 0; s < Config::kWarpSlices; ++s) {
       if (own().slice(s) < item.slices) residues_[s] = {mainloop, own_queries(mainloop, item, s)};
     }
   }
@@ -113,7 +113,7 @@ class FullGradient
 
   DEVICE void remove_residues(const MainloopArguments& mainloop, const WorkItem& item,
                               bool is_last_chunk) {
-    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
+    UNROLL for (int s = 0; s < Config::kWarpSlices; ++s) {
       if (!residues_[s].matters()) continue;
       auto& sums = this->qk_sums[s];
       ptx::pin(sums.values);
@@ -161,7 +161,7 @@ class FullGradient
   Resident<Config> tile_;
   Block<Config> block_;
   PackedBias<Config> bias_;
-  Residue<Config, false> residues_[Config::kWarpEntries];
+  Residue<Config, false> residues_[Config::kWarpSlices];
 };
 
 // The short cut: the tensor cores fold the key mask and the row terms into the products.
@@ -176,7 +176,7 @@ class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters>
 
   DEVICE FoldedGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
       : Base(consumer, tile), to_log2_(call.changes.scale * kLog2E) {
-    UNROLL for (int s = 0; s < Config::kWarpEntries; ++s) {
+    UNROLL for (int s = 0; s < Config::kWarpSlices; ++s) {
       tile.extras()
           .factors()
           .template part<Config::kBlockM>(own().slice(s), 0)
@@ -242,7 +242,7 @@ class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters>
 
  private:
   float to_log2_;
-  u32 rows_[Config::kWarpEntries][4];
+  u32 rows_[Config::kWarpSlices][4];
   EqualRows delta_rows_{0, kLowOne};
   PackedBias<Config> packed_bias_;
   Scores bias_;

@@ -9,10 +9,10 @@ namespace attnjit::kernel::pair {
 
 template <class Config, int kKeys>
 struct KeyAddends {
-  static constexpr int kCount = Config::kEntries * kKeys;
-  using Factors = FactorRows<Config::kEntries, Config::kShortCut ? kKeys : 0>;
-  static constexpr int kBytes = Factors::kBytes + kCount * sizeof(float);
-  static_assert(kCount <= 32 * kWarpSize, "a lane's keys have a bit each");
+  static constexpr int kCount = Config::kSlices * kKeys;
+  using Factors = FactorRows<Config::kSlices, Config::kShortCut ? kKeys : 0>;
+  static constexpr ExtrasLayout kLayout = extras_layout(kCount, true, Config::kShortCut);
+  static_assert(kCount <= kMostStageKeys);
 
   u32 address;
 
@@ -67,7 +67,7 @@ struct KeyAddends {
 
   // Of every 16 keys, the four that are one thread's columns lie together.
   DEVICE u32 float_at(u32 key) const {
-    return address + Factors::kBytes +
+    return address + kLayout.floats +
            (key / 16 * 16 + key % 8 / 2 * 4 + key % 16 / 8 * 2 + key % 2) * 4;
   }
 

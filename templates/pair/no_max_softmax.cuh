@@ -13,7 +13,7 @@ namespace attnjit::kernel::pair {
 
 template <class Config>
 class NoMaxSoftmax {
-  static constexpr int kSlices = Config::kWarpEntries;
+  static constexpr int kSlices = Config::kWarpSlices;
   using Scores = Accumulator<Config::kStepN>;
   using Output = Accumulator<Config::kValueSize>;
   using OutputAndSums = Accumulator<columns_with_ones(Config::kValueSize)>;

@@ -7,16 +7,16 @@ namespace attnjit::kernel::pair {
 
 template <class Config, int kQueries>
 struct QueryTerms {
-  static constexpr int kCount = Config::kEntries * kQueries;
-  using Factors = FactorRows<Config::kEntries, Config::kShortCut ? kQueries : 0>;
-  static constexpr int kBytes = Factors::kBytes + kCount * sizeof(RowTerms);
+  static constexpr int kCount = Config::kSlices * kQueries;
+  using Factors = FactorRows<Config::kSlices, Config::kShortCut ? kQueries : 0>;
+  static constexpr ExtrasLayout kLayout = extras_layout(kCount, false, Config::kShortCut);
 
   u32 address;
 
   DEVICE Factors factors() const { return {{address}}; }
 
   DEVICE u32 at(int slice, int query) const {
-    return address + Factors::kBytes + (slice * kQueries + query) * sizeof(RowTerms);
+    return address + kLayout.floats + (slice * kQueries + query) * sizeof(RowTerms);
   }
 
   // Calls wait() before it writes. Returns whether all of the terms suit the short cut.

@@ -1,5 +1,4 @@
-// The layout of shared memory: a ring of resident tiles, a ring of blocks with their bias, and for
-// the bias's gradient a chunk of the bias that stays while the slices pass.
+// What lies in a kernel's shared memory, and how TMA fills it. layout.h says where.
 #pragma once
 
 #include "epilogue/store.cuh"
@@ -8,6 +7,25 @@
 #include "sm90/ring.cuh"
 
 namespace attnjit::kernel::pair {
+
+template <class Config>
+constexpr Sizes sizes_of() {
+  return {.head_size = Config::kHeadSize,
+          .value_size = Config::kValueSize,
+          .bias_halves = PackedBias<Config>::kHalves,
+          .block_m = Config::kBlockM,
+          .block_n = Config::kBlockN,
+          .step_n = Config::kStepN,
+          .slices = Config::kSlices,
+          .warp_slices = Config::kWarpSlices,
+          .stages = Config::kStages,
+          .tile_stages = Config::kTileStages,
+          .key_rows = Config::kKeyRows,
+          .score_gradient = Config::kScoreGradient,
+          .sums_bias = Config::kSumsBias,
+          .short_cut = Config::kShortCut,
+          .epilogue_buffers = Config::kEpilogueBuffers};
+}
 
 template <class Config, int kRows, bool kOfKeys>
 struct ExtrasOf {
@@ -22,31 +40,26 @@ struct ExtrasOf<Config, kRows, false> {
 // Some rows of one side in each slice: Q, dO and terms, or K, V and addends.
 template <class Config, bool kIsResident>
 struct Stage {
-  static constexpr bool kOfKeys = kIsResident == Config::kKeyRows;
-  static constexpr int kRows = kIsResident ? Config::kBlockM : Config::kBlockN;
-  static constexpr bool kIsWhole = kOfKeys || Config::kScoreGradient;  // or else Q alone
-  static constexpr bool kHasBias = !kIsResident && !Config::kSumsBias;
-  static constexpr int kWriters = kIsWhole ? 2 : 1;  // TMA, and a warp for the extras
+  static constexpr StageLayout kLayout = stage_layout(sizes_of<Config>(), kIsResident);
+  static constexpr int kBytes = kLayout.extras;              // that TMA writes
+  static constexpr int kWriters = kLayout.is_whole ? 2 : 1;  // TMA, and a warp for the extras
 
-  using Qk = SliceTiles<Config::kEntries, kRows, Config::kHeadSize>;
-  using Vo = SliceTiles<Config::kEntries, kRows, kIsWhole ? Config::kValueSize : 0>;
-  using Bias = BiasTile<Config, kRows>;
-  using Extras = typename ExtrasOf<Config, kRows, kOfKeys>::Type;
-
-  static constexpr int kCopiedBytes = Qk::kBytes + Vo::kBytes + (kHasBias ? Bias::kBytes : 0);
-  static constexpr int kBytes = round_up(kCopiedBytes + (kIsWhole ? Extras::kBytes : 0), 1024);
+  using Qk = SliceTiles<Config::kSlices, kLayout.rows, Config::kHeadSize>;
+  using Vo = SliceTiles<Config::kSlices, kLayout.rows, kLayout.is_whole ? Config::kValueSize : 0>;
+  using Bias = BiasTile<Config, kLayout.rows>;
+  using Extras = typename ExtrasOf<Config, kLayout.rows, kLayout.of_keys>::Type;
 
   u32 address;
 
   DEVICE Qk qk() const { return {address}; }
-  DEVICE Vo vo() const { return {address + Qk::kBytes}; }
-  DEVICE Bias bias() const { return {vo().address + Vo::kBytes}; }
-  DEVICE Extras extras() const { return {address + kCopiedBytes}; }
+  DEVICE Vo vo() const { return {address + kLayout.vo}; }
+  DEVICE Bias bias() const { return {address + kLayout.bias}; }
+  DEVICE Extras extras() const { return {address + kLayout.extras}; }
 
   DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const WorkItem& item,
                    int row) const {
     qk().load(barrier, kIsResident ? mainloop.resident_qk : mainloop.streamed_qk, item, row);
-    if (kHasBias) bias().load(barrier, mainloop, item, row);
+    if (kLayout.has_bias) bias().load(barrier, mainloop, item, row);
     vo().load(barrier, kIsResident ? mainloop.resident_vo : mainloop.streamed_vo, item, row);
   }
 };
@@ -58,43 +71,25 @@ using Block = Stage<Config, false>;
 
 template <class Config>
 struct Storage {
-  static constexpr int kWarps =
-      Config::kBlockM / kWarpRows * Config::kEntries / Config::kWarpEntries;
+  static constexpr Layout kLayout = layout_of(sizes_of<Config>());
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
+  static constexpr int kWarps = consumer_warps(sizes_of<Config>());
+  static constexpr int kDeltaRows = pair::delta_rows(sizes_of<Config>());
+  static constexpr int kOnesBytes = ones_bytes(sizes_of<Config>());
 
-  using TileRing = sm90::Ring<Resident<Config>, Config::kTileStages>;
-  using BlockRing = sm90::Ring<Block<Config>, Config::kStages>;
-  using ChunkRing = sm90::Ring<BiasTile<Config, kChunkKeys>, Config::kSumsBias ? 1 : 0>;
-  static constexpr int kDeltaRows =
-      Config::kShortCut && Config::kScoreGradient && !Config::kKeyRows ? Config::kStepN : 0;
-  using DeltaRows = FactorRows<1, kDeltaRows>;
-  // A step's rows of ones, as wide as those of the values.
-  static constexpr int kOnesBytes = Config::kShortCut && !Config::kScoreGradient
-                                        ? kStepDepth * narrow_row_bytes(Config::kValueSize)
-                                        : 0;
-
-  static constexpr int kMostTileStages = 4;
-  static constexpr int kBlocks = TileRing::kTileBytes;
-  static constexpr int kChunk = kBlocks + BlockRing::kTileBytes;
-  static constexpr int kDeltaRowsAt = kChunk + ChunkRing::kTileBytes;
-  static constexpr int kOnes = kDeltaRowsAt + DeltaRows::kBytes;
-  static constexpr int kBuffers = kOnes + kOnesBytes;
-  static constexpr int kFlags =
-      kBuffers + (Config::kOutputPatches ? kWarps * EpilogueBuffer::kBytes : 0);
-  static constexpr int kTileBarriers = kFlags + 4 * (kWarpSize + kMostTileStages);
-  static constexpr int kBlockBarriers = kTileBarriers + TileRing::kBarrierBytes;
-  static constexpr int kChunkBarriers = kBlockBarriers + BlockRing::kBarrierBytes;
-  static_assert(kChunkBarriers + ChunkRing::kBarrierBytes == Config::kSharedBytes,
-                "the generator sizes the launch from its own count");
+  using TileRing = sm90::Ring<Resident<Config>, kLayout.tiles>;
+  using BlockRing = sm90::Ring<Block<Config>, kLayout.blocks>;
+  using ChunkRing = sm90::Ring<BiasTile<Config, kChunkKeys>, kLayout.chunk>;
 
   u32 base;
 
-  DEVICE TileRing tiles() const { return {base, base + kTileBarriers}; }
-  DEVICE BlockRing blocks() const { return {base + kBlocks, base + kBlockBarriers}; }
-  DEVICE ChunkRing chunk() const { return {base + kChunk, base + kChunkBarriers}; }
+  DEVICE TileRing tiles() const { return TileRing(base); }
+  DEVICE BlockRing blocks() const { return BlockRing(base); }
+  DEVICE ChunkRing chunk() const { return ChunkRing(base); }
 
-  DEVICE DeltaRows delta_rows() const { return {{base + kDeltaRowsAt}}; }
+  DEVICE FactorRows<1, kDeltaRows> delta_rows() const { return {{base + kLayout.delta_rows}}; }
 
-  DEVICE u32 ones() const { return base + kOnes; }
+  DEVICE u32 ones() const { return base + kLayout.ones; }
 
   // By a whole warp.
   DEVICE void write_ones() const {
@@ -105,23 +100,27 @@ struct Storage {
   }
 
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
-    return EpilogueBuffer(base + kBuffers + warp * EpilogueBuffer::kBytes);
+    return EpilogueBuffer(base + kLayout.epilogue_buffers + warp * EpilogueBuffer::kBytes);
   }
 
   // Set if the block must redo its work item of this number. Numbers that are 32 apart share a
   // flag.
-  DEVICE u32 redo_flag(u32 number) const { return base + kFlags + number % kWarpSize * 4; }
+  DEVICE u32 redo_flag(u32 number) const {
+    return base + kLayout.redo_flags + number % kRedoFlags * kFlagBytes;
+  }
 
   // Set if the tile's terms suit the short cut.
   DEVICE u32 suits_flag(const Resident<Config>& tile) const {
-    return base + kFlags + (kWarpSize + (tile.address - base) / tile.kBytes) * 4;
+    return base + kLayout.suits_flags +
+           (tile.address - (base + kLayout.tiles.first_tile)) / kLayout.tiles.stage_bytes *
+               kFlagBytes;
   }
 
   DEVICE void initialise() const {
     tiles().initialise(kWarps, Resident<Config>::kWriters);
     blocks().initialise(kWarps, Block<Config>::kWriters);
     chunk().initialise(kWarps);
-    UNROLL for (int i = 0; i < kWarpSize && Config::kShortCut; i += 4) {
+    UNROLL for (int i = 0; i < kRedoFlags && Config::kShortCut; i += 4) {
       ptx::store_shared(redo_flag(i), {0, 0, 0, 0});
     }
     ptx::fence_async_proxy();

@@ -2,6 +2,7 @@
 // the column, the row, the batch slice, the head and the outer index.
 #pragma once
 
+#include "pair/layout.h"
 #include "pair/work_item.cuh"
 #include "sm90/tile.cuh"
 
@@ -20,7 +21,6 @@ template <int kSlices, int kRows, int kColumns>
 struct SliceTiles {
   static constexpr int kWidth = kColumns;
   static constexpr int kRowBytes = narrow_row_bytes(kColumns);
-  static constexpr int kBytes = kSlices * NarrowTile<kRows, kColumns>::kBytes;
 
   u32 address;
 
@@ -30,7 +30,7 @@ struct SliceTiles {
   }
 
   DEVICE void load(u32 barrier, const MappedTensor& tensor, const WorkItem& item, int row) const {
-    if (kBytes > 0) load_box(address, barrier, tensor, item, 0, row, item.first_slice);
+    if (kColumns > 0) load_box(address, barrier, tensor, item, 0, row, item.first_slice);
   }
 };
 

@@ -56,14 +56,13 @@ DEVICE long long slice_stride(const PairGrid& grid, const RowView& view,
 // A consumer warp's rows and slices within a tile.
 template <class Config>
 struct WarpShare {
-  static constexpr int kStrips = Config::kBlockM / kWarpRows;
+  static constexpr int kStrips = Config::kBlockM / kStripRows;
 
   int warp;
 
-  DEVICE int row() const { return u32(warp) % kStrips * kWarpRows; }
+  DEVICE int row() const { return u32(warp) % kStrips * kStripRows; }
   DEVICE int slice(int s) const {
-    return (Config::kEntries > Config::kWarpEntries ? u32(warp) / kStrips : 0) *
-               Config::kWarpEntries +
+    return (Config::kSlices > Config::kWarpSlices ? u32(warp) / kStrips : 0) * Config::kWarpSlices +
            s;
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loops/block_iterator.cuh"
+#include "portable/layout.h"
 #include "portable/warp_share.cuh"
 #include "scores/score_gradient.cuh"
 #include "warp_mma/stream.cuh"
@@ -10,17 +11,41 @@
 namespace attnjit::kernel::portable {
 
 template <class Config>
+constexpr ChunkedLayout chunked_layout() {
+  constexpr bool kIsForward = !Config::kScoreGradient && !Config::kVoGradient;
+  // The gradients of a bias or a tensor take dS alone, and multiply it by nothing.
+  constexpr bool kSumsSlices = kIsForward || Config::kQkGradient || Config::kVoGradient;
+  return chunked_layout_of({.element_bytes = bytes_of(Config::kType),
+                            .chunk_columns = Config::kChunkColumns,
+                            .slice_columns = Config::kSliceColumns,
+                            .block_m = Config::kBlockM,
+                            .block_n = Config::kBlockN,
+                            .stages = Config::kStages,
+                            .span = kSumsSlices ? Config::kSpan : 0,
+                            .key_rows = Config::kKeyRows,
+                            .paired = Config::kPaired,
+                            .is_forward = kIsForward});
+}
+
+// The stages' stream, of chunks or of slices.
+template <class Config, class Load>
+DEVICE auto chunked_stream(Load load) {
+  return warp_mma::stream_of<Config::kStages, chunked_layout<Config>().stage_bytes>(
+      ptx::dynamic_shared_memory(), load);
+}
+
+template <class Config>
 struct ChunkStage {
   using Rows = warp_mma::SharedTile<Config, Config::kBlockM, Config::kChunkColumns>;
   using Block = warp_mma::SharedTile<Config, Config::kBlockN, Config::kChunkColumns>;
-  static constexpr int kBytes = Rows::kBytes + Block::kBytes + warp_mma::TermsTile<Config>::kBytes;
-  static_assert(kBytes <= Config::kStageBytes);
+  static constexpr ChunkedLayout kLayout = chunked_layout<Config>();
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
 
   u32 address;
 
   DEVICE Rows rows() const { return {address}; }
-  DEVICE Block block() const { return {address + Rows::kBytes}; }
-  DEVICE warp_mma::TermsTile<Config> terms() const { return {block().address + Block::kBytes}; }
+  DEVICE Block block() const { return {address + kLayout.stage_block}; }
+  DEVICE warp_mma::TermsTile<Config> terms() const { return {address + kLayout.stage_terms}; }
 };
 
 template <class Config>
@@ -36,8 +61,7 @@ class ChunkedProducts {
   // The stream for so many blocks, from this place's towards the first.
   DEVICE static auto start(const MainloopArguments& mainloop, const Place& first, int blocks) {
     __syncthreads();  // everybody has finished with the stream before
-    return warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
-        ptx::dynamic_shared_memory(),
+    return chunked_stream<Config>(
         [&mainloop, place = first, blocks, chunk = 0](u32 address) mutable {
           if (blocks == 0) return;
           const ChunkStage<Config> stage{address};
@@ -69,7 +93,7 @@ class ChunkedProducts {
       NO_UNROLL for (int chunk = 0; chunk < count; ++chunk) {
         last_ = {chunks.acquire()};
         if (!Config::kLateLoads) chunks.refill();
-        const auto rows = last_.rows().from_row(share.first_strip() * kWarpRows);
+        const auto rows = last_.rows().from_row(share.first_strip() * kStripRows);
         const auto block = last_.block().from_row(share.first_column());
         if constexpr (Config::kType == Element::f32) {
           // Tensor cores round towards zero, which would bias a long sum.

@@ -40,7 +40,7 @@ DEVICE void forward(const ForwardArguments& args) {
     NO_UNROLL for (bool more = true; more; more = iterator.advance()) {
       const Stage<Config> stage{blocks.acquire()};
       if (!Config::kLateLoads) blocks.refill();
-      const bool meets = iterator.meets_rows(warp, kStrips * kWarpRows);
+      const bool meets = iterator.meets_rows(warp, kStrips * kStripRows);
       Accumulator<Config::kBlockN> scores[kStrips] = {};
       if (meets) warp_mma::multiply<Config>(scores, queries, stage.qk());
       if (Config::kLateLoads) blocks.refill();
@@ -56,7 +56,7 @@ DEVICE void forward(const ForwardArguments& args) {
 
     const Tile tile = scheduler.tile();
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      store_output<Config>(args, tile, tile.row + (warp * kStrips + s) * kWarpRows, output[s],
+      store_output<Config>(args, tile, tile.row + (warp * kStrips + s) * kStripRows, output[s],
                            softmax[s].totals(), storage.epilogue_buffer(warp));
     }
   }

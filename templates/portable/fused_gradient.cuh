@@ -27,14 +27,6 @@ class FusedGradient {
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr int kStrips = Config::kStrips;
   static constexpr int kWarps = Config::kThreads / kWarpSize;
-  static constexpr int kStepColumns = 32;  // of a block, that a warp has in registers at a time
-
-  // Beside the usual storage there are the scores' gradients, and each stage has the output too.
-  using Gradients = warp_mma::SharedTile<Config, Config::kBlockM, kBlockN>;
-  using Output = typename Stage<Config>::Vo;
-  static constexpr int kStageBytes = Stage<Config>::kBytes + Output::kBytes;
-  static constexpr int kGradients = Storage<Config>::kStages + Config::kStages * kStageBytes;
-  static_assert(kGradients + Gradients::kBytes == Config::kSharedBytes);
   static_assert(kBlockN <= Config::kThreads, "a thread works out the terms of one query at most");
 
  public:
@@ -46,7 +38,7 @@ class FusedGradient {
     if (split.blocks_left > 0) process_split(split);
     UNROLL for (int s = 0; s < kStrips; ++s) {
       QuerySplit<Config>::template finish<Config::kThreads>(
-          args_, blockIdx.x, threadIdx.x, s, (warp_ * kStrips + s) * kWarpRows, sums_.qk[s],
+          args_, blockIdx.x, threadIdx.x, s, (warp_ * kStrips + s) * kStripRows, sums_.qk[s],
           sums_.vo[s], storage_.epilogue_buffer(warp_));
     }
   }
@@ -54,12 +46,11 @@ class FusedGradient {
  private:
   DEVICE void process_split(QuerySplit<Config> split) {
     storage_.load_tile(mainloop_, split.place);
-    auto blocks = warp_mma::stream_of<Config::kStages, kStageBytes>(
-        storage_.base + Storage<Config>::kStages, [this, ahead = split](u32 address) mutable {
-          if (ahead.blocks_left == 0) return;
-          load_block({address}, ahead.place);
-          ahead.advance();
-        });
+    auto blocks = storage_.stream([this, ahead = split](u32 address) mutable {
+      if (ahead.blocks_left == 0) return;
+      load_block({address}, ahead.place);
+      ahead.advance();
+    });
     Place previous = split.place;
     NO_UNROLL for (bool first = true;; first = false) {
       const Stage<Config> stage{blocks.acquire()};  // whose barrier also completes the gradients
@@ -72,10 +63,6 @@ class FusedGradient {
       previous = split.place;
       split.advance();
     }
-  }
-
-  DEVICE static Output output_of(const Stage<Config>& stage) {
-    return {stage.address + Stage<Config>::kBytes};
   }
 
   // The last threads take a query each, since the first warps have dQ to do.
@@ -92,7 +79,7 @@ class FusedGradient {
   // A query's statistics wait where its terms will be.
   DEVICE void load_block(const Stage<Config>& stage, const Place& place) const {
     stage.load(mainloop_, place);
-    output_of(stage).load(args_.out.view, source_of(call_, place, false, place.column));
+    stage.out().load(args_.out.view, source_of(call_, place, false, place.column));
     if (!has_own_query(place)) return;
     const char* const statistics = address(args_.rows.statistics, place.sequence.batch, place.head,
                                            place.column + own_query());
@@ -106,25 +93,25 @@ class FusedGradient {
     if (has_own_query(place)) {
       ptx::load_shared(statistics.row_max, statistics.log2_sum, own_terms(stage));
     }
-    write_terms<Config>(args_, place, own_query(), statistics, output_of(stage), stage.vo(),
+    write_terms<Config>(args_, place, own_query(), statistics, stage.out(), stage.vo(),
                         own_terms(stage));
   }
 
   DEVICE void process_block(const Stage<Config>& stage, const Place& place) {
-    const int first_key = warp_ * kStrips * kWarpRows;
+    const int first_key = warp_ * kStrips * kStripRows;
     const int keys = place.sequence.keys.count;
     if (first_key >= keys) return;
     const Mask<Config> mask(call_.band, place.sequence, true);
     const DropoutStream dropout = dropout_stream<Config>(call_, place);
     const int columns = min(kBlockN, place.sequence.queries.count - place.column);
-    NO_UNROLL for (int column = 0; column < columns; column += kStepColumns) {
-      GradientStep<Config, kStepColumns> step(stage, column);
+    NO_UNROLL for (int column = 0; column < columns; column += kFusedStepColumns) {
+      GradientStep<Config, kFusedStepColumns> step(stage, column);
       step.multiply_scores(storage_.qk().from_row(first_key));
       step.differentiate(call_, place, mask, warp_ * kStrips, storage_.vo().from_row(first_key),
                          dropout);
       sums_.add(step);
       UNROLL for (int s = 0; s < kStrips; ++s) {
-        share_gradients<Config>(step.gradients[s], gradients_, first_key + s * kWarpRows, keys,
+        share_gradients<Config>(step.gradients[s], gradients_, first_key + s * kStripRows, keys,
                                 column);
       }
     }
@@ -134,7 +121,7 @@ class FusedGradient {
   DEVICE void finish_queries(const Place& place) const {
     if (!args_.grad_q.data) return;
     const int rows = min(kBlockN, place.sequence.queries.count - place.column);
-    NO_UNROLL for (int strip = warp_; strip * kWarpRows < rows; strip += kWarps) {
+    NO_UNROLL for (int strip = warp_; strip * kStripRows < rows; strip += kWarps) {
       Accumulator<Config::kHeadSize> sums[1] = {};
       Residue<Config> residue(mainloop_, place);
       UNROLL for (int key = 0; key < Config::kBlockM; key += kStepDepth) {
@@ -155,7 +142,7 @@ class FusedGradient {
   const Call& call_;
   int warp_ = warp_index();
   Storage<Config> storage_;
-  Gradients gradients_{storage_.base + kGradients};
+  typename Storage<Config>::Gradients gradients_ = storage_.gradients();
   GradientSums<Config> sums_;
 };
 

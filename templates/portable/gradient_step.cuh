@@ -42,7 +42,7 @@ class GradientStep {
     Accumulator<kColumns> derivatives[kStrips];
     // Most blocks need nothing restored, and pass with one branch.
     bool is_plain = !Config::kChangesScores && !column_offsets &&
-                    mask.shows_all(place_of(0), kStrips * kWarpRows, kColumns);
+                    mask.shows_all(place_of(0), kStrips * kStripRows, kColumns);
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
       is_plain &= !row_terms[s].has_offsets();
     }
@@ -100,7 +100,7 @@ struct GradientSums {
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
                     EpilogueBuffer buffer) const {
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
+      const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kStripRows,
                                           buffer);
       if (!Config::kKeyRows) output.store_qk(qk[s], residues[s]);
       if (Config::kKeyRows && Config::kQkGradient) output.store_qk(qk[s]);

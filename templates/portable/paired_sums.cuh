@@ -41,7 +41,7 @@ class PairedSums {
   DEVICE void store(const GradientArguments& args, const Tile& tile, int first_strip,
                     EpilogueBuffer buffer) const {
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kWarpRows,
+      const GradientOutput<Config> output(args, tile, tile.row + (first_strip + s) * kStripRows,
                                           buffer);
       sums_keys() ? output.store_qk(sums_[s]) : output.store_vo(sums_[s]);
     }

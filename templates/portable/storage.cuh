@@ -1,16 +1,34 @@
-// The shared memory of a kernel whose matrices fit it whole: an epilogue buffer for each warp, the
-// resident tile, the stages of the blocks that stream past, and what paired warps swap.
+// What lies in the shared memory of a kernel whose matrices fit it whole, and how it is copied
+// there. layout.h says where.
 #pragma once
 
 #include "epilogue/store.cuh"
 #include "loops/block_iterator.cuh"
+#include "portable/layout.h"
 #include "warp_mma/stream.cuh"
 #include "warp_mma/tile.cuh"
 
 namespace attnjit::kernel::portable {
 
 template <class Config>
+constexpr Sizes sizes_of() {
+  return {.element_bytes = bytes_of(Config::kType),
+          .head_size = Config::kHeadSize,
+          .value_size = Config::kValueSize,
+          .block_m = Config::kBlockM,
+          .block_n = Config::kBlockN,
+          .stages = Config::kStages,
+          .epilogue_buffers = Config::kEpilogueBuffers ? Config::kThreads / kWarpSize : 0,
+          .key_rows = Config::kKeyRows,
+          .score_gradient = Config::kScoreGradient,
+          .staged_bias = Config::kStagedBias,
+          .paired = Config::kPaired,
+          .fused = Config::kFused};
+}
+
+template <class Config>
 struct Stage {
+  static constexpr StageLayout kLayout = layout_of(sizes_of<Config>()).stage;
   static constexpr bool kKeyRows = Config::kKeyRows;
   using Qk = warp_mma::SharedTile<Config, Config::kBlockN, Config::kHeadSize>;
   using Vo = warp_mma::SharedTile<Config, Config::kBlockN, Config::kValueSize>;
@@ -19,17 +37,16 @@ struct Stage {
                                     !Config::kStagedBias ? 0
                                     : kKeyRows           ? Config::kBlockM
                                                          : Config::kBlockN>;
-  static constexpr int kBytes =
-      Qk::kBytes + Vo::kBytes + Bias::kBytes + warp_mma::TermsTile<Config>::kBytes;
 
   u32 address;
 
   DEVICE Qk qk() const { return {address}; }
-  DEVICE Vo vo() const { return {address + Qk::kBytes}; }
-  DEVICE Bias bias() const { return {vo().address + Vo::kBytes}; }
-  DEVICE warp_mma::TermsTile<Config> terms() const { return {bias().address + Bias::kBytes}; }
+  DEVICE Vo vo() const { return {address + kLayout.vo}; }
+  DEVICE Bias bias() const { return {address + kLayout.bias}; }
+  DEVICE warp_mma::TermsTile<Config> terms() const { return {address + kLayout.terms}; }
+  DEVICE Vo out() const { return {address + kLayout.out}; }
 
-  // All but the terms.
+  // All but the terms and the output.
   DEVICE void load(const MainloopArguments& mainloop, const Place& place) const {
     const Source from = source_of(mainloop.call, place, !kKeyRows, place.column);
     qk().load(mainloop.streamed_qk.view, from);
@@ -55,7 +72,7 @@ struct StagedBias {
     } else if constexpr (Config::kKeyRows) {
       block.read_left_transposed(pairs, column + step * kStepDepth, strip);
     } else {
-      block.read_left(pairs, strip * kWarpRows, column / kStepDepth + step);
+      block.read_left(pairs, strip * kStripRows, column / kStepDepth + step);
     }
   }
 };
@@ -63,18 +80,18 @@ struct StagedBias {
 // A warp's resident rows of one matrix, read from shared memory or held in registers.
 template <class Config, class Matrix>
 DEVICE auto own_rows(const Matrix& tile, int warp) {
-  const Matrix rows = tile.from_row(warp * Config::kStrips * kWarpRows);
+  const Matrix rows = tile.from_row(warp * Config::kStrips * kStripRows);
   if constexpr (Config::kTileInRegisters && Matrix::kSteps > 0) {
     struct {
       u32 held[Config::kStrips][Matrix::kSteps][4];
 
       DEVICE void read_left(u32 (&words)[4], int row, int step) const {
-        UNROLL for (int i = 0; i < 4; ++i) words[i] = held[row / kWarpRows][step][i];
+        UNROLL for (int i = 0; i < 4; ++i) words[i] = held[row / kStripRows][step][i];
       }
     } copy;
     UNROLL for (int s = 0; s < Config::kStrips; ++s) {
       UNROLL for (int step = 0; step < Matrix::kSteps; ++step) {
-        rows.read_left(copy.held[s][step], s * kWarpRows, step);
+        rows.read_left(copy.held[s][step], s * kStripRows, step);
       }
     }
     return copy;
@@ -88,22 +105,25 @@ struct Storage {
   using Qk = warp_mma::SharedTile<Config, Config::kBlockM, Config::kHeadSize>;
   using Vo = warp_mma::SharedTile<Config, Config::kBlockM,
                                   Config::kScoreGradient ? Config::kValueSize : 0>;
+  using Gradients = warp_mma::SharedTile<Config, Config::kBlockM, Config::kBlockN>;
 
-  static constexpr int kResident =
-      Config::kOutputPatches ? Config::kThreads / kWarpSize * EpilogueBuffer::kBytes : 0;
-  static constexpr int kStages = kResident + Qk::kBytes + Vo::kBytes;
-  static constexpr int kSwapSpace = kStages + Config::kStages * Stage<Config>::kBytes;
-  static constexpr int kBytes =
-      kSwapSpace + (Config::kPaired ? 2 * Config::kBlockM * Config::kBlockN : 0);
+  static constexpr Layout kLayout = layout_of(sizes_of<Config>());
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
 
   u32 base = ptx::dynamic_shared_memory();
 
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
     return EpilogueBuffer(base + warp * EpilogueBuffer::kBytes);
   }
-  DEVICE Qk qk() const { return {base + kResident}; }
-  DEVICE Vo vo() const { return {base + kResident + Qk::kBytes}; }
-  DEVICE u32 swap_space() const { return base + kSwapSpace; }
+  DEVICE Qk qk() const { return {base + kLayout.resident_qk}; }
+  DEVICE Vo vo() const { return {base + kLayout.resident_vo}; }
+  DEVICE u32 swap_space() const { return base + kLayout.swap_space; }
+  DEVICE Gradients gradients() const { return {base + kLayout.gradients}; }
+
+  template <class Load>
+  DEVICE auto stream(Load load) const {
+    return warp_mma::stream_of<Config::kStages, kLayout.stage.bytes>(base + kLayout.stages, load);
+  }
 
   DEVICE void load_tile(const MainloopArguments& mainloop, const Place& place) const {
     const Source from = source_of(mainloop.call, place, Config::kKeyRows, place.row);
@@ -114,29 +134,26 @@ struct Storage {
   // Starts to load a tile, and returns the stream of the blocks that it meets.
   DEVICE auto start(const MainloopArguments& mainloop,
                     const BlockIterator<Config>& iterator) const {
-    static_assert(kBytes == Config::kSharedBytes,
-                  "the generator sizes the launch from its own count");
     if (Config::kScoreGradient) ptx::wait_for_copies<0>();  // the zeros below have landed
     __syncthreads();  // everybody has finished with the tile before
     load_tile(mainloop, iterator.place);
     if (Config::kTileInRegisters) ptx::commit_copies();
-    const auto stream = warp_mma::stream_of<Config::kStages, Stage<Config>::kBytes>(
-        base + kStages, [&mainloop, ahead = iterator, more = true](u32 address) mutable {
-          // Past the last block, the backward copies zeros. Without a branch, its copies can mix
-          // with its products.
-          if (!Config::kScoreGradient && !more) return;
-          Place place = ahead.place;
-          if (!more) place.sequence.queries.count = place.sequence.keys.count = 0;
-          const Stage<Config> stage{address};
-          stage.terms().load(mainloop.terms, place);
-          stage.load(mainloop, place);
-          more = ahead.advance();
-        });
+    const auto blocks = stream([&mainloop, ahead = iterator, more = true](u32 address) mutable {
+      // Past the last block, the backward copies zeros. Without a branch, its copies can mix
+      // with its products.
+      if (!Config::kScoreGradient && !more) return;
+      Place place = ahead.place;
+      if (!more) place.sequence.queries.count = place.sequence.keys.count = 0;
+      const Stage<Config> stage{address};
+      stage.terms().load(mainloop.terms, place);
+      stage.load(mainloop, place);
+      more = ahead.advance();
+    });
     if (Config::kTileInRegisters) {
       ptx::wait_for_copies<Config::kStages - 1>();
       __syncthreads();  // the tile has landed, and warps may take their rows
     }
-    return stream;
+    return blocks;
   }
 };
 

@@ -17,11 +17,11 @@ struct WarpShare {
   DEVICE int first_strip() const { return group() * Config::kStrips; }
   DEVICE int first_column() const { return half() * kColumns; }
   DEVICE int row_of(const Tile& tile, int s) const {
-    return tile.row + (first_strip() + s) * kWarpRows;
+    return tile.row + (first_strip() + s) * kStripRows;
   }
 
   DEVICE Place place_of(const Place& block, int s) const {
-    return {block.sequence, block.head, block.row + (first_strip() + s) * kWarpRows,
+    return {block.sequence, block.head, block.row + (first_strip() + s) * kStripRows,
             block.column + first_column()};
   }
 };

@@ -42,13 +42,11 @@ class Wide {
   static constexpr int kOwnSlice = kSlice / Share::kSharers;
   static constexpr bool kIsForward = !Config::kQkGradient && !Config::kVoGradient;
   static constexpr int kSize = Config::kQkGradient ? Config::kHeadSize : Config::kValueSize;
-  static constexpr int kKeptChunks = sizeof(KeptBlock<Config>) / kChunkBytes - !kIsForward;
-  static constexpr int kKept = Config::kStages * Config::kStageBytes;
+  static constexpr int kKept = chunked_layout<Config>().kept;
+  static constexpr int kKeptChunks = chunked_layout<Config>().kept_chunks;
   using Slice = warp_mma::SharedTile<Config, Config::kBlockN, kSlice>;
   using Residues = Residue<Config>[kStrips];
-  static_assert(Slice::kBytes <= Config::kStageBytes);
-  static_assert(kKept + Config::kSpan * kStrips * kKeptChunks * Config::kThreads * kChunkBytes ==
-                Config::kSharedBytes);
+  static_assert(sizeof(KeptBlock<Config>) == (kKeptChunks + !kIsForward) * kChunkBytes);
 
  public:
   // `keep(iterator, products, s, kept)` fills in what is kept of strip s, and `store(sums, s,
@@ -92,17 +90,15 @@ class Wide {
   DEVICE static auto start_slices(const MainloopArguments& mainloop, const Place& start,
                                   int blocks) {
     __syncthreads();  // everybody has finished with the chunks, and kept its factors
-    return warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
-        ptx::dynamic_shared_memory(), [&, blocks, block = 0, column = 0](u32 address) mutable {
-          if (column >= kSize) return;
-          const int row = start.column - block * Config::kBlockN;
-          Slice{address}.load(
-              (Config::kQkGradient ? mainloop.streamed_qk : mainloop.streamed_vo).view,
-              source_of(mainloop.call, start, !Config::kKeyRows, row), column, kSize);
-          if (++block < blocks) return;
-          block = 0;
-          column += kSlice;
-        });
+    return chunked_stream<Config>([&, blocks, block = 0, column = 0](u32 address) mutable {
+      if (column >= kSize) return;
+      const int row = start.column - block * Config::kBlockN;
+      Slice{address}.load((Config::kQkGradient ? mainloop.streamed_qk : mainloop.streamed_vo).view,
+                          source_of(mainloop.call, start, !Config::kKeyRows, row), column, kSize);
+      if (++block < blocks) return;
+      block = 0;
+      column += kSlice;
+    });
   }
 
   template <class Store>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ptx/barrier.cuh"
-#include "sm90/tile.cuh"
+#include "sm90/layout.h"
 
 namespace attnjit::kernel::sm90 {
 

@@ -14,7 +14,7 @@ class ResidentOperand {
   DEVICE void load_registers(const Rows& rows, int warp) {
     if constexpr (kInRegisters) {
       UNROLL for (int i = 0; i < held_.kSteps; ++i) {
-        rows.read(held_.steps[i], warp % kGroupWarps * kWarpRows, i);
+        rows.read(held_.steps[i], warp % kGroupWarps * kStripRows, i);
       }
     }
   }

@@ -9,6 +9,7 @@
 #include "abi/arguments.h"
 #include "core/fragment.cuh"
 #include "ptx/barrier.cuh"
+#include "sm90/layout.h"
 
 namespace attnjit::kernel::sm90 {
 
@@ -19,38 +20,36 @@ DEVICE void finish_reads() {
   __syncwarp();
 }
 
-// A stage says so if TMA writes less than all of it.
-template <class Stage>
-constexpr int copied_bytes() {
-  if constexpr (requires { Stage::kCopiedBytes; })
-    return Stage::kCopiedBytes;
-  else
-    return Stage::kBytes;
-}
-
-template <class Stage, int kStages>
+// A `Stage` is an address, at which TMA writes Stage::kBytes.
+template <class Stage, RingLayout kLayout>
 class Ring {
- public:
-  static constexpr int kTileBytes = kStages * Stage::kBytes;
-  static constexpr int kBarrierBytes = kStages * 16;
+  static constexpr int kStages = kLayout.stages;
+  static constexpr int kStageBytes = kLayout.stage_bytes;
+  static constexpr int kTiles = kLayout.first_tile;
+  static constexpr int kBarriers = kLayout.barriers;
+  static_assert(Stage::kBytes <= kStageBytes);
 
-  DEVICE Ring(u32 tiles, u32 barriers) : tiles_(tiles), barriers_(barriers) {}
+ public:
+  // `base` is the start of shared memory, and `index` picks one of the layout's equal rings.
+  DEVICE explicit Ring(u32 base, int index = 0)
+      : tiles_(base + kTiles + index * (kStages * kStageBytes)),
+        barriers_(base + kBarriers + index * (kStages * kStageBarrierBytes)) {}
 
   DEVICE void initialise(int reading_warps, int writers = 1) const {
     UNROLL for (int stage = 0; stage < kStages; ++stage) {
-      ptx::mbarrier_init(barriers_ + 16 * stage, writers);
-      ptx::mbarrier_init(barriers_ + 16 * stage + 8, reading_warps);
+      ptx::mbarrier_init(barriers_ + kStageBarrierBytes * stage, writers);
+      ptx::mbarrier_init(barriers_ + kStageBarrierBytes * stage + kBarrierBytes, reading_warps);
     }
   }
 
-  DEVICE Stage tile() const { return {tiles_ + stage_ * Stage::kBytes}; }
+  DEVICE Stage tile() const { return {tiles_ + stage_ * kStageBytes}; }
 
   // For the loading thread.
   template <class... From>
   DEVICE void load(const From&... from) {
     if (kStages == 0) return;
     wait_until_empty();
-    ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
+    ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
     tile().load(full(), from...);
     advance();
   }
@@ -60,7 +59,7 @@ class Ring {
   DEVICE void load_together(Copy copy) {
     if (lane() == 0) {
       wait_until_empty();
-      ptx::mbarrier_arrive_expecting(full(), copied_bytes<Stage>());
+      ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
     }
     __syncwarp();  // the stage is free, and its barrier expects the bytes
     copy(tile(), full());
@@ -107,8 +106,8 @@ class Ring {
   }
 
  private:
-  DEVICE u32 full() const { return barriers_ + 16 * stage_; }
-  DEVICE u32 empty() const { return full() + 8; }
+  DEVICE u32 full() const { return barriers_ + kStageBarrierBytes * stage_; }
+  DEVICE u32 empty() const { return full() + kBarrierBytes; }
 
   u32 tiles_;
   u32 barriers_;

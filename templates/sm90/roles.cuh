@@ -3,9 +3,10 @@
 #pragma once
 
 #include "ptx/dependent_launch.cuh"
+#include "ptx/memory.cuh"
 #include "ptx/warpgroup.cuh"
 #include "scores/residue.cuh"
-#include "sm90/tile.cuh"
+#include "sm90/layout.h"
 
 namespace attnjit::kernel::sm90 {
 

@@ -9,23 +9,19 @@
 #include "ptx/math.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/warpgroup.cuh"
+#include "sm90/layout.h"
 #include "sm90/source.cuh"
 
 namespace attnjit::kernel::sm90 {
-
-constexpr int kElementBytes = 2;
-constexpr int kGroupWarps = 4;
-constexpr int kGroupThreads = kGroupWarps * kWarpSize;
-constexpr int kGroupRows = kGroupWarps * kWarpRows;
 
 template <int kRows, int kColumns, int kRowBytes = kSwizzleBytes>
 struct SharedTile {
   static constexpr int kPanelColumns = kRowBytes / kElementBytes;
   static constexpr int kPanelSteps = kPanelColumns / kStepDepth;
-  static constexpr int kPanels = round_up(kColumns, kPanelColumns) / kPanelColumns;
+  static constexpr int kPanels = panels_of(kColumns, kRowBytes);
   static constexpr int kPanelBytes = kRows * kRowBytes;
-  static constexpr int kBytes = kPanels * kPanelBytes;
-  static_assert(kPanelBytes % 1024 == 0, "the swizzle pattern starts at multiples of 1024");
+  static constexpr int kBytes = tile_bytes(kRows, kColumns, kRowBytes);
+  static_assert(kPanelBytes % kTileAlignment == 0);
 
   u32 address;
 

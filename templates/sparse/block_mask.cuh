@@ -57,7 +57,7 @@ class BlockMask : public Mask<Config> {
 template <class Config>
 class BlockMask<Config, true> : public Mask<Config> {
   static constexpr int kBlockN = Config::kBlockN;
-  static constexpr u32 kAllStripsFull = (1u << Config::kBlockM / kWarpRows) - 1;
+  static constexpr u32 kAllStripsFull = (1u << Config::kBlockM / kStripRows) - 1;
 
  public:
   DEVICE BlockMask(const MainloopArguments& mainloop, const Sequence& sequence)
@@ -151,7 +151,7 @@ class BlockMask<Config, true> : public Mask<Config> {
     if (range.mask_bits == kNoMaskBits || warp.column < range.begin ||
         range.end < warp.column + kColumns)
       return false;
-    constexpr int kStrips = Config::kBlockM / kWarpRows;
+    constexpr int kStrips = Config::kBlockM / kStripRows;
     const u32* const first = cached_bits_at(mainloop_->ranges, range, kStrips, strip_of(warp),
                                             warp.column, ptx::lane_read_afresh());
     const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
@@ -178,7 +178,7 @@ class BlockMask<Config, true> : public Mask<Config> {
   }
 
   DEVICE static u32 strip_of(const Place& warp) {
-    return u32(warp.row) % Config::kBlockM / kWarpRows;
+    return u32(warp.row) % Config::kBlockM / kStripRows;
   }
 
   DEVICE const BlockRange& range_at(u32 index) const { return mainloop_->ranges.ranges[index]; }

@@ -51,7 +51,7 @@ DEVICE void multiply(Accumulator<kBlockRows> (&sums)[kStrips], const Rows& rows,
   UNROLL for (int step = 0; step < Block::kSteps; ++step) {
     Factor<Config, true> left[kStrips];
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      rows.read_left(words, s * kWarpRows, step);
+      rows.read_left(words, s * kStripRows, step);
       left[s].convert(words);
     }
     UNROLL for (int row = 0; row < kBlockRows; row += 16) {

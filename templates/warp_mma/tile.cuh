@@ -1,23 +1,21 @@
-// A matrix in shared memory. A row holds whole steps of 32 bytes, filled up with zeros. A column of
-// chunks must spread over all banks: 16-bit rows of whole 128-byte lines are swizzled for that, and
-// any others end in an idle chunk, which puts them an odd number of chunks apart.
+// A matrix in shared memory, as cp.async writes it and ldmatrix reads it. layout.h describes its
+// rows.
 #pragma once
 
 #include "indexing/pages.cuh"
 #include "ptx/copy.cuh"
+#include "warp_mma/layout.h"
 
 namespace attnjit::kernel::warp_mma {
-
-constexpr int kStepBytes = 32;
 
 template <class Config, int kRows, int kColumns>
 struct SharedTile {
   static constexpr int kElementBytes = bytes_of(Config::kType);
-  static constexpr int kSteps = round_up(kColumns * kElementBytes, kStepBytes) / kStepBytes;
-  static constexpr int kChunks = 2 * kSteps;
-  static constexpr bool kIsSwizzled = kElementBytes == 2 && kChunks % 8 == 0;
-  static constexpr int kRowBytes = (kChunks + !kIsSwizzled) * kChunkBytes;
-  static constexpr int kBytes = kColumns > 0 ? kRows* kRowBytes : 0;
+  static constexpr RowLayout kRow = row_layout(kElementBytes, kColumns);
+  static constexpr int kSteps = kRow.steps;
+  static constexpr int kChunks = kSteps * kStepBytes / kChunkBytes;
+  static constexpr bool kIsSwizzled = kRow.is_swizzled;
+  static constexpr int kRowBytes = kRow.bytes;
   static constexpr int kAcross = kChunks == 2 || kChunks == 4 ? kChunks : 8;  // lanes copy a row
 
   u32 address;
@@ -33,7 +31,7 @@ struct SharedTile {
   // the sequence does not use arrive as zeros.
   DEVICE void load(const MatrixView& view, const Source& from, int column = 0,
                    int size = kColumns) const {
-    if constexpr (kBytes == 0) return;
+    if constexpr (kColumns == 0) return;
     if constexpr (Config::kAligned) {
       load_chunks<true>(view, from, column, size);
     } else {
@@ -149,8 +147,6 @@ struct SharedTile {
 // The terms of a block of queries, if queries are columns.
 template <class Config>
 struct TermsTile {
-  static constexpr int kBytes = Config::kKeyRows ? Config::kBlockN * sizeof(RowTerms) : 0;
-
   u32 address;
 
   DEVICE void load(const RowView& terms, const Place& place) const {

@@ -6,35 +6,13 @@
 #include "generator/emit/config.hpp"
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
+#include "generator/families/decode/resources.hpp"
 #include "generator/families/portable/resources.hpp"
 #include "generator/spec/buckets.hpp"
 #include "generator/spec/occupancy.hpp"
 
 namespace attnjit::generator::decode {
 namespace {
-
-using portable::kStripRows;
-
-// As templates/decode/stage.cuh lays it out. At the end of a piece, the warps' parts take its
-// place.
-int stage_bytes(const Variant& variant, const Schedule& s) {
-  const auto tile = [&](std::int64_t columns) {
-    return portable::tile_bytes(variant.dtype, stage_keys(s),
-                                columns / (variant.has_quantised_keys() ? 2 : 1));
-  };
-  const std::int64_t parts = s.block_m * (round_up(variant.value_size, 8) * 4 + 32);
-  return static_cast<int>(round_up(
-      std::max<std::int64_t>(tile(variant.head_size) + tile(variant.value_size), parts), 128));
-}
-
-// The queries, the output, a block's scores, and two cursors.
-BlockNeeds needs_of(const Variant& variant, const Schedule& s) {
-  constexpr int kOtherRegisters = 56;
-  const std::int64_t held =
-      variant.head_size * bytes_of(variant.dtype) / 8 + variant.value_size / 2;
-  return {s.block_m / kStripRows, s.stages * stage_bytes(variant, s),
-          std::min(static_cast<int>(held) + s.block_n + kOtherRegisters, kMostRegisters)};
-}
 
 void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.pass == Pass::forward && !variant.has(Feature::decoding),
@@ -49,7 +27,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
-  // Fewer warps start and end a piece sooner. With two stages, blocks get fairer shares of the
+  // Fewer warps start and end a split sooner. With two stages, blocks get fairer shares of the
   // bandwidth, but shuffled pages, bytes that need converting and small heads do better with three.
   const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
   Schedule s{

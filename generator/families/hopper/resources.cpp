@@ -3,48 +3,45 @@
 #include <algorithm>
 
 #include "generator/spec/occupancy.hpp"
-#include "templates/abi/arguments.h"
+#include "templates/hopper/layout.h"
 
 namespace attnjit::generator::hopper {
 namespace {
 
-constexpr int kElementBytes = 2;
-
 int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
 
-// Of the resident matrices, each rounded up.
-int resident_columns(const Variant& variant, int step) {
-  return static_cast<int>(
-      round_up(variant.head_size, step) +
-      (needs_score_gradient(variant.pass) ? round_up(variant.value_size, step) : 0));
+int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+  const auto head_size = static_cast<int>(variant.head_size);
+  const auto value_size = static_cast<int>(value_slice(variant));
+  if (variant.pass == Pass::dqkv) {
+    const kernel::hopper::FusedSizes sizes{.head_size = head_size,
+                                           .value_size = value_size,
+                                           .keys = variant.short_keys,
+                                           .block_n = s.block_n,
+                                           .stages = s.stages,
+                                           .tile_stages = s.tile_stages,
+                                           .epilogue_buffers = epilogue_buffers};
+    return fused_layout_of(sizes).bytes;
+  }
+  const kernel::hopper::Sizes sizes{
+      .head_size = head_size,
+      .value_size = value_size,
+      .block_m = s.block_m,
+      .block_n = s.block_n,
+      .stages = s.stages,
+      .tile_stages = s.tile_stages,
+      .bias_stages = variant.has(Feature::staged_bias) ? s.bias_stages : 0,
+      .key_rows = has_key_rows(variant.pass),
+      .score_gradient = needs_score_gradient(variant.pass),
+      .epilogue_buffers = epilogue_buffers};
+  return layout_of(sizes).bytes;
 }
 
-// The sum of what templates/hopper/storage.cuh or fused_storage.cuh lays out, without the output
-// patches.
-int ring_bytes(const Variant& variant, const Schedule& schedule) {
-  const auto ring = [](int stages, std::int64_t bytes) {
-    return stages * static_cast<int>(bytes + kBarrierBytes);
-  };
-  const bool key_rows = has_key_rows(variant.pass);
-  const auto tile = [](int rows, std::int64_t columns) {
-    return rows * round_up(columns, kBoxColumns) * kElementBytes;
-  };
-  if (variant.pass == Pass::dqkv) {
-    const auto keys = static_cast<int>(round_up(variant.short_keys, kGroupRows));
-    return ring(schedule.tile_stages, tile(keys, resident_columns(variant, kBoxColumns))) +
-           ring(schedule.stages, tile(schedule.block_n, variant.head_size) +
-                                     2 * tile(schedule.block_n, variant.value_size)) +
-           ring(1, tile(keys, schedule.block_n)) +
-           ring(schedule.stages, schedule.block_n * sizeof(kernel::RowTerms));
-  }
-  return ring(schedule.stages, tile(schedule.block_n, variant.head_size)) +
-         ring(schedule.stages, tile(schedule.block_n, value_slice(variant))) +
-         ring(variant.has(Feature::staged_bias) ? schedule.bias_stages : 0,
-              key_rows ? tile(schedule.block_n, schedule.block_m)
-                       : tile(schedule.block_m, schedule.block_n)) +
-         ring(key_rows ? schedule.stages : 0, schedule.block_n * sizeof(kernel::RowTerms)) +
-         ring(schedule.tile_stages * consumer_groups(schedule),
-              tile(kGroupRows, resident_columns(variant, kBoxColumns)));
+// Of the resident matrices, in whole steps.
+int resident_columns(const Variant& variant) {
+  return static_cast<int>(
+      round_up(variant.head_size, kernel::kStepDepth) +
+      (needs_score_gradient(variant.pass) ? round_up(variant.value_size, kernel::kStepDepth) : 0));
 }
 
 // Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
@@ -56,7 +53,7 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
                             (pass == Pass::dbias ? block : 0);
   const int products = needs_score_gradient(pass) ? 2 * block : block;
   const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
-  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant, 16) : 0;
+  const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
   return static_cast<int>(sums * (pass == Pass::dqkv ? fused_strips(variant) : 1) + products) / 2 +
          (factors + held) / 4;
 }
@@ -108,12 +105,10 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
   const bool can_spare =
       wanted_registers(variant, schedule) <= register_shares(groups, true).second;
   const auto [producer, consumer] = register_shares(groups, busy_producer && can_spare);
-  const int rings = ring_bytes(variant, schedule);
-  const int patches = schedule.block_m * kBoxColumns * kElementBytes;
-  const bool has_patches =
-      variant.pass != Pass::dbias && rings + patches <= most_shared_bytes(kHopper);
-  return {(1 + groups) * kGroupThreads, producer, consumer, rings + (has_patches ? patches : 0),
-          has_patches};
+  const bool has_buffers = variant.pass != Pass::dbias &&
+                           shared_bytes(variant, schedule, true) <= most_shared_bytes(kHopper);
+  return {(1 + groups) * kernel::sm90::kGroupThreads, producer, consumer,
+          shared_bytes(variant, schedule, has_buffers), has_buffers};
 }
 
 void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources) {
@@ -121,7 +116,7 @@ void define_pipeline(Config& config, const Schedule& schedule, const Resources& 
   config.define("kChained", schedule.chained != 0);
   config.define("kProducerRegisters", resources.producer_registers);
   config.define("kConsumerRegisters", resources.consumer_registers);
-  config.define("kOutputPatches", resources.output_patches);
+  config.define("kEpilogueBuffers", resources.epilogue_buffers);
   config.define("kSharedBytes", resources.shared_bytes);
 }
 
@@ -160,7 +155,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
   while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
                                lower(s.block_n, least_block, 16))) {
   }
-  while (ring_bytes(variant, s) > most_shared_bytes(kHopper) &&
+  while (shared_bytes(variant, s, false) > most_shared_bytes(kHopper) &&
          (lower(s.stages, 2) || lower(s.tile_stages, 1) ||
           (variant.has(Feature::staged_bias) && lower(s.bias_stages, 1)) ||
           lower(s.block_n, least_block, 16))) {

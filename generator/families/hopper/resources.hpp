@@ -7,14 +7,13 @@
 #include "generator/spec/reasons.hpp"
 #include "generator/spec/schedule.hpp"
 #include "generator/spec/variant.hpp"
+#include "templates/sm90/layout.h"
 
 namespace attnjit::generator::hopper {
 
 // A TMA box is this wide, and as tall as a streamed block or as one warpgroup's resident rows.
-inline constexpr int kBoxColumns = 64;
-inline constexpr int kGroupRows = 64;
-inline constexpr int kGroupThreads = 128;
-inline constexpr int kBarrierBytes = 16;  // of a ring's stage
+using kernel::sm90::kBoxColumns;
+using kernel::sm90::kGroupRows;
 
 // Values that are too wide for one accumulator take two launches, each with a slice of them.
 constexpr std::int64_t value_slice(const Variant& variant) {
@@ -31,7 +30,7 @@ struct Resources {
   int producer_registers;  // per thread, once the warpgroups have traded
   int consumer_registers;
   int shared_bytes;
-  bool output_patches;  // if there is room for them
+  bool epilogue_buffers;  // if there is room for them
 };
 
 Resources resources_of(const Variant& variant, const Schedule& schedule);

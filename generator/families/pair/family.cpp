@@ -96,8 +96,8 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   any_heads.set_layout(Layout::uneven_heads);
   Config config(any_heads, schedule, false);
   hopper::define_pipeline(config, schedule, resources);
-  config.define("kEntries", schedule.entries);
-  config.define("kWarpEntries", schedule.warp_entries);
+  config.define("kSlices", schedule.entries);
+  config.define("kWarpSlices", schedule.warp_entries);
   config.define("kStepN", schedule.step_n);
   config.define("kShortCut", schedule.short_cut != 0);
   config.define("kSumsBias", variant.pass == Pass::dqbias);

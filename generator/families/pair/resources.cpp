@@ -3,50 +3,39 @@
 #include <algorithm>
 
 #include "generator/spec/occupancy.hpp"
-#include "templates/abi/arguments.h"
+#include "templates/pair/layout.h"
 
 namespace attnjit::generator::pair {
 namespace {
 
-using hopper::kBarrierBytes;
 using hopper::kGroupRows;
 using kernel::kChunkKeys;
-
-constexpr int kGroupWarps = hopper::kGroupThreads / kWarpSize;
+using kernel::pair::kMostStageKeys;
 
 int groups_of(const Schedule& s) { return s.block_m / kGroupRows * s.entries / s.warp_entries; }
 
-int narrow_tile_bytes(int rows, std::int64_t halves) {
-  return rows * static_cast<int>(round_up(2 * halves, kernel::narrow_row_bytes(halves)));
+int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+  const kernel::pair::Sizes sizes{
+      .head_size = static_cast<int>(variant.head_size),
+      .value_size = static_cast<int>(variant.value_size),
+      .bias_halves = variant.has_bias() ? bytes_of(variant.bias_dtype()) / 2 : 0,
+      .block_m = s.block_m,
+      .block_n = s.block_n,
+      .step_n = s.step_n,
+      .slices = s.entries,
+      .warp_slices = s.warp_entries,
+      .stages = s.stages,
+      .tile_stages = s.tile_stages,
+      .key_rows = has_key_rows(variant.pass),
+      .score_gradient = needs_score_gradient(variant.pass),
+      .sums_bias = variant.pass == Pass::dqbias,
+      .short_cut = s.short_cut != 0,
+      .epilogue_buffers = epilogue_buffers};
+  return layout_of(sizes).bytes;
 }
 
-int bias_bytes(const Variant& variant, const Schedule& s, int columns) {
-  const std::int64_t halves = !variant.has_bias() ? 0 : bytes_of(variant.bias_dtype()) / 2;
-  return has_key_rows(variant.pass) ? narrow_tile_bytes(columns, halves * s.block_m)
-                                    : narrow_tile_bytes(s.block_m, halves * columns);
-}
-
-// As templates/pair/storage.cuh lays it out, without the output patches.
-int needed_bytes(const Variant& variant, const Schedule& s) {
-  constexpr int kFlagBytes = 144;
-  const int factors = s.short_cut != 0 ? 32 : 0;
-  const bool is_backward = needs_score_gradient(variant.pass);
-  const bool sums_bias = variant.pass == Pass::dqbias;
-  const auto stage = [&](int rows, bool of_keys, int bias) {
-    const int addend = factors + int{sizeof(float)};
-    const int terms = is_backward ? factors + int{sizeof(kernel::RowTerms)} : 0;
-    const int entry = narrow_tile_bytes(rows, variant.head_size) +
-                      narrow_tile_bytes(rows, of_keys || is_backward ? variant.value_size : 0) +
-                      rows * (of_keys ? addend : terms);
-    return static_cast<int>(round_up(s.entries * entry + bias, 1024)) + kBarrierBytes;
-  };
-  const bool key_rows = has_key_rows(variant.pass);
-  return s.tile_stages * stage(s.block_m, key_rows, 0) +
-         s.stages * stage(s.block_n, !key_rows, sums_bias ? 0 : bias_bytes(variant, s, s.block_n)) +
-         (sums_bias ? bias_bytes(variant, s, kChunkKeys) + kBarrierBytes : 0) +
-         (is_backward && !key_rows ? s.step_n * factors : 0) +
-         (!is_backward && s.short_cut != 0 ? narrow_tile_bytes(16, variant.value_size) : 0) +
-         kFlagBytes;
+bool fits(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+  return shared_bytes(variant, s, epilogue_buffers) <= most_shared_bytes(kHopper);
 }
 
 // Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
@@ -68,18 +57,15 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule) {
   const int groups = groups_of(schedule);
   const auto [producer, consumer] = hopper::register_shares(groups, true);
-  const int needed = needed_bytes(variant, schedule);
-  const int patches = patch_bytes(groups * kGroupWarps);
-  // Rows of one chunk are whole without a patch.
-  const bool has_patches =
+  // Rows of one chunk are whole without a buffer.
+  const bool has_buffers =
       (std::max(variant.head_size, variant.value_size) > 8 || variant.pass == Pass::dqbias) &&
-      needed + patches <= most_shared_bytes(kHopper);
-  return {(1 + groups) * kGroupWarps * kWarpSize, producer, consumer,
-          needed + (has_patches ? patches : 0), has_patches};
+      fits(variant, schedule, true);
+  return {(1 + groups) * kernel::sm90::kGroupThreads, producer, consumer,
+          shared_bytes(variant, schedule, has_buffers), has_buffers};
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
-  constexpr int kMostKeys = 1024;
   reasons.add_if(s.entries % s.warp_entries != 0,
                  "needs entries that are a multiple of warp_entries");
   reasons.add_if(
@@ -89,8 +75,8 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
   reasons.add_if(s.block_n % s.step_n != 0, "needs a block_n that is a multiple of step_n");
   reasons.add_if(variant.pass == Pass::dqbias && kChunkKeys % s.block_n != 0,
                  "needs a block_n that divides {}", kChunkKeys);
-  reasons.add_if(s.entries * (has_key_rows(variant.pass) ? s.block_m : s.block_n) > kMostKeys,
-                 "needs a stage of {} keys at most, over all its entries", kMostKeys);
+  reasons.add_if(s.entries * (has_key_rows(variant.pass) ? s.block_m : s.block_n) > kMostStageKeys,
+                 "needs a stage of {} keys at most, over all its entries", kMostStageKeys);
   reasons.add_if(s.stages < 2, "needs two stages or more");
   reasons.add_if(s.short_cut != 0 && !has_short_cut(variant),
                  "takes the short cut only in bf16 without sinks, and in the backward not where a "
@@ -107,14 +93,11 @@ Schedule fitted(const Variant& variant, Schedule s) {
     s.entries -= sets;
     return true;
   };
-  const auto lacks_room = [&](int more) {
-    return needed_bytes(variant, s) + more > most_shared_bytes(kHopper);
-  };
-  // Output patches are worth more than stages, and less than entries.
-  while (lacks_room(patch_bytes(groups_of(s) * kGroupWarps)) &&
+  // Epilogue buffers are worth more than stages, and less than entries.
+  while (!fits(variant, s, true) &&
          (lower(s.stages, 3) || lower(s.block_n, 64, s.block_n / 2) || lower(s.stages, 2))) {
   }
-  while (lacks_room(0) && (drop_entry() || lower(s.tile_stages, 1))) {
+  while (!fits(variant, s, false) && (drop_entry() || lower(s.tile_stages, 1))) {
   }
   return s;
 }

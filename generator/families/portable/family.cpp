@@ -52,13 +52,13 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   config.define("kThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);
+  config.define("kFused", variant.pass == Pass::dqkv);
   config.define("kLateLoads", schedule.late_loads != 0);
-  config.define("kOutputPatches", resources.output_patches);
+  config.define("kEpilogueBuffers", resources.epilogue_buffers);
   config.define("kSharedBytes", resources.shared_bytes);
   if (streams_chunks(variant)) {
     config.define("kChunkColumns", chunk_columns(variant));
     config.define("kSliceColumns", slice_columns(variant));
-    config.define("kStageBytes", resources.stage_bytes);
     config.define("kSpan", schedule.span);
   }
 

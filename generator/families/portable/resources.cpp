@@ -3,52 +3,48 @@
 #include <algorithm>
 
 #include "generator/spec/occupancy.hpp"
-#include "templates/abi/arguments.h"
+#include "templates/portable/layout.h"
 
 namespace attnjit::generator::portable {
 namespace {
 
-constexpr int kFusedPieceColumns = 32;
+using kernel::portable::kFusedStepColumns;
 
 bool sums_slices(const Variant& variant) {
   return variant.is_wide() && !sums_score_gradients(variant.pass);
 }
+
 int warps_of(const Schedule& schedule) {
   return schedule.block_m / kStripRows / schedule.strips * (1 + schedule.paired);
 }
 
-int stage_bytes(const Variant& variant, const Schedule& s) {
-  const bool key_rows = has_key_rows(variant.pass);
-  const int terms = key_rows ? s.block_n * static_cast<int>(sizeof(kernel::RowTerms)) : 0;
+int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
   if (streams_chunks(variant)) {
-    return std::max(
-        tile_bytes(variant.dtype, s.block_m + s.block_n, chunk_columns(variant)) + terms,
-        sums_slices(variant) ? tile_bytes(variant.dtype, s.block_n, slice_columns(variant)) : 0);
+    const kernel::portable::ChunkedSizes sizes{.element_bytes = bytes_of(variant.dtype),
+                                               .chunk_columns = chunk_columns(variant),
+                                               .slice_columns = slice_columns(variant),
+                                               .block_m = s.block_m,
+                                               .block_n = s.block_n,
+                                               .stages = s.stages,
+                                               .span = sums_slices(variant) ? s.span : 0,
+                                               .key_rows = has_key_rows(variant.pass),
+                                               .paired = s.paired != 0,
+                                               .is_forward = variant.pass == Pass::forward};
+    return chunked_layout_of(sizes).bytes;
   }
-  const int bias = key_rows ? tile_bytes(variant.dtype, s.block_n, s.block_m)
-                            : tile_bytes(variant.dtype, s.block_m, s.block_n);
-  return tile_bytes(variant.dtype, s.block_n, variant.head_size) +
-         tile_bytes(variant.dtype, s.block_n, variant.value_size) *
-             (variant.pass == Pass::dqkv ? 2 : 1) +
-         (stages_bias(variant) ? bias : 0) + terms;
-}
-
-// Without the output patches.
-int needed_bytes(const Variant& variant, const Schedule& s) {
-  const int stages = s.stages * stage_bytes(variant, s);
-  if (sums_score_gradients(variant.pass)) return stages;
-  if (variant.is_wide()) {
-    constexpr int kShrinkBytesPerRow = 32;
-    return stages + s.span * s.block_m *
-                        (s.block_n * bytes_of(variant.dtype) +
-                         (variant.pass == Pass::forward ? kShrinkBytesPerRow : 0));
-  }
-  return stages + tile_bytes(variant.dtype, s.block_m, variant.head_size) +
-         (needs_score_gradient(variant.pass)
-              ? tile_bytes(variant.dtype, s.block_m, variant.value_size)
-              : 0) +
-         (variant.pass == Pass::dqkv ? tile_bytes(variant.dtype, s.block_m, s.block_n) : 0) +
-         s.paired * 2 * s.block_m * s.block_n;
+  const kernel::portable::Sizes sizes{.element_bytes = bytes_of(variant.dtype),
+                                      .head_size = static_cast<int>(variant.head_size),
+                                      .value_size = static_cast<int>(variant.value_size),
+                                      .block_m = s.block_m,
+                                      .block_n = s.block_n,
+                                      .stages = s.stages,
+                                      .epilogue_buffers = epilogue_buffers ? warps_of(s) : 0,
+                                      .key_rows = has_key_rows(variant.pass),
+                                      .score_gradient = needs_score_gradient(variant.pass),
+                                      .staged_bias = stages_bias(variant),
+                                      .paired = s.paired != 0,
+                                      .fused = variant.pass == Pass::dqkv};
+  return layout_of(sizes).bytes;
 }
 
 std::int64_t summed_columns(const Variant& variant) {
@@ -59,7 +55,7 @@ std::int64_t summed_columns(const Variant& variant) {
 // Those that hold matrices. An accumulator takes one for two columns.
 int matrix_registers(const Variant& variant, const Schedule& s) {
   const int bytes = bytes_of(variant.dtype);
-  const int block = variant.pass == Pass::dqkv ? kFusedPieceColumns : s.block_n / (1 + s.paired);
+  const int block = variant.pass == Pass::dqkv ? kFusedStepColumns : s.block_n / (1 + s.paired);
   const int in_parts = streams_chunks(variant) && variant.dtype == DType::f32 ? 1 : 0;
   const int products =
       s.strips * (1 + int{needs_score_gradient(variant.pass)} + in_parts) * block / 2;
@@ -95,12 +91,6 @@ bool halve(int& field, int least) {
 
 }  // namespace
 
-int tile_bytes(DType dtype, int rows, std::int64_t columns) {
-  const auto row = static_cast<int>(round_up(columns * bytes_of(dtype), 32));
-  const bool is_swizzled = dtype != DType::f32 && row % 128 == 0;
-  return rows * (row + (is_swizzled ? 0 : 16));
-}
-
 bool uses_tensor_cores(const Variant& variant) {
   return variant.architecture.capability >= (variant.dtype == DType::f16 ? 75 : 80);
 }
@@ -123,7 +113,9 @@ bool streams_chunks(const Variant& variant) {
 int chunk_columns(const Variant& variant) {
   const int bytes = bytes_of(variant.dtype);
   const std::int64_t widest = std::max(variant.head_size, variant.value_size);
-  return static_cast<int>(std::min<std::int64_t>(round_up(widest * bytes, 32), 128)) / bytes;
+  return static_cast<int>(std::min<std::int64_t>(
+             round_up(widest * bytes, kernel::warp_mma::kStepBytes), kernel::kSwizzleBytes)) /
+         bytes;
 }
 
 int slice_columns(const Variant& variant) {
@@ -131,17 +123,14 @@ int slice_columns(const Variant& variant) {
 }
 
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  const BlockNeeds needs{warps_of(schedule), needed_bytes(variant, schedule),
+  const BlockNeeds needs{warps_of(schedule), shared_bytes(variant, schedule, false),
                          wanted_registers(variant, schedule)};
-  const bool patches = variant.is_aligned() && variant.dtype != DType::f32 &&
-                       !streams_chunks(variant) &&
-                       has_room_for_patches(variant.architecture, needs);
+  const bool has_buffers = variant.is_aligned() && variant.dtype != DType::f32 &&
+                           !streams_chunks(variant) &&
+                           has_room_for_epilogue_buffers(variant.architecture, needs);
   const std::int64_t partial_columns =
       sums_slices(variant) ? round_up(summed_columns(variant), slice_columns(variant)) : 0;
-  return {warps_of(schedule) * kWarpSize,
-          stage_bytes(variant, schedule),
-          needs.shared_bytes + (patches ? patch_bytes(needs.warps) : 0),
-          patches,
+  return {warps_of(schedule) * kWarpSize, shared_bytes(variant, schedule, has_buffers), has_buffers,
           blocks_that_fit(variant.architecture, needs),
           partial_columns * schedule.block_m * static_cast<std::int64_t>(sizeof(float))};
 }
@@ -151,7 +140,8 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
                  "needs a block_m that is a multiple of 16 * strips");
   if (reasons.any()) return;
   check_needs(variant.architecture,
-              {warps_of(s), needed_bytes(variant, s), matrix_registers(variant, s) + 16}, reasons);
+              {warps_of(s), shared_bytes(variant, s, false), matrix_registers(variant, s) + 16},
+              reasons);
   reasons.add_if(s.tile_in_registers != 0 && (variant.is_wide() || !uses_tensor_cores(variant)),
                  "holds a tile in registers only for tensor cores, and if heads are not wide");
   reasons.add_if(variant.is_sparse() && s.block_m < variant.fewest_sparse_rows(),
@@ -168,9 +158,9 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(s.block_m != variant.short_keys, "needs a block_m of {} to hold these keys",
                  variant.short_keys);
-  reasons.add_if(s.block_n % kFusedPieceColumns != 0 || s.block_n > warps_of(s) * kWarpSize,
+  reasons.add_if(s.block_n % kFusedStepColumns != 0 || s.block_n > warps_of(s) * kWarpSize,
                  "needs a block_n that is a multiple of {}, and no more than its {} threads",
-                 kFusedPieceColumns, warps_of(s) * kWarpSize);
+                 kFusedStepColumns, warps_of(s) * kWarpSize);
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
@@ -192,7 +182,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
          (lower(s.tile_in_registers, 0) || (!fused && halve_block(32)) || drop_strip() ||
           (!fused && halve_block(16)))) {
   }
-  while (needed_bytes(variant, s) > most_shared_bytes(variant.architecture) &&
+  while (shared_bytes(variant, s, false) > most_shared_bytes(variant.architecture) &&
          (lower(s.span, 2) || lower(s.stages, 2) || halve_block(64) ||
           (!fused && halve(s.block_m, 64)) || halve_block(32) || lower(s.stages, 1) ||
           lower(s.span, 1) ||

@@ -9,14 +9,9 @@
 
 namespace attnjit::generator::portable {
 
-inline constexpr int kStripRows = 16;
-
 // The workspace for unfinished sums is sized before a schedule is known, so that has limits.
 inline constexpr int kMostWideRows = 128;
 inline constexpr int kMostSliceColumns = 128;
-
-// As templates/warp_mma/tile.cuh lays it out.
-int tile_bytes(DType dtype, int rows, std::int64_t columns);
 
 bool uses_tensor_cores(const Variant& variant);
 bool stages_bias(const Variant& variant);
@@ -29,9 +24,8 @@ int slice_columns(const Variant& variant);
 
 struct Resources {
   int threads;
-  int stage_bytes;
   int shared_bytes;
-  bool output_patches;  // if they cost no block its room
+  bool epilogue_buffers;  // if they cost no block its room
   int blocks_per_multiprocessor;
   std::int64_t partial_sum_bytes;  // of workspace, for each block
 };

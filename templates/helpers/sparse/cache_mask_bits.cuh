@@ -13,7 +13,7 @@ constexpr int kMaskBitsWarps = kListThreads / kWarpSize;
 template <class Config, bool kKeyRows>
 DEVICE void write_mask_bits(const ListTilesArguments& args, const Place& tile,
                             const BlockRange& range, int sharer) {
-  const int strips = args.tile_rows / kWarpRows;
+  const int strips = args.tile_rows / kStripRows;
   const int strip = sharer % strips;
   const int ways = kMaskBitsWarps / strips;
   if (sharer >= ways * strips) return;
@@ -22,9 +22,9 @@ DEVICE void write_mask_bits(const ListTilesArguments& args, const Place& tile,
   NO_UNROLL for (int column = own_word * kWordColumns; column < range.end;
                  column += ways * kWordColumns) {
     u32 shown[1];
-    call_mask_function<Config, kKeyRows, kWarpRows>(shown, args.functions, tile.sequence.index,
-                                                    tile.head, tile.row + strip * kWarpRows,
-                                                    column + 2 * lane());
+    call_mask_function<Config, kKeyRows, kStripRows>(shown, args.functions, tile.sequence.index,
+                                                     tile.head, tile.row + strip * kStripRows,
+                                                     column + 2 * lane());
     const u32 hidden = own_hidden_bits(shown[0], lane());
     *cached_bits_at(args.ranges, range, strips, strip, column, lane()) =
         range.strips >> strip >> kPartialShift & 1 ? hidden
@@ -50,7 +50,7 @@ DEVICE void cache_mask_bits(const ListTilesArguments& args, u32 block, u32 block
       BlockRange& kept = ranges[first + __ffs(left) - 1];
       const BlockRange range{kept.begin, kept.end, kept.strips, slot * args.mask_lines + used};
       const u32 lines = ((range.end - 1) / kWordColumns + 1 - range.begin / kWordColumns) *
-                        (args.tile_rows / kWarpRows);
+                        (args.tile_rows / kStripRows);
       if (lines > args.mask_lines - used) continue;
       if (sharer == 0 && lane() == 0) kept.mask_bits = range.mask_bits;
       args.key_rows ? write_mask_bits<Config, true>(args, tile, range, sharer)

@@ -23,11 +23,11 @@ template <class Config, bool kKeyRows, class Action>
 DEVICE void classify(const FunctionInputs& inputs, const MaskRows& rows, const Cells& cells,
                      Action action) {
   constexpr int kWarps = kClassifyThreads / kWarpSize;
-  const int strips = round_up(rows.end - rows.begin, kWarpRows) / kWarpRows;
+  const int strips = round_up(rows.end - rows.begin, kStripRows) / kStripRows;
   const int sharers = max(kWarps / strips, 1);
   NO_UNROLL for (int task = warp_index(); task < strips * sharers; task += kWarps) {
     const int strip = task / sharers;
-    const int row = rows.begin + strip * kWarpRows;
+    const int row = rows.begin + strip * kStripRows;
     const u32 existing_rows = ptx::low_bits(2 * (rows.end - row));
     NO_UNROLL for (int i = task % sharers; i < cells.count; i += sharers) {
       const int begin = (cells.first + i) * rows.cell_columns;
@@ -36,8 +36,8 @@ DEVICE void classify(const FunctionInputs& inputs, const MaskRows& rows, const C
       u32 hidden = 0;
       NO_UNROLL for (int column = begin + 2 * lane(); column < end; column += kWordColumns) {
         u32 bits[1];
-        call_mask_function<Config, kKeyRows, kWarpRows>(bits, inputs, rows.sequence, rows.head, row,
-                                                        column);
+        call_mask_function<Config, kKeyRows, kStripRows>(bits, inputs, rows.sequence, rows.head,
+                                                         row, column);
         const u32 existing = existing_rows & (column + 1 < end ? ~0u : 0x55555555);
         shown |= bits[0] & existing;
         hidden |= ~bits[0] & existing;

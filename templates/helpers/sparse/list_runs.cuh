@@ -34,7 +34,7 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RangeWrit
     const int row = first + task / sharers;
     const int offset = row * int(height.value) - tile.row;
     const u32 strips = bits_between(
-        offset / kWarpRows, min(offset + int(height.value), args.job.tile_rows) / kWarpRows);
+        offset / kStripRows, min(offset + int(height.value), args.job.tile_rows) / kStripRows);
     const auto mark = [&](int cell, bool is_partial) {
       action(cell, shown_strips(strips, is_partial));
     };
@@ -50,7 +50,7 @@ DEVICE void for_each_listed_block(const ListRunsArguments& args, const RangeWrit
 // For a tile of queries, whose NaN statistics then reach the keys' gradients. A warp must ask.
 DEVICE bool lacks_blocks(const ListRunsArguments& args, const RangeWriter& writer) {
   const Place& tile = writer.tile;
-  const int row = tile.row + lane() * kWarpRows;
+  const int row = tile.row + lane() * kStripRows;
   if (args.job.key_rows) return false;
   const auto in = [&](const BlockList& list) {
     return overflows(list, tile.sequence.batch, tile.head, divide(row, args.lists.query_block));

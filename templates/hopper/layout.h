@@ -1,0 +1,130 @@
+// The Hopper family's shared memory, for the generator and the kernels alike. Every field of a
+// layout is an offset in bytes, unless it says otherwise. What a kernel does not use takes no room.
+#pragma once
+
+#include "abi/arguments.h"
+#include "sm90/layout.h"
+
+namespace attnjit::kernel::hopper {
+
+constexpr int terms_bytes(int queries) { return queries * int{sizeof(RowTerms)}; }
+
+// A warpgroup's rows of the resident matrices. Q or K comes first.
+struct ResidentLayout {
+  int vo;
+  int bytes;
+};
+
+constexpr ResidentLayout resident_layout(int qk_columns, int vo_columns) {
+  Packer memory{sm90::tile_bytes(sm90::kGroupRows, qk_columns)};
+  const int vo = memory.place(sm90::tile_bytes(sm90::kGroupRows, vo_columns));
+  return {vo, memory.bytes};
+}
+
+struct Sizes {
+  int head_size;
+  int value_size;
+  int block_m;
+  int block_n;
+  int stages;
+  int tile_stages;
+  int bias_stages;  // zero unless the bias is staged
+  bool key_rows;
+  bool score_gradient;  // if so, dO or V is resident too
+  bool epilogue_buffers;
+};
+
+// Of every kernel but the fused backward.
+struct Layout {
+  sm90::RingLayout qk;
+  sm90::RingLayout vo;
+  sm90::RingLayout bias;
+  sm90::RingLayout resident;  // a ring for each consumer warpgroup
+  int epilogue_buffers;
+  sm90::RingLayout terms;  // of the queries, where those stream past
+  int bytes;
+};
+
+constexpr Layout layout_of(Sizes s) {
+  const int groups = s.block_m / sm90::kGroupRows;
+  // The bias's rows are queries, whichever side is resident.
+  const int bias =
+      s.key_rows ? sm90::tile_bytes(s.block_n, s.block_m) : sm90::tile_bytes(s.block_m, s.block_n);
+  const int resident = resident_layout(s.head_size, s.score_gradient ? s.value_size : 0).bytes;
+  Packer memory;
+  Layout at{};
+  at.qk = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
+  at.vo = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.value_size));
+  at.bias = sm90::place_tiles(memory, s.bias_stages, bias);
+  at.resident = sm90::place_tiles(memory, s.tile_stages, resident, groups);
+  at.epilogue_buffers =
+      memory.place(s.epilogue_buffers ? groups * sm90::kGroupWarps * kEpilogueBufferBytes : 0);
+  at.terms = sm90::place_tiles(memory, s.key_rows ? s.stages : 0, terms_bytes(s.block_n));
+  sm90::place_barriers(memory, at.qk);
+  sm90::place_barriers(memory, at.vo);
+  sm90::place_barriers(memory, at.bias);
+  sm90::place_barriers(memory, at.terms);
+  sm90::place_barriers(memory, at.resident);
+  at.bytes = memory.bytes;
+  return at;
+}
+
+constexpr int kFusedWarps = 2 * sm90::kGroupWarps;  // the fused backward's consumers
+
+// Its keys lie in groups, each of which has a ResidentLayout.
+constexpr int key_groups(int keys) { return round_up(keys, sm90::kGroupRows) / sm90::kGroupRows; }
+
+// Its block of queries. Q comes first.
+struct QueryBlockLayout {
+  int grad_out;
+  int out;
+  int bytes;
+};
+
+constexpr QueryBlockLayout query_block_layout(int rows, int head_size, int value_size) {
+  Packer memory{sm90::tile_bytes(rows, head_size)};
+  const int grad_out = memory.place(sm90::tile_bytes(rows, value_size));
+  const int out = memory.place(sm90::tile_bytes(rows, value_size));
+  return {grad_out, out, memory.bytes};
+}
+
+struct FusedSizes {
+  int head_size;
+  int value_size;
+  int keys;
+  int block_n;
+  int stages;
+  int tile_stages;
+  bool epilogue_buffers;
+};
+
+struct FusedLayout {
+  sm90::RingLayout keys;
+  sm90::RingLayout queries;
+  sm90::RingLayout gradients;  // of the scores
+  int epilogue_buffers;
+  sm90::RingLayout terms;
+  int bytes;
+};
+
+constexpr FusedLayout fused_layout_of(FusedSizes s) {
+  const int groups = key_groups(s.keys);
+  Packer memory;
+  FusedLayout at{};
+  at.keys = sm90::place_tiles(memory, s.tile_stages,
+                              groups * resident_layout(s.head_size, s.value_size).bytes);
+  at.queries = sm90::place_tiles(memory, s.stages,
+                                 query_block_layout(s.block_n, s.head_size, s.value_size).bytes);
+  at.gradients =
+      sm90::place_tiles(memory, 1, sm90::tile_bytes(groups * sm90::kGroupRows, s.block_n));
+  at.epilogue_buffers = memory.place(s.epilogue_buffers ? kFusedWarps * kEpilogueBufferBytes : 0);
+  at.terms = sm90::place_tiles(memory, s.stages, terms_bytes(s.block_n));
+  sm90::place_barriers(memory, at.keys);
+  sm90::place_barriers(memory, at.queries);
+  sm90::place_barriers(memory, at.gradients);
+  sm90::place_barriers(memory, at.terms);
+  at.bytes = memory.bytes;
+  return at;
+}
+
+}  // namespace attnjit::kernel::hopper
