@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from tools.scoreboard.results import PASSES
 from tools.scoreboard.workload import Workload, load_workloads
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 @cache
 def _race() -> "Race":
     # This imports attnjit, which only a build's process can find.
-    from tools.scoreboard.timing import PASSES, Race
+    from tools.scoreboard.timing import Race
 
     return Race(PASSES)
 

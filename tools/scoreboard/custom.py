@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 import attnjit
-from tools.scoreboard.contenders import CONTENDERS, OURS, Contender, with_functions
-from tools.scoreboard.timing import PASSES, Race, with_extra_bytes
-from tools.scoreboard.workload import Inputs, load_workloads
+from tools.scoreboard.contenders import CONTENDERS
+from tools.scoreboard.contenders.ours import with_functions
+from tools.scoreboard.inputs import Contender, Inputs
+from tools.scoreboard.results import OURS, PASSES
+from tools.scoreboard.timing import Race, with_extra_bytes
+from tools.scoreboard.workload import load_workloads
 
 _WORKLOADS = {workload.name: workload for workload in load_workloads()}
 _BUILT_IN = (

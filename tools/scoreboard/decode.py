@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 import attnjit
-from tools.scoreboard.contenders import Call, Contender
-from tools.scoreboard.timing import PASSES, Race
-from tools.scoreboard.workload import Inputs, Workload, load_workloads
+from tools.scoreboard.inputs import Call, Contender, Inputs
+from tools.scoreboard.results import PASSES
+from tools.scoreboard.timing import Race
+from tools.scoreboard.workload import Workload, load_workloads
 
 _WORKLOADS = {workload.name: workload for workload in load_workloads()}
 _LARGEST = {torch.float8_e4m3fn: 448, torch.int8: 127}

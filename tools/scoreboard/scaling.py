@@ -8,9 +8,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tools.scoreboard.contenders import CONTENDERS, OURS
-from tools.scoreboard.timing import PASSES, Race, with_extra_bytes
-from tools.scoreboard.workload import Inputs, Workload, load_workloads
+from tools.scoreboard.contenders import CONTENDERS
+from tools.scoreboard.inputs import Inputs
+from tools.scoreboard.results import OURS, PASSES
+from tools.scoreboard.timing import Race, with_extra_bytes
+from tools.scoreboard.workload import Workload, load_workloads
 
 _NAMES = "d128-4k-causal", "window-1k", "triangle-256", "decode-32x4k"
 _FACTOR = 10

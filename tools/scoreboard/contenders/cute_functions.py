@@ -1,0 +1,61 @@
+"""The rows' masks and changes of scores in the CuTe DSL, as FlashAttention-4 takes them.
+
+Scores and indices are vectors. Where a function reads tensors, they have one element.
+"""
+
+from typing import Any
+
+from cutlass import Float32, Int32, cute
+from flash_attn.cute.utils import scalar_to_ssa
+
+
+def prefix(length: int) -> Any:
+    @cute.jit
+    def mask(b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+        return (i >= j) | (j < scalar_to_ssa(length, Int32))
+
+    return mask
+
+
+@cute.jit
+def kept(b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    return scalar_to_ssa(Int32(aux_tensors[0][b[0], i[0], j[0]]), Int32) > scalar_to_ssa(0, Int32)
+
+
+def alibi(heads: int) -> Any:
+    @cute.jit
+    def change(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+        rank = (h + cute.full_like(h, 1)).to(Float32)
+        return s + cute.math.exp2(rank * cute.full_like(s, -8 / heads)) * (j - i).to(Float32)
+
+    return change
+
+
+@cute.jit
+def add_matrix(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    return s + Float32(aux_tensors[0][b[0], i[0], j[0]])
+
+
+@cute.jit
+def add_bias(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    return s + Float32(aux_tensors[0][h[0], i[0], j[0]])
+
+
+@cute.jit
+def add_keys(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    return s + aux_tensors[0][b[0], j[0]]
+
+
+@cute.jit
+def add_keys_and_bias(
+    s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any
+) -> Any:
+    return s + (aux_tensors[0][b[0], j[0]] + Float32(aux_tensors[1][h[0], i[0], j[0]]))
+
+
+@cute.jit
+def unchanged(
+    grad: Any, s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any
+) -> Any:
+    """The backward of adding what does not depend on the score."""
+    return grad
