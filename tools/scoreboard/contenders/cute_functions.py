@@ -1,6 +1,7 @@
 """The rows' masks and changes of scores in the CuTe DSL, as FlashAttention-4 takes them.
 
-Scores and indices are vectors. Where a function reads tensors, they have one element.
+Scores and indices are vectors. Where a function reads tensors, they have one element. The last
+four arguments of a change of scores are passed by name.
 """
 
 from typing import Any
@@ -11,51 +12,65 @@ from flash_attn.cute.utils import scalar_to_ssa
 
 def prefix(length: int) -> Any:
     @cute.jit
-    def mask(b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-        return (i >= j) | (j < scalar_to_ssa(length, Int32))
+    def mask(b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+        return (q_idx >= kv_idx) | (kv_idx < scalar_to_ssa(length, Int32))
 
     return mask
 
 
 @cute.jit
-def kept(b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-    return scalar_to_ssa(Int32(aux_tensors[0][b[0], i[0], j[0]]), Int32) > scalar_to_ssa(0, Int32)
+def kept(b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    return scalar_to_ssa(Int32(aux_tensors[0][b[0], q_idx[0], kv_idx[0]]), Int32) > scalar_to_ssa(
+        0, Int32
+    )
 
 
 def alibi(heads: int) -> Any:
     @cute.jit
-    def change(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
+    def change(
+        s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
+    ) -> Any:
         rank = (h + cute.full_like(h, 1)).to(Float32)
-        return s + cute.math.exp2(rank * cute.full_like(s, -8 / heads)) * (j - i).to(Float32)
+        return s + cute.math.exp2(rank * cute.full_like(s, -8 / heads)) * (kv_idx - q_idx).to(
+            Float32
+        )
 
     return change
 
 
 @cute.jit
-def add_matrix(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-    return s + Float32(aux_tensors[0][b[0], i[0], j[0]])
+def add_matrix(
+    s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
+) -> Any:
+    return s + Float32(aux_tensors[0][b[0], q_idx[0], kv_idx[0]])
 
 
 @cute.jit
-def add_bias(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-    return s + Float32(aux_tensors[0][h[0], i[0], j[0]])
+def add_bias(
+    s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
+) -> Any:
+    return s + Float32(aux_tensors[0][h[0], q_idx[0], kv_idx[0]])
 
 
 @cute.jit
-def add_keys(s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-    return s + aux_tensors[0][b[0], j[0]]
+def add_keys(
+    s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
+) -> Any:
+    return s + aux_tensors[0][b[0], kv_idx[0]]
 
 
 @cute.jit
 def add_keys_and_bias(
-    s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any
+    s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
 ) -> Any:
-    return s + (aux_tensors[0][b[0], j[0]] + Float32(aux_tensors[1][h[0], i[0], j[0]]))
+    return s + (
+        aux_tensors[0][b[0], kv_idx[0]] + Float32(aux_tensors[1][h[0], q_idx[0], kv_idx[0]])
+    )
 
 
 @cute.jit
 def unchanged(
-    grad: Any, s: Any, b: Any, h: Any, i: Any, j: Any, seqlen_info: Any, aux_tensors: Any
+    grad: Any, s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
 ) -> Any:
     """The backward of adding what does not depend on the score."""
     return grad
