@@ -17,6 +17,7 @@ from tools.scoreboard.workload import Workload
 
 _REPLAYS = 15
 _EIGHT_BIT_TOLERANCE = 0.06  # the weights are rounded to e4m3 too, which alone costs about 0.03
+_SPREAD_TOLERANCE = 0.03  # with few keys that count, dQ is a small difference of rounded terms
 
 Value = TypeVar("Value")
 
@@ -127,6 +128,8 @@ class Race:
         entry = _Entry(Result(x.workload.name, contender))
         if x.workload.eight_bits:
             entry.result.tolerance = _EIGHT_BIT_TOLERANCE
+        elif x.workload.spread > 1:
+            entry.result.tolerance = _SPREAD_TOLERANCE
         torch.backends.cuda.matmul.allow_tf32 = x.workload.tf32
         try:
             self._prepare(entry, x, passes)
