@@ -33,10 +33,11 @@ __all__ = [
 if TYPE_CHECKING:
     from attnjit._attention import attention
     from attnjit._building import build_blocks
-    from attnjit._custom import BlockLists, trace
+    from attnjit._custom import BlockLists
     from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
     from attnjit._merge import merge
     from attnjit._sdpa import scaled_dot_product_attention
+    from attnjit._trace_once import trace
     from attnjit._tuning import tune, tune_manifest
 else:
     _MODULES = {
@@ -45,7 +46,7 @@ else:
         "build_blocks": "_building",
         "merge": "_merge",
         "scaled_dot_product_attention": "_sdpa",
-        "trace": "_custom",
+        "trace": "_trace_once",
         "tune": "_tuning",
         "tune_manifest": "_tuning",
     }

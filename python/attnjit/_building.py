@@ -39,16 +39,16 @@ def build_blocks(
             what a stride or a thin band shows or hides.
     """
     device = torch.empty(0, device=device).device
-    entries: dict[str, Any] = {"mask_mod": mask_mod, "tensors": tensors, "scalars": scalars}
-    flatten_custom(entries, device)
-    reads_b, reads_h = (_core.mentions(entries["mask_mod"] or "", index) for index in "bh")
+    arguments: dict[str, Any] = {"mask_mod": mask_mod, "tensors": tensors, "scalars": scalars}
+    flatten_custom(arguments, device)
+    reads_b, reads_h = (_core.mentions(arguments["mask_mod"] or "", index) for index in "bh")
     for name, is_missing in (
         ("batch", reads_b and batch is None),
         ("heads", reads_h and heads is None),
     ):
         if is_missing:
             raise ValueError(f"{name}: expected a count, since the mask function reads {name[0]}")
-    entries["block_size"] = height, width = pair_of(block_size)
+    arguments["block_size"] = height, width = pair_of(block_size)
     planes = [1 if count is None else count for count in (batch, heads)]
     if min(queries, keys, *planes) < 0 or min(height, width) < 1:
         raise ValueError("expected no negative counts, and a block size of 16 or more")
@@ -57,7 +57,7 @@ def build_blocks(
     def build(*widths: int) -> list[Tensor]:
         shapes = [shape for row_width in widths for shape in (rows, (*rows, row_width))]
         lists = [torch.empty(shape, dtype=torch.int32, device=device) for shape in shapes]
-        named = entries | dict(zip(LIST_NAMES, lists, strict=True))
+        named = arguments | dict(zip(LIST_NAMES, lists, strict=True))
         _core.build_blocks(capsules(named), (queries, keys), five_points, stream_of(lists[0]))
         return lists
 

@@ -3,20 +3,15 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnjit._replay import Recorder, compute_stand_ins
+from attnjit._replay import compute_stand_ins
 from attnjit._tensors import key_count
 from attnjit._tracing import Captures, trace_function
-
-if TYPE_CHECKING:
-    from torch.nn.attention.flex_attention import BlockMask
-
-    from attnjit._options import Options
 
 Function = str | Callable[..., Any]
 
@@ -60,7 +55,7 @@ def pair_of(size: int | tuple[int, int]) -> tuple[int, int]:
     return size if isinstance(size, (tuple, list)) else (size, size)
 
 
-def _lists_of(given: Any) -> BlockLists:
+def lists_of(given: Any) -> BlockLists:
     if isinstance(given, BlockLists):
         return given
     if not hasattr(given, "kv_num_blocks"):
@@ -91,9 +86,9 @@ def _named(kind: str, values: Any) -> dict[str, Any]:
     return {f"{kind}.{name}": value for name, value in (values or {}).items()}
 
 
-def _check_sizes(lists: BlockLists, entries: dict[str, Any]) -> None:
-    q = entries["q"]
-    found = q.shape[1], key_count(entries["v"], entries.get("page_table"))
+def _check_sizes(lists: BlockLists, arguments: dict[str, Any]) -> None:
+    q = arguments["q"]
+    found = q.shape[1], key_count(arguments["v"], arguments.get("page_table"))
     if lists.lengths and (found[0] > lists.lengths[0] or found[1] > lists.lengths[1]):
         raise ValueError(
             f"block_mask: expected lengths up to its own, {lists.lengths}, found {found}"
@@ -104,88 +99,56 @@ def _check_sizes(lists: BlockLists, entries: dict[str, Any]) -> None:
             raise ValueError(f"block_mask: it was built for {name}={own}, and q has {count}")
 
 
-def _add_lists(entries: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
-    if "q" in entries:
-        _check_sizes(lists, entries)
+def _add_lists(arguments: dict[str, Any], lists: BlockLists, captures: Captures) -> None:
+    if "q" in arguments:
+        _check_sizes(lists, arguments)
     own = _text_of("mask_mod", lists.mask_mod, captures)
     if own not in (None, _SHOWS_ALL):
-        if entries["mask_mod"] not in (None, own):
+        if arguments["mask_mod"] not in (None, own):
             raise ValueError("mask_mod: expected none, since block_mask has another of its own")
-        entries["mask_mod"] = own
-    entries.update({name: getattr(lists, name) for name in LIST_NAMES})
-    entries["block_size"] = pair_of(lists.block_size)
+        arguments["mask_mod"] = own
+    arguments.update({name: getattr(lists, name) for name in LIST_NAMES})
+    arguments["block_size"] = pair_of(lists.block_size)
     named = {**_named("tensors", lists.tensors), **_named("scalars", lists.scalars)}
     for name, value in named.items():
-        given = entries.setdefault(name, value)
+        given = arguments.setdefault(name, value)
         if given is not value and (isinstance(value, Tensor) or given != value):
             raise ValueError(f"{name}: expected the one that block_mask was built with")
 
 
-def _flatten(entries: dict[str, Any], device: torch.device, copies: bool = True) -> None:
-    given = entries.pop("block_mask", None)
-    lists = None if given is None else _lists_of(given)
-    scalars = _named("scalars", entries.pop("scalars", None))
-    entries.update({**_named("tensors", entries.pop("tensors", None)), **scalars})
+def trace_and_flatten(arguments: dict[str, Any], device: torch.device, copies: bool = True) -> None:
+    given = arguments.pop("block_mask", None)
+    lists = None if given is None else lists_of(given)
+    scalars = _named("scalars", arguments.pop("scalars", None))
+    arguments.update({**_named("tensors", arguments.pop("tensors", None)), **scalars})
     if lists is not None:
         scalars.update(_named("scalars", lists.scalars))
     captures = Captures(device, copies, len(scalars))
     for role in ("mask_mod", "score_mod"):
-        entries[role] = _text_of(role, entries.get(role), captures)
+        arguments[role] = _text_of(role, arguments.get(role), captures)
     if lists is not None:
-        _add_lists(entries, lists, captures)
-    for name, value in captures.entries.items():
-        if name in entries:
+        _add_lists(arguments, lists, captures)
+    for name, value in captures.arguments.items():
+        if name in arguments:
             raise ValueError(f"{name}: expected another name, since tracing gives that one")
-        entries[name] = value
-    compute_stand_ins(entries)
-    if entries["mask_mod"] is None and entries["score_mod"] is None:
-        for name in captures.entries:
-            del entries[name]
+        arguments[name] = value
+    compute_stand_ins(arguments)
+    if arguments["mask_mod"] is None and arguments["score_mod"] is None:
+        for name in captures.arguments:
+            del arguments[name]
 
 
 # The public decorator would import PyTorch's compiler, which takes a second.
-_flatten_uncompiled = torch._disable_dynamo(_flatten)  # type: ignore[attr-defined]
+_flatten_uncompiled = torch._disable_dynamo(trace_and_flatten)  # type: ignore[attr-defined]
 
 
-def flatten_custom(entries: dict[str, Any], device: torch.device) -> None:
+def flatten_custom(arguments: dict[str, Any], device: torch.device) -> None:
     """Leaves only text, numbers and tensors. Each call traces a callable, which may change."""
-    own = getattr(entries.get("block_mask"), "mask_mod", None)
-    functions = own, entries.get("mask_mod"), entries.get("score_mod")
+    own = getattr(arguments.get("block_mask"), "mask_mod", None)
+    functions = own, arguments.get("mask_mod"), arguments.get("score_mod")
     if "torch._dynamo" not in sys.modules or not any(callable(x) for x in functions):
-        _flatten(entries, device)
+        trace_and_flatten(arguments, device)
         return
     if torch.compiler.is_dynamo_compiling():
         torch._dynamo.graph_break("give attnjit's callables to attnjit.trace, outside the graph")
-    _flatten_uncompiled(entries, device)
-
-
-def trace(
-    *,
-    mask_mod: Function | None = None,
-    score_mod: Function | None = None,
-    block_mask: "BlockLists | BlockMask | None" = None,
-    device: torch.device | str = "cuda",
-) -> "Options":
-    """Traces callables once, into options for `attention` that torch.compile can take whole.
-
-    The options hold the tensors that the callables capture now, and see changes made in place.
-    What a callable computes from them without its arguments, such as `table.exp()`, is computed
-    again in each call.
-    """
-    entries: dict[str, Any] = {"mask_mod": mask_mod, "score_mod": score_mod}
-    entries["block_mask"] = lists = None if block_mask is None else _lists_of(block_mask)
-    device, recorder = torch.empty(0, device=device).device, Recorder()
-    # With gradients, so that a slice of a learned tensor keeps its own.
-    with torch.inference_mode(False), torch.enable_grad(), recorder:
-        _flatten(entries, device, copies=False)
-
-    def named(prefix: str) -> dict[str, Any]:
-        return {k.removeprefix(prefix): x for k, x in entries.items() if k.startswith(prefix)}
-
-    return {
-        "mask_mod": entries["mask_mod"],
-        "score_mod": entries["score_mod"],
-        "tensors": {name: recorder.current(x) for name, x in named("tensors.").items()},
-        "scalars": named("scalars."),
-        "block_mask": lists and replace(lists, mask_mod=None, tensors={}, scalars={}),
-    }
+    _flatten_uncompiled(arguments, device)

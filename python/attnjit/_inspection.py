@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from attnjit import _core
-from attnjit._options import Options, entries_of
+from attnjit._arguments import arguments_of
+from attnjit._options import Options
 from attnjit._tensors import capsule, capsules, key_count, row_shape, stream_of
 
 if TYPE_CHECKING:
@@ -36,29 +37,29 @@ def prepare(
     """
     queries = min_queries, sys.maxsize if max_queries is None else max_queries
     keys = min_keys, sys.maxsize if max_keys is None else max_keys
-    _core.prepare(capsules(entries_of(q, k, v, options)), backward, queries, keys, stream_of(q))
+    _core.prepare(capsules(arguments_of(q, k, v, options)), backward, queries, keys, stream_of(q))
 
 
 def explain(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> dict[str, Any]:
     """Describes the main kernel that `attention` would launch and why, compiling it if need be."""
-    return _core.explain(capsules(entries_of(q, k, v, options)), False, stream_of(q))[0]
+    return _core.explain(capsules(arguments_of(q, k, v, options)), False, stream_of(q))[0]
 
 
 def explain_backward(
     q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]
 ) -> list[dict[str, Any]]:
     """Likewise for the main kernels of its backward."""
-    return _core.explain(capsules(entries_of(q, k, v, options)), True, stream_of(q))
+    return _core.explain(capsules(arguments_of(q, k, v, options)), True, stream_of(q))
 
 
 def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Tensor:
     """Which weights `attention` keeps under this dropout_state: [batch, heads, queries, keys]."""
-    entries = capsules(entries_of(q, k, v, options))
+    arguments = capsules(arguments_of(q, k, v, options))
     if options.get("dropout_state") is None:
         raise ValueError("dropout_state: expected the seed and offset that attention is given")
     rows = q.shape[:2] if q.dim() == 3 else row_shape(q)
     keep = q.new_empty((*rows, key_count(v, options.get("page_table"))), dtype=torch.bool)
-    _core.dropout_mask(entries, capsule("keep", keep), stream_of(q))
+    _core.dropout_mask(arguments, capsule("keep", keep), stream_of(q))
     return keep
 
 
@@ -66,4 +67,4 @@ def draw_mask(
     q: Tensor, k: Tensor, v: Tensor, *, batch: int = 0, head: int = 0, **options: Unpack[Options]
 ) -> dict[str, Any]:
     """The blocks that band, lists and mask function leave: `density`, `text`, `svg` and counts."""
-    return _core.draw_mask(capsules(entries_of(q, k, v, options)), batch, head, stream_of(q))
+    return _core.draw_mask(capsules(arguments_of(q, k, v, options)), batch, head, stream_of(q))

@@ -1,6 +1,6 @@
 """Differentiable operators of torch.library, for PyTorch's compiler, tracers and dispatch modes.
 
-An operator takes a call's entries as lists of tensors, integers and floats, with a text that says
+An operator takes a call's arguments as lists of tensors, integers and floats, with a text that says
 which is which. Exported programs store that, so a new option must not change the schemas.
 """
 
@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit._options import place_entries
+from attnjit._arguments import place_arguments
 from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
 from attnjit._tensors import needs_dispatcher, refuse_double_backward, savable
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 _FORMAT = 1
-_ENTRIES = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
+_PACKED = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
 
 Packed = tuple[list[Tensor], list[int], list[float], str]
 
@@ -49,9 +49,9 @@ def _form_of(name: str, value: Any, lists: dict[str, list[Any]]) -> Any:
     return kind
 
 
-def pack(entries: dict[str, Any]) -> Packed:
+def pack(arguments: dict[str, Any]) -> Packed:
     lists: dict[str, list[Any]] = {"tensor": [], "integer": [], "float": []}
-    forms = [(name, _form_of(name, x, lists)) for name, x in entries.items() if x is not None]
+    forms = [(name, _form_of(name, x, lists)) for name, x in arguments.items() if x is not None]
     return lists["tensor"], lists["integer"], lists["float"], repr((_FORMAT, forms))
 
 
@@ -76,60 +76,62 @@ def unpack(
     return {name: _value_of(form, lists) for name, form in _read_forms(layout)}
 
 
-def _results(entries: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
-    statistics = entries["statistics"] if "statistics" in entries else entries["lse"].new_empty(0)
-    return entries["out"], entries["lse"], statistics
+def _results(arguments: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    statistics = (
+        arguments["statistics"] if "statistics" in arguments else arguments["lse"].new_empty(0)
+    )
+    return arguments["out"], arguments["lse"], statistics
 
 
 @torch.library.custom_op(
     "attnjit::attention",
     mutates_args=(),
-    schema=f"({_ENTRIES}, bool trains) -> (Tensor, Tensor, Tensor)",
+    schema=f"({_PACKED}, bool trains) -> (Tensor, Tensor, Tensor)",
 )
-def attention_operator(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+def attention_operator(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the LSE, and the statistics, which are empty unless it trains."""
-    *packed, trains = arguments
-    entries = place_entries(unpack(*packed))
-    run_forward(entries, True, trains)
-    return _results(entries)
+    *packed, trains = operands
+    arguments = place_arguments(unpack(*packed))
+    run_forward(arguments, True, trains)
+    return _results(arguments)
 
 
 @attention_operator.register_fake
-def _(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *packed, trains = arguments
-    entries = unpack(*packed)
-    for name, x in entries.items():
+def _(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *packed, trains = operands
+    arguments = unpack(*packed)
+    for name, x in arguments.items():
         # One such tensor would send a real call here, which computes nothing.
-        if isinstance(x, Tensor) and x.is_meta and not entries["q"].is_meta:
+        if isinstance(x, Tensor) and x.is_meta and not arguments["q"].is_meta:
             raise ValueError(f"{name}: expected a tensor on q's device, found one on 'meta'")
-    add_outputs(entries, True, trains)
-    return _results(entries)
+    add_outputs(arguments, True, trains)
+    return _results(arguments)
 
 
 @torch.library.custom_op(
-    "attnjit::attention_backward", mutates_args=(), schema=f"({_ENTRIES}, str names) -> Tensor[]"
+    "attnjit::attention_backward", mutates_args=(), schema=f"({_PACKED}, str names) -> Tensor[]"
 )
-def backward_operator(*arguments: Any) -> list[Tensor]:
-    *packed, names = arguments
-    return run_backward(place_entries(unpack(*packed)), names.split())
+def backward_operator(*operands: Any) -> list[Tensor]:
+    *packed, names = operands
+    return run_backward(place_arguments(unpack(*packed)), names.split())
 
 
 @backward_operator.register_fake
-def _(*arguments: Any) -> list[Tensor]:
-    *packed, names = arguments
+def _(*operands: Any) -> list[Tensor]:
+    *packed, names = operands
     return empty_gradients(unpack(*packed), names.split())
 
 
-def backward(entries: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
+def backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
     """Runs the backward directly, unless something has to see it."""
-    if needs_dispatcher(entries["q"], entries.values()):
-        return backward_operator(*pack(entries), " ".join(names))  # type: ignore[no-any-return]
-    return run_backward(place_entries(entries), names)
+    if needs_dispatcher(arguments["q"], arguments.values()):
+        return backward_operator(*pack(arguments), " ".join(names))  # type: ignore[no-any-return]
+    return run_backward(place_arguments(arguments), names)
 
 
-def save_entries(context: Any, entries: dict[str, Any]) -> None:
-    """The entries hold the forward's results."""
-    kept = {name: x for name, x in entries.items() if name not in ("lse", "check")}
+def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
+    """The arguments hold the forward's results."""
+    kept = {name: x for name, x in arguments.items() if name not in ("lse", "check")}
     tensors = {name: x for name, x in kept.items() if isinstance(x, Tensor)}
     context.save_for_backward(*map(savable, tensors.values()))
     context.saved_names = tuple(tensors)
@@ -142,31 +144,31 @@ def input_gradients(
 ) -> list[Tensor | None]:
     """One for each of the context's input_names."""
     refuse_double_backward()
-    entries = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
+    arguments = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
     names = [name for name, wanted in zip(context.input_names, needed, strict=True) if wanted]
     for name in names:
         if name.partition(".")[0] not in _DIFFERENTIABLE:
             raise NotImplementedError(f"{name} has no gradient: detach it")
-    out = entries["out"]
-    if entries["statistics"].dim() == 1:  # of a program that was traced without gradients
-        inputs = {name: x for name, x in entries.items() if name not in ("out", "statistics")}
-        entries["statistics"] = attention_operator(*pack(inputs), True)[2]
+    out = arguments["out"]
+    if arguments["statistics"].dim() == 1:  # of a program that was traced without gradients
+        inputs = {name: x for name, x in arguments.items() if name not in ("out", "statistics")}
+        arguments["statistics"] = attention_operator(*pack(inputs), True)[2]
     # Autograd's zero tensors have no memory.
     if grad_lse is not None and torch._is_zerotensor(grad_lse):
         grad_lse = None
     if grad_out is None or torch._is_zerotensor(grad_out):
         grad_out = out.new_zeros(out.shape[-1]).expand_as(out)
-    entries |= {"grad_out": grad_out, "grad_lse": grad_lse}
-    found = dict(zip(names, backward(entries, names), strict=True))
+    arguments |= {"grad_out": grad_out, "grad_lse": grad_lse}
+    found = dict(zip(names, backward(arguments, names), strict=True))
     return [found.get(name) for name in context.input_names]
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    entries = unpack(*inputs[:4])
+    arguments = unpack(*inputs[:4])
     out, _, statistics = output
-    ctx.input_names = [name for name, x in entries.items() if isinstance(x, Tensor)]
+    ctx.input_names = [name for name, x in arguments.items() if isinstance(x, Tensor)]
     ctx.mark_non_differentiable(statistics)
-    save_entries(ctx, entries | {"out": out, "statistics": statistics})
+    save_arguments(ctx, arguments | {"out": out, "statistics": statistics})
 
 
 def _operator_gradients(

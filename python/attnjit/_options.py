@@ -1,132 +1,124 @@
-"""The options that describe a call, and their way into the dict that C++ reads."""
+"""The options that describe a call."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 import torch
 from torch import Tensor
 
-from attnjit import _core
-from attnjit._custom import BlockLists, Function, flatten_custom
-from attnjit._tensors import autocast, capsules, stream_of
+from attnjit._custom import BlockLists, Function
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 
 class Options(TypedDict, total=False):
-    """`attnjit.attention` describes each."""
+    """Each with the description that `help(attnjit.attention)` shows."""
 
-    causal: Literal["top-left", "bottom-right"] | None
-    window: tuple[int, int] | None
-    diagonal: int | None
-    scale: float | None
-    bias: Tensor | None
-    mask: Tensor | None
-    key_mask: Tensor | None
-    masked_score: float | None
-    softcap: float | None
-    alibi_slopes: Tensor | None
-    sinks: Tensor | None
-    q_starts: Tensor | Sequence[int] | None
-    kv_starts: Tensor | Sequence[int] | None
-    kv_lengths: Tensor | Sequence[int] | None
-    page_table: Tensor | Sequence[Sequence[int]] | None
-    k_scale: Tensor | None
-    v_scale: Tensor | None
-    splits: int | None
-    batch_invariant: bool | None
-    block_mask: "BlockLists | BlockMask | None"
-    mask_mod: Function | None
-    score_mod: Function | None
-    tensors: Mapping[str, Tensor] | None
-    scalars: Mapping[str, float] | None
-    check: bool
-    dropout: float | None
-    dropout_state: Tensor | tuple[int, int] | None
-    out_dtype: torch.dtype | None
-    tf32: bool | None
-    family: str | None
-    schedule: str | None
-
-
-_NAMES = Options.__optional_keys__
-_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table"))
-_CAST = ("q", "k", "v", "bias")
-_CUSTOM = frozenset(("block_mask", "mask_mod", "score_mod", "tensors", "scalars"))
-
-
-def _as_tensor(name: str, numbers: Any) -> Tensor:
-    try:
-        return torch.tensor(numbers, device="cpu")
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"{name}: expected a tensor or a list of integers") from error
-
-
-def _flatten_out_dtype(entries: dict[str, Any]) -> None:
-    """An operator's arguments cannot hold a dtype."""
-    dtype, own = entries.pop("out_dtype"), entries["q"].dtype
-    if dtype is None or dtype == own:
-        return
-    if dtype != torch.float32:
-        raise ValueError(f"out_dtype: expected q's type, {own}, or torch.float32, found {dtype!r}")
-    entries["f32_out"] = True
-
-
-def flatten_entries(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The step that PyTorch's compiler can trace: it reads no tensor, and calls no C++."""
-    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
-        found = ", ".join(type(x).__name__ for x in (q, k, v))
-        raise TypeError(f"expected q, k and v to be PyTorch tensors, found {found}")
-    if not 3 <= q.dim() == v.dim() <= 5:
-        shapes = f"{list(q.shape)} and {list(v.shape)}"
-        raise ValueError(f"expected q and v to have the same 3, 4 or 5 axes, found {shapes}")
-    entries = {"q": q, "k": k, "v": v, **options}
-    if torch._C._is_any_autocast_enabled():
-        entries.update({name: autocast(entries[name]) for name in _CAST if name in entries})
-    is_custom = False  # Before 2.9, PyTorch's compiler cannot trace isdisjoint.
-    for name, value in options.items():
-        if name in _CUSTOM:
-            is_custom = True
-        elif name not in _NAMES:
-            raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
-        elif name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
-            entries[name] = _as_tensor(name, value)
-    if "out_dtype" in entries:
-        _flatten_out_dtype(entries)
-    if is_custom:
-        flatten_custom(entries, q.device)
-    return entries
-
-
-def _narrowed(name: str, offsets: Tensor) -> Tensor:
-    if offsets.dtype == torch.int32 or not offsets.is_cpu:
-        return offsets
-    if not torch.equal(offsets.int(), offsets):
-        raise ValueError(f"{name}: expected integers that fit 32 bits")
-    return offsets.int()
-
-
-def _place_offsets(entries: dict[str, Any]) -> None:
-    """Checks those that are on the host, and moves them to q's device."""
-    q = entries["q"]
-    offsets = {
-        name: _narrowed(name, entries[name]) for name in _OFFSETS if entries.get(name) is not None
-    }
-    entries.update(offsets)
-    if entries.get("check") or any(x.is_cpu for x in offsets.values()):
-        _core.check_sequences(capsules(entries), stream_of(q))
-    entries.update({name: x.to(q.device) for name, x in offsets.items() if x.is_cpu})
-
-
-def place_entries(entries: dict[str, Any]) -> dict[str, Any]:
-    """The step that needs real tensors. It changes the entries, and returns them."""
-    if not _OFFSETS.isdisjoint(entries):
-        _place_offsets(entries)
-    if entries.get("check"):
-        _core.check_blocks(capsules(entries), stream_of(entries["q"]))
-    return entries
+    causal: Annotated[
+        Literal["top-left", "bottom-right"] | None,
+        '"top-left" lets query i see keys up to i, as PyTorch\'s is_causal does. "bottom-right" '
+        "lets it see keys up to i + keys - queries, as decoding needs.",
+    ]
+    window: Annotated[
+        tuple[int, int] | None,
+        "How many keys a query sees to the (left, right) of its own; -1 is no bound.",
+    ]
+    diagonal: Annotated[
+        int | None,
+        "Moves each query's own key so many keys later, or if negative earlier, as in "
+        "torch.tril. The causal mask, the window and ALiBi all count from that key.",
+    ]
+    scale: Annotated[float | None, "By default 1 / sqrt(head size)."]
+    bias: Annotated[
+        Tensor | None, "Broadcasts to [batch, heads, queries, keys]; in q's type or float32."
+    ]
+    mask: Annotated[
+        Tensor | None, "Booleans that broadcast likewise. False hides a key from a query."
+    ]
+    key_mask: Annotated[
+        Tensor | None, "Booleans that broadcast to [batch, keys], or to [batch, groups, keys]."
+    ]
+    masked_score: Annotated[
+        float | None,
+        "What key_mask adds to a false key's scores, instead of hiding it. OpenFold uses -1e9.",
+    ]
+    softcap: Annotated[float | None, "Turns a score s into softcap * tanh(s / softcap)."]
+    alibi_slopes: Annotated[Tensor | None, "[heads] or [sequences, heads] in float32."]
+    sinks: Annotated[
+        Tensor | None, "[heads] in float32: one more logit in each row, which has no value."
+    ]
+    q_starts: Annotated[
+        Tensor | Sequence[int] | None,
+        "Where n packed sequences start and the last one ends; the batch size is one.",
+    ]
+    kv_starts: Annotated[
+        Tensor | Sequence[int] | None,
+        "Likewise. Both are int32 tensors, or lists, which each call must upload.",
+    ]
+    kv_lengths: Annotated[Tensor | Sequence[int] | None, "How many of its keys each sequence uses."]
+    page_table: Annotated[
+        Tensor | Sequence[Sequence[int]] | None,
+        "[sequences, pages] in int32. k and v are then pools, [pages, page size, key heads, "
+        "size]. It needs kv_lengths, and kv_starts may say how far into its pages each sequence "
+        "starts. There is no gradient.",
+    ]
+    k_scale: Annotated[
+        Tensor | None,
+        "For k and v in float8_e4m3fn or int8: what k's elements are multiplied by, in float32. "
+        "It broadcasts to [sequences, key heads]. There is no gradient.",
+    ]
+    v_scale: Annotated[Tensor | None, "Likewise."]
+    splits: Annotated[
+        int | None,
+        "Cuts each sequence's keys into so many parts. By default the whole batch decides.",
+    ]
+    batch_invariant: Annotated[
+        bool | None, "Gives each sequence the same bits, whatever else the batch holds."
+    ]
+    block_mask: Annotated[
+        "BlockLists | BlockMask | None",
+        "`BlockLists`, or FlexAttention's `BlockMask`. Unlisted blocks cost nothing.",
+    ]
+    mask_mod: Annotated[
+        Function | None,
+        "True where a query sees a key: a callable of (b, h, q_idx, kv_idx), as FlexAttention "
+        "takes it, or CUDA C++ over those names.",
+    ]
+    score_mod: Annotated[
+        Function | None, "Likewise, of (score, b, h, q_idx, kv_idx): the new score."
+    ]
+    tensors: Annotated[Mapping[str, Tensor] | None, "What such text reads as name[i][j]."]
+    scalars: Annotated[Mapping[str, float] | None, "The ints and floats that it reads by name."]
+    check: Annotated[
+        bool,
+        "Check block lists, and offsets, lengths and pages that are on the GPU, which waits for "
+        "it. Otherwise a sequence with a bad one gets NaN, as do the queries of a list that "
+        "lacks blocks. Those on the host are always checked.",
+    ]
+    dropout: Annotated[float | None, "The rate, from 0 to 1."]
+    dropout_state: Annotated[
+        Tensor | tuple[int, int] | None,
+        "A seed and an offset, as a pair or an int64 tensor. By default they come from "
+        "PyTorch's generator, afresh in each replay of a CUDA graph.",
+    ]
+    out_dtype: Annotated[
+        torch.dtype | None, "torch.float32 keeps the output from being rounded to q's 16-bit type."
+    ]
+    tf32: Annotated[
+        bool | None, "Lets products of float32 tensors round their factors to 11 bits, for speed."
+    ]
+    family: Annotated[
+        str | None, 'Forces a kernel family: "pair", "decode", "hopper" or "portable".'
+    ]
+    schedule: Annotated[
+        str | None, 'Changes to the default schedules, such as "stages=2,dq.stages=2".'
+    ]
 
 
-def entries_of(q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any]) -> dict[str, Any]:
-    return place_entries(flatten_entries(q, k, v, options))
+def describe_options() -> str:
+    """As items of a docstring's Args, without indentation."""
+    items = (f"{name}: {hint.__metadata__[0]}" for name, hint in Options.__annotations__.items())
+    wrapper = textwrap.TextWrapper(92, subsequent_indent="    ", break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, items))

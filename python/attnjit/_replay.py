@@ -86,15 +86,15 @@ class _Computed:
     place: int
 
 
-def compute_stand_ins(entries: dict[str, Any]) -> None:
+def compute_stand_ins(arguments: dict[str, Any]) -> None:
     """Replaces each with its tensor. Those of one trace share a replay."""
     program = None
     results: list[Tensor] = []
-    for name, x in list(entries.items()):
+    for name, x in list(arguments.items()):
         if isinstance(x, _Computed):
             if program is None or x.program is not program:
                 program, results = x.program, x.program.replay()
-            entries[name] = results[x.place]
+            arguments[name] = results[x.place]
 
 
 class Recorder(TorchFunctionMode):

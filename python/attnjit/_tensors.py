@@ -16,6 +16,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
+_PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family"))
 
 _FLOAT_CODE, _E4M3_CODE = 2, 10  # DLPack's
 _TYPE_CODE_OFFSET = 20  # after a DLTensor's data, device and rank
@@ -67,11 +68,17 @@ def capsule(name: str, tensor: Tensor) -> object:
         raise ValueError(f"{name}: expected a dense tensor with memory of its own") from error
 
 
-def capsules(entries: dict[str, Any]) -> dict[str, Any]:
-    given = entries.copy()
-    for name, x in entries.items():
+def capsules(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The dict that C++ reads."""
+    given = arguments.copy()
+    for name, x in arguments.items():
+        kind = type(x)
+        if kind in _PLAIN:
+            given[name] = capsule(name, x)
+        elif name in _PYTHON_ONLY:
+            del given[name]
         # Of a number or text, isinstance would take the slow way through Tensor's metaclass.
-        if type(x) in _PLAIN or (type(x) not in _CONSTANTS and isinstance(x, Tensor)):
+        elif kind not in _CONSTANTS and isinstance(x, Tensor):
             given[name] = capsule(name, x)
     return given
 

@@ -55,7 +55,7 @@ class Captures:
         self.scalar_room = _MOST_SCALARS - given_scalars
         self._scalars: dict[object, str] = {}
         self.copies = copies
-        self.entries: dict[str, Any] = {}
+        self.arguments: dict[str, Any] = {}
         self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id its own
 
     def name_of(self, tensor: Tensor) -> str:
@@ -70,7 +70,7 @@ class Captures:
         if key not in self._scalars and self.scalar_room > 0:
             self.scalar_room -= 1
             self._scalars[key] = name = f"captured_number_{len(self._scalars)}"
-            self.entries[f"scalars.{name}"] = number
+            self.arguments[f"scalars.{name}"] = number
         return self._scalars.get(key)
 
     def _add(self, name: str, tensor: Tensor) -> None:
@@ -88,9 +88,9 @@ class Captures:
                 isinstance(number, float) or fits((number, number), INT32)
             ):
                 self.scalar_room -= 1
-                self.entries[f"scalars.{name}"] = number
+                self.arguments[f"scalars.{name}"] = number
                 return
-        self.entries[f"tensors.{name}"] = tensor.to(self.device) if self.copies else tensor
+        self.arguments[f"tensors.{name}"] = tensor.to(self.device) if self.copies else tensor
 
 
 class _Trace:

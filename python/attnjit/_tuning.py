@@ -6,7 +6,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from attnjit import _core
-from attnjit._options import Options, entries_of
+from attnjit._arguments import arguments_of
+from attnjit._options import Options
 from attnjit._progress import ignore
 from attnjit._tensors import capsules
 
@@ -42,8 +43,8 @@ def tune(
         For each kernel: its name, the `ranking`, the `present` choice, `noise_microseconds`, and
         whether the fastest was `kept`.
     """
-    entries = capsules(entries_of(q, k, v, options))
-    return _core.tune(entries, backward, dry_run, architecture, os.fsencode(file), progress)
+    arguments = capsules(arguments_of(q, k, v, options))
+    return _core.tune(arguments, backward, dry_run, architecture, os.fsencode(file), progress)
 
 
 def tune_manifest(

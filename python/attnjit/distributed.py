@@ -13,9 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from attnjit import _core
+from attnjit._arguments import arguments_of
 from attnjit._attention import attend, backward_from_lse
 from attnjit._merge import merge
-from attnjit._options import entries_of
 from attnjit._stand_in import number_of, require_tensors
 from attnjit._tensors import autocast, capsules, refuse_double_backward, savable, stream_of
 
@@ -185,7 +185,7 @@ def ring_attention(
         forms = {name: f"{x.dtype} {list(x.shape)}" for name, x in tensors.items()}
         _require_agreement(forms | options | {"causal": causal, "requires_grad": trains}, group)
     # This raises for a bad call, before a transfer starts that would be left waiting.
-    _core.reasons(capsules(entries_of(q, k, v, options)), False, stream_of(q))
+    _core.reasons(capsules(arguments_of(q, k, v, options)), False, stream_of(q))
     if causal and (q.shape[1] != k.shape[1] or q.shape[1] % 2):
         raise ValueError(
             "causal: expected shards of one even length, as `shard` makes them, found "

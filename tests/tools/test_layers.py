@@ -1,7 +1,9 @@
 """The folders are layers, and each may include only its own files and those of lower ones."""
 
+import ast
 import re
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -87,3 +89,27 @@ def test_only_a_familys_own_folders_name_it():
 def test_no_folder_holds_more_than_25_sources():
     counts = Counter(path.parent for path in PRODUCT + sources("tools/emulator", "tests"))
     assert {str(folder): count for folder, count in counts.items() if count > 25} == {}
+
+
+def test_the_python_package_has_no_import_cycle():
+    """Imports inside functions and for the type checker count too."""
+    files = {
+        ".".join(path.relative_to(ROOT / "python").with_suffix("").parts): path
+        for path in (ROOT / "python/attnjit").rglob("*.py*")
+        if path.suffix != ".pyc"
+    }
+    files = {name.removesuffix(".__init__"): path for name, path in files.items()}
+
+    def imports_of(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 0, path
+                for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                    yield name if name in files else node.module
+
+    # A module may import itself, to have another name.
+    graph = {name: set(imports_of(path)) & set(files) - {name} for name, path in files.items()}
+    order = list(TopologicalSorter(graph).static_order())  # which raises for a cycle, and names it
+    assert order.index("attnjit._core") < order.index("attnjit._attention")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 import torch
 
 from attnjit import _core
-from attnjit._options import entries_of
+from attnjit._arguments import arguments_of
 from attnjit._tensors import FLOATS, capsules, stream_of
 from attnjit.xformers._inputs import Inputs
 
@@ -40,8 +40,8 @@ class AttentionOpBase:
             d.validate_inputs()
             is_backward = issubclass(cls, AttentionBwOpBase)
             q, k, v, options = replace(d, is_backward=is_backward).translate()
-            entries = capsules(entries_of(q, k, v, options | {"family": cls.FAMILY}))
-            return _core.reasons(entries, is_backward, stream_of(q))
+            arguments = capsules(arguments_of(q, k, v, options | {"family": cls.FAMILY}))
+            return _core.reasons(arguments, is_backward, stream_of(q))
         except (ValueError, NotImplementedError) as error:
             return [str(error)]
 
