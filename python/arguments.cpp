@@ -1,11 +1,12 @@
 #include "python/arguments.hpp"
 
+#include <fmt/ranges.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
 #include <tuple>
 
-#include "runtime/call/shape.hpp"
+#include "runtime/call/options.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/support/refuse.hpp"
@@ -15,74 +16,155 @@ namespace {
 
 using runtime::refuse;
 
-template <class Value>
-Value converted(std::string_view name, nb::handle value, const char* expected) {
-  Value result{};
-  if (nb::try_cast(value, result)) return result;
+[[noreturn]] void refuse_type(std::string_view name, nb::handle given, std::string_view expected) {
   const std::string found =
-      PyCapsule_CheckExact(value.ptr()) ? "a tensor" : nb::repr(value).c_str();
+      PyCapsule_CheckExact(given.ptr()) ? "a tensor" : nb::repr(given).c_str();
   throw nb::type_error(fmt::format("{}: expected {}, found {:.80}", name, expected, found).c_str());
 }
 
-Causal causal_of(nb::handle corner) {
-  std::string_view text;
-  if (nb::try_cast(corner, text) && text == "top-left") return Causal::top_left;
-  if (text == "bottom-right") return Causal::bottom_right;
-  refuse("causal: expected None, 'top-left' or 'bottom-right', found {}", nb::repr(corner).c_str());
+template <class Value>
+[[gnu::noinline]] Value converted(std::string_view name, nb::handle given, const char* expected) {
+  Value result{};
+  if (!nb::try_cast(given, result)) refuse_type(name, given, expected);
+  return result;
 }
 
-constexpr std::string_view kScalarPrefix = "scalars.";
-constexpr std::string_view kGradientPrefix = "grad_";
+using Words = std::span<const std::string_view>;
+using Pair = std::pair<std::int64_t, std::int64_t>;
 
-NamedScalar scalar_of(std::string_view name, nb::handle value) {
-  if (PyIndex_Check(value.ptr()) == 0)
-    return {std::string(name), converted<double>(name, value, "a number")};
-  return {std::string(name), converted<std::int64_t>(name, value, "an int of 32 bits, or a float")};
+[[gnu::noinline]] Pair converted_pair(std::string_view name, nb::handle given, Words parts,
+                                      bool one_serves_both) {
+  if (Pair pair; nb::try_cast(given, pair)) return pair;
+  refuse_type(name, given,
+              fmt::format("{}a pair of integers ({})", one_serves_both ? "an integer, or " : "",
+                          fmt::join(parts, ", ")));
 }
 
-// Returns false for the name of a tensor.
-bool set_option(Attention& call, std::string_view name, nb::handle value) {
-  if (name == "causal") {
-    call.causal = causal_of(value);
-  } else if (name == "scale" || name == "softcap") {
-    (name == "scale" ? call.scale : call.softcap) = converted<float>(name, value, "a number");
-  } else if (name == "masked_score") {
-    call.masked_score = converted<float>(name, value, "a number");
-  } else if (name == "dropout") {
-    call.dropout.rate = runtime::dropout_rate_of(converted<double>(name, value, "a number"));
-  } else if (name == "schedule") {
-    call.schedule = converted<std::string_view>(name, value, "text such as 'stages=2'");
-  } else if (name == "family") {
-    call.family = converted<std::string_view>(name, value, "a name such as 'portable'");
-  } else if (name == "splits" || name == "diagonal") {
-    (name == "splits" ? call.splits : call.diagonal) =
-        converted<std::int64_t>(name, value, "an integer");
-  } else if (name == "f32_out") {
-    if (!runtime::is_present(call.out)) call.out.dtype = DType::f32;
-  } else if (name == "tf32" || name == "batch_invariant") {
-    (name == "tf32" ? call.tf32 : call.batch_invariant) =
-        converted<bool>(name, value, "True or False");
-  } else if (name == "window") {
-    std::tie(call.window.left, call.window.right) =
-        converted<std::pair<std::int64_t, std::int64_t>>(name, value,
-                                                         "a pair of integers (left, right)");
-  } else if (name == "mask_mod" || name == "score_mod") {
-    (name == "mask_mod" ? call.functions.mask : call.functions.score) =
-        converted<std::string_view>(name, value, "text");
-  } else if (name == "block_size") {
-    std::tie(call.blocks.query_block, call.blocks.key_block) =
-        converted<std::pair<std::int64_t, std::int64_t>>(name, value,
-                                                         "an integer, or a pair of them");
-  } else if (name.starts_with(kScalarPrefix)) {
-    call.functions.scalars.push_back(scalar_of(name.substr(kScalarPrefix.size()), value));
-  } else if (name == "dropout_state" && !PyCapsule_CheckExact(value.ptr())) {
+[[gnu::noinline]] std::size_t index_of_word(std::string_view name, nb::handle given, Words words) {
+  if (std::string_view text; nb::try_cast(given, text)) {
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      if (words[i] == text) return i;
+    }
+  }
+  refuse("{}: expected None, '{}' or '{}', found {:.80}", name,
+         fmt::join(words.first(words.size() - 1), "', '"), words.back(), nb::repr(given).c_str());
+}
+
+// One for each type of option. Shape checks the ranges. They hand the functions above a row's parts
+// and never the row, which each call would otherwise have to make.
+
+void convert(const runtime::FlagOption& option, nb::handle given, bool& value) {
+  value = converted<bool>(option.python_name, given, "True or False");
+}
+
+void convert(const runtime::IntegerOption& option, nb::handle given, std::int64_t& value) {
+  value = converted<std::int64_t>(option.python_name, given, "an integer");
+}
+
+void convert(const runtime::RealOption& option, nb::handle given, std::optional<float>& value) {
+  value = converted<float>(option.python_name, given, "a number");
+}
+
+void convert(const runtime::RateOption& option, nb::handle given, float& value) {
+  value = runtime::dropout_rate_of(converted<double>(option.python_name, given, "a number"));
+}
+
+void convert(const runtime::PairOption& option, nb::handle given,
+             const runtime::PairValue<std::int64_t>& pair) {
+  std::tie(pair.first, pair.second) =
+      converted_pair(option.python_name, given, option.words, option.one_serves_both);
+}
+
+template <class Enum>
+void convert(const runtime::ChoiceOption& option, nb::handle given, Enum& value) {
+  runtime::choose(value, index_of_word(option.python_name, given, option.words));
+}
+
+// It comes as a flag, since an operator's arguments cannot hold a dtype. An output has its own.
+void convert(const runtime::OutDtypeOption& /*option*/, nb::handle /*given*/, Attention& call) {
+  if (!runtime::is_present(call.out)) call.out.dtype = DType::f32;
+}
+
+void convert(const runtime::CodeOption& option, nb::handle given, std::string& code) {
+  code = converted<std::string_view>(option.python_name, given, "text");
+}
+
+void convert(const runtime::FamilyOption& option, nb::handle given, std::string_view& name) {
+  name = converted<std::string_view>(option.python_name, given, "a name such as 'portable'");
+}
+
+// Flattened, the search is a chain of comparisons with constants.
+[[gnu::flatten]] bool set_option(Attention& call, std::string_view name, nb::handle given) {
+  bool found = false;
+  runtime::for_each_option(call, [&](const auto& option, auto&& value) {
+    if (found || name != option.python_name) return;
+    convert(option, given, value);
+    found = true;
+  });
+  return found;
+}
+
+NamedScalar scalar_of(std::string_view name, nb::handle given) {
+  if (PyIndex_Check(given.ptr()) == 0)
+    return {std::string(name), converted<double>(name, given, "a number")};
+  return {std::string(name), converted<std::int64_t>(name, given, "an int of 32 bits, or a float")};
+}
+
+bool remove_prefix(std::string_view& name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return true;
+}
+
+// Whatever is not a tensor. Returns false for any other name.
+bool set_value(Attention& call, std::string_view name, nb::handle given) {
+  if (set_option(call, name, given)) return true;
+  if (name == "schedule") {
+    call.schedule = converted<std::string_view>(name, given, "text such as 'stages=2'");
+  } else if (name == "dropout_state") {
     std::tie(call.dropout.seed, call.dropout.offset) =
         converted<std::pair<std::uint64_t, std::uint64_t>>(
-            name, value, "a tensor, or a pair (seed, offset) of integers from 0 to below 2^64");
+            name, given, "a tensor, or a pair (seed, offset) of integers from 0 to below 2^64");
+  } else if (remove_prefix(name, "scalars.")) {
+    call.functions.scalars.push_back(scalar_of(name, given));
   } else {
     return false;
   }
   return true;
+}
+
+template <class Tensor>
+[[gnu::noinline]] void convert_tensor(Capsules& capsules, std::string_view name, nb::handle given,
+                                      Tensor& tensor) {
+  tensor = capsules.view<Tensor>(name, given);
+}
+
+[[gnu::flatten]] bool set_own_tensor(Arguments& arguments, std::string_view name,
+                                     nb::handle given) {
+  bool found = false;
+  runtime::for_each_tensor(arguments.call, arguments.gradients,
+                           [&](std::string_view own_name, auto& tensor) {
+                             if (found || own_name != name) return;
+                             convert_tensor(arguments.capsules, name, given, tensor);
+                             found = true;
+                           });
+  return found;
+}
+
+// The call's own, or one that its functions read. Returns false for any other name.
+bool set_tensor(Arguments& arguments, std::string_view name, nb::handle given) {
+  Capsules& capsules = arguments.capsules;
+  if (remove_prefix(name, runtime::kNamedPrefix)) {
+    arguments.call.functions.tensors.push_back(
+        {std::string(name), capsules.view<Input>(name, given)});
+    return true;
+  }
+  if (std::string_view own = name;
+      remove_prefix(own, "grad_") && remove_prefix(own, runtime::kNamedPrefix)) {
+    arguments.gradients.tensors.push_back({std::string(own), capsules.view<Output>(own, given)});
+    return true;
+  }
+  return set_own_tensor(arguments, name, given);
 }
 
 }  // namespace
@@ -123,26 +205,27 @@ DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
          name, code == Code::Float ? "a float" : "another kind", bits);
 }
 
-Arguments::Arguments(const nb::dict& entries, bool takes_host_memory)
-    : capsules(takes_host_memory) {
-  for (const auto [key, entry] : entries) {
+Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(takes_host_memory) {
+  for (const auto [key, value] : given) {
+    if (value.is_none()) continue;
     const auto name = nb::cast<std::string_view>(key);
-    const nb::handle value = entry;
-    if (value.is_none() || set_option(call, name, value)) continue;
-    if (const auto prefix = name.find(runtime::kNamedPrefix); prefix != std::string_view::npos) {
-      const std::string own(name.substr(prefix + runtime::kNamedPrefix.size()));
-      if (name.starts_with(kGradientPrefix)) {
-        gradients.tensors.push_back({own, capsules.view<Output>(own, value)});
-      } else {
-        call.functions.tensors.push_back({own, capsules.view<Input>(own, value)});
-      }
-      continue;
-    }
-    runtime::for_each_tensor(call, gradients,
-                             [&]<class Tensor>(std::string_view own_name, Tensor& tensor) {
-                               if (own_name == name) tensor = capsules.view<Tensor>(name, value);
-                             });
+    // The less likely search comes second, to tell a wrong type from an unknown name.
+    const bool is_known = PyCapsule_CheckExact(value.ptr())
+                              ? set_tensor(*this, name, value) || set_value(call, name, value)
+                              : set_value(call, name, value) || set_tensor(*this, name, value);
+    if (is_known) continue;
+    throw nb::type_error(
+        fmt::format("unknown argument '{:.80}' for attnjit {}", name, ATTNJIT_VERSION).c_str());
   }
+}
+
+nb::dict option_samples() {
+  nb::dict samples;
+  const Attention call;
+  runtime::for_each_option(call, [&](const auto& option, const auto& /*value*/) {
+    samples[nb::cast(option.name)] = option.sample;
+  });
+  return samples;
 }
 
 }  // namespace attnjit::python

@@ -33,12 +33,15 @@ class Capsules {
 };
 
 struct Arguments {
-  // The dict must outlive this. An entry that is None is absent.
-  explicit Arguments(const nb::dict& entries, bool takes_host_memory = false);
+  // The dict must outlive this. A value that is None is absent. An unknown name is a TypeError.
+  explicit Arguments(const nb::dict& given, bool takes_host_memory = false);
 
   Capsules capsules;
   Attention call;
   Gradients gradients;
 };
+
+// The name of each row of the table of options, and its sample in JSON.
+nb::dict option_samples();
 
 }  // namespace attnjit::python

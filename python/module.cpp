@@ -30,36 +30,36 @@ nb::object provide_workspace(Attention& call, std::size_t bytes, const nb::handl
   return tensor;
 }
 
-void run_forward(const nb::dict& entries, nb::handle q, Address stream) {
-  Arguments arguments(entries);
+void run_forward(const nb::dict& given, nb::handle q, Address stream) {
+  Arguments arguments(given);
   const nb::object workspace =
       provide_workspace(arguments.call, workspace_bytes(arguments.call), q);
   const nb::gil_scoped_release unlocked;
   forward(arguments.call, stream_at(stream));
 }
 
-void run_backward(const nb::dict& entries, nb::handle q, Address stream) {
-  Arguments arguments(entries);
+void run_backward(const nb::dict& given, nb::handle q, Address stream) {
+  Arguments arguments(given);
   const nb::object workspace =
       provide_workspace(arguments.call, workspace_bytes(arguments.call, arguments.gradients), q);
   const nb::gil_scoped_release unlocked;
   backward(arguments.call, arguments.gradients, stream_at(stream));
 }
 
-void run_check_sequences(const nb::dict& entries, Address stream) {
-  const Arguments arguments(entries, true);
+void run_check_sequences(const nb::dict& given, Address stream) {
+  const Arguments arguments(given, true);
   const nb::gil_scoped_release unlocked;
   check_sequences(arguments.call, stream_at(stream));
 }
 
-void run_check_blocks(const nb::dict& entries, Address stream) {
-  const Arguments arguments(entries, true);
+void run_check_blocks(const nb::dict& given, Address stream) {
+  const Arguments arguments(given, true);
   const nb::gil_scoped_release unlocked;
   check_blocks(arguments.call, stream_at(stream));
 }
 
-void run_build_blocks(const nb::dict& entries, Range lengths, bool samples, Address stream) {
-  const Arguments arguments(entries);
+void run_build_blocks(const nb::dict& given, Range lengths, bool samples, Address stream) {
+  const Arguments arguments(given);
   const auto output = [](const Input& list) {
     return Output{const_cast<void*>(list.data), list.dtype, list.sizes, list.strides};
   };
@@ -72,14 +72,14 @@ void run_build_blocks(const nb::dict& entries, Range lengths, bool samples, Addr
       samples ? Sampling::five_points : Sampling::every_score, stream_at(stream));
 }
 
-nb::object run_draw_mask(const nb::dict& entries, std::int64_t batch, std::int64_t head,
+nb::object run_draw_mask(const nb::dict& given, std::int64_t batch, std::int64_t head,
                          Address stream) {
-  const Arguments arguments(entries);
+  const Arguments arguments(given);
   return unlocked_report([&] { return draw_mask(arguments.call, batch, head, stream_at(stream)); });
 }
 
-void run_dropout_mask(const nb::dict& entries, nb::handle capsule, Address stream) {
-  Arguments arguments(entries);
+void run_dropout_mask(const nb::dict& given, nb::handle capsule, Address stream) {
+  Arguments arguments(given);
   const auto keep = arguments.capsules.view<Output>("keep", capsule);
   const nb::gil_scoped_release unlocked;
   dropout_mask(arguments.call, keep, stream_at(stream));
@@ -100,16 +100,16 @@ void run_merge(const std::vector<std::pair<nb::handle, nb::handle>>& given, nb::
   merge(parts, merged_out, merged_lse, stream_at(stream));
 }
 
-void run_prepare(const nb::dict& entries, bool trains, Range queries, Range keys, Address stream) {
-  const Arguments arguments(entries);
+void run_prepare(const nb::dict& given, bool trains, Range queries, Range keys, Address stream) {
+  const Arguments arguments(given);
   const LengthRange lengths{queries.first, queries.second, keys.first, keys.second};
   const nb::gil_scoped_release unlocked;
   prepare(arguments.call, lengths, stream_at(stream));
   if (trains) prepare_backward(arguments.call, lengths, stream_at(stream));
 }
 
-nb::object run_explain(const nb::dict& entries, bool of_backward, Address address) {
-  const Arguments arguments(entries);
+nb::object run_explain(const nb::dict& given, bool of_backward, Address address) {
+  const Arguments arguments(given);
   Stream stream = stream_at(address);
   return unlocked_report([&] {
     return of_backward ? explain_backward(arguments.call, stream)
@@ -117,8 +117,8 @@ nb::object run_explain(const nb::dict& entries, bool of_backward, Address addres
   });
 }
 
-std::vector<std::string> run_reasons(const nb::dict& entries, bool of_backward, Address stream) {
-  const Arguments arguments(entries);
+std::vector<std::string> run_reasons(const nb::dict& given, bool of_backward, Address stream) {
+  const Arguments arguments(given);
   const runtime::ContextScope context(stream_at(stream), arguments.call.q.data);
   return runtime::reasons_to_refuse(arguments.call, context,
                                     of_backward ? generator::Pass::dq : generator::Pass::forward);
@@ -146,6 +146,7 @@ NB_MODULE(_core, module) {
   module.def("prepare", run_prepare);
   module.def("explain", run_explain);
   module.def("reasons", run_reasons);
+  module.def("option_samples", option_samples);
   bind_cache(module);
   bind_tuning(module);
 }

@@ -6,7 +6,7 @@
 namespace attnjit::python {
 namespace {
 
-// `call` is a dict of entries, or a manifest's name.
+// `call` is a dict of arguments, or a manifest's name.
 nb::object run_tune(nb::handle call, bool backward, bool dry_run, const std::string& architecture,
                     const nb::bytes& file, const nb::callable& progress) {
   const TuningOptions options{backward, dry_run, architecture, path_of(file),

@@ -8,8 +8,6 @@
 namespace attnjit::runtime {
 namespace {
 
-constexpr std::int64_t kBlockStep = 16;
-
 class ListReader {
  public:
   ListReader(const BlockViews& blocks, const ScoreCounts& scores)
@@ -73,7 +71,7 @@ BlockViews::BlockViews(const BlockLists& lists, const ScoreCounts& scores)
   }
   for (const std::int64_t size : {query_block, key_block}) {
     if (size < kBlockStep || size % kBlockStep != 0) {
-      refuse("block size: expected multiples of {}, found {} by {}", kBlockStep, query_block,
+      refuse("block_size: expected multiples of {}, found {} by {}", kBlockStep, query_block,
              key_block);
     }
   }

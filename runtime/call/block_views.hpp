@@ -8,6 +8,9 @@
 
 namespace attnjit::runtime {
 
+// Blocks' sizes are multiples of this.
+inline constexpr std::int64_t kBlockStep = 16;
+
 // The scores that lists describe. The heads are the queries'.
 struct ScoreCounts {
   std::int64_t batch;

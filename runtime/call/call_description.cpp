@@ -1,13 +1,18 @@
 #include "runtime/call/call_description.hpp"
 
+#include <algorithm>
+
 #include "runtime/call/shape.hpp"
 
 namespace attnjit::runtime {
 namespace {
 
 void add_lists(BlockLists& lists, std::int64_t queries, std::int64_t keys) {
-  const std::int64_t rows = divide_up(queries, std::max<std::int64_t>(lists.query_block, 1));
-  const std::int64_t width = divide_up(keys, std::max<std::int64_t>(lists.key_block, 1));
+  const auto blocks = [](std::int64_t length, std::int64_t size) {
+    return divide_up(length, std::clamp<std::int64_t>(size, 1, kLongestSequence));
+  };
+  const std::int64_t rows = blocks(queries, lists.query_block);
+  const std::int64_t width = blocks(keys, lists.key_block);
   lists.mask_block_cnt = lists.full_block_cnt = {nullptr, DType::i32, {1, 1, rows}};
   lists.mask_block_idx = lists.full_block_idx = {nullptr, DType::i32, {1, 1, rows, width}};
 }
@@ -42,7 +47,6 @@ Attention CallDescription::call() const {
   }
   call.v = call.k;
   call.v.sizes[3] = value_size.value_or(head_size);
-  call.family = family;
   for (const std::string& name : with) {
     if (name == "bias") call.bias = {nullptr, type, {1, heads, queries, length}};
     if (name == "f32_bias") call.bias = {nullptr, DType::f32, {1, heads, queries, length}};

@@ -30,12 +30,11 @@ struct CallDescription {
   std::optional<std::int64_t> page_size;
   std::string key_dtype;  // empty unless keys and values are quantised
   std::vector<std::string> with;
-  std::string family;
   bool backward = false;
   Attention options;                   // with no tensors but block lists and those of the functions
   std::shared_ptr<const void> memory;  // on the host, if those have any
 
-  // Only manifests give these, and `call` leaves them out.
+  // `call` leaves these out. Only manifests give them, but for the schedule of `warm`.
   generator::Layout layout = generator::Layout::even_heads;
   std::string schedule;
   LengthRange lengths;

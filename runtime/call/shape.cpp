@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "generator/select/families.hpp"
+#include "runtime/call/option_checks.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
@@ -14,21 +15,17 @@ using generator::BandKind;
 
 constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t kFewestTileRows = 64;
-constexpr std::int64_t kMostSplits = 256;
 
 Form list_form(DType dtype, std::int64_t count, const char* reason) {
   return {dtype, "c", {1, 1, 1, 1, count}, reason};
 }
 
 // The result and `extension` are within kLongestSequence of zero, as every key is of a query's own.
-std::int64_t reach_of(const char* side, std::int64_t reach, std::int64_t extension) {
-  if (reach < -1)
-    refuse("window: expected a {} reach of 0 or more, or -1 for none, found {}", side, reach);
+std::int64_t reach_of(std::int64_t reach, std::int64_t extension) {
   return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence - extension) + extension;
 }
 
 int dropped_draws_of(float rate) {
-  if (!(rate >= 0 && rate <= 1)) refuse("dropout: expected a rate from 0 to 1, found {}", rate);
   const double exact = double{rate} * kDropoutDraws;
   const double rounded = std::round(exact);
   if (std::abs(rounded - exact) > (kDropoutDraws - exact) / 10) {
@@ -83,7 +80,7 @@ Shape::Shape(const Attention& call)
         "expected no block lists with quantised keys, splits or the decode family; a mask function "
         "alone serves them");
   if (has_rows() || has_keys()) functions.require_elements();
-  read_features(call);
+  read_features();
 }
 
 void Shape::read_sizes(const Attention& call) {
@@ -149,19 +146,10 @@ void Shape::read_scales(const Attention& call) {
 }
 
 void Shape::read_options(const Attention& call) {
+  features = features_of_options(call);
   scale = call.scale.value_or(static_cast<float>(1 / std::sqrt(std::max<double>(head_size, 1))));
-  if (!std::isfinite(scale)) refuse("scale: expected a finite number, found {}", scale);
-  const std::optional<float> softcap = call.softcap;
-  if (softcap && !(std::isfinite(*softcap) && *softcap > 0)) {
-    refuse("softcap: expected a finite number above zero, found {}", *softcap);
-  }
-  if (softcap && !std::isfinite(scale / *softcap)) {
-    refuse("softcap: expected scale / softcap to fit a float, found {} / {}", scale, *softcap);
-  }
-
-  if (splits < 0 || splits > kMostSplits)
-    refuse("splits: expected a count from 1 to {}, or 0 to leave it open, found {}", kMostSplits,
-           splits);
+  if (call.softcap && !std::isfinite(scale / *call.softcap))
+    refuse("softcap: expected scale / softcap to fit a float, found {} / {}", scale, *call.softcap);
   if (splits > 1 && !generator::is_for_decoding(forced_family(call)))
     refuse("splits: expected 1 at most, since the family '{:.80}' is forced", call.family);
 
@@ -171,14 +159,7 @@ void Shape::read_options(const Attention& call) {
 }
 
 void Shape::read_band(const Attention& call) {
-  if (causal < Causal::none || causal > Causal::bottom_right) {
-    refuse("causal: expected a value of attnjit::Causal, found {}", static_cast<int>(causal));
-  }
-  if (diagonal < -kLongestSequence || diagonal > kLongestSequence)
-    refuse("diagonal: expected a number of keys from -{0} to {0}, found {1}", kLongestSequence,
-           diagonal);
-  window = {reach_of("left", call.window.left, -diagonal),
-            reach_of("right", call.window.right, diagonal)};
+  window = {reach_of(call.window.left, -diagonal), reach_of(call.window.right, diagonal)};
   if (causal != Causal::none) window.right = diagonal;
   if (causal != Causal::none || call.window.right >= 0) band = BandKind::causal;
   if (call.window.left >= 0) band = BandKind::window;
@@ -220,8 +201,6 @@ void Shape::read_score_tensors(const Attention& call) {
                {batch, groups, 1, 1, keys},
                has_groups ? "(batch, groups, keys)" : "(batch, keys)",
                true}};
-  if (call.masked_score && !(*call.masked_score <= 0))
-    refuse("masked_score: expected zero or less, such as -1e9, found {}", *call.masked_score);
   if (key_mask) masked_score = call.masked_score.value_or(masked_score);
   bias = {"bias", call.bias, score_form(call.bias.dtype == DType::f32 ? DType::f32 : dtype, true)};
   alibi_slopes = {"alibi_slopes",
@@ -234,27 +213,24 @@ void Shape::read_score_tensors(const Attention& call) {
   sinks = {"sinks", call.sinks, sinks_form()};
 }
 
-void Shape::read_features(const Attention& call) {
+void Shape::read_features() {
   using generator::Feature;
-  const generator::SharedCode& code = functions.code();
   features.set(Feature::band, band != BandKind::none);
   features.set(Feature::ragged, is_ragged());
   features.set(Feature::paged, bool(page_table));
   features.set(Feature::e4m3, key_dtype != dtype && key_dtype == DType::e4m3);
   features.set(Feature::i8, key_dtype != dtype && key_dtype == DType::i8);
-  features.set(Feature::f32_out, out_dtype != dtype);
   features.set(bias.dtype == DType::f32 ? Feature::f32_bias : Feature::direct_bias, bool(bias));
   features.set(Feature::boolean_mask, bool(mask));
   features.set(Feature::key_mask, bool(key_mask));
-  features.set(Feature::finite_key_mask, std::isfinite(masked_score));
   features.set(Feature::alibi, bool(alibi_slopes));
   features.set(Feature::sinks, bool(sinks));
   features.set(Feature::block_lists, bool(blocks));
-  features.set(Feature::mask_function, code && !code->mask.empty());
-  features.set(Feature::score_function, code && !code->score.empty());
-  features.set(Feature::softcap, call.softcap.has_value());
-  features.set(Feature::dropout, dropped_draws > 0);
-  features.set(Feature::tf32, call.tf32 && dtype == DType::f32);
+
+  // An option may be set, and yet do nothing in this call.
+  if (!std::isfinite(masked_score)) features.set(Feature::finite_key_mask, false);
+  if (dropped_draws == 0) features.set(Feature::dropout, false);
+  if (dtype != DType::f32) features.set(Feature::tf32, false);
 }
 
 void Shape::check_limits() const {

@@ -105,7 +105,7 @@ struct Shape {
   void read_pages(const Attention& call);
   void read_scales(const Attention& call);
   void read_score_tensors(const Attention& call);
-  void read_features(const Attention& call);
+  void read_features();
   void check_limits() const;
 };
 

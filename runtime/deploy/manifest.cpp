@@ -10,6 +10,7 @@
 #include "generator/text/document.hpp"
 #include "generator/text/spelling.hpp"
 #include "runtime/call/shape.hpp"
+#include "runtime/deploy/json_values.hpp"
 #include "runtime/deploy/manifest_fields.hpp"
 #include "runtime/plan/coverage.hpp"
 #include "runtime/support/user_file.hpp"

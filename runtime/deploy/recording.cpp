@@ -1,12 +1,12 @@
 #include "runtime/deploy/recording.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <variant>
 
 #include "generator/text/document.hpp"
 #include "runtime/deploy/manifest.hpp"
+#include "runtime/deploy/option_fields.hpp"
 #include "runtime/plan/cache_settings.hpp"
 #include "runtime/plan/manifest_entry.hpp"
 #include "runtime/plan/passes.hpp"
@@ -33,55 +33,47 @@ bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
   const generator::Variant variant =
       variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
   return listed.lengths == LengthRange() && !listed.sequences &&
-         manifest_entry(variant, {listed.family, listed.schedule}, backward && listed.backward) ==
+         manifest_entry(variant, {listed.options.family, listed.schedule},
+                        backward && listed.backward) ==
              manifest_entry(plan.variant, plan.overrides, backward);
 }
 
 // A window's width, say, decides how much work a mask function leaves.
-void add_function_values(nlohmann::json& entry, const FunctionViews& functions) {
-  const generator::FunctionCode& code = *functions.code();
-  for (std::size_t i = 0; i < code.tensors.size(); ++i) {
-    const View& view = functions.tensors().at(i);
-    const Dims sizes = dims_of(view.sizes, view.axes);
-    for (int axis = 0; axis < code.tensors[i].rank; ++axis)
-      entry["tensors"][view.name]["shape"][axis] = std::max<std::int64_t>(sizes[axis], 1);
+void add_function_values(nlohmann::json& entry, const Functions& functions) {
+  for (const auto& [name, tensor] : functions.tensors) {
+    std::vector<std::int64_t> shape;
+    for (const std::int64_t size : tensor.sizes) shape.push_back(std::max<std::int64_t>(size, 1));
+    entry["tensors"][name] = {{"dtype", generator::name_of(tensor.dtype)}, {"shape", shape}};
   }
-  const kernel::FunctionInputs inputs = functions.inputs();
-  for (std::size_t i = 0; i < code.scalars.size(); ++i) {
-    nlohmann::json& value = entry["scalars"][code.scalars[i].name];
-    const auto real = std::bit_cast<float>(inputs.scalars[i]);
-    if (!code.scalars[i].is_float) value = std::bit_cast<std::int32_t>(inputs.scalars[i]);
-    if (code.scalars[i].is_float && std::isfinite(real)) value = real;  // JSON has no others
+  for (const auto& [name, value] : functions.scalars) {
+    if (const auto* const whole = std::get_if<std::int64_t>(&value)) {
+      entry["scalars"][name] = *whole;
+    } else {
+      const double real = std::get<double>(value);
+      // JSON has only finite numbers, and any float gives the same kernels.
+      entry["scalars"][name] = std::isfinite(static_cast<float>(real)) ? real : 0.5;
+    }
   }
 }
 
 // The sizes matter only to the tuner. A packed batch counts as one of its mean lengths.
-nlohmann::json entry_with_sizes(const Shape& shape, const Plan& plan, bool backward) {
+nlohmann::json entry_of(const Attention& call, const Shape& shape, const Plan& plan,
+                        bool backward) {
   const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
-  nlohmann::json entry = manifest_entry(plan.variant, plan.overrides, backward);
+  nlohmann::json entry = entry_without_values(plan.variant, plan.overrides, backward);
   entry["batch"] = count(shape.sequences * shape.groups);
   entry["heads"] = count(shape.group_heads);
   if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
   entry["queries"] = count(shape.mean_queries());
   entry["keys"] = count(shape.mean_keys());
   if (shape.page_table) entry["page_size"] = shape.page_size;
-  if (shape.splits > 1) entry["splits"] = shape.splits;
-  if (shape.batch_invariant) entry["batch_invariant"] = true;
-  if (entry.contains("window")) {
-    const auto [left, right] = shape.window;
-    entry["window"] = {
-        std::min(left + shape.diagonal, kLongestSequence),
-        right == kLongestSequence ? -1 : std::min(right - shape.diagonal, kLongestSequence)};
-  }
-  if (shape.diagonal != 0) entry["diagonal"] = shape.diagonal;
-  if (shape.blocks && !plan.variant.has_mask_function())
-    entry["block_size"] = {shape.blocks.query_block, shape.blocks.key_block};
-  if (shape.functions.code()) add_function_values(entry, shape.functions);
+  write_options(call, entry);
+  add_function_values(entry, call.functions);
   return entry;
 }
 
-void add_to_manifest(const std::filesystem::path& file, const Shape& shape, const Plan& plan,
-                     bool backward) {
+void add_to_manifest(const std::filesystem::path& file, const Attention& call, const Shape& shape,
+                     const Plan& plan, bool backward) {
   update_user_file(file, [&] {
     std::string text = std::filesystem::exists(file) ? read_user_file(file) : "";
     if (text.empty())
@@ -92,7 +84,7 @@ void add_to_manifest(const std::filesystem::path& file, const Shape& shape, cons
     }
     nlohmann::json document = generator::parse_document(text, "calls");
     const auto comments = generator::comments_in(text, "calls", document["calls"].size());
-    document["calls"].push_back(entry_with_sizes(shape, plan, backward));
+    document["calls"].push_back(entry_of(call, shape, plan, backward));
     text = generator::document_text(document, "calls", comments);
     parse_manifest(text);  // the file must stay one that opens
     return text;
@@ -101,17 +93,17 @@ void add_to_manifest(const std::filesystem::path& file, const Shape& shape, cons
 
 }  // namespace
 
-void record_call(const Shape& shape, const Plan& plan, bool backward) {
+void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward) {
   const std::filesystem::path& file = recorded_manifest();
   if (file.empty()) return;
   static OnceMap<RecordedCall, std::monostate> recorded;
-  const RecordedCall call{&file,
+  const RecordedCall kind{&file,
                           plan.variant,
                           backward,
                           shape.batch_invariant,
                           std::string(plan.overrides.family),
                           std::string(plan.overrides.schedule)};
-  recorded.get(call, [&] {
+  recorded.get(kind, [&] {
     try {
       // A schedule that does not fit would make the whole manifest fail to warm.
       for (const generator::Pass pass :
@@ -119,7 +111,7 @@ void record_call(const Shape& shape, const Plan& plan, bool backward) {
                     : forward_passes(plan.variant, plan.overrides)) {
         static_cast<void>(plan.choose(pass));
       }
-      add_to_manifest(file, shape, plan, backward);
+      add_to_manifest(file, call, shape, plan, backward);
     } catch (const std::exception& error) {
       warn(fmt::format("a call is not recorded in {}: {}", file.string(), error.what()));
     }

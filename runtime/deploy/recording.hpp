@@ -8,6 +8,6 @@ namespace attnjit::runtime {
 
 // If calls are being recorded, adds this one unless the file covers it. A file that cannot take it
 // costs a warning.
-void record_call(const Shape& shape, const Plan& plan, bool backward);
+void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward);
 
 }  // namespace attnjit::runtime

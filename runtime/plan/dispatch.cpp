@@ -2,12 +2,45 @@
 
 #include <fmt/ranges.h>
 
+#include <utility>
+
 #include "generator/select/families.hpp"
+#include "runtime/call/options.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/compile_log.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit::runtime {
+namespace {
+
+template <class Row, class Value>
+std::string input_line(const Row& option, const Value& value) {
+  return fmt::format("{}: {}", option.name, value);
+}
+
+std::string input_line(const RealOption& option, const std::optional<float>& value) {
+  return input_line(option, *value);
+}
+
+std::string input_line(const PairOption& option, const PairValue<const std::int64_t>& pair) {
+  return input_line(option, std::pair(pair.first, pair.second));
+}
+
+template <class Enum>
+std::string input_line(const ChoiceOption& option, const Enum& value) {
+  return fmt::format("{}: {}", option.name, word_of(option, value));
+}
+
+std::string input_line(const OutDtypeOption& option, const Attention& call) {
+  return input_line(option, generator::name_of(call.out.dtype));
+}
+
+// A tensor is called "mask" too.
+std::string input_line(const CodeOption& option, const std::string& code) {
+  return fmt::format("{} function: {}", option.name, code);
+}
+
+}  // namespace
 
 std::vector<std::string> inputs_of(Attention call) {
   std::vector<std::string> lines;
@@ -19,28 +52,11 @@ std::vector<std::string> inputs_of(Attention call) {
     if (const auto past = device_address(tensor.data) % kVectorBytes; past != 0)
       line += fmt::format(", {} bytes past a multiple of {}", past, kVectorBytes);
   });
-  const auto add_if = [&](bool given, std::string_view name, const auto& value) {
-    if (given) lines.push_back(fmt::format("{}: {}", name, value));
-  };
-  add_if(call.causal != Causal::none, "causal",
-         call.causal == Causal::top_left ? "top-left" : "bottom-right");
-  add_if(call.window.left >= 0 || call.window.right >= 0, "window",
-         std::pair(call.window.left, call.window.right));
-  add_if(call.diagonal != 0, "diagonal", call.diagonal);
-  add_if(call.out.dtype == DType::f32 && call.q.dtype != DType::f32, "out_dtype", "f32");
-  add_if(call.scale.has_value(), "scale", call.scale.value_or(0));
-  add_if(call.softcap.has_value(), "softcap", call.softcap.value_or(0));
-  add_if(call.masked_score.has_value(), "masked_score", call.masked_score.value_or(0));
-  add_if(call.dropout.rate > 0, "dropout", call.dropout.rate);
-  add_if(call.tf32, "tf32", true);
-  add_if(call.splits > 0, "splits", call.splits);
-  add_if(call.batch_invariant, "batch_invariant", true);
-  add_if(is_present(call.blocks.mask_block_cnt), "block size",
-         std::pair(call.blocks.query_block, call.blocks.key_block));
-  add_if(!call.functions.mask.empty(), "mask function", call.functions.mask);
-  add_if(!call.functions.score.empty(), "score function", call.functions.score);
+  for_each_option(std::as_const(call), [&](const auto& option, const auto& value) {
+    if (is_set(value)) lines.push_back(input_line(option, value));
+  });
   for (const NamedScalar& scalar : call.functions.scalars)
-    std::visit([&](auto value) { add_if(true, scalar.name, value); }, scalar.value);
+    std::visit([&](auto value) { lines.push_back(input_line(scalar, value)); }, scalar.value);
   return lines;
 }
 

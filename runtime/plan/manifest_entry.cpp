@@ -1,7 +1,20 @@
 #include "runtime/plan/manifest_entry.hpp"
 
+#include "runtime/call/options.hpp"
+
 namespace attnjit::runtime {
 namespace {
+
+using generator::Feature;
+
+void add_samples(nlohmann::json& entry, const generator::Variant& variant) {
+  const Attention call;
+  for_each_option(call, [&](const auto& option, const auto& /*value*/) {
+    // A kind of band has the name of the option that gives it.
+    if (variant.features.has_any(option.feature) || option.name == name_of(variant.band))
+      entry[std::string(option.name)] = nlohmann::json::parse(option.sample);
+  });
+}
 
 void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
   if (!code.mask.empty()) entry["mask"] = code.mask;
@@ -15,22 +28,18 @@ void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
 
 }  // namespace
 
-nlohmann::json manifest_entry(const generator::Variant& variant,
-                              const generator::Overrides& overrides, bool backward) {
-  using generator::BandKind;
-  using generator::Feature;
+nlohmann::json entry_without_values(const generator::Variant& variant,
+                                    const generator::Overrides& overrides, bool backward) {
   std::vector<std::string_view> tensors;
   for (const auto& [has, name] :
        {std::pair(variant.has(Feature::staged_bias) || variant.has(Feature::direct_bias), "bias"),
         {variant.has(Feature::f32_bias), "f32_bias"},
-        {variant.has(generator::Feature::boolean_mask), "mask"},
-        {variant.has(generator::Feature::key_mask), "key_mask"},
-        {variant.has(generator::Feature::alibi), "alibi_slopes"},
-        {variant.has(generator::Feature::sinks), "sinks"},
-        {variant.has(generator::Feature::ragged) && !variant.has(generator::Feature::paged),
-         "kv_lengths"},
-        {variant.has(generator::Feature::block_lists) && !variant.has_mask_function(),
-         "block_lists"}}) {
+        {variant.has(Feature::boolean_mask), "mask"},
+        {variant.has(Feature::key_mask), "key_mask"},
+        {variant.has(Feature::alibi), "alibi_slopes"},
+        {variant.has(Feature::sinks), "sinks"},
+        {variant.has(Feature::ragged) && !variant.has(Feature::paged), "kv_lengths"},
+        {variant.has(Feature::block_lists) && !variant.has_mask_function(), "block_lists"}}) {
     if (has) tensors.emplace_back(name);
   }
 
@@ -41,21 +50,21 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
   };
   add_if(variant.value_size != variant.head_size, "value_size", variant.value_size);
   add_if(!tensors.empty(), "with", tensors);
-  add_if(variant.band == BandKind::causal, "causal", "top-left");
-  add_if(variant.band == BandKind::window, "window", {1023, 0});
-  add_if(variant.has(generator::Feature::finite_key_mask), "masked_score", -1'000'000'000);
-  add_if(variant.has(generator::Feature::softcap), "softcap", 50);
-  add_if(variant.has(generator::Feature::dropout), "dropout", 0.1);
-  add_if(variant.has(generator::Feature::tf32), "tf32", true);
-  add_if(variant.has(generator::Feature::f32_out), "out_dtype", "f32");
-  add_if(variant.has(generator::Feature::paged), "page_size", 16);
   if (variant.has_quantised_keys()) entry["kv_dtype"] = generator::name_of(variant.key_dtype());
   add_if(variant.layout() != generator::Layout::even_heads, "layout",
          kLayoutNames.at(static_cast<std::size_t>(variant.layout())));
-  if (variant.functions) add_functions(entry, *variant.functions);
   add_if(!overrides.family.empty(), "family", overrides.family);
   add_if(!overrides.schedule.empty(), "schedule", overrides.schedule);
   add_if(backward, "backward", true);
+  return entry;
+}
+
+nlohmann::json manifest_entry(const generator::Variant& variant,
+                              const generator::Overrides& overrides, bool backward) {
+  nlohmann::json entry = entry_without_values(variant, overrides, backward);
+  add_samples(entry, variant);
+  if (variant.has(Feature::paged)) entry["page_size"] = 16;
+  if (variant.functions) add_functions(entry, *variant.functions);
   return entry;
 }
 

@@ -40,7 +40,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
     ("flags", "phrase"),
     [
         (["--emit=cubin"], "-o FILE"),
-        (["--family=ampere"], "the families are pair, decode, hopper, portable"),
+        (["--family=ampere"], "--family: expected one of pair, decode, hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has common_keys, row_terms, dq, dkv"),
@@ -57,8 +57,14 @@ def test_generate_refuses(command, tmp_path, flags, phrase):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--arch=sm_80", "--family=hopper"], "the hopper family, which is forced, needs sm_90a (H100, H200), found sm_80"),
-        (["--arch=sm_50"], "the portable family, which comes nearest, needs sm_60 or later, found sm_50"),
+        (
+            ["--arch=sm_80", "--family=hopper"],
+            "the hopper family, which is forced, needs sm_90a (H100, H200), found sm_80",
+        ),
+        (
+            ["--arch=sm_50"],
+            "the portable family, which comes nearest, needs sm_60 or later, found sm_50",
+        ),
         (["--arch=sm_90a", "--kv-dtype=i8", "--dropout=0.1"], "nearest, does not support dropout"),
     ],
 )

@@ -8,12 +8,7 @@
 
 namespace attnjit::cli {
 
-// Those that need no tensor.
-void add_score_flags(CLI::App& command, Attention& call);
-
-void add_family_flag(CLI::App& command, std::string& family);
-
-// Both of those, and the sizes and tensors.
+// The sizes, the tensors and the options.
 void add_call_flags(CLI::App& command, runtime::CallDescription& call);
 
 CLI::Option* add_build_flag(CLI::App& command, std::optional<Sampling>& sampling, const char* help);

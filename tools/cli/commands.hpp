@@ -17,7 +17,6 @@ struct RunOptions {
   std::string input;
   std::string output;
   Attention call;  // without tensors
-  std::string family;
   std::string schedule;
   std::optional<Sampling> sampling;  // if lists are to be built
   bool has_attention_flags = false;

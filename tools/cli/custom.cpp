@@ -99,8 +99,11 @@ Tensors add_built_lists(reference::Inputs& inputs, Sampling sampling) {
       runtime::is_present(call.q_starts))
     runtime::refuse("--build-blocks: expected --mask, and neither lists nor packed sequences");
   const runtime::Shape shape(call);
-  const std::int64_t rows = runtime::divide_up(shape.queries, call.blocks.query_block);
-  const std::int64_t width = runtime::divide_up(shape.keys, call.blocks.key_block);
+  const auto blocks = [](std::int64_t length, std::int64_t size) {
+    return runtime::divide_up(length, std::min(size, runtime::kLongestSequence));
+  };
+  const std::int64_t rows = blocks(shape.queries, call.blocks.query_block);
+  const std::int64_t width = blocks(shape.keys, call.blocks.key_block);
   const std::int64_t batch = shape.functions.masks_by_batch() ? shape.batch : 1;
   const std::int64_t heads = shape.functions.masks_by_head() ? shape.heads() : 1;
 

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "generator/text/spelling.hpp"
+#include "runtime/call/choice.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/plan/target.hpp"
@@ -52,7 +53,7 @@ Chosen choose(const KernelOptions& options, const Target& target) {
   const generator::Variant variant =
       variant_of(shape, target.architecture, runtime::Matrices(call, shape).layout());
   const generator::Overrides overrides = runtime::overrides_of(call);
-  const Pass pass = generator::parse_pass(options.pass);
+  const Pass pass = generator::parse_pass(runtime::plain_spelling(options.pass));
   runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
   const bool finds_blocks = pass == Pass::find_runs || pass == Pass::build_blocks;
   if (finds_blocks && !variant.has_mask_function())

@@ -8,8 +8,10 @@
 #include "runtime/support/quantity.hpp"
 #include "runtime/support/refuse.hpp"
 #include "tools/cli/call_flags.hpp"
+#include "tools/cli/choice_flags.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/number_flags.hpp"
+#include "tools/cli/option_flags.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -42,10 +44,9 @@ void add_run(CLI::App& app, RunOptions& options) {
   command
       .add_option("-o,--output", options.output, "Gets out, lse and, given grad_out, the gradients")
       ->required();
-  add_score_flags(command, options.call);
+  add_option_flags(command, options.call);
   add_build_flag(command, options.sampling, "Build lists from --mask, use them and write them too");
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
-  add_family_flag(command, options.family);
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");
   add_json_flag(command, options.json);
@@ -61,8 +62,9 @@ void add_run(CLI::App& app, RunOptions& options) {
 void add_generate(CLI::App& app, GenerateOptions& options) {
   CLI::App& command = *app.add_subcommand("generate", "Write a kernel's source, PTX or cubin");
   add_kernel_flags(command, options.kernel);
-  command.add_option("--emit", options.emit, "Default: by the output's extension, else source")
-      ->check(CLI::IsMember({"source", "ptx", "cubin"}));
+  add_choice(command, "--emit", {"source", "ptx", "cubin"},
+             "Default: by the output's extension, else source",
+             [&options](std::size_t /*index*/, std::string_view word) { options.emit = word; });
   command.add_option("-o,--output", options.output, "Default: standard output");
   command.callback([&options] { generate(options); });
 }

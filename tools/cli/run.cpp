@@ -120,7 +120,6 @@ void run(const RunOptions& options) {
   if (options.keep && options.call.dropout.rate == 0)
     refuse("--keep-mask: expected --dropout above zero");
   reference::Inputs inputs{read_tensors(options.input, options.call.functions), options.call};
-  inputs.options.family = options.family;
   inputs.options.schedule = options.schedule;
   const bool merges = holds_parts(inputs.tensors);
   if (merges && options.has_attention_flags)
