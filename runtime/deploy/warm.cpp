@@ -1,9 +1,8 @@
-// Compiles a manifest's kernels ahead of time.
+#include "runtime/deploy/warm.hpp"
 
 #include <map>
 #include <set>
 
-#include "attnjit/cache.hpp"
 #include "generator/select/schedule_table.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/plan/cache_settings.hpp"
@@ -130,13 +129,14 @@ void blaming_call(const std::filesystem::path& manifest, int number, Work work) 
   try {
     work();
   } catch (const std::invalid_argument& error) {
+    if (manifest.empty()) throw;
     refuse("{}: call {}: {}", manifest.string(), number, error.what());
   }
 }
 
-std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const WarmOptions& options) {
+std::vector<Recipe> recipes_for(std::span<const CallDescription> calls,
+                                const std::filesystem::path& manifest, const WarmOptions& options) {
   const ForkGuard no_fork;
-  const std::vector<CallDescription> calls = read_manifest(manifest);
   // Calls would pass over a broken tuning file, but whoever warms can mend it.
   const generator::ScheduleTable tuning = read_tuning(default_tuning_file());
   Recipes recipes(tuning);
@@ -155,18 +155,15 @@ std::vector<Recipe> recipes_for(const std::filesystem::path& manifest, const War
 }
 
 }  // namespace
-}  // namespace attnjit::runtime
 
-namespace attnjit {
-
-Warming warm(const std::filesystem::path& manifest, const WarmOptions& options) {
-  using namespace runtime;
+Warming warm_calls(std::span<const CallDescription> calls, const WarmOptions& options,
+                   const std::filesystem::path& manifest) {
   if (options.jobs < 0) refuse("jobs: expected 0 or more, found {}", options.jobs);
   const auto report = [&](const std::string& line) {
     if (options.progress) options.progress(line);
   };
   const cache::DiskCache cache = writable_cache(options.directory);
-  const std::vector<Recipe> recipes = recipes_for(manifest, options);
+  const std::vector<Recipe> recipes = recipes_for(calls, manifest, options);
   std::vector<Recipe> missing = recipes;
   std::erase_if(missing, [&](const Recipe& recipe) {
     const auto key = find_image(cache, recipe.kernel(), recipe.format, recipe.newest_nvrtc);
@@ -193,6 +190,18 @@ Warming warm(const std::filesystem::path& manifest, const WarmOptions& options) 
   };
   run_in_parallel(missing.size(), compile, announce, options.jobs);
   return warming;
+}
+
+}  // namespace attnjit::runtime
+
+namespace attnjit {
+
+Warming warm(const std::filesystem::path& manifest, const WarmOptions& options) {
+  const auto calls = [&] {
+    const runtime::ForkGuard no_fork;
+    return runtime::read_manifest(manifest);
+  }();
+  return runtime::warm_calls(calls, options, manifest);
 }
 
 }  // namespace attnjit

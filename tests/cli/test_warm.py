@@ -48,6 +48,20 @@ def test_warming_needs_no_gpu_and_skips_what_is_there(command, tmp_path):
     assert counts[0] == counts[1] > kernels / 2
 
 
+def test_flags_stand_for_a_manifest_of_one_call(command, tmp_path):
+    def kernels(*call):
+        run = command("warm", "--arch=sm_90a", "--dry-run", "--json", "-o", "none", *call)
+        return report_of(run)["kernels"]
+
+    manifest = write_manifest(tmp_path, {"head_size": 64, "causal": "top-left"})
+    flags = "--head-size=64", "--causal=top-left"
+    assert kernels(*flags, "--queries=1") == kernels(manifest)
+    assert kernels(*flags, "--backward") == kernels(manifest, "--backward") > kernels(manifest)
+    assert_refused(command("warm", manifest, *flags), 2, "both a manifest and --head-size")
+    assert_refused(command("warm", "--arch=sm_90a", "--backward"), 2, "found neither")
+    assert_refused(command("warm", *flags, "--schedule=tiles=3"), 2, "error: schedule", "'tiles'")
+
+
 def test_following_a_miss_advice_makes_a_moved_cache_serve(command, tmp_path):
     lengths = torch.tensor([7], dtype=torch.int32)
     write_inputs(tmp_path, kv_lengths=lengths, sinks=torch.ones(1), grad_out=noise(1, 1, 1, 16))

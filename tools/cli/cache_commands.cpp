@@ -7,6 +7,7 @@
 #include <map>
 #include <sstream>
 
+#include "runtime/deploy/warm.hpp"
 #include "runtime/plan/cache_settings.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -41,7 +42,9 @@ std::string short_call_of(const CachedKernel& kernel) {
 void warm(const WarmFlags& flags) {
   WarmOptions options = flags.warming;
   options.progress = [](std::string_view line) { progress("{}", line); };
-  print_report(report_of(attnjit::warm(flags.manifest, options)), flags.json);
+  const Warming warming = flags.manifest ? attnjit::warm(*flags.manifest, options)
+                                         : runtime::warm_calls({&flags.call, 1}, options);
+  print_report(report_of(warming), flags.json);
 }
 
 void list_entries(const CacheFlags& flags) {

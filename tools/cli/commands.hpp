@@ -65,7 +65,8 @@ struct TuneOptions {
 };
 
 struct WarmFlags {
-  std::string manifest;
+  CallDescription call;
+  std::optional<std::string> manifest;  // in place of the call
   WarmOptions warming;
   bool json = false;
 };

@@ -139,11 +139,23 @@ void add_directory_flag(CLI::App& command, const std::string& flag,
       ->type_name("DIR");
 }
 
+void require_one_source(const WarmFlags& flags, const CLI::App& call_flags) {
+  const auto given = call_flags.get_options([](const CLI::Option* flag) { return !flag->empty(); });
+  if (flags.manifest.has_value() == given.empty()) return;
+  runtime::refuse(
+      "expected a manifest, or flags that describe a call such as --head-size; found {}",
+      given.empty() ? "neither" : "both a manifest and " + given.front()->get_name());
+}
+
 void add_warm(CLI::App& app, WarmFlags& flags) {
-  CLI::App& command = *app.add_subcommand("warm", "Compile a manifest's kernels ahead of time");
+  CLI::App& command = *app.add_subcommand("warm", "Compile kernels ahead of time");
   WarmOptions& warming = flags.warming;
-  command.add_option("manifest", flags.manifest, "A JSON file of calls, or another cache")
-      ->required();
+  command.add_option_function<std::string>(
+      "manifest", [&flags](const std::string& path) { flags.manifest = path; },
+      "A JSON file of calls, or another cache, in place of flags");
+  CLI::App& call_flags = *command.add_option_group("The call");
+  add_call_flags(call_flags, flags.call);
+  add_schedule_flag(call_flags, flags.call.schedule);
   command.add_option("--arch", warming.architectures, "Default: this machine's GPU, else sm_90a")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -153,7 +165,10 @@ void add_warm(CLI::App& app, WarmFlags& flags) {
   command.add_flag("--dry-run", warming.dry_run, "Only count the kernels");
   add_count(command, "-j,--jobs", warming.jobs, "Compiles at a time; default: one for each core");
   add_json_flag(command, flags.json);
-  command.callback([&flags] { warm(flags); });
+  command.callback([&flags, &call_flags] {
+    require_one_source(flags, call_flags);
+    warm(flags);
+  });
 }
 
 void add_cache(CLI::App& app, CacheFlags& flags) {
