@@ -18,6 +18,13 @@ def test_the_command_conforms(build, case):
     assert fault(build / "attnjit", case) == ""
 
 
+def test_a_fault_names_each_architecture_that_has_it(build):
+    case = Case("small", (1, 2, 3, 1, 8))
+    found = fault(build / "attnjit", case, ["sm_80", "nonsense"])
+    assert found.startswith("as nonsense, exit ")
+    assert "as sm_80" not in found
+
+
 def test_the_reference_on_a_worked_example():
     columns = {"q": [1], "k": [0, 1, 2], "v": [1, 2, 6], "grad_out": [1]}
     inputs = {name: Tensor("F32", (1, len(x), 1, 1), x) for name, x in columns.items()}

@@ -13,6 +13,13 @@ def main() -> int:
     parser = argparse.ArgumentParser("python3 -m tools.conformance", description=__doc__)
     parser.add_argument("program", type=Path, help="the attnjit command")
     parser.add_argument("--only", default="", metavar="REGEX", help="matches 'GROUP CASE'")
+    parser.add_argument(
+        "--emulate",
+        nargs="+",
+        default=(),
+        metavar="ARCHITECTURE",
+        help="run each case on the emulator as each of these; its reference is computed once",
+    )
     options = parser.parse_args()
     cases = {f"{group} {case.name}": case for group in GROUPS for case in GROUPS[group]}
     chosen = [title for title in cases if re.search(options.only, title)]
@@ -20,7 +27,7 @@ def main() -> int:
         parser.error(f"no case matches {options.only!r}; the groups are {', '.join(GROUPS)}")
     passed = 0
     for title in chosen:
-        problem = fault(options.program.absolute(), cases[title])
+        problem = fault(options.program.absolute(), cases[title], options.emulate)
         passed += not problem
         print(f"{title}: {problem or 'ok'}", flush=True)
     print(f"{passed} of {len(chosen)} cases pass")
