@@ -4,6 +4,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# Compiling all of PyTorch takes pip long, so Python compiles and keeps only what gets imported.
+unset PYTHONDONTWRITEBYTECODE
+
 say() { printf '\n== %s\n' "$*" >&2; }
 
 # Where that is impossible the caller goes on, since the programs may have come another way.
@@ -32,7 +35,7 @@ install_system_packages() {
 # Takes pip's arguments, and installs into .venv.
 install_python_packages() {
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  local pip=(.venv/bin/pip install --quiet --disable-pip-version-check)
+  local pip=(.venv/bin/pip install --quiet --disable-pip-version-check --no-compile)
   if ! "${pip[@]}" --no-index --dry-run "$@" 2>/dev/null; then
     say "Installing with pip into .venv: $*"
     "${pip[@]}" "$@"
@@ -49,5 +52,21 @@ emulate_unless_gpu() {
   fi
 }
 
-# Takes pytest's arguments. The workers are few because they share one GPU.
-run_python_tests() { .venv/bin/pytest --numprocesses auto --maxprocesses 4 "$@"; }
+# Takes pytest's arguments. The workers are few because they share one GPU. Each has one thread,
+# since OpenMP's idle threads spin on the cores that the other workers need.
+run_python_tests() {
+  OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} \
+    .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
+}
+
+# Writes a command as one line for run_jobs. A function must be exported.
+job() { echo "${*@Q}"; }
+
+# Runs the jobs that it reads, one on each core, and fails if any does. Each one's output is printed
+# in one piece when it ends.
+run_jobs() {
+  # shellcheck disable=SC2016  # the inner shell expands them
+  xargs -d '\n' -n 1 -P "$(nproc)" bash -c '
+    output=$(bash -euo pipefail -c "$0" 2>&1) || { printf "FAILED: %s\n%s\n" "$0" "$output"; exit 1; }
+    [[ -z $output ]] || printf "%s\n" "$output"'
+}
