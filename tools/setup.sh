@@ -6,6 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Compiling all of PyTorch takes pip long, so Python compiles and keeps only what gets imported.
 unset PYTHONDONTWRITEBYTECODE
+# The emulator allocates and frees registers for every block. This spares it the page faults.
+export GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864}
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
@@ -36,10 +38,16 @@ install_system_packages() {
 install_python_packages() {
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   local pip=(.venv/bin/pip install --quiet --disable-pip-version-check --no-compile)
-  if ! "${pip[@]}" --no-index --dry-run "$@" 2>/dev/null; then
-    say "Installing with pip into .venv: $*"
-    "${pip[@]}" "$@"
+  if "${pip[@]}" --no-index --dry-run "$@" 2>/dev/null; then return; fi
+
+  say "Installing Python packages into .venv: $*"
+  # uv unpacks PyTorch several times faster. It ignores pip's settings, such as a user's mirror, so
+  # only CI tries it.
+  if [[ -n ${CI:-} ]] && "${pip[@]}" uv==0.13.8 &&
+    .venv/bin/uv pip install --quiet --no-cache --python .venv/bin/python "$@"; then
+    return
   fi
+  "${pip[@]}" "$@"
 }
 
 # Succeeds if build/attnjit finds a GPU that it has kernels for.
