@@ -59,8 +59,8 @@ bool declines(const Family& family, const Variant& variant, std::string_view for
   const Family* const only = forced_for(variant.pass, forced);
   reasons.add_if(only != nullptr && only != &family, "is passed over, since {} is forced", forced);
   reasons.add_if(!family.passes.has(variant.pass), "has no {} pass", name_of(variant.pass));
-  check_features(family, variant, reasons);
   if (!reasons.is_settled()) family.check_variant(variant, reasons);
+  if (!reasons.is_settled()) check_features(family, variant, reasons);
   return reasons.any();
 }
 

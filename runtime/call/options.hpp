@@ -101,7 +101,8 @@ void for_each_option(Call& call, Visit visit) {
         call.functions.score);
   visit(PairOption{.name = "block_size",
                    .help = "Of block lists; default: 128",
-                   .range = {.least = kBlockStep, .words = "multiples of {0}"},
+                   .range = {.least = 1, .words = "sizes above zero"},  // block lists ask for more
+
                    .words = kBlockAxes,
                    .one_serves_both = true,
                    .sample = "[64, 32]"},

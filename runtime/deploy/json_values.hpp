@@ -27,8 +27,7 @@ inline std::int64_t whole_number(const nlohmann::json& value, std::int64_t least
                                         : value.is_number()) {
     whole = value.get<std::int64_t>();
   }
-  expect(whole && *whole >= least && *whole <= most,
-         fmt::format("a whole number from {} to {}", least, most), value);
+  expect(whole && *whole >= least && *whole <= most, text_of_whole_numbers(least, most), value);
   return *whole;
 }
 

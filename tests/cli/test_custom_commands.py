@@ -79,7 +79,7 @@ def test_run_takes_lists_from_its_file(command, tmp_path):
         ({}, ["--build-blocks=exact"], "--build-blocks: expected --mask"),
         ({}, ["--mask=true", "--build-blocks=fast"], "five-points"),
         ({}, ["--mask=true", "--build-blocks=exact", "--block-size=24"], "multiples of 16"),
-        ({}, ["--block-size=64x128"], "--block-size: expected a whole number from 16"),
+        ({}, ["--block-size=64x128"], "--block-size: expected a whole number from 1 up"),
         (NAMED, ["--mask=kv_idx < ends[q_idx]"], "unknown tensor 'table'"),
         ({"bias": NAMED["table"]}, ["--score=score + bias[h][0]"], "bias: the call has its own"),
         ({"tensors.n": NAMED["ends"]}, ["--mask=n[0]"], "expected a name without 'tensors.'"),

@@ -24,6 +24,11 @@ def test_comments_and_other_spellings_change_nothing(command, tmp_path):
     assert not (tmp_path / "none").exists()
 
 
+def test_a_block_size_counts_only_with_lists(command, tmp_path):
+    plain = kernels_in(command, write_manifest(tmp_path, {}))
+    assert kernels_in(command, write_manifest(tmp_path, {"block_size": 8})) == plain
+
+
 @pytest.mark.parametrize("name", ["llama", "bert", "openfold"])
 def test_the_shipped_manifests_serve_warm_and_tune(command, root, name):
     manifest = root / f"examples/manifests/{name}.json"

@@ -149,3 +149,8 @@ def test_the_command_spells_choices_as_manifests_do(command):
     assert "_causal_key_mask" in source
     assert source == command("generate", *plain).stdout
     assert_refused(command("generate", "--with=bais"), 2, "--with: ", "(did you mean 'bias'?)")
+
+
+def test_an_empty_family_forces_none(command):
+    flags = "generate", "--arch=sm_90a"
+    assert "hopper::forward" in command(*flags, "--family", "").stdout

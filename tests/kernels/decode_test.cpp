@@ -207,7 +207,7 @@ TEST_CASE("mistakes with pages, scales and splits are named", "[decode]") {
   CHECK_THAT(refusal([](auto& x) { x.options.splits = 257; }),
              contains("splits: expected a count"));
   CHECK_THAT(refusal([](auto& x) { x.options = {.dropout = {0.5F}, .splits = 2}; }),
-             contains("has no dropout"));
+             contains("does not support dropout"));
   CHECK_THAT(refusal([](auto& x) { x.options = {.family = "portable", .splits = 2}; }),
              contains("'portable' is forced"));
 }

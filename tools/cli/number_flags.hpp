@@ -15,8 +15,8 @@ Number parse_number(std::string_view flag, std::string_view text, Number least, 
   Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-    runtime::refuse("{}: expected a whole number from {} to {}, found '{}'", flag, least, most,
-                    text);
+    runtime::refuse("{}: expected {}, found '{}'", flag,
+                    runtime::text_of_whole_numbers(least, most), text);
   }
   return value;
 }

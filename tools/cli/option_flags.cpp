@@ -92,8 +92,11 @@ struct FlagAdder {
   }
 
   void add(const runtime::FamilyOption& /*option*/, std::string_view& name) const {
-    add_choice(command, flag, generator::family_names(), help,
-               [&name](std::size_t /*index*/, std::string_view word) { name = word; });
+    const std::vector<std::string_view> names = generator::family_names();
+    // As in every other interface, an empty name forces none.
+    add_parser(text_of_choices(names), [&name, names, flag = flag](const std::string& text) {
+      if (!text.empty()) name = names[parse_choice(flag, names, text)];
+    });
   }
 };
 
