@@ -92,7 +92,8 @@ def test_explain_shows_the_inputs_and_every_reason(command):
     assert report["inputs"][0] == "q: f32 [4, 4096, 16, 13]"
     assert report["shared_bytes"] <= 99 * 1024
     reasons = report["families"]["hopper"]
-    assert len(reasons) == 4
+    assert len(reasons) == 5
+    assert reasons[-1] == "does not support tf32"
     text = command("explain", *flags).stdout
     assert all(f"hopper {reason}" in text for reason in reasons)
 

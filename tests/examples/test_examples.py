@@ -19,7 +19,8 @@ def test_training_follows_pytorch(execute, root, device):
 def test_triangle_attention_matches_pytorch(execute, root, device):
     small = ["--residues=35", "--heads=1"] * (device == "cpu")
     example = root / "examples/triangle_attention.py"
-    run = execute(sys.executable, example, f"--device={device}", *small)
+    # On a CPU, each of PyTorch's threads sums its share of the norm's gradients in bf16.
+    run = execute(sys.executable, example, f"--device={device}", *small, OMP_NUM_THREADS="2")
     assert run.returncode == 0, run.stdout + run.stderr
     assert [line.split()[0] for line in run.stdout.splitlines()] == ["starting"] * 2 + [
         "ending"

@@ -63,7 +63,8 @@ TEST_CASE("large slices of one buffer are apart, until one moves by an element",
 }
 
 TEST_CASE("every call refuses an output that starts inside another tensor", "[validation]") {
-  const reference::Inputs inputs = Case{.queries = 8, .keys = 8}.training();
+  // With fewer keys, their gradient fits inside grad_out and touches no neighbouring allocation.
+  const reference::Inputs inputs = Case{.queries = 8, .keys = 4}.training();
   reference::StagedCall staged(inputs);
   staged.reserve_workspace();
   Attention call = staged.call;
