@@ -8,6 +8,9 @@
 
 namespace attnjit::kernel::portable {
 
+template <class Config>
+using StripSoftmax = Softmax<Config, RarePaths::at_tail>;
+
 // A softmax for each of a warp's strips, none of which has seen a key.
 template <class Config>
 class StripSoftmaxes {
@@ -15,21 +18,21 @@ class StripSoftmaxes {
 
  public:
   DEVICE explicit StripSoftmaxes(const ScoreScale& scale)
-      : strips_{Softmax<Config>(scale), Softmax<Config>(scale)} {
+      : strips_{StripSoftmax<Config>(scale), StripSoftmax<Config>(scale)} {
     UNROLL for (int s = 0; s < Config::kStrips; ++s) strips_[s].clear();
   }
 
-  DEVICE Softmax<Config>& operator[](int s) { return strips_[s]; }
+  DEVICE StripSoftmax<Config>& operator[](int s) { return strips_[s]; }
 
  private:
-  Softmax<Config> strips_[2];
+  StripSoftmax<Config> strips_[2];
 };
 
 // `earlier` is the output so far, which shrinks if the softmax's row_max rises.
 template <class Config, class StagedBias, class Output>
 DEVICE void compute_weights(const Call& call, const BlockIterator<Config>& iterator, int strip,
                             const StagedBias& bias, const DropoutStream& dropout,
-                            Softmax<Config>& softmax, Accumulator<Config::kBlockN>& scores,
+                            StripSoftmax<Config>& softmax, Accumulator<Config::kBlockN>& scores,
                             Operand<Config::kType, Config::kBlockN>& weights, Output& earlier) {
   const Place place = iterator.place.for_warp(strip);
   if (!Config::kChangesScores && call.scale.sign != 1) {

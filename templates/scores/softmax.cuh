@@ -57,7 +57,11 @@ struct RowTotals {
   }
 };
 
-template <class Config>
+// Where the loop that may redo a block has its rare paths. At its head, one branch skips them all.
+// But a kernel with two softmaxes and no spare register then copies its accumulators in every step.
+enum class RarePaths { at_head, at_tail };
+
+template <class Config, RarePaths kRarePaths = RarePaths::at_head>
 class Softmax {
   static constexpr bool kIsHalf = Config::kType == Element::f16;
   static constexpr bool kDetectsDominantKeys =
@@ -98,16 +102,24 @@ class Softmax {
   template <class Output, class Finish>
   DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
-    // All rare paths lie at the loop's head, so that one branch skips them.
-    NO_UNROLL for (u32 policy = next_policy_;; policy = kInspect) {
-      if (Config::kConditionalRescale) ptx::pin(policy);
-      if (policy != kKeep) {
-        if (policy == kInspect && count_rounding(scores, sums)) break;
-        raise_row_max(scores, output);
+    const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
+    if constexpr (kRarePaths == RarePaths::at_tail && kCountsRounding) {
+      NO_UNROLL for (bool keeps = next_policy_ == kKeep;; keeps = false) {
+        if (!keeps) raise_row_max(scores, output);
+        exponentiate(scores, weights, sums, finish);
+        if (__all_sync(kAllLanes, !keeps || (is_usual(0) && is_usual(1)))) break;
+        if (count_rounding(scores, sums)) break;
       }
-      exponentiate(scores, weights, sums, finish);
-      const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
-      if (__all_sync(kAllLanes, policy != kKeep || (is_usual(0) && is_usual(1)))) break;
+    } else {
+      NO_UNROLL for (u32 policy = next_policy_;; policy = kInspect) {
+        if (Config::kConditionalRescale) ptx::pin(policy);
+        if (policy != kKeep) {
+          if (policy == kInspect && count_rounding(scores, sums)) break;
+          raise_row_max(scores, output);
+        }
+        exponentiate(scores, weights, sums, finish);
+        if (__all_sync(kAllLanes, policy != kKeep || (is_usual(0) && is_usual(1)))) break;
+      }
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
   }

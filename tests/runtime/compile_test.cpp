@@ -60,6 +60,16 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]")
     check_resources({generator::kHopper, DType::f16, size, size}, generator::bucket_count() - 1);
 }
 
+// Its two strips take every register, and a spill there costs a third of its speed.
+TEST_CASE("the portable forward does not spill at the usual head sizes", "[.spills]") {
+  for (const int size : {64, 128}) {
+    CAPTURE(size);
+    CHECK(resources_of(generate(generator::Variant{{80}, DType::bf16, size, size},
+                                generator::bucket_count() - 1, {}))
+              .spilled_bytes == 0);
+  }
+}
+
 // The pair family's dqbias sits at its register limit.
 TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a few words",
           "[.spills]") {
