@@ -108,14 +108,19 @@ generator::Kernel Plan::choose(Pass pass) const {
 bool Plan::has_loaded(Pass pass) const { return ready_kernels().has({*this, pass}); }
 
 void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
-  std::vector<generator::Kernel> missing;
+  std::vector<generator::Kernel> missing;                 // each source once
+  std::vector<std::pair<KernelKey, std::size_t>> wanted;  // with its place among those
   for (const auto& [plan, pass] : kernels) {
-    if (plan.has_loaded(pass)) continue;
+    KernelKey key(plan, pass);
+    if (ready_kernels().has(key)) continue;
     generator::Kernel kernel = plan.choose(pass);
     const auto is_same = [&](const generator::Kernel& other) {
       return other.source == kernel.source;
     };
-    if (std::none_of(missing.begin(), missing.end(), is_same)) missing.push_back(std::move(kernel));
+    const std::size_t place =
+        std::find_if(missing.begin(), missing.end(), is_same) - missing.begin();
+    if (place == missing.size()) missing.push_back(std::move(kernel));
+    wanted.emplace_back(std::move(key), place);
   }
   try {
     run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
@@ -125,7 +130,10 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
                       std::any_of(missing.begin(), missing.end(), of_backward));
   }
   // Loading needs the context, so it stays on this thread.
-  for (const auto& [plan, pass] : kernels) static_cast<void>(plan.kernel(pass));
+  for (const auto& [key, place] : wanted) {
+    ready_kernels().get(
+        key, [&kernel = missing[place], on = key.device] { return load_on(device(on), kernel); });
+  }
 }
 
 void load_kernels(const Plan& plan, std::span<const Pass> passes) {
