@@ -7,7 +7,11 @@ four arguments of a change of scores are passed by name.
 from typing import Any
 
 from cutlass import Float32, Int32, cute
-from flash_attn.cute.utils import scalar_to_ssa
+from flash_attn.cute.utils import fmax, scalar_to_ssa
+
+# Its softmax multiplies scores by log2 e, which takes a type's lowest number to -inf, and a block
+# of those to NaN. The product with a power of two is exact, so that the maximum cancels it.
+_LOWEST_ADDEND = -(2.0**100)
 
 
 def prefix(length: int) -> Any:
@@ -42,7 +46,7 @@ def alibi(heads: int) -> Any:
 def add_matrix(
     s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any
 ) -> Any:
-    return s + Float32(aux_tensors[0][b[0], q_idx[0], kv_idx[0]])
+    return s + fmax(Float32(aux_tensors[0][b[0], q_idx[0], kv_idx[0]]), _LOWEST_ADDEND)
 
 
 @cute.jit

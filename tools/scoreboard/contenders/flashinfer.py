@@ -95,7 +95,8 @@ def attend(backend: str, x: Inputs) -> Call:
             _workspace(x.device), backend=backend
         )
         wrapper.plan(q_starts, x.starts(w.lengths or [w.kv_len] * w.batch), **options)
-        run = partial(wrapper.run, q, k, v)
+        # Only by the scales of q, k and v does it know to call its 8-bit kernel.
+        run = partial(wrapper.run, q, k, v, *[1.0, 1.0, 1.0] * w.eight_bits)
 
     def call() -> Tensor:
         if torch.is_grad_enabled():
