@@ -10,12 +10,13 @@ from tools.scoreboard import report, sweep
 from tools.scoreboard.applications import APPLICATIONS
 from tools.scoreboard.contenders import CONTENDERS
 from tools.scoreboard.inputs import Inputs
-from tools.scoreboard.results import PASSES, Result, Run
+from tools.scoreboard.results import BASELINE, PASSES, Result, Run
 from tools.scoreboard.schedule import Settings, measure
 from tools.scoreboard.timing import reason_of
 from tools.scoreboard.workload import load_workloads
 
 WORKLOADS = {workload.name: workload for workload in load_workloads() + APPLICATIONS}
+WORKLOADS |= {w.within[0].name: w.within[0] for w in APPLICATIONS if w.within}
 
 
 def small(name, **changes):
@@ -33,6 +34,7 @@ def results_of(workload, **times):
         small("gqa-8k-causal", kv_heads=1, layout="fused"),
         small("prefix-lm", prefix=9),
         small("mask-additive-causal"),
+        small("a band with lengths", batch=3),
         small("triangle-padded", batch=4, residues=30),
         small("packed-sentences", batch=1, lengths=[9, 31]),
         small("serve-chunk-fp8", batch=1, q_len=6, lengths=[5, 1], kv_lengths=[17, 23]),
@@ -48,12 +50,21 @@ def test_attnjit_computes_the_workload(device, workload):
     assert x.error(out.flip(1)) > 0.5
 
 
+def test_a_mask_matrix_and_its_baseline_are_the_same_mask():
+    matrix, band = (
+        Inputs(small(name, batch=4), "cpu") for name in ("mask-bool-causal", "a band with lengths")
+    )
+    assert band.kept_keys.tolist() == [20, 27, 34, 40]
+    assert band.error(CONTENDERS["math"](matrix)()) < 0.005
+
+
 def test_the_sweep_is_repeatable_and_varied():
     calls = sweep.draw_calls()
     assert calls == sweep.draw_calls() != sweep.draw_calls(1)
     assert len({w.name for w in calls}) == 200
     assert {w.layout for w in calls} == {"bshd", "bhsd", "fused"}
     assert {w.attn_mask for w in calls} == {None, "boolean", "additive"}
+    assert all(w.attn_mask or w.shortest == 1 for w in calls)
     assert {w.dtype for w in calls} == {"float16", "bfloat16"}
 
 
@@ -114,13 +125,14 @@ class TroubledRace:
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_run_outlives_peers_that_crash_hang_or_do_not_build():
-    workloads = [WORKLOADS[name] for name in ("d64-4k", "d128-4k", "d128-16k")]
+    workloads = [WORKLOADS[name] for name in ("d64-4k", "d128-4k", "d128-16k", "spread-3")]
     settings = Settings(["attnjit", "fa4", "flashinfer"], PASSES, workers=2, limit=1.5)
     rows = measure(workloads, dataclasses.replace(settings, race=TroubledRace, start_method="fork"))
     found = {
         (r.workload, r.contender): (len(r.microseconds), r.failure) for row in rows for r in row
     }
-    assert [found[w.name, "attnjit"] for w in workloads] == [(2, "")] * 3
+    assert [found[w.name, "attnjit"] for w in workloads] == [(2, "")] * 4
+    assert [name for name, contender in found if contender == BASELINE] == ["spread-3"]
     assert found["d128-4k", "fa4"] == (1, "its process ended with status 3")
     assert found["d128-16k", "fa4"] == (0, "took more than 1.5 s")
     assert found["d128-4k", "flashinfer"] == (0, "no nvcc")
@@ -138,6 +150,14 @@ def test_a_target_against_pytorch_stands_beside_a_tie_with_the_rest():
     run = Run("", results_of("window-1k", attnjit=100, flex=160, fa4=90))
     *_, line = report.markdown(run)
     assert "| 100 | Flex 160<br>FlashAttention-4 90.0 | 1.60 (1.5)<br>**0.90** (1) |" in line
+
+
+def test_a_baseline_is_reported_and_is_no_peer():
+    results = results_of("spread-8-f16", attnjit=104, baseline=100, fa4=130)
+    assert report.describe(WORKLOADS["spread-8-f16"], results).endswith("fwd x1.25 fa4")
+    assert list(report.summary(Run("", results))) == [
+        "spread-8-f16's fwd takes 1.040 times its time on normal noise, OVER 1.03"
+    ]
 
 
 def test_the_sweeps_summary_names_the_slow_calls():
@@ -182,3 +202,11 @@ def test_a_whole_run(execute, root, build):
         sys.executable, "-m", "tools.scoreboard", *flags, PYTHONPATH=f"{root}:{build}/python"
     )
     assert " | fwd x" in run.stdout, run.stderr
+
+
+@pytest.mark.gpu
+def test_a_shared_gpu_changes_no_bit(execute, root, build):
+    command = sys.executable, "-m", "tools.scoreboard.shared_gpu", "--only=d128-1k"
+    run = execute(*command, PYTHONPATH=f"{root}:{build}/python")
+    assert run.stdout.count("same bits") == 4, run.stdout + run.stderr
+    assert "WRONG" not in run.stdout

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tools.scoreboard.results import PASSES
-from tools.scoreboard.workload import Workload
+from tools.scoreboard.workload import Workload, load_workloads
 
 
 def _row(group: str, name: str, sizes: Sequence[int], *target: float, **form: Any) -> Workload:
@@ -47,6 +47,19 @@ def _triangle(name: str, crop: int, *target: float, **form: Any) -> Workload:
     )
 
 
+def _spread(name: str, deviation: float, dtype: str = "bfloat16") -> Workload:
+    """Of the scores, which on normal noise is 1."""
+    sizes = 4, 16, 16, 4096, 4096, 128
+    noise = _row("spread", "normal noise", sizes, 1.1, 1, mask="bottom-right", dtype=dtype)
+    return replace(noise, name=name, spread=deviation**0.5, within=(noise, 1.03))
+
+
+def _causal_matrix(name: str, kind: str) -> Workload:
+    sizes = 8, 16, 16, 2048, 2048, 128
+    band = _row("matrix", "a band with lengths", sizes, 2, 2, mask="causal", shortest=0.5)
+    return replace(band, name=name, attn_mask=kind, stand_in="sdpa", within=(band, 1.25))
+
+
 def _between(count: int, low: int, high: int) -> list[int]:
     return random.Random(count).choices(range(low, high), k=count)
 
@@ -59,19 +72,24 @@ def _sentences() -> Workload:
 
 
 _matrix = partial(_row, "matrix", mask="causal", shortest=0.5, stand_in="sdpa")
-_spread = partial(_row, "spread", mask="bottom-right", within=("d128-4k-causal", 1.03))
 _few = partial(_row, "few-tiles", mask="bottom-right")
 _eight_bits = partial(_row, "fp8", eight_bits=True)
 
+(_TRIANGLE,) = (w for w in load_workloads() if w.name == "triangle-384")
+_F32_BIAS = _triangle("triangle-f32-bias", 384, 1.5, 1.7, within=(_TRIANGLE, 1.1))
+_CHUNK = _serving("serve-chunk", [2048], [16384], 1.05)
+
 APPLICATIONS = [
-    _matrix("mask-bool-causal", (8, 16, 16, 2048, 2048, 128), 2, 2, attn_mask="boolean"),
-    _matrix("mask-additive-causal", (8, 16, 16, 2048, 2048, 128), 2, 2, attn_mask="additive"),
+    _causal_matrix("mask-bool-causal", "boolean"),
+    _causal_matrix("mask-additive-causal", "additive"),
     _matrix(
         "mask-bool-padding", (32, 12, 12, 512, 512, 64), 1.3, 1.3, attn_mask="boolean", mask=None
     ),
     _matrix("mask-additive-odd", (16, 12, 12, 1001, 1001, 64), 2, 1.8, attn_mask="additive"),
-    _spread("spread-3", (4, 16, 16, 4096, 4096, 128), 1.1, 1, spread=3**0.5),
-    _spread("spread-8", (4, 16, 16, 4096, 4096, 128), 1.1, 1, spread=8**0.5),
+    _spread("spread-3", 3),
+    _spread("spread-8", 8),
+    _spread("spread-3-f16", 3, "float16"),
+    _spread("spread-8-f16", 8, "float16"),
     _few("two-key-heads", (1, 16, 2, 4096, 4096, 128), 1.05, 1.05),
     _few("one-key-head", (1, 8, 1, 2048, 2048, 256), 1.05, 1.05),
     _few("one-prompt-512", (1, 32, 8, 512, 512, 128), 1),
@@ -80,17 +98,15 @@ APPLICATIONS = [
     _sentences(),
     _row("bias", "swin-49", (4096, 4, 4, 49, 49, 32), 2, 3, bias="shared"),
     _row("bias", "diffusion-pair-bias", (48, 16, 16, 384, 384, 48), 2, 3, bias="shared"),
-    _triangle("triangle-f32-bias", 384, 1.5, 1.7, within=("triangle-384", 1.1)),
-    _triangle("triangle-padded", 384, 1.5, 1.7, residues=270, within=("triangle-f32-bias", 1)),
-    _triangle("triangle-spread", 384, 1.5, 1.7, spread=3, within=("triangle-384", 1.1)),
+    _F32_BIAS,
+    _triangle("triangle-padded", 384, 1.5, 1.7, residues=270, within=(_F32_BIAS, 1)),
+    _triangle("triangle-spread", 384, 1.5, 1.7, spread=3, within=(_TRIANGLE, 1.1)),
     _triangle("triangle-tf32", 256, 1.3, 1.5, dtype="float32", tf32=True),
     _serving("serve-mixed", [1024] + [1] * 127, [4096, *_between(127, 500, 6000)], 1.1),
     _serving("serve-mostly-decode", [200] + [1] * 63, [200, *_between(63, 2000, 14000)], 1.1),
-    _serving("serve-chunk", [2048], [16384], 1.05),
-    _serving(
-        "serve-chunk-pages-of-1", [2048], [16384], 1, page_size=1, within=("serve-chunk", 1.2)
-    ),
-    _serving("serve-chunk-fp8", [2048], [16384], 1, eight_bits=True, within=("serve-chunk", 1.2)),
+    _CHUNK,
+    _serving("serve-chunk-pages-of-1", [2048], [16384], 1, page_size=1, within=(_CHUNK, 1.2)),
+    _serving("serve-chunk-fp8", [2048], [16384], 1, eight_bits=True, within=(_CHUNK, 1.2)),
     _serving("serve-short-chunk", [128], [32768], 1.05),
     _serving("serve-prompts", _between(24, 50, 700), _between(24, 50, 700), 1.1),
     _serving("serve-draft-4", [4] * 32, _between(32, 1000, 7000), 1),

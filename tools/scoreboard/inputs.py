@@ -58,9 +58,11 @@ class Inputs:
         self.slopes = torch.exp2(-8.0 * torch.arange(1, w.heads + 1, device=device) / w.heads)
         self.scale = w.scale or w.head_dim**-0.5
         self.mask_function = self._make_mask_function()
-        self.attn_mask = None
+        self.attn_mask = self.kept_keys = None
         if w.attn_mask:
             self.attn_mask, self.mask_function = self._make_attn_mask(), None
+        elif w.shortest < 1:
+            self.kept_keys = self._count_kept_keys()
         self.score_function = self._make_score_function()
 
     def by_token(self) -> list[Tensor]:
@@ -141,12 +143,16 @@ class Inputs:
         real = torch.arange(w.kv_len, device=self.device) < w.residues
         return real[: w.batch, None] & real
 
+    def _count_kept_keys(self) -> Tensor:
+        w = self.workload
+        counts = torch.linspace(w.shortest * w.kv_len, w.kv_len, w.batch, device=self.device)
+        return counts.ceil().int()
+
     def _make_attn_mask(self) -> Tensor:
         w = self.workload
         i = torch.arange(1 if w.attn_mask_of_keys else w.q_len, device=self.device)[:, None]
         j = torch.arange(w.kv_len, device=self.device)
-        lengths = torch.linspace(w.shortest * w.kv_len, w.kv_len, w.batch, device=self.device)
-        kept = (j < lengths[:, None, None, None]).repeat(1, 1, len(i), 1)
+        kept = (j < self._count_kept_keys()[:, None, None, None]).repeat(1, 1, len(i), 1)
         if self.mask_function:
             kept &= self.mask_function(None, None, i, j)
         if w.attn_mask == "boolean":
@@ -216,7 +222,7 @@ class Inputs:
         """
         w = self.workload
         # With padding, the last entry has none of it, or nothing else.
-        batch = (w.batch - 1) // 2 if w.attn_mask or w.residues else w.batch - 1
+        batch = (w.batch - 1) // 2 if w.attn_mask or w.shortest < 1 or w.residues else w.batch - 1
         head = w.heads - 1
         i = torch.arange(w.q_len - 1, -1, -math.ceil(w.q_len / _CHECKED_ROWS), device=self.device)
         j = torch.arange(w.kv_len, device=self.device)
@@ -230,6 +236,8 @@ class Inputs:
         if self.mask_function:
             kept = self.mask_function(batch, head, i[:, None], j[None])
             scores = scores.masked_fill(~kept, -math.inf)
+        if self.kept_keys is not None:
+            scores = scores.masked_fill(j >= self.kept_keys[batch], -math.inf)
         expected = scores.softmax(-1) @ v
         if grad_out is not None:
             (expected,) = torch.autograd.grad(expected, q, grad_out[rows].double())

@@ -9,7 +9,15 @@ from pathlib import Path
 from tools.scoreboard import sweep
 from tools.scoreboard.applications import APPLICATIONS
 from tools.scoreboard.contenders import PYTORCH_PEERS, TITLES
-from tools.scoreboard.results import OURS, PASSES, Result, Run, against_best_peer, right_times
+from tools.scoreboard.results import (
+    BASELINE,
+    OURS,
+    PASSES,
+    Result,
+    Run,
+    against_best_peer,
+    right_times,
+)
 from tools.scoreboard.workload import Workload, load_workloads
 
 Rows = Mapping[str, Sequence[Result]]
@@ -94,17 +102,17 @@ def markdown(run: Run) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
 
 
-def _between_rows(run: Run) -> Iterator[str]:
-    rows = run.rows()
+def _against_baselines(run: Run) -> Iterator[str]:
     for w, results in known_rows(run):
         if not w.within:
             continue
         other, most = w.within
         for part in PASSES:
-            ours, base = (right_times(r, part).get(OURS) for r in (results, rows.get(other, [])))
+            ours, base = (right_times(results, part).get(name) for name in (OURS, BASELINE))
             if ours and base:
                 verdict = f"OVER {most}" if ours / base > most else f"within {most}"
-                yield f"{w.name}'s {part} takes {ours / base:.2f} times {other}'s, {verdict}"
+                ratio = f"{ours / base:.3f} times its time on {other.name}"
+                yield f"{w.name}'s {part} takes {ratio}, {verdict}"
 
 
 def _absences(rows: Rows) -> Iterator[str]:
@@ -142,7 +150,7 @@ def summary(run: Run) -> Iterator[str]:
     """What follows the rows."""
     rows = run.rows()
     yield from _absences(rows)
-    yield from _between_rows(run)
+    yield from _against_baselines(run)
     yield from _sweep({name: row for name, row in rows.items() if name.startswith(sweep.GROUP)})
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 OURS = "attnjit"
+BASELINE = "baseline"  # attnjit on the call that a row's `within` names, timed in the same turns
 PASSES = ("fwd", "step")
 
 _VERSION = 1
@@ -45,6 +46,7 @@ def right_times(results: Sequence[Result], part: str) -> dict[str, float]:
 def against_best_peer(results: Sequence[Result], part: str) -> tuple[float, str] | None:
     """attnjit's speed over that peer's, and its name."""
     times = right_times(results, part)
+    times.pop(BASELINE, None)
     ours = times.pop(OURS, None)
     if ours is None or not times:
         return None

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tools.scoreboard.contenders import slow_build, why_left_out
-from tools.scoreboard.results import Result
+from tools.scoreboard.results import BASELINE, OURS, Result
 from tools.scoreboard.timing import Race
 from tools.scoreboard.workers import Loss, Worker, next_answer
 from tools.scoreboard.workload import Workload
@@ -87,8 +87,11 @@ class _Schedule:
                 worker.stop()
 
     def _row(self, workload: Workload) -> _Row:
-        row = _Row(workload, dict.fromkeys(self._settings.contenders, self._settings.passes))
-        for name in self._settings.contenders:
+        names = list(self._settings.contenders)
+        if workload.within and OURS in names:
+            names.insert(names.index(OURS) + 1, BASELINE)
+        row = _Row(workload, dict.fromkeys(names, self._settings.passes))
+        for name in names:
             if not self._settings.every_peer and (reason := why_left_out(workload, name)):
                 row.drop(name, f"left out: {reason}")
         return row

@@ -4,7 +4,8 @@ import copy
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -12,10 +13,10 @@ from torch import Tensor
 
 from tools.scoreboard.contenders import CONTENDERS
 from tools.scoreboard.inputs import Contender, Inputs
-from tools.scoreboard.results import OURS, Result
+from tools.scoreboard.results import BASELINE, OURS, Result
 from tools.scoreboard.workload import Workload
 
-_REPLAYS = 15
+REPLAYS = 15
 _EIGHT_BIT_TOLERANCE = 0.06  # the weights are rounded to e4m3 too, which alone costs about 0.03
 _SPREAD_TOLERANCE = 0.03  # with few keys that count, dQ is a small difference of rounded terms
 
@@ -59,7 +60,7 @@ class Race:
     ) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
         self._passes = passes
-        self._contenders = contenders
+        self._contenders = {BASELINE: CONTENDERS[OURS], **contenders}
         self._announce = announce
         self._pool = torch.cuda.graph_pool_handle()
         self._larger_than_l2 = torch.ones(64 << 20, device="cuda")
@@ -73,7 +74,10 @@ class Race:
         """Enters each contender for its passes. Returns the share of memory that is still free."""
         x = Inputs(workload)
         for contender, own in passes.items():
-            self._enter(copy.copy(x), contender, own)
+            if contender == BASELINE and workload.within:
+                self._enter(Inputs(replace(workload.within[0], name=workload.name)), contender, own)
+            else:
+                self._enter(copy.copy(x), contender, own)
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info()
         return free / total
@@ -95,7 +99,7 @@ class Race:
         for part in self._passes:
             rivals = [entry for entry in row if part in entry.graphs]
             # Contenders alternate, so that a drifting clock treats all alike.
-            rounds = [[self._time_entry(e, part) for e in rivals] for _ in range(_REPLAYS)]
+            rounds = [[self._time_entry(e, part) for e in rivals] for _ in range(REPLAYS)]
             for entry, times in zip(rivals, zip(*rounds, strict=True), strict=True):
                 entry.result.microseconds[part] = round(statistics.median(times), 1)
         return [entry.result for entry in row]
@@ -119,10 +123,14 @@ class Race:
         (entry,) = self._entries
         return self._time(entry.graphs[part])
 
+    def timer_of(self, call: Callable[[], Value]) -> tuple[Callable[[], float], Value]:
+        """For work that is no contender's: what times a replay, and the results that it writes."""
+        graph, value, _ = self._capture(call)
+        return partial(self._time, graph), value
+
     def microseconds_of(self, call: Callable[[], object]) -> float:
-        """For work that is no contender's."""
-        graph, _, _ = self._capture(call)
-        return statistics.median(self._time(graph) for _ in range(_REPLAYS))
+        timer, _ = self.timer_of(call)
+        return statistics.median(timer() for _ in range(REPLAYS))
 
     def _enter(self, x: Inputs, contender: str, passes: Sequence[str]) -> None:
         entry = _Entry(Result(x.workload.name, contender))

@@ -21,7 +21,7 @@ class Workload:
 
     target: Mapping[str, float]  # speed over the best peer's, for "fwd" and "step"
     against_pytorch: bool = False  # the target is for its peers, and a tie will do with the rest
-    within: tuple[str, float] | None = None  # at most so many times attnjit's time on that row
+    within: "tuple[Workload, float] | None" = None  # at most so many times attnjit's time on that
 
     mask: str | None = None
     window: int = 0
@@ -32,7 +32,7 @@ class Workload:
     kv_lengths: Sequence[int] = ()  # of their keys, where these are in pages
     attn_mask: str | None = None  # the mask and padding come as a "boolean" or "additive" tensor
     attn_mask_of_keys: bool = False  # that tensor has one row for all queries
-    shortest: float = 1  # its share of kept keys, which rises evenly to 1 through the batch
+    shortest: float = 1  # the share of kept keys, which rises evenly to 1 through the batch
     key_mask: bool = False
     residues: int = 0  # the key mask pads a crop after so many, and is not random
     bias: str | None = None

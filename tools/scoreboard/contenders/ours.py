@@ -30,18 +30,11 @@ def with_functions(x: Inputs, *, lists: bool = True) -> Call:
     return _attention(x, block_mask=blocks, mask_mod=x.mask_function, score_mod=x.score_function)
 
 
-def attend(x: Inputs) -> Call:
+def with_options(x: Inputs, **more: Any) -> Call:
+    """With the built-in masks and changes of scores."""
     w = x.workload
-    if w.stand_in == "sdpa":
-        return lambda: attnjit.scaled_dot_product_attention(
-            x.q, x.k, x.v, x.attn_mask, w.dropout, w.is_causal, enable_gqa=w.heads != w.kv_heads
-        )
-    if w.stand_in == "triangle":
-        return x.as_triangle(triangle_attention)
-    if w.needs_functions:
-        return with_functions(x)
     starts = x.starts(w.lengths) if w.lengths else None
-    keys: dict[str, Any] = {"kv_starts": starts}
+    keys: dict[str, Any] = {"kv_starts": starts, "kv_lengths": x.kept_keys}
     if x.pages:
         keys = {"page_table": x.pages.table, "kv_lengths": x.pages.lengths}
     corner = "bottom-right" if w.mask == "bottom-right" else "top-left"
@@ -58,4 +51,16 @@ def attend(x: Inputs) -> Call:
         dropout=w.dropout,
         scale=w.scale,
         **keys,
+        **more,
     )
+
+
+def attend(x: Inputs) -> Call:
+    w = x.workload
+    if w.stand_in == "sdpa":
+        return lambda: attnjit.scaled_dot_product_attention(
+            x.q, x.k, x.v, x.attn_mask, w.dropout, w.is_causal, enable_gqa=w.heads != w.kv_heads
+        )
+    if w.stand_in == "triangle":
+        return x.as_triangle(triangle_attention)
+    return with_functions(x) if w.needs_functions else with_options(x)
