@@ -49,22 +49,17 @@ class Model:
         return {"input_ids": tokens, "attention_mask": used, "labels": tokens.where(used, -100)}
 
 
-_LLAMA = {"hidden_size": 2048, "intermediate_size": 5504, "num_hidden_layers": 4}
+LLAMA = {"hidden_size": 2048, "intermediate_size": 5504, "num_hidden_layers": 4}
+LLAMA |= {"num_attention_heads": 16, "num_key_value_heads": 4}
 MODELS = [
     Model("gpt2", "CausalLM", 16, 1024),
     Model("bert", "MaskedLM", 32, 512, pads=True),
     Model("vit", "ImageClassification", 128),
-    Model(
-        "llama",
-        "CausalLM",
-        2,
-        8192,
-        fields=_LLAMA | {"num_attention_heads": 16, "num_key_value_heads": 4},
-    ),
+    Model("llama", "CausalLM", 2, 8192, fields=LLAMA),
 ]
 
 
-def _step(model: Any, inputs: dict[str, Tensor], implementation: str) -> float:
+def step(model: Any, inputs: dict[str, Any], implementation: str) -> float:
     """Leaves the gradients, and returns the seconds."""
     model.set_attn_implementation(implementation)
     model.zero_grad()
@@ -81,7 +76,7 @@ def gradient_gap(model: Any, inputs: dict[str, Tensor]) -> float:
     model.eval()
     gradients = []
     for implementation in _IMPLEMENTATIONS:
-        _step(model, inputs, implementation)
+        step(model, inputs, implementation)
         gradients.append(torch.cat([x.grad.flatten() for x in model.parameters()]))
     ours, theirs = gradients
     return float(torch.dist(ours, theirs) / torch.linalg.vector_norm(theirs))
@@ -90,7 +85,7 @@ def gradient_gap(model: Any, inputs: dict[str, Tensor]) -> float:
 def _median_seconds(model: Any, inputs: dict[str, Tensor], repeats: int) -> list[float]:
     model.train()
     rounds = [
-        [_step(model, inputs, x) for x in _IMPLEMENTATIONS] for _ in range(_WARM_UPS + repeats)
+        [step(model, inputs, x) for x in _IMPLEMENTATIONS] for _ in range(_WARM_UPS + repeats)
     ]
     return [statistics.median(times) for times in zip(*rounds[_WARM_UPS:], strict=True)]
 
