@@ -2,7 +2,7 @@
 
 namespace attnjit::generator {
 
-Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias) {
+Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bias, bool may_split) {
   define("kType", variant.dtype);
   define("kHeadSize", variant.head_size);
   define("kValueSize", variant.value_size);
@@ -18,8 +18,11 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kChangesScores", variant.changes_scores());
   define("kBias", variant.has_bias());
   define("kStagedBias", stages_bias);
+  define("kBiasPairs", false);
   define("kBiasType", variant.bias_dtype());
   define("kSparse", variant.is_sparse());
+  define("kSummarised", variant.is_summarised());
+  define("kMaySplit", may_split);
 
   define("kBlockM", schedule.block_m);
   define("kBlockN", schedule.block_n);
@@ -41,7 +44,8 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
                          std::string_view arguments) const {
   // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
   const Pass pass = kernel.variant.pass;
-  const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits;
+  const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits &&
+                       pass != Pass::summarise_mask;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
   std::string opening;
   if (pass == Pass::forward)

@@ -16,7 +16,8 @@ class Config {
   Config() = default;
 
   // With the constants that the templates which all families share need.
-  Config(const Variant& variant, const Schedule& schedule, bool stages_bias);
+  Config(const Variant& variant, const Schedule& schedule, bool stages_bias,
+         bool may_split = false);
 
   template <class Value>
   void define(std::string_view name, Value value) {

@@ -104,6 +104,14 @@ const Family* family_for(const Variant& variant, std::string_view forced) {
   return nullptr;
 }
 
+const Family* fastest_family(const Variant& variant) {
+  for (const Family* const family : kFamilies) {
+    if (can_serve(*family, variant) && !(family->yields != nullptr && family->yields(variant)))
+      return family;
+  }
+  return nullptr;
+}
+
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
                                             std::string_view forced) {
   std::vector<std::string> texts;
@@ -140,8 +148,13 @@ bool fuses_backward(const Variant& variant, const Overrides& overrides) {
     if (names_pass(overrides.schedule, pass)) return false;
   }
   // It would also read a shared bias once for each batch entry.
-  return !fuses_bias_gradient(variant, overrides.family) &&
-         family_for(variant.for_pass(Pass::dqkv), overrides.family) != nullptr;
+  const Family* const fusing = family_for(variant.for_pass(Pass::dqkv), overrides.family);
+  if (fusing == nullptr || fuses_bias_gradient(variant, overrides.family)) return false;
+  if (names_pass(overrides.schedule, Pass::dqkv)) return true;
+  // Unless both sides are short, a faster family's separate passes take less time.
+  return !variant.has(Feature::few_heads) &&
+         (variant.has(Feature::few_rows) ||
+          fusing == family_for(variant.for_pass(Pass::dq), overrides.family));
 }
 
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced) {

@@ -30,6 +30,9 @@ bool can_serve(const Family& family, const Variant& variant, std::string_view fo
 // The first that can, or null. Throws std::invalid_argument if `forced` is unknown.
 const Family* family_for(const Variant& variant, std::string_view forced);
 
+// Likewise, passing over those that yield.
+const Family* fastest_family(const Variant& variant);
+
 std::vector<std::string> reasons_to_decline(const Family& family, const Variant& variant,
                                             std::string_view forced);
 

@@ -13,7 +13,9 @@ namespace attnjit::generator {
 namespace {
 
 Choice choose_in_first_family(const Variant& variant, int bucket, const Overrides& overrides) {
-  const Family* const family = family_for(variant, overrides.family);
+  const bool is_free = overrides.family.empty() && overrides.schedule.empty();
+  const Family* const family =
+      is_free ? fastest_family(variant) : family_for(variant, overrides.family);
   if (family == nullptr) {
     throw std::invalid_argument(fmt::format("no kernel family serves {}: {}",
                                             entry_point_of(variant),

@@ -44,15 +44,19 @@ std::string key_of(const json& item) {
   }
 }
 
-// Of several that apply, the last; but one that was tuned with results in f32 keeps its place.
+// Any schedule that serves a call without these serves it with them, so an entry need not have
+// them.
+constexpr Features kRefinements{Feature::f32_out, Feature::additive_mask, Feature::few_tiles};
+
+// Of several that apply, the last; but one that was tuned with more of those keeps its place.
 const TableEntry* find(const ScheduleTable& table, const Variant& variant, int bucket,
                        std::string_view family, std::string_view gpu) {
   const TableEntry* found = nullptr;
   for (const TableEntry& entry : table.entries()) {
     if (entry.serves(variant, bucket) && (family.empty() || family == entry.family) &&
         (gpu.empty() || gpu == entry.gpu) &&
-        (found == nullptr || !found->variant.has(Feature::f32_out) ||
-         entry.variant.has(Feature::f32_out))) {
+        (found == nullptr ||
+         !(found->variant.features - entry.variant.features).has_any(kRefinements))) {
       found = &entry;
     }
   }
@@ -65,8 +69,7 @@ bool TableEntry::serves(const Variant& wanted, int bucket) const {
   const Features indifferent = family_named(family).indifferent_to;
   Variant like = wanted;
   like.features = (wanted.features - indifferent) | (variant.features & indifferent);
-  // Results in f32 change only the last stores.
-  if (!variant.has(Feature::f32_out)) like.features.set(Feature::f32_out, false);
+  like.features = like.features - (kRefinements - variant.features);
   return variant == like && shortest <= longest_in(bucket) && longest_in(bucket) <= longest;
 }
 
@@ -146,7 +149,9 @@ Kernel choose_kernel(const Variant& variant, int bucket, const Overrides& overri
   const TableEntry* const tuned = find(tuning, variant, bucket, overrides.family, gpu);
   const TableEntry* entry = tuned;
   for (const std::string_view on : {gpu, std::string_view()}) {
-    if (entry == nullptr) entry = find(shipped_table(), variant, bucket, overrides.family, on);
+    // The shipped entries were tuned on calls that fill the GPU.
+    if (entry == nullptr && !variant.has(Feature::few_tiles))
+      entry = find(shipped_table(), variant, bucket, overrides.family, on);
   }
   if (entry == nullptr) return kernel;
   kernel = generate(variant, bucket, {entry->family, entry->schedule});

@@ -49,6 +49,9 @@ constexpr int short_key_bucket(std::int64_t queries, std::int64_t keys) {
 
 inline constexpr int kMostDecodedQueries = 64;
 
+// Where all sequences are equally long, other families' splits are faster from here on.
+inline constexpr int kMostEvenlyDecodedQueries = 32;
+
 // Of a decoded sequence: its queries, each with all the heads of a GQA group.
 inline constexpr int kFewRows = 64;
 

@@ -28,6 +28,9 @@ struct Family {
   Kernel (*kernel_of)(const Variant&, const Schedule&);
   // Those that its launcher runs around the forward or the backward of a call with this variant.
   void (*add_helpers)(const Variant& of_call, bool backward, Passes&);
+  // Whether a later family is faster, and takes the pass unless the caller or a table says
+  // otherwise.
+  bool (*yields)(const Variant&) = nullptr;
 };
 
 // The helpers of a family that uses the shared tile scheduler.

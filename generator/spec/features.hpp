@@ -14,6 +14,7 @@ enum class Feature {
   staged_bias,
   direct_bias,
   f32_bias,
+  additive_mask,  // the bias looks like a mask, since all heads share it
   boolean_mask,
   key_mask,
   finite_key_mask,  // it lowers scores, instead of hiding them
@@ -27,7 +28,9 @@ enum class Feature {
   pair_form,
   block_lists,
   decoding,
-  few_rows,  // a small tile holds a sequence's, in decoding or for short keys
+  few_rows,   // a small tile holds a sequence's, in decoding or for short keys
+  few_heads,  // too few for a kernel that has one tile for each
+  few_tiles,  // too few of the forward's tallest to keep the multiprocessors evenly busy
   paged,
   e4m3,
   i8,
@@ -66,6 +69,7 @@ inline constexpr auto kFeatures = [] {
       Row{staged_bias, "staged_bias", "", "a bias", {changes_scores}},
       Row{direct_bias, "direct_bias", "", "a bias", {changes_scores}},
       Row{f32_bias, "f32_bias", "", "a bias in f32", {changes_scores}},
+      Row{additive_mask, "additive_mask", "kAdditiveMask", "a bias", {changes_scores}},
       Row{boolean_mask, "boolean_mask", "kBooleanMask", "a mask for each score", {changes_scores}},
       Row{key_mask, "key_mask", "kKeyMask", "a key mask", {changes_scores}},
       Row{finite_key_mask, "masked_score", "kFiniteKeyMask", "masked_score", {changes_scores}},
@@ -82,6 +86,8 @@ inline constexpr auto kFeatures = [] {
       Row{block_lists, "block_lists", "", "block lists"},
       Row{decoding, "decode", "", "", {shape_class, forward_alone}},
       Row{few_rows, "few_rows", "", "", {shape_class, forward_alone}},
+      Row{few_heads, "few_heads", "", "", {shape_class}},
+      Row{few_tiles, "few_tiles", "", "", {shape_class, forward_alone}},
       Row{paged, "paged", "kPaged", "pages", {no_backward}},
       Row{e4m3, "e4m3", "", "quantised keys and values", {no_backward}},
       Row{i8, "i8", "", "quantised keys and values", {no_backward}},
@@ -103,6 +109,10 @@ inline constexpr Features kFeaturesWith = [] {
 
 // A family whose main loops call the shared template supports all of these, and any that is added.
 inline constexpr Features kScoreChanges = kFeaturesWith<FeatureTrait::changes_scores>;
+
+// These only hide scores. With any other change, kernels apply the scale before the softmax.
+inline constexpr Features kHidingMasks{Feature::boolean_mask, Feature::key_mask};
+inline constexpr Features kScoreArithmetic = kScoreChanges - kHidingMasks;
 
 inline constexpr Features kScoreBends = kFeaturesWith<FeatureTrait::bends_scores>;
 inline constexpr Features kShapeClasses = kFeaturesWith<FeatureTrait::shape_class>;

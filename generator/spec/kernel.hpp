@@ -22,6 +22,7 @@ struct Kernel {
   int blocks_per_multiprocessor = 1;
   std::int64_t partial_sum_bytes = 0;  // of workspace, for each block
   std::int64_t value_slice = 0;        // if not zero, a launch computes only so many of the columns
+  bool may_split = false;              // its tiles, where they are few
   // Whether its own code waits for the kernel before it. Otherwise its entry point does.
   bool waits_by_itself = false;
   std::string source{};

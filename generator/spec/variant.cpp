@@ -73,6 +73,21 @@ std::string_view name_of(DType dtype) {
 
 std::string_view name_of(BandKind band) { return kBandNames.at(static_cast<std::size_t>(band)); }
 
+bool Variant::is_summarised() const {
+  // The fused backward holds its keys, and so reads a key mask only once anyway.
+  const bool hides_keys =
+      has(Feature::key_mask) && !has(Feature::finite_key_mask) && pass != Pass::dqkv;
+  return (has(Feature::boolean_mask) || has(Feature::additive_mask) || hides_keys) &&
+         !features.has_any({Feature::ragged, Feature::pair_form, Feature::decoding}) &&
+         !is_sparse() && pass != Pass::dbias;
+}
+
+bool Variant::may_split() const {
+  const bool has_long_loop =
+      pass == Pass::forward ? short_keys == 0 : has_gradient_products(pass) && pass != Pass::dqkv;
+  return has_long_loop && !is_wide();
+}
+
 Variant Variant::for_pass(Pass wanted) const {
   if (wanted == Pass::row_terms) {
     return {.architecture = architecture,
@@ -80,6 +95,12 @@ Variant Variant::for_pass(Pass wanted) const {
             .value_size = value_size,
             .pass = wanted,
             .features = features & Features{Feature::unaligned, Feature::f32_out}};
+  }
+  if (wanted == Pass::summarise_mask && has(Feature::additive_mask)) {
+    return {.architecture = architecture,
+            .dtype = bias_dtype(),
+            .pass = wanted,
+            .features = {Feature::additive_mask}};
   }
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
@@ -93,7 +114,10 @@ Variant Variant::for_pass(Pass wanted) const {
   variant.pass = wanted;
   if (wanted != Pass::forward)
     variant.features = features - kFeaturesWith<FeatureTrait::forward_alone>;
+  variant.features.set(Feature::few_heads, false);  // which only chooses among the passes
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);
+  if (variant.has(Feature::decoding) || wanted == Pass::dbias || wanted == Pass::dqkv)
+    variant.features.set(Feature::additive_mask, false);
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   if (!has(Feature::decoding) && variant.short_keys == 0)
     variant.features.set(Feature::few_rows, false);

@@ -112,7 +112,7 @@ struct Variant {
     return generator::fewest_sparse_rows(dtype, head_size, value_size);
   }
 
-  [[nodiscard]] bool changes_scores() const { return all_features().has_any(kScoreChanges); }
+  [[nodiscard]] bool changes_scores() const { return all_features().has_any(kScoreArithmetic); }
   [[nodiscard]] bool bends_scores() const { return all_features().has_any(kScoreBends); }
   [[nodiscard]] bool has_residue() const { return generator::has_residue(dtype, all_features()); }
 
@@ -124,6 +124,13 @@ struct Variant {
 
   // Whether one kernel has the registers for both.
   [[nodiscard]] bool fits_dk_and_dv() const { return !is_wide() && head_size + value_size <= 256; }
+
+  // Whether the pass reads a mask tensor through its summary. It does not in the shape classes that
+  // have families of their own.
+  [[nodiscard]] bool is_summarised() const;
+
+  // Whether the pass has a loop over blocks that a family can split, where tiles are few.
+  [[nodiscard]] bool may_split() const;
 
   // Without what that pass has no use for, so that more calls share its kernel.
   [[nodiscard]] Variant for_pass(Pass wanted) const;

@@ -77,6 +77,9 @@ class Options(TypedDict, total=False):
     batch_invariant: Annotated[
         bool | None, "Gives each sequence the same bits, whatever else the batch holds."
     ]
+    sm_margin: Annotated[
+        int | None, "Leaves so many multiprocessors to other streams, such as a collective's."
+    ]
     block_mask: Annotated[
         "BlockLists | BlockMask | None",
         "`BlockLists`, or FlexAttention's `BlockMask`. Unlisted blocks cost nothing.",

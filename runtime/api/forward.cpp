@@ -5,6 +5,7 @@
 #include "runtime/api/recorded_plan.hpp"
 #include "runtime/call/memory_check.hpp"
 #include "runtime/plan/passes.hpp"
+#include "runtime/plan/variant_of.hpp"
 
 namespace attnjit {
 namespace {
@@ -31,11 +32,14 @@ void load_first_kernels(const Plan& plan, const Problem& problem) {
 
 void forward(const Attention& call, Stream stream) {
   Shape shape(call);
-  // Decoding can do without a workspace, by leaving the keys whole.
-  if (call.workspace.bytes == 0 && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
+  shape.has_workspace = call.workspace.bytes > 0;
+  // Decoding too can do without one, by leaving the keys whole.
+  if (!shape.has_workspace && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
   const ContextScope context(stream, call.q.data);
   const Problem problem(call, shape);
   const Plan plan = recorded_plan(call, shape, problem.layout(), context, generator::Pass::forward);
+  if (!shape.has_workspace && may_summarise(shape) && shape.has_rows())
+    shape.has_workspace = plan.kernel(generator::Pass::forward).kernel.variant.is_summarised();
   const ForwardScratch scratch(shape, call.workspace.data);
   const View workspace = workspace_view(call.workspace, scratch.bytes());
   const auto views = joined(problem.views(), workspace);

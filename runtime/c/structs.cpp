@@ -174,7 +174,8 @@ Attention from_c(const attnjit_attention* given) {
           .v_scale = input_of("v_scale", call.v_scale),
           .splits = call.splits,
           .batch_invariant = call.batch_invariant,
-          .diagonal = call.diagonal};
+          .diagonal = call.diagonal,
+          .sm_margin = call.sm_margin};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

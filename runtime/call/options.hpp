@@ -87,6 +87,11 @@ void for_each_option(Call& call, Visit visit) {
                    .help = "Give each sequence the same bits in any batch",
                    .sample = "true"},
         call.batch_invariant);
+  visit(IntegerOption{.name = "sm_margin",
+                      .help = "Leave so many multiprocessors to other streams; default: 0",
+                      .range = {0, 1024, "a count of multiprocessors from {0} to {1}"},
+                      .sample = "2"},
+        call.sm_margin);
   visit(CodeOption{.name = "mask",
                    .python_name = "mask_mod",
                    .help = "True where q_idx sees kv_idx, in batch entry b and head h",

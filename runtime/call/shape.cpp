@@ -62,6 +62,7 @@ Shape::Shape(const Attention& call)
       seed(call.dropout.seed),
       offset(call.dropout.offset),
       splits(call.splits),
+      sm_margin(call.sm_margin),
       batch_invariant(call.batch_invariant),
       must_decode(key_dtype != dtype || generator::is_for_decoding(forced_family(call))),
       functions(call.functions) {

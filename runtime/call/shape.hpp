@@ -54,6 +54,8 @@ struct Shape {
   std::uint64_t seed;
   std::uint64_t offset;
   std::int64_t splits;
+  std::int64_t sm_margin;
+  bool has_workspace = true;  // or else the forward takes only what it cannot do without
   bool batch_invariant;
   bool must_decode;  // whatever its lengths
 

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "runtime/cuda/driver.hpp"
+
 namespace attnjit::runtime {
 namespace {
 
@@ -22,7 +24,7 @@ int headroom_of(const Shape& shape) {
 }
 
 kernel::ScoreScale score_scale(const Shape& shape) {
-  const float scale = shape.features.has_any(generator::kScoreChanges) ? 1 : shape.scale;
+  const float scale = shape.features.has_any(generator::kScoreArithmetic) ? 1 : shape.scale;
   const float magnitude = scale == 0 ? 1 : std::abs(scale);
   // Kept finite, since a row's maximum is multiplied by it as a zero.
   const auto to_log2 = static_cast<float>(
@@ -37,6 +39,15 @@ kernel::ScoreScale score_scale(const Shape& shape) {
           .headroom = static_cast<float>(headroom),
           .top_weight = 1 / per_top_weight,
           .per_top_weight = per_top_weight};
+}
+
+bool has_bias_pairs(const Shape& shape) {
+  constexpr std::int64_t kPairBytes = 2 * sizeof(float);
+  const View& bias = shape.bias;
+  const auto [batch, group, head, row, column] = bias.strides;
+  const auto address = static_cast<std::int64_t>(device_address(bias.data));
+  return bias.dtype == DType::f32 && column == sizeof(float) && !shape.kv_starts &&
+         (address | batch | group | head | row) % kPairBytes == 0;
 }
 
 }  // namespace
@@ -133,7 +144,7 @@ kernel::Call call_of(const Problem& problem) {
           .changes = {shape.scale, options.softcap.value_or(1),
                       shape.scale / options.softcap.value_or(1), shape.masked_score,
                       readable(shape.alibi_slopes), readable(shape.bias), readable(shape.mask),
-                      readable(shape.key_mask)},
+                      readable(shape.key_mask), has_bias_pairs(shape) ? 1 : 0},
           .sinks = strided_view(shape.sinks),
           .dropout = dropout_options(shape),
           .functions = shape.functions.inputs(),

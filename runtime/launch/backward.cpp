@@ -77,6 +77,8 @@ void enqueue_pass(Pass pass, BackwardWork& work) {
       return enqueue_row_terms(work);
     case Pass::common_keys:
       return find_common_keys(work);
+    case Pass::summarise_mask:
+      return work.summarise_mask();
     case Pass::sum:
       return enqueue_sums(work);
     default:
@@ -110,11 +112,16 @@ kernel::RowTermsArguments row_terms_arguments(const BackwardWork& work) {
 
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
                       const BackwardScratch& scratch, std::span<const Pass> passes, Queue queue) {
-  BackwardWork work{{plan, problem, problem.shape, scratch.tiles, scratch.families, queue,
-                     scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
-                    gradients,
-                    scratch};
+  Progress progress;
+  BackwardWork work{
+      {plan, problem, problem.shape, scratch.tiles, scratch.families, scratch.parts, queue,
+       progress, scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
+      gradients,
+      scratch};
+  // Later, this would keep the kernels on either side of it from overlapping.
+  if (scratch.tiles.tickets && default_launcher(plan, Pass::dq).draws_tiles()) work.clear_tickets();
   for (const Pass pass : passes) enqueue_pass(pass, work);
+  progress.split_results.finish(plan.device, queue);
 }
 
 }  // namespace attnjit::runtime

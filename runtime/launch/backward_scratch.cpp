@@ -51,6 +51,14 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   };
   const BiasGradient bias = gradient_kind_of(gradients.bias);
   fused_sums = add_fused_sums(families.request(), scratch_);
+  if (!families.request().on_hopper.is_wide()) {
+    const std::int64_t key_splits = most_splits(shape, true);
+    if (gradients.q) parts.grad_q = {gradients.q.sizes, most_splits(shape, false), scratch_};
+    if (gradients.k) parts.grad_k = {gradients.k.sizes, key_splits, scratch_};
+    if (gradients.v) parts.grad_v = {gradients.v.sizes, key_splits, scratch_};
+  }
+  if (bias == BiasGradient::per_score)
+    parts.grad_bias = {gradients.bias.sizes, most_bias_splits(shape, gradients.bias), scratch_};
   terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
   if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
     grad_out = add(shape.dtype, shape.queries, shape.value_size);

@@ -20,6 +20,7 @@ class BackwardScratch {
 
   TileWorkspace tiles;
   FamilyWorkspaces families;
+  ResultParts parts;
   View fused_sums, terms, grad_out, sink_gradients, row_gradients, key_gradients, tensor_sums;
   CommonKeys common_keys;
   RestoredStatistics restored;

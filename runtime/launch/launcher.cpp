@@ -42,6 +42,20 @@ Scratch FamilyWorkspaces::start_of(const generator::Family& family) const {
   return starts_.at(index_of(family.name));
 }
 
+void Work::summarise_mask() const {
+  if (progress.has_summary || !tiles.summary) return;
+  tiles.summary.write(problem, tiles.first_ticket(), plan, queue);
+  progress.has_summary = progress.has_clear_tickets = true;
+}
+
+void Work::clear_tickets() const {
+  // Any helper that prepares the tiles does it in passing.
+  if (progress.has_clear_tickets || !tiles.tickets || tiles.summary || !has_regular_tiles(shape))
+    return;
+  queue.fill_with_zeros(tiles.tickets);
+  progress.has_clear_tickets = true;
+}
+
 const Launcher& launcher_of(std::string_view family) { return kLaunchers.at(index_of(family))(); }
 
 }  // namespace attnjit::runtime

@@ -45,6 +45,19 @@ class FamilyWorkspaces {
   std::array<Scratch, generator::kFamilyCount> starts_;
 };
 
+// What a call's launches so far have left for the later ones.
+struct Progress {
+  bool has_summary = false;
+  bool has_clear_tickets = false;
+  int used_tickets = 0;
+  SplitResults split_results;
+};
+
+// Room for the parts of the results whose tiles may be split.
+struct ResultParts {
+  Parts out, statistics, grad_q, grad_k, grad_v, grad_bias;
+};
+
 // A call that has passed every check, on its way to the stream.
 struct Work {
   const Plan& plan;
@@ -52,9 +65,15 @@ struct Work {
   const Shape& shape;
   const TileWorkspace& tiles;
   const FamilyWorkspaces& families;
+  const ResultParts& parts;
   Queue& queue;
+  Progress& progress;
   View grad_out{};  // in the inputs' type and layout
   View terms{};
+
+  // Each enqueues its work only once in a call.
+  void summarise_mask() const;
+  void clear_tickets() const;
 };
 
 class BackwardScratch;
@@ -78,6 +97,9 @@ class Launcher {
 
   // A helper that the family adds to the backward, unless its main passes launch that themselves.
   virtual void backward_helper(generator::Pass /*pass*/, const BackwardWork& /*work*/) const {}
+
+  // Whether its grids draw their tiles, where the call has tickets.
+  [[nodiscard]] virtual bool draws_tiles() const { return false; }
 
   // By how much the correction of dQ must shrink a head's keys to be worth its time.
   [[nodiscard]] virtual float least_correction_gain() const { return 2; }

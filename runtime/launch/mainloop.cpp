@@ -35,6 +35,12 @@ bool follows_other_gradient(const Queue& queue) {
   return last && (has_gradient_products(*last) || last == Pass::add_groups);
 }
 
+// Without room for the parts, the tiles stay whole.
+kernel::Splits splits_of(const generator::Kernel& kernel, bool has_parts, const Work& work) {
+  return has_parts && kernel.may_split ? choose_splits(kernel, work.shape, work.plan.device)
+                                       : kUnsplit;
+}
+
 int fused_query_splits(const generator::Kernel& kernel, const Shape& shape, const Device& device) {
   constexpr double kCostOfSplit = 128;  // in queries: loading the keys, and handing on the sums
   const std::int64_t tiles = shape.batch * shape.key_heads();
@@ -70,9 +76,20 @@ void MainloopLauncher::forward(const LoadedKernel& loaded, const Work& work) con
     arguments.lse = row_view(problem.lse);
     arguments.statistics = row_view(problem.statistics);
     arguments.only_if = problem.only_if;
+    // The helper that adds the splits would not heed the flag.
+    const kernel::Splits splits = arguments.mainloop.splits =
+        splits_of(loaded.kernel, work.parts.out && problem.only_if == nullptr, work);
+    SplitResults& results = work.progress.split_results;
+    arguments.out_parts = results.add(problem.out, work.parts.out, splits.count.value);
+    if (splits.count.value > 1) {
+      arguments.lse = {};
+      arguments.statistics = work.parts.statistics.view(splits.count.value);
+    }
     const std::int64_t blocks =
         schedule(arguments.mainloop, loaded.kernel, work.shape.heads(), work);
     work.queue.launch(loaded, blocks, &arguments);
+    if (splits.count.value > 1)
+      results.finish_forward(problem, arguments.statistics, work.plan.device, work.queue);
   });
 }
 
@@ -110,6 +127,11 @@ void MainloopLauncher::describe_inputs(kernel::MainloopArguments& mainloop,
   const Problem& problem = work.problem;
   mainloop.call = call_of(problem);
   mainloop.terms = row_view(work.terms);
+  mainloop.splits = kUnsplit;
+  if (kernel.variant.is_summarised()) {
+    work.summarise_mask();
+    mainloop.summary = work.tiles.summary.table();
+  }
   describe_operands(mainloop, kernel,
                     has_key_rows(kernel.variant.pass) ? Operands{problem.k, v, problem.q, grad_out}
                                                       : Operands{problem.q, grad_out, problem.k, v},
@@ -133,6 +155,14 @@ void MainloopLauncher::one_side(const LoadedKernel& loaded, std::int64_t heads, 
   for_each_value_slice(loaded.kernel, [&](auto slice_of) {
     kernel::GradientArguments arguments{};
     describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(work.grad_out), work);
+    const Pass pass = loaded.kernel.variant.pass;
+    const Parts& qk_parts = writes_dq(pass) ? work.parts.grad_q : work.parts.grad_k;
+    const kernel::Splits splits = arguments.mainloop.splits =
+        splits_of(loaded.kernel, qk_parts || (writes_dv(pass) && work.parts.grad_v), work);
+    SplitResults& results = work.progress.split_results;
+    if (writes_dq_or_dk(pass)) arguments.qk_parts = results.add(qk, qk_parts, splits.count.value);
+    if (writes_dv(pass))
+      arguments.vo_parts = results.add(vo, work.parts.grad_v, splits.count.value);
     const std::int64_t blocks = schedule(arguments.mainloop, loaded.kernel, heads, work);
     arguments.mainloop.overlaps_previous = follows_other_gradient(work.queue) ? 1 : 0;
     arguments.mainloop.follows_correction = follows_correction(work) ? 1 : 0;
@@ -156,11 +186,11 @@ void MainloopLauncher::both_sides(const LoadedKernel& loaded, const BackwardWork
   describe_output(arguments.out, loaded.kernel, work.problem.out);
   arguments.keys.mainloop.partial_sums = row_view(work.scratch.fused_sums).data;
   const std::int64_t tiles = shape.batch * shape.key_heads();
-  work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.query_splits, device),
+  work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.query_splits, work),
                     &arguments);
   arguments.reduces_splits = 1;
   if (arguments.query_splits > 1)
-    work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles, device), &arguments);
+    work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles, work), &arguments);
 }
 
 void MainloopLauncher::bias_gradient(const LoadedKernel& loaded, const BackwardWork& work) const {
@@ -170,16 +200,26 @@ void MainloopLauncher::bias_gradient(const LoadedKernel& loaded, const BackwardW
   if (shape.q_starts) work.queue.fill_with_zeros(gradient);
   const bool pairs =
       !shape.q_starts && shape.keys % 2 == 0 && device_address(gradient.data) % 4 == 0;
-  kernel::BiasGradientArguments arguments{
-      {}, strided_view(gradient), kept_axes(gradient), summed_axes(gradient, shape), pairs ? 1 : 0};
+  kernel::BiasGradientArguments arguments{{},
+                                          strided_view(gradient),
+                                          kept_axes(gradient),
+                                          summed_axes(gradient, shape),
+                                          pairs ? 1 : 0,
+                                          {},
+                                          {},
+                                          {}};
   if (shape.q_starts) arguments.kept.batches = static_cast<int>(shape.segments());
+  choose_bias_splits(arguments, loaded.kernel, shape, gradient, work.plan.device);
+  arguments.parts =
+      work.progress.split_results.add(gradient, work.parts.grad_bias, arguments.splits.value);
   kernel::MainloopArguments& mainloop = arguments.mainloop;
   describe_inputs(mainloop, loaded.kernel, work.problem.v, work.grad_out, work);
   if (shape.is_sparse()) {
     mainloop.ranges =
         work.tiles.ranges.write(loaded.kernel, shape, mainloop.call, work.plan.device, work.queue);
   }
-  work.queue.launch(loaded, resident_blocks(loaded.kernel, work.plan.device), &arguments);
+  work.queue.launch(loaded, resident_blocks(loaded.kernel, work.plan.device, shape.sm_margin),
+                    &arguments);
 }
 
 void MainloopLauncher::tensor_gradients(const LoadedKernel& loaded,

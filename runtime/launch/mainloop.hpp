@@ -42,7 +42,7 @@ class MainloopLauncher : public Launcher {
   // For dqkv too. Unless its blocks are persistent, each takes one work item.
   [[nodiscard]] virtual std::int64_t fused_blocks(const generator::Kernel& /*kernel*/,
                                                   std::int64_t work_items,
-                                                  const Device& /*device*/) const {
+                                                  const Work& /*work*/) const {
     return work_items;
   }
 

@@ -35,7 +35,7 @@ kernel::RegularTiles regular_tiles(const Shape& shape, std::int64_t heads,
                             .last_heads = divisor_of(1),
                             .paired_heads = 0,
                             .first_row = 0};
-  if (shape.band == generator::BandKind::none) return grid;
+  if (shape.band == generator::BandKind::none && !kernel.variant.is_summarised()) return grid;
 
   // One more round of pairs, taken apart, lets the blocks end evenly. Short heads would lose more
   // by reading their keys again in each round.
@@ -59,14 +59,14 @@ std::pair<std::int64_t, std::int64_t> distinct_lists(const Shape& shape, std::in
 }
 
 kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, std::int64_t heads,
-                           std::int64_t blocks, char* lists) {
+                           std::int64_t splits, std::int64_t blocks, char* lists) {
   const bool key_rows = has_key_rows(kernel.variant.pass);
   const int tile_rows = kernel.schedule.block_m;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
   const std::int64_t capacity =
       shape.is_sparse() ? tile_slots(shape, key_rows, tile_rows) / listed_batches
                         : shape.most_tiles(key_rows ? shape.keys : shape.queries, tile_rows);
-  const std::int64_t planes = heads * (shape.is_ragged() ? 1 : shape.batch);
+  const std::int64_t planes = heads * splits * (shape.is_ragged() ? 1 : shape.batch);
   // A section is as small as can still be divided evenly, so that its keys stay in L2.
   constexpr int kHalfRoundsInSection = 7;
   std::int64_t section = std::min(divide_up(kHalfRoundsInSection * blocks, 2 * capacity), planes);
@@ -76,19 +76,19 @@ kernel::TileList tile_list(const generator::Kernel& kernel, const Shape& shape, 
           static_cast<unsigned>(capacity),
           static_cast<unsigned>(planes),
           divisor_of(section),
-          divisor_of(heads),
+          divisor_of(heads * splits),
           static_cast<unsigned>(listed_batches > 1 ? listed_heads * capacity : 0),
           static_cast<unsigned>(listed_heads > 1 ? capacity : 0)};
 }
 
 void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                 const Shape& shape, std::int64_t blocks, const Device& device,
-                const RangeWorkspace& ranges, Queue& queue) {
-  const std::int64_t heads = mainloop.list.heads.value;
+                const TileWorkspace& workspace, Queue& queue) {
+  const std::int64_t heads = mainloop.list.heads.value / mainloop.splits.count.value;
   const auto [listed_batches, listed_heads] = distinct_lists(shape, heads);
   const std::int64_t lists = listed_batches * listed_heads;
   const std::int64_t slots = MaskPlanes(shape).heads * mainloop.ranges.head_slots;
-  const std::int64_t mask_lines = slots > 0 ? ranges.mask_lines() / slots : 0;
+  const std::int64_t mask_lines = slots > 0 ? workspace.ranges.mask_lines() / slots : 0;
   const kernel::ListTilesArguments arguments{
       mainloop.call.sequences,
       mainloop.call.pages,
@@ -97,6 +97,7 @@ void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kern
       has_key_rows(kernel.variant.pass) ? 1 : 0,
       kernel.schedule.block_m,
       static_cast<int>(blocks),
+      workspace.first_ticket(),
       mainloop.ranges,
       static_cast<int>(listed_heads),
       static_cast<int>(mainloop.ranges.head_step != 0 ? shape.heads() / heads : 1),
@@ -108,9 +109,20 @@ void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kern
                lists + (mask_lines > 0 ? slots : 0), &arguments);
 }
 
+// Clearing the tickets takes a few microseconds, unless a helper does it in passing.
+bool is_worth_tickets(const Shape& shape) {
+  constexpr double kFewestProducts = 1e11;
+  return static_cast<double>(shape.batch * shape.heads()) * static_cast<double>(shape.queries) *
+             static_cast<double>(shape.keys * (shape.head_size + shape.value_size)) >=
+         kFewestProducts;
+}
+
 }  // namespace
 
 TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
+  if (shape.has_workspace) summary = {shape, is_backward, scratch};
+  if (summary || !has_regular_tiles(shape) || (shape.has_workspace && is_worth_tickets(shape)))
+    tickets = scratch.add(DType::i32, {1, 1, 1, 1, kernel::kTickets});
   if (has_regular_tiles(shape)) return;
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
   const std::int64_t tiles = shape.is_sparse() ? most_sparse_tiles(shape, is_backward)
@@ -120,23 +132,35 @@ TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scra
   ranges = {shape, is_backward, scratch};
 }
 
-std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device) {
-  return std::int64_t{device.multiprocessors} * kernel.blocks_per_multiprocessor;
+unsigned* TileWorkspace::first_ticket() const {
+  return reinterpret_cast<unsigned*>(row_view(tickets).data);
+}
+
+std::int64_t work_items_of(const kernel::MainloopArguments& mainloop, const Shape& shape) {
+  return has_regular_tiles(shape) ? mainloop.regular.work_items
+                                  : std::int64_t{mainloop.list.capacity} * mainloop.list.planes;
+}
+
+std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device,
+                             std::int64_t sm_margin) {
+  return std::max<std::int64_t>(device.multiprocessors - sm_margin, 1) *
+         kernel.blocks_per_multiprocessor;
 }
 
 std::int64_t TileWorkspace::schedule(kernel::MainloopArguments& mainloop,
                                      const generator::Kernel& kernel, const Shape& shape,
                                      std::int64_t heads, std::int64_t blocks, const Device& device,
                                      Queue& queue) const {
+  const std::int64_t splits = mainloop.splits.count.value;
   if (has_regular_tiles(shape)) {
-    mainloop.regular = regular_tiles(shape, heads, kernel, blocks);
-    return std::min<std::int64_t>(blocks, mainloop.regular.work_items);
+    mainloop.regular = regular_tiles(shape, heads * splits, kernel, blocks);
+    return std::min(blocks, work_items_of(mainloop, shape));
   }
   if (shape.is_sparse())
     mainloop.ranges = ranges.write(kernel, shape, mainloop.call, device, queue);
-  mainloop.list = tile_list(kernel, shape, heads, blocks, lists_);
-  blocks = std::min(blocks, std::int64_t{mainloop.list.capacity} * mainloop.list.planes);
-  list_tiles(mainloop, kernel, shape, blocks, device, ranges, queue);
+  mainloop.list = tile_list(kernel, shape, heads, splits, blocks, lists_);
+  blocks = std::min(blocks, work_items_of(mainloop, shape));
+  list_tiles(mainloop, kernel, shape, blocks, device, *this, queue);
   return blocks;
 }
 

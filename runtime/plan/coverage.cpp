@@ -49,6 +49,14 @@ void add_other_families(Passes& passes, const generator::Variant& variant) {
   }
 }
 
+// Those that a call runs only at some sizes, or once another family serves it.
+void add_occasional_helpers(Passes& passes, generator::Variant variant, Pass lead) {
+  variant.features = variant.features - generator::kShapeClasses;
+  passes.add_if(variant.for_pass(lead).may_split() || (is_gradient(lead) && variant.has_bias()),
+                Pass::add_splits);
+  passes.add_if(variant.for_pass(lead).is_summarised(), Pass::summarise_mask);
+}
+
 Passes every_pass(const Shape& shape, const generator::Variant& variant,
                   const generator::Overrides& overrides, bool backward) {
   if (backward) {
@@ -57,10 +65,12 @@ Passes every_pass(const Shape& shape, const generator::Variant& variant,
     wanted.copy_of_grad_out = true;
     Passes passes = backward_passes(variant, wanted, overrides);
     passes.add(Pass::restore_statistics);
+    add_occasional_helpers(passes, variant, Pass::dq);
     return passes;
   }
   Passes passes = forward_passes(variant, overrides);
   if (overrides.family.empty()) add_other_families(passes, variant);
+  add_occasional_helpers(passes, variant, Pass::forward);
   passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
   return passes;
 }
@@ -103,9 +113,14 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
   std::vector<NeededKernel> kernels;
   generator::Variant like = variant;
   const auto add_passes = [&](int bucket) {
-    for (const Pass pass : every_pass(shape, like, overrides, backward)) {
-      if (is_helper(pass) || family_for(like.for_pass(pass), overrides.family) != nullptr)
-        kernels.push_back({like, bucket, pass});
+    for (const bool is_small : {false, true}) {
+      like.features.set(Feature::few_heads,
+                        is_small && like.short_keys > generator::kMostSingleBlockKeys);
+      like.features.set(Feature::few_tiles, is_small && may_have_few_tiles(shape, like));
+      for (const Pass pass : every_pass(shape, like, overrides, backward)) {
+        if (is_helper(pass) || family_for(like.for_pass(pass), overrides.family) != nullptr)
+          kernels.push_back({like, bucket, pass});
+      }
     }
   };
   const auto add_row_counts = [&](const generator::LengthClass& own) {
@@ -120,6 +135,9 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       like.short_keys = own.short_keys;
       like.features.set(Feature::decoding, own.decoding);
       like.features.set(Feature::pair_form, false);
+      like.features.set(Feature::additive_mask);
+      if (shape.bias && may_have_additive_mask(shape)) add_row_counts(own);
+      like.features.set(Feature::additive_mask, false);
       add_row_counts(own);
       like.features.set(Feature::pair_form);
       if (has_pair_sizes) add_row_counts(own);

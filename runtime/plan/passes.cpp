@@ -32,6 +32,7 @@ WantedGradients every_gradient(const Shape& shape) {
 
 Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
   Passes passes = helpers_of_family(variant, Pass::forward, overrides.family);
+  passes.add_if(variant.is_summarised(), Pass::summarise_mask);
   passes.add(Pass::forward);
   return passes;
 }
@@ -45,7 +46,10 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
       bias_is(BiasGradient::per_score) && fuses_bias_gradient(variant, overrides.family);
   Passes passes = helpers_of_family(variant, Pass::dq, overrides.family);
   passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
-  if (generator::fuses_backward(variant, overrides)) {
+  const bool fuses = generator::fuses_backward(variant, overrides);
+  passes.add_if(variant.for_pass(fuses ? Pass::dqkv : Pass::dq).is_summarised(),
+                Pass::summarise_mask);
+  if (fuses) {
     passes.add_if(wanted.bias != BiasGradient::none || wanted.sinks || wanted.copy_of_grad_out ||
                       wanted.row_gradients,
                   Pass::row_terms);

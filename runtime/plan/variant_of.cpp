@@ -3,9 +3,32 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numeric>
 
 namespace attnjit::runtime {
+namespace {
+
+constexpr std::int64_t kUsualMultiprocessors = 132;  // a variant cannot go by the device's own
+
+// The fused backward has one tile for each key head. Short keys' are small enough to share a
+// multiprocessor, and long queries can be split.
+bool has_few_heads(const Shape& shape) {
+  constexpr std::int64_t kLongQueries = 1024;
+  return shape.keys > generator::kMostSingleBlockKeys && shape.queries < kLongQueries &&
+         2 * shape.batch * shape.key_heads() <= 3 * kUsualMultiprocessors;
+}
+
+// Whether tiles of 128 queries would end sooner than those of 256, though each takes 0.6 as long.
+bool has_few_tiles(const Shape& shape) {
+  const auto rounds = [&](std::int64_t rows) {
+    return divide_up(shape.batch * shape.heads() * divide_up(shape.queries, rows),
+                     kUsualMultiprocessors);
+  };
+  return rounds(256) <= 2 && 3 * rounds(128) < 5 * rounds(256);
+}
+
+}  // namespace
 
 bool has_pair_form(const Shape& shape) {
   if (shape.queries < generator::kFewestSteadyQueries || shape.keys < 2 || !shape.has_rows() ||
@@ -23,6 +46,38 @@ bool has_pair_form(const Shape& shape) {
       std::accumulate(bias.sizes.begin(), bias.sizes.end(), 1., std::multiplies());
   return ((shape.batch > 1 && is(1, shape.groups)) || (shape.groups > 1 && is(shape.batch, 1))) &&
          elements * generator::bytes_of(bias.dtype) <= static_cast<double>(bias.bytes);
+}
+
+bool has_additive_mask(const Shape& shape) {
+  const View& bias = shape.bias;
+  if (!bias || !may_have_additive_mask(shape) || bias.strides[kColumn] == 0) return false;
+  // Which of one row's keys are all that a query sees would go by the query.
+  if (bias.strides[kRow] == 0 && shape.band != generator::BandKind::none) return false;
+  // The search for a bound on the scores counts a batch entry's elements in 31 bits.
+  const double elements = static_cast<double>(shape.heads()) *
+                          static_cast<double>(shape.head_size) *
+                          static_cast<double>(std::max(shape.queries, shape.keys));
+  return bias.strides[kGroup] == 0 && bias.strides[kHead] == 0 && !has_pair_form(shape) &&
+         elements < std::numeric_limits<int>::max();
+}
+
+bool may_have_additive_mask(const Shape& shape) {
+  using enum generator::Feature;
+  // Whether a lowered key counts would go by other sequences, or by scores that have no bound.
+  return !shape.batch_invariant && !shape.is_ragged() && !shape.is_custom() &&
+         !shape.features.has_any({boolean_mask, key_mask, alibi});
+}
+
+bool may_summarise(const Shape& shape) {
+  const bool hides_keys = shape.key_mask && !std::isfinite(shape.masked_score);
+  return shape.mask || hides_keys ? !shape.is_ragged() && !shape.is_sparse()
+                                  : has_additive_mask(shape);
+}
+
+bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
+  using generator::Feature;
+  return !shape.batch_invariant && !shape.is_ragged() &&
+         !variant.features.has_any({Feature::pair_form, Feature::decoding});
 }
 
 Layout kernel_layout(const Shape& shape, Layout of_matrices) {
@@ -61,7 +116,11 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
                                 !shape.batch_invariant &&
                                 shape.mean_queries() * shape.heads_per_key <= generator::kFewRows;
   variant.features.set(Feature::pair_form, has_pair_form(shape));
+  variant.features.set(Feature::additive_mask, has_additive_mask(shape));
+  variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
   variant.features.set(Feature::decoding, lengths.decoding);
+  variant.features.set(Feature::few_tiles,
+                       may_have_few_tiles(shape, variant) && has_few_tiles(shape));
   variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);
   return variant;
 }
@@ -70,7 +129,10 @@ generator::LengthClass length_class(const Shape& shape, std::int64_t queries, st
   // These lengths may be those of other sequences, or of padding.
   if (shape.batch_invariant && shape.is_ragged()) keys = kLongestSequence;
   const bool is_invariant_pack = shape.batch_invariant && shape.q_starts;
-  const bool has_few_queries = is_invariant_pack || generator::is_decoding(queries, keys);
+  const bool may_decode =
+      shape.is_ragged() || shape.batch_invariant || queries <= generator::kMostEvenlyDecodedQueries;
+  const bool has_few_queries =
+      is_invariant_pack || (may_decode && generator::is_decoding(queries, keys));
   if (is_invariant_pack) queries = kLongestSequence;
   const bool decoding = shape.must_decode || (has_few_queries && !shape.blocks);
   const bool fits_one_tile = !shape.is_ragged() && !shape.is_custom() && !decoding;

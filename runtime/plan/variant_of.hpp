@@ -24,6 +24,18 @@ Layout kernel_layout(const Shape& shape, Layout of_matrices);
 // Whether a 16-bit bias can be copied to shared memory in boxes.
 bool can_stage_bias(const Shape& shape);
 
+// Whether the bias is taken for a mask: all heads share it, and its keys may be skipped.
+bool has_additive_mask(const Shape& shape);
+
+// Whether a bias with other strides could be.
+bool may_have_additive_mask(const Shape& shape);
+
+// Whether any kernel can read one of the call's tensors through a summary.
+bool may_summarise(const Shape& shape);
+
+// Whether a smaller batch could give the variant the few_tiles class.
+bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant);
+
 // Whether many batch entries or groups, each of some length, share a bias with a value for each
 // score. Without a bias, a finite key mask makes the form.
 bool has_pair_form(const Shape& shape);

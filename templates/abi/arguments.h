@@ -120,6 +120,7 @@ struct ScoreChanges {
   StridedView bias;
   StridedView mask;
   StridedView key_mask;
+  int has_bias_pairs;  // whether every even key of a sequence starts two aligned floats of the bias
 };
 
 struct DropoutOptions {
@@ -246,6 +247,67 @@ struct RangeTable {
   unsigned head_step;
 };
 
+// A mask tensor's summary; see sparse/mask_summary.cuh. A plane is the mask of one batch entry and
+// head, or of all that share it. Each axis of scores is cut into at most 32 equal cells.
+struct StripSummary {
+  int begin;  // of the keys that any of its 16 queries sees
+  int end;
+  unsigned cells;  // a bit for each that has such keys
+  float gap;       // at least, between the addends that are shown and the others
+  int has_values;  // whether any that is shown is not zero
+};
+
+// Addends up to this one are taken for a mask's, and those above it for a bias's.
+constexpr float kHighestLowered = -8192;
+
+// Two scores that differ by this much have all but overflowed.
+constexpr float kGapBeyondScores = 0x1p126f;
+
+// Lines of mask bits, as in sparse/mask_bits.cuh. Steps count lines, and are zero where the mask
+// repeats. Kernels read past the last column, and the band hides what they find there.
+struct MaskLines {
+  unsigned* words;
+  unsigned plane_step;
+  unsigned strip_step;
+  unsigned word_step;
+  unsigned last_strip;
+};
+
+// The largest in some of a batch entry's queries and keys.
+struct Magnitudes {
+  float q;
+  float k;
+};
+
+struct MaskSummary {
+  StripSummary* strip_summaries;
+  MaskLines of_queries;
+  MaskLines of_keys;
+  Magnitudes* magnitudes;
+  int scanners;           // that each wrote Magnitudes for a batch entry
+  float gap_per_product;  // the most that two scores differ, over the product of those
+  unsigned batch_step;    // in planes
+  unsigned group_step;
+  unsigned head_step;
+  int strips;  // of a plane; one if all queries share a row, and none if there is no summary
+  int query_cell_shift;
+  int key_cell_shift;
+  int skips_gaps;  // between the first block that is shown and the last
+};
+
+// Where tiles are too few to fill the GPU, each is split: its blocks are divided, and so are the
+// query heads that meet a tile of keys. The tile scheduler takes each split for a head. Splits
+// write f32 parts, which helpers/add_splits.cuh adds up.
+struct Splits {
+  Divisor count;
+  Divisor of_heads;
+  Divisor of_columns;
+};
+
+constexpr int kMostTileSplits = 32;
+
+constexpr int kTickets = 16;  // counters, one for each launch of a call that draws its tiles
+
 // The pair family's tile schedule. A batch slice is one index along the axis that the bias
 // broadcasts over, so all of them share the bias. They are divided into batch splits, and a work
 // item is one tile of one head in one such split. The divisors decompose its index, fastest first.
@@ -324,6 +386,9 @@ struct MainloopArguments {
   int overlaps_previous;  // set if it needs nothing from any kernel that may still run
   CommonKeys common_keys;
   int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
+  unsigned* ticket;        // counts the work items that are drawn; null if they are dealt
+  Splits splits;
+  MaskSummary summary;
 };
 
 struct ForwardArguments {
@@ -332,13 +397,16 @@ struct ForwardArguments {
   RowView lse;
   RowView statistics;
   const int* only_if;  // if there is such a flag, and it is zero, the kernel does nothing
+  RowView out_parts;   // if tiles are split; the statistics are then the parts' too
 };
 
 struct GradientArguments {
   MainloopArguments mainloop;
-  MatrixView qk;  // dQ or dK
-  MatrixView vo;  // dV
-  RowView sums;   // of each key's score gradients
+  MatrixView qk;     // dQ or dK
+  MatrixView vo;     // dV
+  RowView sums;      // of each key's score gradients
+  RowView qk_parts;  // if tiles are split
+  RowView vo_parts;
 };
 
 // A gradient that many blocks add to, as fixed_point.cuh explains.
@@ -369,6 +437,9 @@ struct BiasGradientArguments {
   OuterAxes kept;
   OuterAxes summed;
   int stores_pairs;  // whether every even key of a sequence starts an aligned pair
+  Divisor splits;
+  OuterAxes split_steps;  // as many as the splits along one summed axis, and one along the others
+  RowView parts;          // null unless there are several
 };
 
 // Each batch split writes a part of the bias's gradient, whose rows are padded to whole steps.

@@ -19,6 +19,7 @@ struct ListTilesArguments {
   int key_rows;  // whether tiles are of keys
   int tile_rows;
   int blocks;  // of the kernel that reads the lists
+  unsigned* tickets;
   // The rest is for a sparse mask. A block makes the list of one batch entry and head.
   RangeTable ranges;
   int listed_heads;
@@ -98,6 +99,32 @@ struct SumArguments {
   OuterAxes summed;
   int kept_rows;
   int summed_rows;
+};
+
+// A result whose tiles were split. Its parts have a head for each split of each head.
+struct SplitResult {
+  RowView parts;
+  MatrixView whole;
+  Divisor row_threads;
+  Divisor rows;
+  Divisor heads;
+  unsigned threads;  // zero if there is no such result
+  int columns;
+  int splits;
+  Element type;
+};
+
+constexpr int kMostSplitResults = 4;
+
+struct AddSplitsArguments {
+  SplitResult results[kMostSplitResults];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+  // The rest is for the forward.
+  RowView part_statistics;
+  RowView lse;
+  RowView statistics;
+  StridedView sinks;
+  Heads heads;
+  ScoreScale scale;
 };
 
 struct RoundSumsArguments {

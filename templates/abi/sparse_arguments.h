@@ -74,4 +74,35 @@ struct BuildBlocksArguments {
   int samples;
 };
 
+constexpr int kSummaryThreads = 512;
+
+// The queries or keys of a batch entry, in pieces: chunks if they are aligned, and else elements.
+struct ScannedMatrix {
+  MatrixView view;
+  Divisor row_pieces;
+  Divisor rows;
+  unsigned pieces;
+};
+
+struct SummariseMaskArguments {
+  MaskSummary summary;
+  StridedView mask;
+  Divisor groups;  // of its planes
+  Divisor heads;
+  Divisor strips;  // of each
+  unsigned all_strips;
+  int rows;  // one, where the mask repeats along that axis
+  int columns;
+  Divisor strip_warps;    // that share a strip; a power of two
+  unsigned strip_blocks;  // any further blocks find the magnitudes
+  unsigned* tickets;
+  SequenceLayout sequences;
+  // The rest is for an additive mask.
+  Band band;
+  ScannedMatrix q;
+  ScannedMatrix k;
+  Element type;
+  int is_aligned;
+};
+
 }  // namespace attnjit::kernel

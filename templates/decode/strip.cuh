@@ -54,7 +54,7 @@ class Strip {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       // A strip of this row's head, placed so that its row r is this one. The other is dropped.
       const Place place{sequence_, rows_[r].head, rows_[r].query - row_in_warp(r), first_key};
-      if constexpr (Config::kChangesScores) {
+      if constexpr (Config::kChangesScores || kReadsMasks<Config>) {
         for_each_changed_score<Config>(call_, place, NoStagedBias(), products,
                                        [&](int own, int j, float score, float /*derivative*/) {
                                          if (own == r) products.at(r, j) = score;

@@ -22,23 +22,33 @@ class GradientOutput {
 
   template <int kColumns>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
-    store(args_.qk, sums, args_.mainloop.call.changes.scale, column, Config::kHeadSize);
+    if (is_split(args_.qk_parts)) return store_split(args_.qk_parts, sums, scale());
+    store(args_.qk, sums, scale(), column, Config::kHeadSize);
   }
 
   // With a store on each path, the sums change only as they are stored, and need no copy. Where a
-  // row's columns come in slices, the first also corrects the row's delta.
+  // row's columns come in slices, the first also corrects the row's delta. A split does not, since
+  // the others may still read that.
   template <int kColumns, class Residue>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, const Residue& residue,
                        int column = 0) const {
     if (!residue.matters()) return store_qk(sums, column);
+    const MainloopArguments& mainloop = args_.mainloop;
     const Place warp{tile_.sequence, tile_.head, row_, 0};
-    store_qk(residue.removed_from(sums, args_.mainloop, warp, column), column);
-    if (column == 0) residue.add_to_deltas(args_.mainloop, warp);
+    if (is_split(args_.qk_parts)) {
+      return store_split(args_.qk_parts,
+                         residue.removed_from(sums, mainloop, warp, 0, tile_.split == 0), scale());
+    }
+    store(args_.qk, residue.removed_from(sums, mainloop, warp, column), scale(), column,
+          Config::kHeadSize);
+    if (column == 0) residue.add_to_deltas(mainloop, warp);
   }
 
   template <int kColumns>
   DEVICE void store_vo(const Accumulator<kColumns>& sums, int column = 0) const {
-    store(args_.vo, sums, args_.mainloop.call.dropout.kept_scale, column, Config::kValueSize);
+    const float factor = args_.mainloop.call.dropout.kept_scale;
+    if (is_split(args_.vo_parts)) return store_split(args_.vo_parts, sums, factor);
+    store(args_.vo, sums, factor, column, Config::kValueSize);
   }
 
   // The sums are still spread over the quad.
@@ -60,17 +70,29 @@ class GradientOutput {
   DEVICE void store(const MatrixView& view, const Accumulator<kColumns>& sums, float factor,
                     int column, int size) const {
     if (!view.data) return;
-    RowFactors rows{
-        {factor, factor},
-        {!mask_.sees_any(row_ + row_in_warp(0)), !mask_.sees_any(row_ + row_in_warp(1))}};
-    if (tile_.sequence.is_broken) rows = {{not_a_number(), not_a_number()}, {}};
-    store_rows<Config>(sums, rows,
+    store_rows<Config>(sums, row_factors(factor),
                        Destination<Config>(view, tile_.sequence.batch, tile_.head,
                                            rows_of(tile_.sequence, kKeyRows), row_, column, size),
                        buffer_);
   }
 
  private:
+  DEVICE static bool is_split(const RowView& parts) { return Config::kMaySplit && parts.data; }
+  DEVICE float scale() const { return args_.mainloop.call.changes.scale; }
+
+  DEVICE RowFactors row_factors(float factor) const {
+    if (tile_.sequence.is_broken) return {{not_a_number(), not_a_number()}, {}};
+    return {{factor, factor},
+            {!mask_.sees_any(row_ + row_in_warp(0)), !mask_.sees_any(row_ + row_in_warp(1))}};
+  }
+
+  template <int kColumns>
+  DEVICE void store_split(const RowView& parts, const Accumulator<kColumns>& sums,
+                          float factor) const {
+    store_part(sums, row_factors(factor), parts, tile_.sequence.batch,
+               part_of(args_.mainloop.splits, tile_), rows_of(tile_.sequence, kKeyRows), row_);
+  }
+
   const GradientArguments& args_;
   const Tile& tile_;
   Mask<Config, kKeyRows> mask_;

@@ -29,6 +29,8 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
   const Call& call = args.mainloop.call;
   const Span& queries = tile.sequence.queries;
   const int batch = tile.sequence.batch;
+  const bool is_part = Config::kMaySplit && args.out_parts.data;
+  const int head = Config::kMaySplit ? part_of(args.mainloop.splits, tile) : tile.head;
   RowFactors rows;
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp_row + row_in_warp(r);
@@ -38,7 +40,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     RowStatistics statistics{rows.empty[r] ? 0 : totals.row_max[r],
                              ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
     float lse = log_sum_exp(statistics, call.scale);
-    if (Config::kSinks && uses(queries, row)) {
+    if (Config::kSinks && !is_part && uses(queries, row)) {
       const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);
       rows.factor[r] *= add_sink(statistics, lse, call.scale, sink);
     }
@@ -46,12 +48,13 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
 
     const bool writes = owns(queries, row) && lane_in_quad() == 0;
     if (args.lse.data && writes) {
-      *address<float>(args.lse, batch, tile.head, queries.start + row) = lse;
+      *address<float>(args.lse, batch, head, queries.start + row) = lse;
     }
     if (args.statistics.data && writes) {
-      *address<RowStatistics>(args.statistics, batch, tile.head, queries.start + row) = statistics;
+      *address<RowStatistics>(args.statistics, batch, head, queries.start + row) = statistics;
     }
   }
+  if (is_part) return store_part(output, rows, args.out_parts, batch, head, queries, warp_row);
   store_rows<Config>(output, rows,
                      {args.out, batch, tile.head, queries, warp_row, column, Config::kValueSize},
                      buffer);

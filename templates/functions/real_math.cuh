@@ -1,7 +1,7 @@
 // CUDA's mathematical functions, with their derivatives.
 #pragma once
 
-#include "core/accurate_tanh.cuh"
+#include "functions/accurate_tanh.cuh"
 #include "functions/real.cuh"
 
 namespace attnjit::kernel::dual {

@@ -141,6 +141,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
     if (blockIdx.x >= args.lists)
       return cache_mask_bits<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
   }
+  clear_tickets(args.tickets);
   const u32 own = threadIdx.x;
   bins[own] = 0;
   octaves[own / kWarpSize] = 0;

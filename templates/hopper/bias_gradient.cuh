@@ -28,10 +28,21 @@ DEVICE void load_visits(const BiasGradientArguments& args, Storage<Config> stora
                              [&](const Place& place, const auto& /*mask*/) { action(place); });
     });
   };
-  const auto tiles = [&](auto action) {
-    for_each_bias_tile<Config>(args, [&](const BiasTile& tile) { action(tile.place); });
+  const MainloopArguments& mainloop = args.mainloop;
+  const auto stream = [&](auto ring, const MappedTensor& tensor) {
+    visits([&](const Place& place) { load_block<Config>(mainloop, ring, tensor, place); });
   };
-  load_rings(args.mainloop, storage, warp, visits, visits, tiles);
+  if (warp == 0) stream(storage.qk(), mainloop.streamed_qk);
+  if (warp == 1) stream(storage.vo(), mainloop.streamed_vo);
+  if (warp == 2 && lane() < storage.kGroups) {
+    auto ring = storage.resident(lane());
+    visits([&](const Place& place) { load_resident<Config>(mainloop, ring, place); });
+  }
+  if (Config::kStagedBias && warp == 3) {
+    auto ring = storage.bias();
+    for_each_bias_tile<Config>(
+        args, [&](const BiasTile& tile) { load_bias<Config>(mainloop, ring, tile.place); });
+  }
 }
 
 template <class Config>
@@ -73,7 +84,7 @@ DEVICE void sum_visits(const BiasGradientArguments& args, Storage<Config> storag
     });
     sm90::finish_reads();
     bias.release();
-    store_bias_gradient<Config>(args, tile.place.for_warp(warp), sums);
+    store_bias_gradient<Config>(args, tile.part, tile.place.for_warp(warp), sums);
   });
 }
 

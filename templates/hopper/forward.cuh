@@ -12,10 +12,9 @@
 //   warpgroup 1  | softmax of S_j-1 | S_j, P_j-1 V_j-1 | softmax of S_j   | S_j+1, P_j V_j   |
 //
 // This is FlashAttention-3's design: warp specialisation, TMA, wgmma and ping-pong. It departs from
-// that in three ways. Only the score changes and masks overlap a warpgroup's own P V; its
+// that in two ways. Only the score changes and masks overlap a warpgroup's own P V; its
 // exponentials wait for that product. The pipeline runs on across tiles, since a tile's first step
-// issues the last P V of the tile before. And even uneven tiles come in a fixed order, with no
-// atomic counter.
+// issues the last P V of the tile before.
 #pragma once
 
 #include "epilogue/output.cuh"
@@ -38,6 +37,7 @@ class Forward {
         call_(args.mainloop.call),
         warp_(warp),
         ping_pong_(warp / sm90::kGroupWarps),
+        tiles_(storage.queue()),
         queries_(storage.resident(warp / sm90::kGroupWarps)),
         keys_(storage.qk()),
         values_(storage.vo()),
@@ -46,27 +46,29 @@ class Forward {
         softmax_(call_.scale) {}
 
   DEVICE void run() {
-    TileScheduler<Config> scheduler(args_.mainloop);
-    // The host knows only a bound on listed tiles, and not how the grid is partitioned.
-    if ((Config::kRagged || Config::kSparse) && !scheduler.valid()) return;
-    TileScheduler<Config> previous = scheduler;
+    tiles_.wait();
+    if (!tiles_.tile().exists()) return;
     for (bool has_previous = false;; has_previous = true) {
-      BlockIterator<Config> iterator(args_.mainloop, scheduler.tile());
+      const bool exists = tiles_.tile().exists();
+      BlockIterator<Config> iterator = tiles_.tile().blocks(args_.mainloop);
       const RowTotals totals = softmax_.totals();
       bool has_more = false;
-      if (scheduler.valid()) {
+      if (exists) {
         has_more = first_step(iterator, has_previous);
       } else {
         start_output();
         wait_for_output();
       }
-      if (has_previous) store(previous.tile(), totals);
-      if (!scheduler.valid()) return;
+      if (has_previous) {
+        store(tiles_.previous().tile().tile(args_.mainloop), totals);
+        tiles_.previous().release();
+      }
+      if (!exists) return;
 
       output_is_empty_ = true;
       NO_UNROLL while (has_more) has_more = step(iterator);
-      previous = scheduler;
-      scheduler.advance();
+      tiles_.advance();
+      tiles_.wait();
     }
   }
 
@@ -147,11 +149,14 @@ class Forward {
     if (last_use_of_queries) queries_.release();
     const Place place = iterator.place.for_warp(warp_);
     Accumulator<Config::kBlockN> unused_derivatives;
-    bias_.wait();
-    change_scores<Config>(call_, place, StagedBias<Config>{bias_.tile(), warp_}, scores_,
-                          unused_derivatives);
-    if (Config::kStagedBias) sm90::finish_reads();
-    bias_.release();
+    const bool stages = Config::kStagedBias && adds_bias<Config>(iterator.mask);
+    if (stages) bias_.wait();
+    change_scores<Config>(call_, place, iterator.mask, StagedBias<Config>{bias_.tile(), warp_},
+                          scores_, unused_derivatives);
+    if (stages) {
+      sm90::finish_reads();
+      bias_.release();
+    }
     apply(iterator.mask.with(mask_bits_), scores_, place, -infinity());
   }
 
@@ -184,6 +189,7 @@ class Forward {
   const Call& call_;
   int warp_;  // among the consumers
   sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong> ping_pong_;
+  typename Storage<Config>::TileQueue tiles_;
   typename Storage<Config>::ResidentRing queries_;
   typename Storage<Config>::QkRing keys_;
   typename Storage<Config>::VoRing values_;

@@ -24,6 +24,7 @@
 #include "scores/score_gradient.cuh"
 #include "sm90/products.cuh"
 #include "sm90/roles.cuh"
+#include "sparse/block_mask.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -155,14 +156,15 @@ class FusedGradient {
     const TermsOfColumns<kBlockN> terms(terms_.tile().address);
     const bool has_offsets = terms.has_offsets();
     const DropoutStream dropout = dropout_stream<Config>(call_, block);
+    const Place place{block.sequence, block.head, first_key(s), block.column};
+    const BlockMask<Config> mask(args_.keys.mainloop, block.sequence);
+    const MaskBits<kBlockN> bits = mask.template evaluate_mask<kBlockN>(place);
     ptx::wgmma_wait<0>();
     ptx::pin(products.scores.values);
     ptx::pin(products.weight_gradients.values);
 
-    const BlockGradient<kBlockN> result =
-        differentiate<Config>(call_, {block.sequence, block.head, first_key(s), block.column},
-                              Mask<Config>(call_.band, block.sequence, true), terms, has_offsets,
-                              NoStagedBias(), dropout, products);
+    const BlockGradient<kBlockN> result = differentiate<Config>(
+        call_, place, mask.with(bits), terms, has_offsets, NoStagedBias(), dropout, products);
     Operand<Config::kType, kBlockN> weights;
     Operand<Config::kType, kBlockN> gradients;
     weights.convert(result.weights);

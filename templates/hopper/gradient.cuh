@@ -44,6 +44,7 @@ class Gradient {
         warp_(warp),
         product_ping_pong_(warp / sm90::kGroupWarps),
         arithmetic_ping_pong_(warp / sm90::kGroupWarps),
+        tiles_(storage.queue()),
         resident_(storage.resident(warp / sm90::kGroupWarps)),
         qk_(storage.qk()),
         vo_(storage.vo()),
@@ -52,9 +53,8 @@ class Gradient {
         buffer_(storage.epilogue_buffer(warp)) {}
 
   DEVICE void run() {
-    NO_UNROLL for (TileScheduler<Config> scheduler(args_.mainloop); scheduler.valid();
-                   scheduler.advance()) {
-      BlockIterator<Config> iterator(args_.mainloop, scheduler.tile());
+    NO_UNROLL for (tiles_.wait(); tiles_.tile().exists(); tiles_.wait()) {
+      BlockIterator<Config> iterator = tiles_.tile().blocks(args_.mainloop);
       acquire_tile(iterator.place.for_warp(warp_));
       start_scores(qk_);
       start_weight_gradients();
@@ -67,24 +67,25 @@ class Gradient {
         if (!iterator.advance()) {
           product_ping_pong_.pass_turn();
           add_residue();
-          wait_for_gradients<0>();
+          wait_for_gradients<0>(iterator);
           break;
         }
         // Chaining leaves the tensor cores no gap. There are registers for one such product only.
         if constexpr (Config::kChained) {
           start_scores(Config::kQkGradient ? qk_.next() : qk_);
           add_residue();
-          wait_for_gradients<1>();
+          wait_for_gradients<1>(iterator);
         } else {
           add_residue();
-          wait_for_gradients<0>();
+          wait_for_gradients<0>(iterator);
           start_scores(qk_);
         }
         start_weight_gradients();
         product_ping_pong_.pass_turn();
         wait_for_products(iterator);
       }
-      store(scheduler.tile());
+      store(tiles_.tile().tile(args_.mainloop));
+      tiles_.release();
     }
   }
 
@@ -119,7 +120,7 @@ class Gradient {
     if (Config::kDropout && iterator.starts_head()) {
       dropout_ = {call_.dropout, iterator.place.sequence.index, iterator.place.head};
     }
-    bias_.wait();
+    if (adds_bias<Config>(iterator.mask)) bias_.wait();
     column_terms_.wait();
     has_offsets_ = terms().has_offsets();
     ptx::wgmma_wait<0>();
@@ -167,12 +168,12 @@ class Gradient {
   }
 
   template <int kPending>
-  DEVICE void wait_for_gradients() {
+  DEVICE void wait_for_gradients(const BlockIterator<Config>& iterator) {
     ptx::wgmma_wait<kPending>();
     // A finished product shows that the reads which it depends on have landed.
     if (kSumsRows) sm90::finish_reads();
     column_terms_.release();
-    bias_.release();
+    if (adds_bias<Config>(iterator.mask)) bias_.release();
     if (Config::kVoGradient) {
       ptx::pin(vo_gradient_.values);
       vo_.release();
@@ -195,6 +196,7 @@ class Gradient {
   int warp_;  // among the consumers
   sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 1> product_ping_pong_;
   sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong == 2> arithmetic_ping_pong_;
+  typename Storage<Config>::TileQueue tiles_;
   typename Storage<Config>::ResidentRing resident_;
   QkRing qk_;
   VoRing vo_;

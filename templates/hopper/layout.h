@@ -9,6 +9,8 @@ namespace attnjit::kernel::hopper {
 
 constexpr int terms_bytes(int queries) { return queries * int{sizeof(RowTerms)}; }
 
+constexpr int kQueuedTileBytes = 80;
+
 // A warpgroup's rows of the resident matrices. Q or K comes first.
 struct ResidentLayout {
   int vo;
@@ -42,6 +44,8 @@ struct Layout {
   sm90::RingLayout resident;  // a ring for each consumer warpgroup
   int epilogue_buffers;
   sm90::RingLayout terms;  // of the queries, where those stream past
+  sm90::RingLayout queue;  // of tiles
+  int near_end;
   int bytes;
 };
 
@@ -60,11 +64,15 @@ constexpr Layout layout_of(Sizes s) {
   at.epilogue_buffers =
       memory.place(s.epilogue_buffers ? groups * sm90::kGroupWarps * kEpilogueBufferBytes : 0);
   at.terms = sm90::place_tiles(memory, s.key_rows ? s.stages : 0, terms_bytes(s.block_n));
+  // Beside those that are loaded, one is being stored, one worked on and one looked up.
+  at.queue = sm90::place_tiles(memory, s.tile_stages + 3, kQueuedTileBytes);
+  sm90::place_barriers(memory, at.queue);
   sm90::place_barriers(memory, at.qk);
   sm90::place_barriers(memory, at.vo);
   sm90::place_barriers(memory, at.bias);
   sm90::place_barriers(memory, at.terms);
   sm90::place_barriers(memory, at.resident);
+  at.near_end = memory.place(sm90::kBarrierBytes);
   at.bytes = memory.bytes;
   return at;
 }

@@ -1,10 +1,15 @@
-// The loads. Rings that empty at different times each have a thread in a warp of its own, so a
-// full one never holds up the others.
+// The loads. Rings that empty at different times each have a warp of their own, so a
+// full one never holds up the others:
+//
+//   warp 0  the blocks of Q or K
+//   warp 1  those of dO or V, with the row terms and the bias
+//   warp 2  the resident tiles, a lane for each consumer warpgroup
+//   warp 3  the tile scheduler
 #pragma once
 
 #include "hopper/storage.cuh"
 #include "indexing/pages.cuh"
-#include "loops/block_iterator.cuh"
+#include "scores/score_changes.cuh"
 
 namespace attnjit::kernel::hopper {
 
@@ -26,71 +31,100 @@ DEVICE void load_pages(const MainloopArguments& mainloop, Ring& ring, const Mapp
   });
 }
 
-// Each `for_each_...(action)` calls the action with the places at which its rings load.
-template <class Config, class Tiles, class Blocks, class Biases>
-DEVICE void load_rings(const MainloopArguments& mainloop, Storage<Config> storage, int warp,
-                       Tiles for_each_tile, Blocks for_each_block, Biases for_each_bias) {
+template <class Config>
+DEVICE sm90::BoxSource<Config::kRagged> streamed_rows(const Call& call, const Place& place) {
+  return {source_of(call, place, !Config::kKeyRows, place.column)};
+}
+
+template <class Config, class Ring>
+DEVICE void load_block(const MainloopArguments& mainloop, Ring& ring, const MappedTensor& tensor,
+                       const Place& place) {
+  if constexpr (Config::kPaged) {
+    load_pages<Config>(mainloop, ring, tensor, streamed_rows<Config>(mainloop.call, place));
+  } else {
+    ring.load_as_warp(tensor, streamed_rows<Config>(mainloop.call, place));
+  }
+}
+
+template <class Config, class Ring>
+DEVICE void load_bias(const MainloopArguments& mainloop, Ring& ring, const Place& place) {
   constexpr bool kKeyRows = Config::kKeyRows;
-  const auto streamed = [&](const Place& place) {
-    return sm90::BoxSource<Config::kRagged>{
-        source_of(mainloop.call, place, !kKeyRows, place.column)};
-  };
-  const auto stream = [&](auto ring, const MappedTensor& tensor) {
-    for_each_block([&](const Place& place) {
-      if constexpr (Config::kPaged) {
-        load_pages<Config>(mainloop, ring, tensor, streamed(place));
-      } else {
-        ring.load(tensor, streamed(place));
-      }
-    });
-  };
-  const bool streams = Config::kPaged || lane() == 0;
-  if (warp == 0 && streams) stream(storage.qk(), mainloop.streamed_qk);
-  if (warp == 1 && streams) stream(storage.vo(), mainloop.streamed_vo);
-  if (warp == 2 && lane() < storage.kGroups) {
-    auto resident = storage.resident(lane());
-    for_each_tile([&](const Place& place) {
-      const sm90::BoxSource<Config::kRagged> from{
-          source_of(mainloop.call, place, kKeyRows, place.row + lane() * sm90::kGroupRows)};
-      // A single stage is free only just before the next tile needs it: too late to go to DRAM.
-      // In a varlen batch, the producer has no registers for this.
-      if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters && !Config::kRagged) {
-        ResidentRows<Config>::Qk::prefetch(mainloop.resident_qk, from);
-        ResidentRows<Config>::Vo::prefetch(mainloop.resident_vo, from);
-      }
-      resident.load(mainloop, from);
-    });
+  const sm90::BoxSource<false> from{
+      {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
+  ring.load_as_warp(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
+}
+
+// The rows of this lane's warpgroup. The place's head is a query head.
+template <class Config, class Ring>
+DEVICE void load_resident(const MainloopArguments& mainloop, Ring& ring, const Place& place) {
+  const sm90::BoxSource<Config::kRagged> from{
+      source_of(mainloop.call, place, Config::kKeyRows, place.row + lane() * sm90::kGroupRows)};
+  // A single stage is free only just before the next tile needs it: too late to go to DRAM.
+  if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters) {
+    ResidentRows<Config>::Qk::prefetch(mainloop.resident_qk, from);
+    ResidentRows<Config>::Vo::prefetch(mainloop.resident_vo, from);
   }
-  if ((Config::kStagedBias || kKeyRows) && warp == 3 && lane() == 0) {
-    auto terms = storage.terms();
-    auto bias = storage.bias();
-    for_each_bias([&](const Place& place) {
-      const sm90::BoxSource<false> from{
-          {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
-      terms.load(mainloop.streamed_terms, streamed(place));
-      bias.load(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
-    });
+  ring.load(mainloop, from);
+}
+
+// Calls action(iterator) for each tile in the queue, with the iterator at its first block.
+template <class Config, bool kIsWholeWarp, class Action>
+DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Storage<Config> storage,
+                                 Action action) {
+  NO_UNROLL for (auto queue = storage.queue();;) {
+    queue.wait();
+    if (!queue.tile().exists()) return;
+    action(queue.tile().blocks(mainloop));
+    kIsWholeWarp ? queue.release() : queue.release_alone();
   }
+}
+
+template <class Config>
+DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage) {
+  auto ring = storage.qk();
+  for_each_queued_tile<Config, true>(mainloop, storage, [&](auto blocks) {
+    bool is_announced = mainloop.ticket == nullptr;
+    NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
+      if (!is_announced && blocks.is_within(NearEnd::kBlocksBefore)) {
+        storage.near_end().announce();
+        is_announced = true;
+      }
+      load_block<Config>(mainloop, ring, mainloop.streamed_qk, blocks.place);
+    }
+  });
+}
+
+// In the order in which a step needs them.
+template <class Config>
+DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage) {
+  constexpr bool kIsForward = !Config::kScoreGradient && !Config::kKeyRows;
+  auto ring = storage.vo();
+  auto terms = storage.terms();
+  auto bias = storage.bias();
+  for_each_queued_tile<Config, true>(mainloop, storage, [&](auto blocks) {
+    NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
+      if (!kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
+      terms.load_as_warp(mainloop.streamed_terms,
+                         streamed_rows<Config>(mainloop.call, blocks.place));
+      if (adds_bias<Config>(blocks.mask)) load_bias<Config>(mainloop, bias, blocks.place);
+      if (kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
+    }
+  });
 }
 
 // For the kernels whose tiles come from the TileScheduler, and their blocks from a BlockIterator.
 template <class Config>
 DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Config> storage,
                                   int warp) {
-  const auto for_each_tile = [&](auto action) {
-    NO_UNROLL for (TileScheduler<Config> scheduler(mainloop); scheduler.valid();
-                   scheduler.advance()) {
-      action(BlockIterator<Config>(mainloop, scheduler.tile()).place);
-    }
-  };
-  const auto for_each_block = [&](auto action) {
-    NO_UNROLL for (TileScheduler<Config> scheduler(mainloop); scheduler.valid();
-                   scheduler.advance()) {
-      BlockIterator<Config> iterator(mainloop, scheduler.tile());
-      NO_UNROLL for (bool more = true; more; more = iterator.advance()) action(iterator.place);
-    }
-  };
-  load_rings(mainloop, storage, warp, for_each_tile, for_each_block, for_each_block);
+  if (warp == 0) return stream_qk(mainloop, storage);
+  if (warp == 1) return stream_vo(mainloop, storage);
+  if (warp == 3) return queue_tiles<Config>(mainloop, storage.queue(), storage.near_end());
+  if (lane() < storage.kGroups) {
+    auto ring = storage.resident(lane());
+    for_each_queued_tile<Config, false>(mainloop, storage, [&](const auto& blocks) {
+      load_resident<Config>(mainloop, ring, blocks.place);
+    });
+  }
 }
 
 }  // namespace attnjit::kernel::hopper

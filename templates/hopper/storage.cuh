@@ -3,6 +3,7 @@
 
 #include "epilogue/store.cuh"
 #include "hopper/layout.h"
+#include "hopper/tile_queue.cuh"
 #include "sm90/ring.cuh"
 #include "sm90/tile.cuh"
 
@@ -90,6 +91,7 @@ struct Storage {
   using BiasRing = sm90::Ring<BiasBlock<Config>, kLayout.bias>;
   using ResidentRing = sm90::Ring<ResidentRows<Config>, kLayout.resident>;
   using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;
+  using TileQueue = sm90::Ring<QueuedTile<Config>, kLayout.queue>;
 
   u32 base;
 
@@ -98,6 +100,8 @@ struct Storage {
   DEVICE BiasRing bias() const { return BiasRing(base); }
   DEVICE TermsRing terms() const { return TermsRing(base); }
   DEVICE ResidentRing resident(int group) const { return ResidentRing(base, group); }
+  DEVICE TileQueue queue() const { return TileQueue(base); }
+  DEVICE NearEnd near_end() const { return NearEnd(base + kLayout.near_end); }
 
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
     return EpilogueBuffer(base + kLayout.epilogue_buffers + warp * EpilogueBuffer::kBytes);
@@ -108,6 +112,8 @@ struct Storage {
     vo().initialise(kWarps);
     bias().initialise(kWarps);
     terms().initialise(kWarps);
+    queue().initialise(kWarps + 2 + kGroups);  // with the loaders of the blocks and of the tiles
+    near_end().initialise();
     UNROLL for (int group = 0; group < kGroups; ++group) resident(group).initialise(
         sm90::kGroupWarps);
     ptx::fence_async_proxy();

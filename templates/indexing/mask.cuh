@@ -71,10 +71,10 @@ class BandMask {
 
   DEVICE int begin(int row) const { return kBoundedLow ? max(row + low_, 0) : 0; }
 
- private:
   // Negative for rows well above the band.
   DEVICE int end(int row) const { return kBoundedHigh ? min(columns_, row + high_ + 1) : columns_; }
 
+ private:
   int rows_;
   int columns_;
   int low_;  // row r sees columns r + low_ to r + high_

@@ -1,5 +1,6 @@
-// The tile scheduler: the order in which a block of a persistent grid visits tiles. It is fixed, so
-// the grid needs no atomic counter. A work item is a tile, or two that one block does in a row.
+// The tile scheduler: the order of a kernel's tiles. A work item is a tile, or two that one block
+// does in a row. `advance` deals the items to the blocks of a persistent grid in a fixed way, and a
+// grid that draws them from a counter uses `go_to`.
 #pragma once
 
 #include "core/base.cuh"
@@ -11,7 +12,22 @@ struct Tile {
   Sequence sequence;
   int head;
   int row;
+  int split = 0;
 };
+
+// The scheduler counts a head's splits as heads of their own.
+template <class Config>
+DEVICE Tile split_tile(const Splits& splits, const Sequence& sequence, u32 head_and_split,
+                       int row) {
+  if (!Config::kMaySplit) return {sequence, int(head_and_split), row};
+  const u32 head = divide(head_and_split, splits.count);
+  return {sequence, int(head), row, int(head_and_split - head * splits.count.value)};
+}
+
+// The head of the parts that a split tile writes.
+DEVICE int part_of(const Splits& splits, const Tile& tile) {
+  return tile.head * splits.count.value + tile.split;
+}
 
 template <class Config, bool kListed = Config::kRagged || Config::kSparse>
 class TileScheduler;
@@ -27,10 +43,10 @@ DEVICE u32 next_work_item(u32 item, u32 rank, u32 blocks) {
 // in L2. Within a head, tiles go last, first, second last, second and so on, and every other head
 // goes backwards. Under a causal mask each such pair then costs the same, and is one work item.
 // Pairs are too coarse to end on, so the last heads' tiles follow singly, from the longest to the
-// shortest.
+// shortest. A summarised mask gets that order too, since it is often causal.
 template <class Config>
 class TileScheduler<Config, false> {
-  static constexpr bool kBanded = Config::kBoundedRight;
+  static constexpr bool kBanded = Config::kBoundedRight || Config::kSummarised;
 
  public:
   DEVICE explicit TileScheduler(const MainloopArguments& mainloop)
@@ -38,11 +54,12 @@ class TileScheduler<Config, false> {
 
   DEVICE bool valid() const { return (kBanded ? index_ / 2 : index_) < grid().work_items; }
 
+  DEVICE bool ends_item() const { return !(kBanded && is_paired() && index_ % 2 == 0); }
+  DEVICE void go_to(u32 item) { index_ = kBanded ? 2 * item : item; }
+
   DEVICE void advance() {
     if constexpr (kBanded) {
-      index_ = is_paired() && index_ % 2 == 0
-                   ? index_ + 1
-                   : 2 * next_work_item(index_ / 2, blockIdx.x, gridDim.x);
+      index_ = ends_item() ? 2 * next_work_item(index_ / 2, blockIdx.x, gridDim.x) : index_ + 1;
     } else {
       index_ += gridDim.x;
     }
@@ -63,8 +80,9 @@ class TileScheduler<Config, false> {
     const int outer = divide(flat_head, grid().inner);
     const int inner = flat_head - outer * grid().inner.value;
     const bool swapped = Config::kBias && grid().batch_is_inner;
-    return {whole_entry(mainloop_->call.sequences, swapped ? inner : outer),
-            swapped ? outer : inner, grid().first_row + int(tile) * Config::kBlockM};
+    return split_tile<Config>(
+        mainloop_->splits, whole_entry(mainloop_->call.sequences, swapped ? inner : outer),
+        swapped ? outer : inner, grid().first_row + int(tile) * Config::kBlockM);
   }
 
  private:
@@ -83,9 +101,19 @@ template <class Config>
 class TileScheduler<Config, true> {
  public:
   DEVICE explicit TileScheduler(const MainloopArguments& mainloop)
-      : mainloop_(&mainloop), index_(rank()) {}
+      : mainloop_(&mainloop),
+        is_heavy_(Config::kSparse && blockIdx.x < list().partitions->heavy.blocks),
+        index_(rank()) {}
 
   DEVICE bool valid() const { return index_ < partition().tiles.value * list().planes; }
+  DEVICE bool ends_item() const { return true; }
+
+  // Heavy tiles are drawn first.
+  DEVICE void go_to(u32 item) {
+    const u32 heavy = list().partitions->usual.first_tile * list().planes;
+    is_heavy_ = Config::kSparse && item < heavy;
+    index_ = is_heavy_ ? item : item - heavy;
+  }
 
   DEVICE void advance() {
     index_ = next_work_item(index_, rank(), Config::kSparse ? partition().blocks : gridDim.x);
@@ -99,29 +127,29 @@ class TileScheduler<Config, true> {
     const u32 step = steps - section * count.value;
     const u32 plane = from_end + (section - steps) * list().section_planes.value;
     const u32 batch = Config::kRagged ? 0 : divide(plane, list().heads);
-    const u32 head = plane - batch * list().heads.value;
-    const u32 first = Config::kSparse ? batch * list().batch_step + head * list().head_step +
+    Tile tile = split_tile<Config>(mainloop_->splits, whole_entry(mainloop_->call.sequences, batch),
+                                   plane - batch * list().heads.value, 0);
+    const u32 first = Config::kSparse ? batch * list().batch_step + tile.head * list().head_step +
                                             partition().first_tile
                                       : 0;
     const ListedTile& listed = list().tiles[first + (section % 2 ? step : count.value - 1 - step)];
-    Sequence whole = whole_entry(mainloop_->call.sequences, batch);
-    whole.is_broken = listed.sequence.is_broken;
-    return {Config::kRagged ? listed.sequence : whole, int(head), listed.row};
+    if (Config::kRagged) tile.sequence = listed.sequence;
+    tile.sequence.is_broken = listed.sequence.is_broken;
+    tile.row = listed.row;
+    return tile;
   }
 
  private:
   DEVICE const TileList& list() const { return mainloop_->list; }
 
-  // Only a sparse mask sets blocks aside for heavy tiles.
   DEVICE const GridPartition& partition() const {
-    const GridPartitions& partitions = *list().partitions;
-    return Config::kSparse && blockIdx.x < partitions.heavy.blocks ? partitions.heavy
-                                                                   : partitions.usual;
+    return is_heavy_ ? list().partitions->heavy : list().partitions->usual;
   }
 
   DEVICE u32 rank() const { return blockIdx.x - (Config::kSparse ? partition().first_block : 0); }
 
   const MainloopArguments* mainloop_;
+  bool is_heavy_;  // only a sparse mask sets heavy tiles apart
   u32 index_;
 };
 

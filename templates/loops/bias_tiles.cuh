@@ -1,5 +1,6 @@
 // The work of the bias gradient. A block owns a tile of it, and visits every batch entry and head
-// that the bias broadcasts over, always in the same order.
+// that the bias broadcasts over, always in the same order. Where the tiles are few, each split of
+// one visits some of those.
 #pragma once
 
 #include "core/view.cuh"
@@ -10,13 +11,16 @@ namespace attnjit::kernel {
 struct BiasTile {
   int segment;
   Place place;  // of the first batch entry and head that share it
+  u32 split;
+  u32 part;  // counts the splits of all that the gradient keeps apart
 };
 
 template <class Config, class Action>
 DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action) {
   const Call& call = args.mainloop.call;
   u32 index = blockIdx.x;
-  NO_UNROLL for (u32 owner = 0; owner < count_of(args.kept); ++owner) {
+  NO_UNROLL for (u32 part = 0; part < count_of(args.kept) * args.splits.value; ++part) {
+    const u32 owner = divide(part, args.splits);
     const OuterIndex at(owner, args.kept);
     const Sequence sequence = Config::kRagged ? sequence_at(call.sequences, at.batch)
                                               : whole_entry(call.sequences, at.batch);
@@ -26,7 +30,9 @@ DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action)
     NO_UNROLL for (; index < tiles; index += gridDim.x) {
       action(BiasTile{at.batch,
                       {sequence, head, int(index / across * Config::kBlockM),
-                       int(index % across * Config::kBlockN)}});
+                       int(index % across * Config::kBlockN)},
+                      part - owner * args.splits.value,
+                      part});
     }
     index -= tiles;
   }
@@ -36,14 +42,19 @@ DEVICE void for_each_bias_tile(const BiasGradientArguments& args, Action action)
 template <class Config, class Action>
 DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& tile, Action action) {
   const Call& call = args.mainloop.call;
-  NO_UNROLL for (int batch = 0; batch < args.summed.batches; ++batch) {
+  // The splits take turns along one axis.
+  const OuterAxes& step = args.split_steps;
+  const auto first = [&](int own_step) { return own_step > 1 ? int(tile.split) : 0; };
+  NO_UNROLL for (int batch = first(step.batches); batch < args.summed.batches;
+                 batch += step.batches) {
     Place place = tile.place;
     place.sequence = Config::kRagged ? sequence_at(call.sequences, tile.segment + batch)
                                      : whole_entry(call.sequences, tile.segment + batch);
     BlockMask<Config> mask(args.mainloop, place.sequence);
     if (!mask.meets(place, Config::kBlockM, Config::kBlockN)) continue;
-    NO_UNROLL for (int group = 0; group < args.summed.groups; ++group) {
-      NO_UNROLL for (int head = 0; head < args.summed.heads; ++head) {
+    NO_UNROLL for (int group = first(step.groups); group < args.summed.groups;
+                   group += step.groups) {
+      NO_UNROLL for (int head = first(step.heads); head < args.summed.heads; head += step.heads) {
         place.head = tile.place.head + group * call.heads.per_group.value + head;
         if (mask.go_to(place)) action(place, mask);
       }
@@ -52,7 +63,7 @@ DEVICE void for_each_visit(const BiasGradientArguments& args, const BiasTile& ti
 }
 
 template <class Config>
-DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& warp,
+DEVICE void store_bias_gradient(const BiasGradientArguments& args, u32 part, const Place& warp,
                                 Accumulator<Config::kBlockN>& sums) {
   constexpr Element kType = Config::kBiasType;
   constexpr int kBytes = bytes_of(kType);
@@ -61,6 +72,13 @@ DEVICE void store_bias_gradient(const BiasGradientArguments& args, const Place& 
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp.row + row_in_warp(r);
     if (!owns(sequence.queries, row)) continue;
+    if (args.parts.data) {
+      auto* const pairs = address<Pair<Element::f32>>(args.parts, 0, part, row) + warp.column / 2;
+      UNROLL for (int j = 0; j < sums.kOwnColumns; j += 2) {
+        if (j < columns) pairs[column_in_warp(j) / 2] = {sums.at(r, j), sums.at(r, j + 1)};
+      }
+      continue;
+    }
     char* const first = address(args.gradient, args.mainloop.call.heads, sequence.batch, warp.head,
                                 sequence.queries.start + row) +
                         (sequence.keys.start + warp.column) * static_cast<long long>(kBytes);

@@ -3,7 +3,7 @@
 // query heads.
 #pragma once
 
-#include "indexing/tile_scheduler.cuh"
+#include "loops/extent.cuh"
 #include "sparse/block_mask.cuh"
 
 namespace attnjit::kernel {
@@ -11,18 +11,18 @@ namespace attnjit::kernel {
 template <class Config>
 class BlockIterator {
  public:
-  // A tile that sees nothing still meets one block, all hidden, and needs no path of its own.
   DEVICE BlockIterator(const MainloopArguments& mainloop, const Tile& tile)
-      : mask(mainloop, tile.sequence) {
-    const int heads = Config::kKeyRows ? mainloop.heads_per_tile : 1;
-    place = {tile.sequence, tile.head * heads, tile.row, 0};
-    last_head_ = place.head + heads - 1;
-    if constexpr (!Config::kSparse) {
-      const Columns seen = mask.seen_by(tile.row, Config::kBlockM);
-      first_ = seen.begin;
-      const u32 further = Config::kSingleBlock ? 0 : max(seen.end - 1 - first_, 0);
-      last_ = first_ + further / Config::kBlockN * Config::kBlockN;
-    }
+      : BlockIterator(mainloop, tile, extent_of<Config>(mainloop, tile)) {}
+
+  DEVICE BlockIterator(const MainloopArguments& mainloop, const Tile& tile, const Extent& extent)
+      : mask(mainloop, tile.sequence),
+        place{tile.sequence, Config::kKeyRows ? extent.first_head : tile.head, tile.row, 0},
+        summary_(&mainloop.summary),
+        first_(extent.first),
+        last_(Config::kSingleBlock ? extent.first : extent.last),
+        last_head_(extent.last_head),
+        cells_(extent.cells) {
+    if constexpr (Config::kAdditiveMask) mask.has_values = extent.has_values;
     place.column = start_head();
   }
 
@@ -33,11 +33,22 @@ class BlockIterator {
   DEVICE int adjacent_blocks() const {
     int first = first_;
     if constexpr (Config::kSparse) first = mask.range_start();
+    if constexpr (Config::kSummarised) {
+      first = place.column;
+      NO_UNROLL while (first != first_ && is_visited(first - Config::kBlockN)) first -=
+          Config::kBlockN;
+    }
     return u32(place.column - first) / Config::kBlockN + 1;
   }
 
   DEVICE bool is_last() const {
     return ends_head() && (!Config::kKeyRows || place.head == last_head_);
+  }
+
+  // Whether fewer than so many blocks follow this one. A sparse mask's are not known, so they may.
+  DEVICE bool is_within(int blocks) const {
+    return (Config::kSparse || place.column - first_ < blocks * Config::kBlockN) &&
+           (!Config::kKeyRows || place.head == last_head_);
   }
 
   // Whether the band reaches this block from the tile's `group`-th so many rows.
@@ -73,13 +84,23 @@ class BlockIterator {
     if constexpr (Config::kSparse) {
       return mask.go_back(place.column);
     } else {
-      return place.column - Config::kBlockN;
+      int column = place.column - Config::kBlockN;
+      NO_UNROLL while (Config::kSummarised && !is_visited(column)) column -= Config::kBlockN;
+      return column;
     }
   }
 
+  // Under a summarised mask.
+  DEVICE bool is_visited(int column) const {
+    const int shift = Config::kKeyRows ? summary_->query_cell_shift : summary_->key_cell_shift;
+    return column == first_ || (cells_ & cells_between(column, column + Config::kBlockN, shift));
+  }
+
+  const MaskSummary* summary_;
   int first_;
   int last_;
   int last_head_;
+  u32 cells_;
 };
 
 }  // namespace attnjit::kernel

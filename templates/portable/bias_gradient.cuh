@@ -33,7 +33,7 @@ DEVICE void bias_gradient(const BiasGradientArguments& args) {
       }
     });
     UNROLL for (int s = 0; s < kStrips; ++s) {
-      store_bias_gradient<Config>(args, share.place_of(tile.place, s), sums[s]);
+      store_bias_gradient<Config>(args, tile.part, share.place_of(tile.place, s), sums[s]);
     }
   });
 }

@@ -101,7 +101,7 @@ class FusedGradient {
     const int first_key = warp_ * kStrips * kStripRows;
     const int keys = place.sequence.keys.count;
     if (first_key >= keys) return;
-    const Mask<Config> mask(call_.band, place.sequence, true);
+    const BlockMask<Config> mask(args_.keys.mainloop, place.sequence);
     const DropoutStream dropout = dropout_stream<Config>(call_, place);
     const int columns = min(kBlockN, place.sequence.queries.count - place.column);
     NO_UNROLL for (int column = 0; column < columns; column += kFusedStepColumns) {

@@ -41,7 +41,7 @@ class GradientStep {
     };
     Accumulator<kColumns> derivatives[kStrips];
     // Most blocks need nothing restored, and pass with one branch.
-    bool is_plain = !Config::kChangesScores && !column_offsets &&
+    bool is_plain = !Config::kChangesScores && !kReadsMasks<Config> && !column_offsets &&
                     mask.shows_all(place_of(0), kStrips * kStripRows, kColumns);
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
       is_plain &= !row_terms[s].has_offsets();

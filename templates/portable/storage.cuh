@@ -5,6 +5,7 @@
 #include "epilogue/store.cuh"
 #include "loops/block_iterator.cuh"
 #include "portable/layout.h"
+#include "scores/score_changes.cuh"
 #include "warp_mma/stream.cuh"
 #include "warp_mma/tile.cuh"
 
@@ -47,11 +48,13 @@ struct Stage {
   DEVICE Vo out() const { return {address + kLayout.out}; }
 
   // All but the terms and the output.
-  DEVICE void load(const MainloopArguments& mainloop, const Place& place) const {
+  DEVICE void load(const MainloopArguments& mainloop, const Place& place,
+                   bool with_bias = true) const {
     const Source from = source_of(mainloop.call, place, !kKeyRows, place.column);
     qk().load(mainloop.streamed_qk.view, from);
     vo().load(mainloop.streamed_vo.view, from);
     if constexpr (Config::kStagedBias) {
+      if (!with_bias) return;
       bias().template load_chunks<false>(
           mainloop.staged_bias.view,
           source_of(mainloop.call, place, false, kKeyRows ? place.column : place.row),
@@ -146,7 +149,7 @@ struct Storage {
       if (!more) place.sequence.queries.count = place.sequence.keys.count = 0;
       const Stage<Config> stage{address};
       stage.terms().load(mainloop.terms, place);
-      stage.load(mainloop, place);
+      stage.load(mainloop, place, adds_bias<Config>(ahead.mask));
       more = ahead.advance();
     });
     if (Config::kTileInRegisters) {

@@ -39,7 +39,7 @@ DEVICE void compute_weights(const Call& call, const BlockIterator<Config>& itera
     scores.scale_rows({call.scale.sign, call.scale.sign});
   }
   Accumulator<Config::kBlockN> unused_derivatives;
-  change_scores<Config>(call, place, bias, scores, unused_derivatives);
+  change_scores<Config>(call, place, iterator.mask, bias, scores, unused_derivatives);
   apply(iterator.mask, scores, place, -infinity());
   if constexpr (Config::kSingleBlock) {
     softmax.restart(scores);

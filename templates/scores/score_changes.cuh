@@ -3,11 +3,11 @@
 // the forward's bit for bit.
 #pragma once
 
-#include "core/accurate_tanh.cuh"
 #include "core/fragment.cuh"
 #include "core/view.cuh"
 #include "functions/calls.cuh"
 #include "indexing/mask.cuh"
+#include "scores/softcap.cuh"
 
 namespace attnjit::kernel {
 
@@ -31,6 +31,12 @@ class ScoreElements {
     return rows_[r] + nearest_row(columns_, first_column_ + column_in_warp(j)) * column_stride_;
   }
 
+  // Two neighbours in a block that has_bias_pairs.
+  DEVICE Pair<Element::f32> pair_at(int r, int j) const {
+    return reinterpret_cast<const Pair<Element::f32>*>(
+        rows_[r])[(first_column_ + column_in_warp(0)) / 2 + 2 * j];
+  }
+
  private:
   // A stride that is known to be zero lets the compiler drop the repeated loads.
   DEVICE static long long stride(const StridedView& view, bool of_keys) {
@@ -52,16 +58,43 @@ DEVICE float scaled_score(float product, float factor, float key_addend, float a
   return Config::kBias || Config::kAlibi ? __fadd_rn(lowered, addend) : lowered;
 }
 
+// Whether threads read the masks that hide scores element by element, for want of a summary. Beside
+// a summarised mask for each score, they still read a key mask.
+template <class Config>
+constexpr bool kReadsMatrix = Config::kBooleanMask && !Config::kSummarised;
+template <class Config>
+constexpr bool kReadsKeyMask = Config::kKeyMask && (Config::kFiniteKeyMask ||
+                                                    Config::kBooleanMask || !Config::kSummarised);
+template <class Config>
+constexpr bool kReadsMasks = kReadsMatrix<Config> || kReadsKeyMask<Config>;
+
+// An additive mask's bits can stand in for it.
+template <class Config, class AnyMask>
+DEVICE bool adds_bias(const AnyMask& mask) {
+  if constexpr (Config::kAdditiveMask) return mask.has_values;
+  return Config::kBias;
+}
+
+template <class Config>
+struct WithoutBias : Config {
+  static constexpr bool kBias = false;
+  static constexpr bool kStagedBias = false;
+};
+
+// Where has_bias_pairs holds, a thread loads two of an f32 bias's elements at once.
+template <class Config>
+struct WithBiasPairs : Config {
+  static constexpr bool kBiasPairs = true;
+};
+
+template <int kColumns>
+DEVICE bool has_bias_pairs(const Call& call, const Place& warp) {
+  return call.changes.has_bias_pairs && warp.column + kColumns <= warp.sequence.keys.count;
+}
+
 // For kernels that stage no bias.
 struct NoStagedBias {
   DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
-};
-
-// The score after the scale and the built-in transforms is value * factor.
-struct TransformedScore {
-  float value;
-  float factor;
-  float derivative;  // in the scaled product; the scale itself is applied to dQ and dK
 };
 
 // Whether a score is more than a scaled product plus an addend, so that the backward must multiply
@@ -70,17 +103,16 @@ template <class Config>
 constexpr bool kIsNonlinear = Config::kSoftcap || Config::kScoreFunction;
 
 // The built-in nonlinear options, with their derivatives. A new one needs a case here, and its flag
-// in kIsNonlinear; the main loops know only those two. Softcap is cap * tanh(scale * x / cap).
-template <class Config>
+// in kIsNonlinear; the main loops know only those two.
+template <class Config, bool kIsNearZero = false>
 DEVICE TransformedScore transform_score(const ScoreChanges& changes, float product) {
   if (!Config::kSoftcap) return {product, changes.scale, 1};
-  const float tangent = accurate_tanh(__fmul_rn(product, changes.scale_over_softcap));
-  return {tangent, changes.softcap, fmaf(-tangent, tangent, 1.f)};
+  return capped<kIsNearZero>(product, changes.scale, changes.scale_over_softcap, changes.softcap);
 }
 
 // Calls action(r, j, score, derivative), column by column. `staged.read(pairs, step)` gives 16
 // columns of a bias that the family has brought to shared memory.
-template <class Config, int kColumns, class StagedBias, class Action>
+template <class Config, bool kIsNearZero = false, int kColumns, class StagedBias, class Action>
 DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
                                    Accumulator<kColumns>& products, Action action) {
   constexpr bool kKeyRows = Config::kKeyRows;
@@ -94,12 +126,18 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   const int shift = (kKeyRows ? -1 : 1) * (diagonal(call.band, warp.sequence) + call.alibi_shift);
   const auto first_distance =
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
+  // Unless they are scaled here, the backward's scores have yet to get the scale's sign.
+  const bool lacks_sign = !Config::kChangesScores && (Config::kScoreGradient || kKeyRows);
+  const float hidden = lacks_sign ? -infinity() * call.scale.signed_to_log2 : -infinity();
 
   u32 pairs[4];
+  Pair<Element::f32> wide_pairs[kThreadRows];
   UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
     if (Config::kStagedBias && j % 4 == 0) staged.read(pairs, j / 4);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      float addend = Config::kStagedBias
+      if (Config::kBiasPairs && j % 2 == 0) wide_pairs[r] = bias.pair_at(r, j);
+      float addend = Config::kBiasPairs ? ptx::unpack<Element::f32>(wide_pairs[r], j % 2)
+                     : Config::kStagedBias
                          ? ptx::element_of<Config::kType>(pairs + j / 2 % 2 * 2 + r, j % 2)
                      : Config::kBias ? load_element(Config::kBiasType, bias.at(r, j))
                                      : 0;
@@ -108,7 +146,8 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
         const float distance = fabsf(first_distance + float(further));
         addend = fmaf(-alibi_slope, distance, addend);
       }
-      auto [score, factor, derivative] = transform_score<Config>(changes, products.at(r, j));
+      auto [score, factor, derivative] =
+          transform_score<Config, kIsNearZero>(changes, products.at(r, j));
       if constexpr (Config::kScoreFunction) {
         const auto changed =
             call_score_function<Config>(call, warp, r, j, __fmul_rn(score, factor));
@@ -116,11 +155,12 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
         factor = 1;
         derivative *= changed.derivative;
       }
-      const bool is_masked = Config::kKeyMask && !*key_mask.at(r, j);
-      if (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask)
+      const bool is_masked = kReadsKeyMask<Config> && !*key_mask.at(r, j);
+      if (Config::kChangesScores &&
+          (!Config::kScoreFunction || Config::kBias || Config::kAlibi || Config::kFiniteKeyMask))
         score = scaled_score<Config>(score, factor, is_masked ? changes.masked_score : 0, addend);
-      if ((Config::kBooleanMask && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
-        score = -infinity();
+      if ((kReadsMatrix<Config> && !*mask.at(r, j)) || (!Config::kFiniteKeyMask && is_masked))
+        score = hidden;
       // A hidden score's weight of zero cancels only a finite derivative.
       if (Config::kScoreFunction && !(fabsf(derivative) < infinity()) && score == -infinity())
         derivative = 0;
@@ -130,16 +170,27 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
 }
 
 // In place. The forward ignores `derivatives`, which then cost nothing.
-template <class Config, int kColumns, class StagedBias>
-DEVICE void change_scores(const Call& call, const Place& warp, const StagedBias& staged,
-                          Accumulator<kColumns>& scores, Accumulator<kColumns>& derivatives) {
-  if constexpr (Config::kChangesScores) {
-    for_each_changed_score<Config>(call, warp, staged, scores,
-                                   [&](int r, int j, float score, float derivative) {
-                                     scores.at(r, j) = score;
-                                     derivatives.at(r, j) = derivative;
-                                   });
+template <class Config, int kColumns, class AnyMask, class StagedBias>
+DEVICE void change_scores(const Call& call, const Place& warp, const AnyMask& mask,
+                          const StagedBias& staged, Accumulator<kColumns>& scores,
+                          Accumulator<kColumns>& derivatives) {
+  const auto change = [&](int r, int j, float score, float derivative) {
+    scores.at(r, j) = score;
+    derivatives.at(r, j) = derivative;
+  };
+  if constexpr (Config::kAdditiveMask) {
+    if (!adds_bias<Config>(mask))
+      return for_each_changed_score<WithoutBias<Config>>(call, warp, staged, scores, change);
+  } else if constexpr (Config::kSoftcap && !Config::kScoreFunction) {
+    if (are_near_zero(call.changes, scores))
+      return for_each_changed_score<Config, true>(call, warp, staged, scores, change);
   }
+  if constexpr (Config::kBias && Config::kBiasType == Element::f32 && !Config::kKeyRows) {
+    if (has_bias_pairs<kColumns>(call, warp))
+      return for_each_changed_score<WithBiasPairs<Config>>(call, warp, staged, scores, change);
+  }
+  if constexpr (Config::kChangesScores || kReadsMasks<Config>)
+    for_each_changed_score<Config>(call, warp, staged, scores, change);
 }
 
 }  // namespace attnjit::kernel

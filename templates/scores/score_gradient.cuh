@@ -132,7 +132,7 @@ DEVICE Accumulator<kColumns> recompute_scores(const Call& call, const Place& war
                                               bool has_offsets, const StagedBias& staged,
                                               Accumulator<kColumns>& scores) {
   Accumulator<kColumns> derivatives;
-  change_scores<Config>(call, warp, staged, scores, derivatives);
+  change_scores<Config>(call, warp, mask, staged, scores, derivatives);
   if (has_offsets) subtract_offsets(terms, scores);
   apply(mask, scores, warp, -infinity() * call.scale.signed_to_log2);
   return derivatives;

@@ -66,6 +66,15 @@ class Ring {
     advance();
   }
 
+  // For a loading warp whose first lane copies. Its loop can keep its state in uniform registers.
+  template <class... From>
+  DEVICE void load_as_warp(const From&... from) {
+    if (kStages == 0) return;
+    load_together([&](Stage stage, u32 barrier) {
+      if (lane() == 0) stage.load(barrier, from...);
+    });
+  }
+
   // For warps that write a stage themselves.
   DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_ ^ 1); }
 
@@ -81,6 +90,12 @@ class Ring {
 
   DEVICE void release() {
     if (kStages > 0 && lane() == 0) ptx::mbarrier_arrive(empty());
+    advance();
+  }
+
+  // For a reader that is one lane of its warp.
+  DEVICE void release_alone() {
+    ptx::mbarrier_arrive(empty());
     advance();
   }
 
@@ -103,6 +118,14 @@ class Ring {
     Ring ahead = *this;
     ahead.advance();
     return ahead;
+  }
+
+  // Of the one before it, for a reader that still holds that.
+  DEVICE Ring previous() const {
+    Ring behind = *this;
+    behind.stage_ = (stage_ == 0 ? kStages : stage_) - 1;
+    behind.lap_ ^= stage_ == 0;
+    return behind;
   }
 
  private:

@@ -27,6 +27,7 @@ DEVICE void run_roles(const MainloopArguments& mainloop, Producer produce, Consu
   if (warp < kGroupWarps) {
     ptx::shrink_registers<Config::kProducerRegisters>();
     produce(storage, warp);
+    __syncwarp();                     // an idle lane's wait would stop those that still load
     ptx::wait_for_previous_kernel();  // so that this kernel's end stands for that one's too
   } else {
     ptx::grow_registers<Config::kConsumerRegisters>();

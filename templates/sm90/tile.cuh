@@ -50,9 +50,11 @@ struct SharedTile {
     }
   }
 
-  DEVICE static void prefetch(const MappedTensor& tensor, const BoxSource<false>& from) {
+  template <class From>
+  DEVICE static void prefetch(const MappedTensor& tensor, const From& from) {
+    const auto [row, inner, outer] = from.corner_in(tensor, kRows);
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      ptx::tma_prefetch_to_l2(tensor.map, p * kPanelColumns, from.row, from.head, from.batch);
+      ptx::tma_prefetch_to_l2(tensor.map, p * kPanelColumns, row, inner, outer);
     }
   }
 

@@ -1,20 +1,21 @@
-// All that hides scores from a tile: the band, and any block-sparse mask. The latter follows the
-// tile's ranges from block to block. Blocks lie at multiples of their width, whatever the ranges'
-// bounds.
+// All that hides scores from a tile: the band, and any summarised or block-sparse mask. The last
+// follows the tile's ranges from block to block. Its blocks lie at multiples of their width,
+// whatever the ranges' bounds.
 #pragma once
 
 #include "indexing/mask.cuh"
 #include "sparse/mask_bits.cuh"
+#include "sparse/mask_summary.cuh"
 
 namespace attnjit::kernel {
 
-// What a sparse mask hides from one strip in one block. It needs no scores, so it can be worked out
+// What such a mask hides from one strip in one block. It needs no scores, so it can be worked out
 // while a product runs.
 template <int kColumns>
 struct MaskBits {
   static constexpr int kWords = round_up(kColumns, kWordColumns) / kWordColumns;
 
-  bool hides_any = false;
+  bool hides_any = false;   // not known of a summarised mask's, whose loads may be under way
   u32 hidden[kWords] = {};  // as in a line of mask_bits.cuh
 };
 
@@ -22,20 +23,23 @@ template <class Config, int kColumns>
 struct EvaluatedMask {
   const Mask<Config>& band;
   const MaskBits<kColumns>& bits;
+  bool has_values = false;
 
   template <int, class Hide>
   DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
     band.template for_each_hidden<kColumns>(warp, hide);
-    if (!bits.hides_any) return;
+    u32 any = 0;
+    UNROLL for (const u32 word : bits.hidden) any |= word;
+    if (!(Config::kSummarised ? __any_sync(kAllLanes, any != 0) : bits.hides_any)) return;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       UNROLL for (int j = 0; j < Accumulator<kColumns>::kOwnColumns; ++j) {
-        hide(r, j, (bits.hidden[j / 16] & 1u << (16 * r + j % 16)) != 0);
+        hide(r, j, (bits.hidden[j / 16] & hiding_bit(r, j)) != 0);
       }
     }
   }
 };
 
-template <class Config, bool kSparse = Config::kSparse>
+template <class Config, bool kSparse = Config::kSparse, bool kSummarised = Config::kSummarised>
 class BlockMask : public Mask<Config> {
  public:
   DEVICE BlockMask(const MainloopArguments& mainloop, const Sequence& sequence)
@@ -55,7 +59,40 @@ class BlockMask : public Mask<Config> {
 };
 
 template <class Config>
-class BlockMask<Config, true> : public Mask<Config> {
+class BlockMask<Config, false, true> : public Mask<Config> {
+ public:
+  DEVICE BlockMask(const MainloopArguments& mainloop, const Sequence& sequence)
+      : Mask<Config>(mainloop.call.band, sequence, Config::kKeyRows), mainloop_(&mainloop) {}
+
+  DEVICE bool shows_all(const Place& /*place*/, int /*rows*/, int /*columns*/) const {
+    return false;
+  }
+
+  template <int kColumns>
+  DEVICE MaskBits<kColumns> evaluate_mask(const Place& warp) const {
+    MaskBits<kColumns> bits;
+    if (!has_values) read_summarised_bits<Config, kColumns>(bits.hidden, *mainloop_, warp);
+    return bits;
+  }
+
+  template <int kColumns>
+  DEVICE EvaluatedMask<Config, kColumns> with(const MaskBits<kColumns>& bits) const {
+    return {*this, bits, has_values};
+  }
+
+  template <int kColumns, class Hide>
+  DEVICE void for_each_hidden(const Place& warp, Hide hide) const {
+    with(evaluate_mask<kColumns>(warp)).template for_each_hidden<kColumns>(warp, hide);
+  }
+
+  bool has_values = false;  // if so, the tile adds an additive mask itself, and needs no bits
+
+ private:
+  const MainloopArguments* mainloop_;
+};
+
+template <class Config>
+class BlockMask<Config, true, false> : public Mask<Config> {
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr u32 kAllStripsFull = (1u << Config::kBlockM / kStripRows) - 1;
 
@@ -140,7 +177,7 @@ class BlockMask<Config, true> : public Mask<Config> {
 
   // From a bit for each of four steps to a word of MaskBits::hidden.
   DEVICE static u32 bits_of_steps(u32 steps) {
-    return ((steps & 1) | (steps & 2) << 3 | (steps & 4) << 6 | (steps & 8) << 9) * 0xf000f;
+    return ((steps & 1) | (steps & 2) << 7 | (steps & 4) << 14 | (steps & 8) << 21) * 0xff;
   }
 
   template <int kColumns>
@@ -154,7 +191,7 @@ class BlockMask<Config, true> : public Mask<Config> {
     constexpr int kStrips = Config::kBlockM / kStripRows;
     const u32* const first = cached_bits_at(mainloop_->ranges, range, kStrips, strip_of(warp),
                                             warp.column, ptx::lane_read_afresh());
-    const u32 skipped = kColumns < kWordColumns ? u32(warp.column) % kWordColumns / 4 : 0;
+    const u32 skipped = kColumns < kWordColumns ? bits_before(warp.column) : 0;
     UNROLL for (int w = 0; w < bits.kWords; ++w) {
       bits.hidden[w] = first[w * kStrips * kWarpSize] >> skipped;
     }

@@ -1,10 +1,9 @@
-// Cached mask bits: what a mask function says about partial blocks. They are the same for all batch
-// entries and heads that share their ranges, so as many as the workspace holds are computed once,
-// before the pass.
+// Mask bits: what a mask function says about partial blocks, or a mask tensor about all. They are
+// the same for many batch entries and heads, so a helper works them out once, before the pass.
 //
-// A line has a word for each lane, and covers one strip in kWordColumns columns. Bit 16 * r + j of
-// the word hides the lane's score in its row r and its column j. A range's lines go strip by strip,
-// from the multiple of kWordColumns at or before its first column.
+// A line has a word for each lane, and covers one strip in kWordColumns columns. Each byte is a
+// step of 16 columns. A range's lines go strip by strip, from the multiple of kWordColumns at or
+// before its first column.
 #pragma once
 
 #include "functions/calls.cuh"
@@ -12,13 +11,19 @@
 
 namespace attnjit::kernel {
 
+// The bit that hides a lane's score in its row r and its column j.
+DEVICE u32 hiding_bit(int r, int j) { return 1u << (j % 16 / 4 * 8 + 4 * r + j % 4); }
+
+// Of its word, before those of a column that starts a step.
+DEVICE u32 bits_before(int column) { return u32(column) % kWordColumns / 2; }
+
 // Such a word, from the bits that call_mask_function gave each lane of the warp.
 DEVICE u32 own_hidden_bits(u32 shown_in_own_columns, int own_lane) {
   u32 shown = 0;
   UNROLL for (int pair = 0; pair < 8; ++pair) {
     const u32 both_rows =
         __shfl_sync(kAllLanes, shown_in_own_columns, 4 * pair + own_lane % 4) >> own_lane / 4 * 2;
-    shown |= (both_rows & 0x30003) << 2 * pair;
+    shown |= ((both_rows & 3) | (both_rows >> 12 & 0x30)) << (pair / 2 * 8 + pair % 2 * 2);
   }
   return ~shown;
 }

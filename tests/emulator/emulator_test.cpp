@@ -44,12 +44,15 @@ std::string outcome_of_change(const std::string& original, const std::string& re
   try {
     runtime::Queue queue(nullptr);
     const runtime::ForwardScratch scratch(shape, nullptr);
+    runtime::Progress progress;
     runtime::launcher_of(family).forward(loaded, {runtime::Plan(runtime::device(0)),
                                                   {staged.call, shape},
                                                   shape,
                                                   scratch.tiles,
                                                   scratch.families,
-                                                  queue});
+                                                  scratch.parts,
+                                                  queue,
+                                                  progress});
   } catch (const std::runtime_error& error) {
     return error.what();
   }

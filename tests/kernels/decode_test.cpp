@@ -38,8 +38,8 @@ TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
     return variant_of(runtime::Shape(describe(inputs)), architecture())
         .has(generator::Feature::decoding);
   };
-  CHECK((decodes(1, 1) && decodes(8, 100) && decodes(64, 4096)));
-  CHECK_FALSE((decodes(16, 16) || decodes(65, 4096)));
+  CHECK((decodes(1, 1) && decodes(8, 100) && decodes(32, 4096)));
+  CHECK_FALSE((decodes(16, 16) || decodes(33, 4096)));
 }
 
 TEST_CASE("few rows get a small tile, unless that could differ between batches", "[decode]") {

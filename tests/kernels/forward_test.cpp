@@ -65,12 +65,16 @@ TEST_CASE("every tile is visited, however many there are for each block", "[forw
   check_closely(inputs, run(inputs));
 }
 
-TEST_CASE("short keys get a tall tile only if the queries fill it", "[forward]") {
+TEST_CASE("short keys get a tall tile only if the queries fill it, and the tiles the GPU",
+          "[forward]") {
   const std::int64_t queries = GENERATE(128, 129);
   const auto inputs = Case{.queries = queries, .keys = 77, .head_size = 64}.inputs();
   check_closely(inputs, run(inputs));
   const std::string schedule = explain(reference::describe(inputs)).schedule;
-  if (runs_hopper()) CHECK(schedule.starts_with("block_m=128") == (queries == 128));
+  if (!runs_hopper()) return;
+  CHECK(schedule.starts_with("block_m=128"));
+  const auto many = Case{.batch = 100, .queries = queries, .keys = 77, .head_size = 64}.inputs();
+  CHECK(explain(reference::describe(many)).schedule.starts_with("block_m=128") == (queries == 128));
 }
 
 TEST_CASE("division by multiplication is exact", "[forward]") {

@@ -53,8 +53,11 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]")
     for (int bucket = 0; bucket < generator::bucket_count(); ++bucket)
       check_resources(variant, bucket);
   }
-  for (const generator::Variant& variant : testing::featured_variants())
-    check_resources(variant, generator::bucket_count() - 1);
+  for (const generator::Variant& variant : testing::featured_variants()) {
+    // A varlen batch's producer warps set a few words aside for the length of each tile.
+    check_resources(variant, generator::bucket_count() - 1, BiasGradient::any,
+                    variant.has(Feature::ragged) ? 32 : 0);
+  }
   // These lie just past a register limit.
   for (const int size : {80, 224})
     check_resources({generator::kHopper, DType::f16, size, size}, generator::bucket_count() - 1);

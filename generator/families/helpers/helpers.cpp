@@ -32,12 +32,15 @@ constexpr std::array kHelpers{
     Helper{Pass::list_runs, "helpers/sparse/list_runs.cuh", "ListRunsArguments"},
     Helper{Pass::find_runs, "helpers/sparse/find_runs.cuh", "FindRunsArguments",
            kernel::kClassifyThreads},
+    Helper{Pass::summarise_mask, "helpers/sparse/summarise_mask.cuh", "SummariseMaskArguments",
+           kernel::kSummaryThreads},
     Helper{Pass::build_blocks, "helpers/sparse/build_blocks.cuh", "BuildBlocksArguments",
            kernel::kClassifyThreads},
     Helper{Pass::evaluate, "helpers/evaluate.cuh", "EvaluateArguments"},
     Helper{Pass::round_sums, "helpers/round_sums.cuh", "RoundSumsArguments"},
     Helper{Pass::sum, "helpers/sum.cuh", "SumArguments"},
     Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
+    Helper{Pass::add_splits, "helpers/add_splits.cuh", "AddSplitsArguments"},
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
     Helper{Pass::merge_splits, "decode/merge_splits.cuh", "DecodeArguments",
            kernel::kMergeWarps* kWarpSize},
@@ -57,12 +60,14 @@ Kernel helper_kernel(const Variant& variant) {
       .entry_point = entry_point_of(variant),
       .threads = helper.threads,
       .waits_by_itself = variant.pass == Pass::merge_splits || variant.pass == Pass::row_terms};
+  if (variant.pass == Pass::summarise_mask) kernel.blocks_per_multiprocessor = 2;
   Config config;
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());
   }
+  if (variant.pass == Pass::summarise_mask) config.define("kBiasType", variant.dtype);
   config.define_features(variant);
   SourceText source;
   source.include(helper.file);

@@ -33,8 +33,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
   }
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
-  reasons.add_if(variant.has_bias() || variant.has(Feature::boolean_mask),
-                 "fuses the backward only without a bias or a mask for each score");
+  reasons.add_if(variant.has_bias(), "fuses the backward only without a bias");
   if (!reasons.any()) check_schedule(variant, default_schedule(variant, 0), reasons);
 }
 
@@ -46,10 +45,11 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
                 .value_slice = value_slice(variant),
+                .may_split = variant.may_split(),
                 .waits_by_itself = true};
   Variant launched = variant;
   launched.value_size = kernel.value_slice;
-  Config config(launched, schedule, variant.has(Feature::staged_bias));
+  Config config(launched, schedule, variant.has(Feature::staged_bias), kernel.may_split);
   define_pipeline(config, schedule, resources);
   config.define("kBiasStages", schedule.bias_stages);
   config.define("kPingPong", schedule.ping_pong);
@@ -68,6 +68,12 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   config.instantiate(source, kernel, fmt::format("hopper::{}", pass.main_loop), pass.arguments);
   kernel.source = source.text();
   return kernel;
+}
+
+// Half of a tile would be empty, and its pipeline takes longer to start than a small block does.
+bool is_too_short(const Variant& variant) {
+  return variant.pass == Pass::forward && variant.has(Feature::few_rows) &&
+         variant.short_keys > 0 && variant.short_keys <= kGroupRows;
 }
 
 bool has_resident_tile(Pass pass) {
@@ -105,6 +111,7 @@ constinit const Family kFamily{
     .default_schedule = default_schedule,
     .check_schedule = check_schedule,
     .kernel_of = kernel_of,
-    .add_helpers = add_tile_lists};
+    .add_helpers = add_tile_lists,
+    .yields = is_too_short};
 
 }  // namespace attnjit::generator::hopper

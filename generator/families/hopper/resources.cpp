@@ -64,8 +64,9 @@ constexpr int kOtherRegisters = 16;
 // Estimates, from what ptxas spills without them.
 int feature_registers(const Variant& variant, const Schedule& schedule) {
   const bool direct_bias = variant.has_bias() && !variant.has(Feature::staged_bias);
-  const int direct_reads = int{direct_bias} + int{variant.has(Feature::boolean_mask)} +
-                           int{variant.has(Feature::key_mask)};
+  const int masks = int{variant.has(Feature::boolean_mask)} + int{variant.has(Feature::key_mask)};
+  const bool has_mask_bits = has_summary(variant);
+  const int direct_reads = int{direct_bias} + masks - int{has_mask_bits && masks > 0};
   return (variant.has(Feature::dropout) ? 16 : 0) +
          direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
          (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
@@ -91,6 +92,11 @@ int registers_for_one_product(const Variant& variant, const Schedule& schedule) 
 
 }  // namespace
 
+bool has_summary(Variant variant) {
+  variant.features = variant.features - kShapeClasses;
+  return variant.is_summarised();
+}
+
 std::pair<int, int> register_shares(int groups, bool favours_producer) {
   if (groups == 2) return favours_producer ? std::pair(40, 232) : std::pair(24, 240);
   return {32, groups == 3 ? 160 : 112};
@@ -99,8 +105,8 @@ std::pair<int, int> register_shares(int groups, bool favours_producer) {
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
   // Where consumers can spare some, a producer with more to keep track of gets them.
   const bool busy_producer = variant.has(Feature::ragged) || variant.is_sparse() ||
-                             variant.pass == Pass::dbias || variant.pass == Pass::dqkv ||
-                             variant.head_size > 128;
+                             has_summary(variant) || variant.pass == Pass::dbias ||
+                             variant.pass == Pass::dqkv || variant.head_size > 128;
   const int groups = consumer_groups(schedule);
   const bool can_spare =
       wanted_registers(variant, schedule) <= register_shares(groups, true).second;

@@ -48,4 +48,7 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
 // Cuts a schedule down until it leaves room for the variant's features.
 Schedule fitted(const Variant& variant, Schedule schedule);
 
+// Whether this family's kernel reads a mask's summary, which it does in any shape class.
+bool has_summary(Variant variant);
+
 }  // namespace attnjit::generator::hopper

@@ -18,7 +18,9 @@ struct Entry {
   bool (*applies)(const Variant&) = [](const Variant&) { return true; };
 };
 
-bool is_unmasked(const Variant& variant) { return variant.band == BandKind::none; }
+bool is_unmasked(const Variant& variant) {
+  return variant.band == BandKind::none && !has_summary(variant);
+}
 bool has_no_window(const Variant& variant) { return variant.band != BandKind::window; }
 bool is_plain(const Variant& variant) {
   return is_unmasked(variant) && !variant.changes_scores() && !variant.has(Feature::dropout) &&
@@ -51,8 +53,11 @@ constexpr Schedule without_turns(Schedule schedule) {
   return schedule;
 }
 
-// A taller tile would meet the blocks of several rows of the usual lists.
-constexpr int kSparseRows = 128;
+// A taller tile would meet the blocks of several rows of the usual lists, or leave multiprocessors
+// idle.
+bool wants_short_tiles(const Variant& variant) {
+  return variant.is_sparse() || variant.has(Feature::few_tiles);
+}
 
 // The fastest on an H100. The first entry that applies wins, and is then cut down to fit.
 constexpr std::array kTable{
@@ -100,9 +105,10 @@ constexpr std::array kTable{
 Schedule default_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::forward && variant.short_keys > 0 &&
       variant.short_keys <= kMostSingleBlockKeys) {
-    const Schedule single = fitted(variant, {.block_m = variant.has(Feature::few_rows) ? 128 : 256,
+    const bool is_short = variant.has(Feature::few_rows) || wants_short_tiles(variant);
+    const Schedule single = fitted(variant, {.block_m = is_short ? 128 : 256,
                                              .block_n = variant.short_keys,
-                                             .stages = variant.has(Feature::few_rows) ? 4 : 2,
+                                             .stages = is_short ? 4 : 2,
                                              .tile_stages = 3});
     if (single.block_n == variant.short_keys) return single;
   }
@@ -110,7 +116,7 @@ Schedule default_schedule(const Variant& variant, int bucket) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
         longest_in(bucket) > entry.longer_than && entry.applies(variant) &&
-        (!variant.is_sparse() || entry.schedule.block_m == kSparseRows)) {
+        (!wants_short_tiles(variant) || entry.schedule.block_m == 2 * kGroupRows)) {
       return on_block_bounds(variant, fitted(variant, entry.schedule));
     }
   }

@@ -41,14 +41,18 @@ void check_variant(const Variant& variant, Reasons& reasons) {
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const Resources resources = resources_of(variant, schedule);
+  // For where a split's blocks end. Few queries get one strip anyway.
+  const bool lacks_register =
+      variant.pass == Pass::forward && schedule.strips * variant.value_size > 128;
   Kernel kernel{.variant = variant,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
                 .blocks_per_multiprocessor = resources.blocks_per_multiprocessor,
-                .partial_sum_bytes = resources.partial_sum_bytes};
-  Config config(variant, schedule, stages_bias(variant));
+                .partial_sum_bytes = resources.partial_sum_bytes,
+                .may_split = variant.may_split() && !lacks_register};
+  Config config(variant, schedule, stages_bias(variant), kernel.may_split);
   config.define("kThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);

@@ -126,6 +126,7 @@ typedef struct attnjit_attention {
   bool batch_invariant;
   int32_t splits;
   int64_t diagonal;
+  int64_t sm_margin;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {

@@ -112,6 +112,9 @@ struct Attention {
   /// Moves each query's own key so many keys later, or if negative earlier; by 2^29 at most. The
   /// causal mask, the window and ALiBi all count from that key.
   std::int64_t diagonal = 0;
+
+  /// Leaves so many multiprocessors to other streams' kernels, such as a collective's.
+  std::int64_t sm_margin = 0;
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be

@@ -75,8 +75,14 @@ class HopperLauncher final : public MainloopLauncher {
                         std::int64_t heads, const Work& work) const override {
     const Shape& shape = work.shape;
     const Device& device = work.plan.device;
-    const std::int64_t blocks = work.tiles.schedule(
-        mainloop, kernel, shape, heads, resident_blocks(kernel, device), device, work.queue);
+    const std::int64_t blocks =
+        work.tiles.schedule(mainloop, kernel, shape, heads,
+                            resident_blocks(kernel, device, shape.sm_margin), device, work.queue);
+    // With fewer rounds, the first draw's wait costs more than drawing can gain.
+    constexpr std::int64_t kFewestRounds = 3;
+    if ((work.progress.has_clear_tickets || !has_regular_tiles(shape)) &&
+        work_items_of(mainloop, shape) >= kFewestRounds * blocks)
+      mainloop.ticket = work.tiles.first_ticket() + work.progress.used_tickets++;
     // Under a band, warpgroups with no rows go to the tile that sees the least: of queries, the
     // first.
     if (has_regular_tiles(shape) && shape.band != generator::BandKind::none &&
@@ -94,9 +100,11 @@ class HopperLauncher final : public MainloopLauncher {
   }
 
   [[nodiscard]] std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t work_items,
-                                          const Device& device) const override {
-    return std::min(work_items, resident_blocks(kernel, device));
+                                          const Work& work) const override {
+    return std::min(work_items, resident_blocks(kernel, work.plan.device, work.shape.sm_margin));
   }
+
+  [[nodiscard]] bool draws_tiles() const override { return true; }
 };
 
 }  // namespace

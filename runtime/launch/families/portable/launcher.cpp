@@ -51,14 +51,21 @@ class PortableLauncher final : public MainloopLauncher {
 
   std::int64_t schedule(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                         std::int64_t heads, const Work& work) const override {
-    std::int64_t blocks = resident_blocks(kernel, work.plan.device);
+    std::int64_t blocks = resident_blocks(kernel, work.plan.device, work.shape.sm_margin);
     if (kernel.partial_sum_bytes > 0) {
       const View sums = work.families.parts_of<WideSums>(kFamily).sums;
       mainloop.partial_sums = row_view(sums).data;
       blocks = std::min(blocks, sums.bytes / kernel.partial_sum_bytes);
     }
-    return work.tiles.schedule(mainloop, kernel, work.shape, heads, blocks, work.plan.device,
-                               work.queue);
+    blocks = work.tiles.schedule(mainloop, kernel, work.shape, heads, blocks, work.plan.device,
+                                 work.queue);
+    // With a block for each work item, the GPU itself gives them to whichever multiprocessor is
+    // free.
+    constexpr std::int64_t kMostBlocks = 1 << 24;
+    const std::int64_t work_items = work_items_of(mainloop, work.shape);
+    const bool is_persistent = kernel.partial_sum_bytes > 0 || work.shape.is_sparse() ||
+                               work.shape.sm_margin > 0 || work_items > kMostBlocks;
+    return is_persistent ? blocks : work_items;
   }
 };
 

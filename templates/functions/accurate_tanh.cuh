@@ -1,4 +1,4 @@
-// The hyperbolic tangent, for whatever bounds a score with it.
+// The hyperbolic tangent of score functions.
 #pragma once
 
 #include "ptx/math.cuh"

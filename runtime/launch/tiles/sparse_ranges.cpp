@@ -1,4 +1,4 @@
-#include "runtime/launch/sparse_ranges.hpp"
+#include "runtime/launch/tiles/sparse_ranges.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -1,0 +1,144 @@
+#include "runtime/launch/tiles/mask_summary.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "runtime/launch/arguments.hpp"
+#include "runtime/plan/variant_of.hpp"
+#include "runtime/support/refuse.hpp"
+#include "templates/abi/sizes.h"
+
+namespace attnjit::runtime {
+namespace {
+
+constexpr std::int64_t kLineColumns = 2 * kernel::kWarpSize;
+
+// A tile may read its widest block, and one more word, from beyond the last column.
+constexpr std::int64_t kSpareLines = 10;
+
+// The tensor that is summarised, with a size of one along each axis on which it repeats.
+View summarised_mask(const Shape& shape) {
+  View mask = shape.mask ? shape.mask : shape.key_mask ? shape.key_mask : shape.bias;
+  for (std::size_t axis = 0; axis < mask.sizes.size(); ++axis) {
+    if (mask.strides.at(axis) == 0) mask.sizes.at(axis) = 1;
+  }
+  return mask;
+}
+
+// With short keys, little can be skipped, and kernels may be done sooner if they simply add the
+// mask.
+bool is_worth_summary(const Shape& shape, const View& additive_mask) {
+  if (std::max(shape.queries, shape.keys) > generator::kMostShortKeys) return true;
+  const bool is_slow_to_read =
+      additive_mask.dtype == DType::f32 || additive_mask.strides[kRow] % kVectorBytes != 0;
+  return is_slow_to_read && shape.keys > generator::kMostSingleBlockKeys;
+}
+
+// Of the narrowest cells of whole strips, of which 32 cover so many columns.
+int cell_shift(std::int64_t columns) {
+  return std::max(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(columns - 1))) - 5, 4);
+}
+
+kernel::MaskLines add_lines(std::int64_t planes, std::int64_t rows, std::int64_t columns,
+                            Scratch& scratch) {
+  const std::int64_t strips = divide_up(rows, kernel::kStripRows);
+  const std::int64_t words = divide_up(columns, kLineColumns);
+  const double lines = static_cast<double>(planes) * static_cast<double>(strips * words);
+  if (lines > std::numeric_limits<int>::max())
+    refuse("expected a mask with fewer than 2^41 elements, found {:.0f}", lines * 1024);
+  const View view =
+      scratch.add(DType::i32, {1, 1, 1, planes * strips * words + kSpareLines, kernel::kWarpSize});
+  return {reinterpret_cast<unsigned*>(row_view(view).data), static_cast<unsigned>(strips * words),
+          static_cast<unsigned>(words), columns > 1 ? 1U : 0U, static_cast<unsigned>(strips - 1)};
+}
+
+std::int64_t piece_count(const View& matrix, bool is_aligned) {
+  return is_aligned ? matrix.sizes[kColumn] * generator::bytes_of(matrix.dtype) / kVectorBytes
+                    : matrix.sizes[kColumn];
+}
+
+kernel::ScannedMatrix scanned(const View& matrix, bool is_aligned) {
+  const std::int64_t row_pieces = piece_count(matrix, is_aligned);
+  return {matrix_view(matrix), kernel::divisor_of(row_pieces),
+          kernel::divisor_of(matrix.sizes[kRow]),
+          static_cast<unsigned>(matrix.sizes[kGroup] * matrix.sizes[kHead] * matrix.sizes[kRow] *
+                                row_pieces)};
+}
+
+}  // namespace
+
+SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
+  if (!shape.has_rows() || !shape.has_keys() || !may_summarise(shape)) return;
+  const View mask = summarised_mask(shape);
+  table_.query_cell_shift = cell_shift(shape.queries);
+  table_.key_cell_shift = cell_shift(shape.keys);
+  if (mask.dtype != DType::boolean && !is_worth_summary(shape, mask)) return;
+  const auto [batches, groups, heads, rows, columns] = mask.sizes;
+  const std::int64_t planes = batches * groups * heads;
+  const std::int64_t strips = divide_up(rows, kernel::kStripRows);
+  const auto add = [&]<class Record>(Record*& records, std::int64_t count) {
+    const View view = scratch.add(DType::i32, {1, 1, 1, count, sizeof(Record) / sizeof(int)});
+    records = reinterpret_cast<Record*>(row_view(view).data);
+  };
+  table_.of_queries = add_lines(planes, rows, columns, scratch);
+  if (is_backward) table_.of_keys = add_lines(planes, columns, rows, scratch);
+  add(table_.strip_summaries, planes * strips);
+  table_.batch_step = static_cast<unsigned>(batches > 1 ? groups * heads : 0);
+  table_.group_step = static_cast<unsigned>(groups > 1 ? heads : 0);
+  table_.head_step = heads > 1 ? 1 : 0;
+  table_.strips = static_cast<int>(strips);
+  // The cells go by the padded length, which an invariant call's bits must not.
+  table_.skips_gaps = shape.batch_invariant ? 0 : 1;
+  if (mask.dtype == DType::boolean) return;
+
+  constexpr std::int64_t kMostScanners = 256;
+  constexpr std::int64_t kScannerElements = 1 << 15;
+  const std::int64_t elements = shape.heads() * (shape.queries + shape.keys) * shape.head_size;
+  table_.scanners = static_cast<int>(std::clamp(elements / kScannerElements, std::int64_t{1},
+                                                divide_up(kMostScanners, shape.batch)));
+  table_.gap_per_product = 2 * std::abs(shape.scale) * static_cast<float>(shape.head_size);
+  add(table_.magnitudes, shape.batch * table_.scanners);
+}
+
+void SummaryWorkspace::write(const Problem& problem, unsigned* tickets, const Plan& plan,
+                             Queue& queue) const {
+  constexpr std::int64_t kWarps = kernel::kSummaryThreads / kernel::kWarpSize;
+  constexpr std::int64_t kWarpsPerMultiprocessor = 64;
+  const Shape& shape = problem.shape;
+  const View mask = summarised_mask(shape);
+  const kernel::OuterAxes planes = kept_axes(mask);
+  const std::int64_t strips =
+      std::int64_t{planes.batches} * planes.groups * planes.heads * table_.strips;
+  std::int64_t strip_warps = 1;
+  while (strip_warps < kWarps && strip_warps * kLineColumns < mask.sizes[kColumn] &&
+         strip_warps * strips < kWarpsPerMultiprocessor * plan.device.multiprocessors)
+    strip_warps *= 2;
+  const std::int64_t strip_blocks = divide_up(strips * strip_warps, kWarps);
+
+  const kernel::Call call = call_of(problem);
+  const bool is_aligned = kernel_layout(shape, problem.layout()) != Layout::unaligned;
+  const kernel::SummariseMaskArguments arguments{
+      .summary = table_,
+      .mask = strided_view(mask),
+      .groups = kernel::divisor_of(planes.groups),
+      .heads = kernel::divisor_of(planes.heads),
+      .strips = kernel::divisor_of(table_.strips),
+      .all_strips = static_cast<unsigned>(strips),
+      .rows = static_cast<int>(mask.sizes[kRow]),
+      .columns = static_cast<int>(mask.sizes[kColumn]),
+      .strip_warps = kernel::divisor_of(strip_warps),
+      .strip_blocks = static_cast<unsigned>(strip_blocks),
+      .tickets = tickets,
+      .sequences = call.sequences,
+      .band = call.band,
+      .q = scanned(problem.q, is_aligned),
+      .k = scanned(problem.k, is_aligned),
+      .type = element_of(shape.dtype),
+      .is_aligned = is_aligned ? 1 : 0};
+  queue.launch(plan.kernel(generator::Pass::summarise_mask),
+               strip_blocks + shape.batch * table_.scanners, &arguments);
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,125 @@
+// Mask tensors, which kernels read through a summary: boolean and additive, matrices and key masks.
+
+#include <cfloat>
+#include <cmath>
+
+#include "tests/support/attention.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/draws.hpp"
+
+namespace attnjit::testing {
+namespace {
+
+using Index = std::int64_t;
+using Pattern = std::function<bool(Index plane, Index query, Index key)>;
+
+constexpr float kLowestBf16 = -0x1.fep127F;
+
+// As model code makes them, with a length and a reach for each plane.
+Pattern model_pattern(Draws& draws, Index queries, Index keys) {
+  const Index kind = draws.between(0, 5);
+  const Index reach = draws.between(1, 150);
+  const std::uint64_t salt = draws.word();
+  return [=](Index plane, Index i, Index j) {
+    const auto length = static_cast<Index>((salt >> plane % 8 * 7) % (keys + 1));
+    const Index own = i + keys - queries;
+    const std::array shown{j < length,
+                           j <= own && j < length,
+                           j <= own && j >= length,
+                           j <= own && (j > own - reach || j < 4),
+                           i / reach == j / reach,
+                           (i / 50 * 7 + j / 70 * 3 + plane) % 4 == 0};
+    return shown.at(kind);
+  };
+}
+
+// `lowered` is an additive mask's addend, or zero for a boolean one.
+HostTensor mask_of(const Dims& sizes, DType dtype, float lowered, const Pattern& shows) {
+  HostTensor mask = HostTensor::unwritten(lowered == 0 ? DType::boolean : dtype, sizes);
+  for (Index i = 0; i < mask.count(); ++i) {
+    const bool is_shown = shows(i / sizes[3] / sizes[2], i / sizes[3] % sizes[2], i % sizes[3]);
+    if (lowered == 0) {
+      mask.bytes[i] = is_shown ? 1 : 0;
+    } else {
+      mask.set(i, is_shown ? 0 : lowered);
+    }
+  }
+  return mask;
+}
+
+void add_mask_tensor(reference::Inputs& inputs, const Dims& sizes, float lowered,
+                     const Pattern& shows) {
+  inputs[lowered == 0 ? "mask" : "bias"] = mask_of(sizes, inputs["q"].dtype, lowered, shows);
+}
+
+TEST_CASE("models' masks of any size and broadcast, as booleans and as addends", "[masks]") {
+  const int seed = GENERATE(range(0, 24));
+  Draws draws(seed);
+  Case call{.batch = 2, .queries = draws.between(65, 330), .heads = 2, .seed = draws.word() % 99};
+  call.keys = seed % 2 == 0 ? 8 * draws.between(33, 70) : draws.between(257, 560);
+  call.key_heads = draws.between(1, 2);
+  const float lowered = std::array{0.F, 0.F, kLowestBf16, -1e4F, -INFINITY, -1e9F}.at(seed / 2 % 6);
+  const Dims sizes{draws.size_or_one(2), lowered == 0 ? draws.between(1, 2) : 1,
+                   draws.size_or_one(call.queries),
+                   lowered == 0 && draws.one_in(6) ? 1 : call.keys};
+  CAPTURE(seed, call.queries, call.keys, lowered, sizes[0], sizes[1], sizes[2], sizes[3]);
+  reference::Inputs inputs = call.training();
+  add_mask_tensor(inputs, sizes, lowered, model_pattern(draws, call.queries, call.keys));
+  check(inputs, run(inputs));
+}
+
+TEST_CASE("blocks that a mask hides are never read", "[masks]") {
+  const float lowered = GENERATE(0.F, kLowestBf16, -INFINITY);
+  const Index rows = GENERATE(1, 70);
+  CAPTURE(lowered, rows);
+  // The first and the last keys are padding, and those in the middle a gap.
+  const auto is_kept = [](Index key) { return key / 128 == 1 || key / 128 == 4; };
+  reference::Inputs inputs = Case{.keys = 768}.inputs();
+  inputs.options.splits = 1;  // a split may start in the gap
+  add_mask_tensor(inputs, {1, 1, rows, 768}, lowered,
+                  [&](Index, Index, Index j) { return is_kept(j); });
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  refill(inputs["v"], [&](Index key, Index, float old) { return is_kept(key) ? old : NAN; });
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
+TEST_CASE("a lowered key counts if its score makes up for the addend", "[masks]") {
+  // The search for a bound looks at the mask's first and last rows alone.
+  const Index first_lowered_row = GENERATE(0, 1);
+  reference::Inputs inputs = Case{.keys = 512}.training();
+  add_mask_tensor(inputs, {1, 1, 70, 512}, -1e4F, [&](Index, Index i, Index j) {
+    return j < 128 || i < first_lowered_row || i >= 70 - first_lowered_row;
+  });
+  refill(inputs["q"], [](Index, Index column, float old) { return column == 0 ? 128 : old; });
+  refill(inputs["k"], [](Index key, Index column, float old) {
+    return column != 0 ? old : key == 400 ? 1024 : 0;
+  });
+  const Tensors outputs = run(inputs);
+  check(inputs, outputs);
+  CHECK(outputs.at("out").get(Index{5} * 64) == inputs["v"].get(Index{400} * 64));
+}
+
+TEST_CASE("a row whose band has none but lowered keys keeps their mean", "[masks]") {
+  reference::Inputs inputs =
+      Case{.queries = 272, .keys = 272, .causal = Causal::top_left}.training();
+  add_mask_tensor(inputs, {1, 1, 272, 272}, kLowestBf16,
+                  [](Index, Index, Index j) { return j >= 130; });
+  const Tensors outputs = run(inputs, "block_m=128");
+  check(inputs, outputs);
+  double mean = 0;
+  for (Index key = 0; key < 100; ++key) mean += inputs["v"].get(key * 64) / 100;
+  CHECK(std::abs(outputs.at("out").get(Index{99} * 64) - mean) < 2e-3);
+}
+
+TEST_CASE("a key mask under any scale, with an entry that is all padding", "[masks]") {
+  const float scale = GENERATE(0.125F, -0.125F, 0.F);
+  reference::Inputs inputs = Case{.batch = 3, .keys = 400, .heads = 2, .scale = scale}.training();
+  inputs["key_mask"] = booleans({3, 400}, [](Index entry, Index j) { return j < 190 * entry; });
+  const Tensors outputs = run(inputs);
+  check(inputs, outputs);
+  CHECK(outputs.at("lse").get(0) == -INFINITY);
+}
+
+}  // namespace
+}  // namespace attnjit::testing
