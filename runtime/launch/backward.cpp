@@ -17,7 +17,8 @@ const Launcher& default_launcher(const Plan& plan, Pass pass) {
 void enqueue_row_terms(const BackwardWork& work) {
   const Shape& shape = work.shape;
   if (!shape.has_rows()) return;
-  const kernel::RowTermsArguments arguments = row_terms_arguments(work);
+  kernel::RowTermsArguments arguments = row_terms_arguments(work);
+  arguments.tickets = work.tickets_to_clear();
   work.queue.launch(work.plan.kernel(Pass::row_terms),
                     shape.batch * arguments.tiles_per_head.value * shape.heads(), &arguments);
 }
@@ -28,7 +29,7 @@ void find_common_keys(BackwardWork& work) {
   const Pass of_dq = fuses_backward(plan.variant, plan.overrides) ? Pass::dqkv : Pass::dq;
   work.common_keys = work.scratch.common_keys.write(
       plan, work.problem, work.scratch.row_gradients,
-      default_launcher(plan, of_dq).least_correction_gain(), work.queue);
+      default_launcher(plan, of_dq).least_correction_gain(), work.tickets_to_clear(), work.queue);
 }
 
 // The source's rows lie along this axis of the result, unless they are summed too.
@@ -107,7 +108,8 @@ kernel::RowTermsArguments row_terms_arguments(const BackwardWork& work) {
           .tiles_per_head = divisor_of(divide_up(shape.queries, rows)),
           .queries = call.sequences.queries,
           .scale = call.scale,
-          .grad_out_type = element_of(work.gradients.out.dtype)};
+          .grad_out_type = element_of(work.gradients.out.dtype),
+          .tickets = nullptr};
 }
 
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
@@ -118,8 +120,6 @@ void enqueue_backward(const Plan& plan, const Problem& problem, const GradientVi
        progress, scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
       gradients,
       scratch};
-  // Later, this would keep the kernels on either side of it from overlapping.
-  if (scratch.tiles.tickets && default_launcher(plan, Pass::dq).draws_tiles()) work.clear_tickets();
   for (const Pass pass : passes) enqueue_pass(pass, work);
   progress.split_results.finish(plan.device, queue);
 }

@@ -22,7 +22,7 @@ CommonKeys::CommonKeys(const Shape& shape, Scratch& scratch) {
 }
 
 kernel::CommonKeys CommonKeys::write(const Plan& plan, const Problem& problem,
-                                     const View& row_gradients, float least_gain,
+                                     const View& row_gradients, float least_gain, unsigned* tickets,
                                      Queue& queue) const {
   const Shape& shape = problem.shape;
   const kernel::CommonKeysArguments arguments{.call = call_of(problem),
@@ -33,7 +33,8 @@ kernel::CommonKeys CommonKeys::write(const Plan& plan, const Problem& problem,
                                               .heads = static_cast<int>(shape.heads()),
                                               .head_size = static_cast<int>(shape.head_size),
                                               .is_aligned = plan.variant.is_aligned() ? 1 : 0,
-                                              .least_gain = least_gain};
+                                              .least_gain = least_gain,
+                                              .tickets = tickets};
   queue.launch(plan.kernel(generator::Pass::common_keys), table_.searchers, &arguments);
   kernel::CommonKeys table = table_;
   table.row_gradients = row_view(row_gradients);

@@ -17,7 +17,7 @@ class CommonKeys {
   // Enqueues the work, and returns the table. `row_gradients` may be absent, if all are zero.
   [[nodiscard]] kernel::CommonKeys write(const Plan& plan, const Problem& problem,
                                          const View& row_gradients, float least_gain,
-                                         Queue& queue) const;
+                                         unsigned* tickets, Queue& queue) const;
 
   explicit operator bool() const { return table_.sequences > 0; }
 

@@ -33,12 +33,10 @@ class ForwardScratch {
 inline void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
                             Queue queue) {
   const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
-  const Launcher& launcher = launcher_of(loaded.kernel.family);
   Progress progress;
-  const Work work{plan,          problem, problem.shape, scratch.tiles, scratch.families,
-                  scratch.parts, queue,   progress};
-  if (launcher.draws_tiles()) work.clear_tickets();
-  launcher.forward(loaded, work);
+  launcher_of(loaded.kernel.family)
+      .forward(loaded, {plan, problem, problem.shape, scratch.tiles, scratch.families,
+                        scratch.parts, queue, progress});
 }
 
 }  // namespace attnjit::runtime

@@ -44,16 +44,23 @@ Scratch FamilyWorkspaces::start_of(const generator::Family& family) const {
 
 void Work::summarise_mask() const {
   if (progress.has_summary || !tiles.summary) return;
-  tiles.summary.write(problem, tiles.first_ticket(), plan, queue);
-  progress.has_summary = progress.has_clear_tickets = true;
+  tiles.summary.write(problem, tickets_to_clear(), plan, queue);
+  progress.has_summary = true;
 }
 
-void Work::clear_tickets() const {
-  // Any helper that prepares the tiles does it in passing.
-  if (progress.has_clear_tickets || !tiles.tickets || tiles.summary || !has_regular_tiles(shape))
-    return;
-  queue.fill_with_zeros(tiles.tickets);
+unsigned* Work::tickets_to_clear() const {
+  if (progress.has_clear_tickets || !tiles.tickets) return nullptr;
   progress.has_clear_tickets = true;
+  return tiles.first_ticket();
+}
+
+unsigned* Work::take_ticket(std::int64_t work_items, std::int64_t blocks) const {
+  // With fewer rounds, the first draw's wait costs more than drawing can gain.
+  constexpr std::int64_t kFewestRounds = 3;
+  // The helper that lists tiles clears the tickets too.
+  const bool is_clear = progress.has_clear_tickets || !has_regular_tiles(shape);
+  if (!is_clear || work_items < kFewestRounds * blocks) return nullptr;
+  return tiles.first_ticket() + progress.used_tickets++;
 }
 
 const Launcher& launcher_of(std::string_view family) { return kLaunchers.at(index_of(family))(); }

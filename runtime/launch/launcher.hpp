@@ -71,9 +71,14 @@ struct Work {
   View grad_out{};  // in the inputs' type and layout
   View terms{};
 
-  // Each enqueues its work only once in a call.
+  // Enqueues the helper, only once in a call.
   void summarise_mask() const;
-  void clear_tickets() const;
+
+  // For whatever is enqueued next, which must clear them. Null if there is no need.
+  [[nodiscard]] unsigned* tickets_to_clear() const;
+
+  // For a grid that has so many work items. Null if it should deal them.
+  [[nodiscard]] unsigned* take_ticket(std::int64_t work_items, std::int64_t blocks) const;
 };
 
 class BackwardScratch;
@@ -97,9 +102,6 @@ class Launcher {
 
   // A helper that the family adds to the backward, unless its main passes launch that themselves.
   virtual void backward_helper(generator::Pass /*pass*/, const BackwardWork& /*work*/) const {}
-
-  // Whether its grids draw their tiles, where the call has tickets.
-  [[nodiscard]] virtual bool draws_tiles() const { return false; }
 
   // By how much the correction of dQ must shrink a head's keys to be worth its time.
   [[nodiscard]] virtual float least_correction_gain() const { return 2; }

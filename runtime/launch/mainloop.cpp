@@ -186,11 +186,14 @@ void MainloopLauncher::both_sides(const LoadedKernel& loaded, const BackwardWork
   describe_output(arguments.out, loaded.kernel, work.problem.out);
   arguments.keys.mainloop.partial_sums = row_view(work.scratch.fused_sums).data;
   const std::int64_t tiles = shape.batch * shape.key_heads();
-  work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles * arguments.query_splits, work),
-                    &arguments);
+  const auto launch = [&](std::int64_t work_items) {
+    const std::int64_t blocks =
+        schedule_fused(arguments.keys.mainloop, loaded.kernel, work_items, work);
+    work.queue.launch(loaded, blocks, &arguments);
+  };
+  launch(tiles * arguments.query_splits);
   arguments.reduces_splits = 1;
-  if (arguments.query_splits > 1)
-    work.queue.launch(loaded, fused_blocks(loaded.kernel, tiles, work), &arguments);
+  if (arguments.query_splits > 1) launch(tiles);
 }
 
 void MainloopLauncher::bias_gradient(const LoadedKernel& loaded, const BackwardWork& work) const {

@@ -40,9 +40,9 @@ class MainloopLauncher : public Launcher {
                                const View& view) const;
 
   // For dqkv too. Unless its blocks are persistent, each takes one work item.
-  [[nodiscard]] virtual std::int64_t fused_blocks(const generator::Kernel& /*kernel*/,
-                                                  std::int64_t work_items,
-                                                  const Work& /*work*/) const {
+  virtual std::int64_t schedule_fused(kernel::MainloopArguments& /*mainloop*/,
+                                      const generator::Kernel& /*kernel*/, std::int64_t work_items,
+                                      const Work& /*work*/) const {
     return work_items;
   }
 

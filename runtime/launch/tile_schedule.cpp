@@ -109,7 +109,7 @@ void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kern
                lists + (mask_lines > 0 ? slots : 0), &arguments);
 }
 
-// Clearing the tickets takes a few microseconds, unless a helper does it in passing.
+// A plain forward takes a memset for them, and so a few microseconds.
 bool is_worth_tickets(const Shape& shape) {
   constexpr double kFewestProducts = 1e11;
   return static_cast<double>(shape.batch * shape.heads()) * static_cast<double>(shape.queries) *
@@ -121,7 +121,8 @@ bool is_worth_tickets(const Shape& shape) {
 
 TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
   if (shape.has_workspace) summary = {shape, is_backward, scratch};
-  if (summary || !has_regular_tiles(shape) || (shape.has_workspace && is_worth_tickets(shape)))
+  if (is_backward || summary || !has_regular_tiles(shape) ||
+      (shape.has_workspace && is_worth_tickets(shape)))
     tickets = scratch.add(DType::i32, {1, 1, 1, 1, kernel::kTickets});
   if (has_regular_tiles(shape)) return;
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;

@@ -376,6 +376,8 @@ struct MainloopArguments {
   MappedTensor staged_bias;
   Call call;
   RegularTiles regular;
+  unsigned* ticket;  // counts the work items that are drawn; null if they are dealt
+  Splits splits;
   TileList list;
   RowView terms;
   int heads_per_tile;  // under GQA, the query heads whose gradients a tile of keys adds up
@@ -386,8 +388,6 @@ struct MainloopArguments {
   int overlaps_previous;  // set if it needs nothing from any kernel that may still run
   CommonKeys common_keys;
   int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
-  unsigned* ticket;        // counts the work items that are drawn; null if they are dealt
-  Splits splits;
   MaskSummary summary;
 };
 

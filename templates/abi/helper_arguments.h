@@ -54,6 +54,7 @@ struct RowTermsArguments {
   int queries;
   ScoreScale scale;
   Element grad_out_type;  // read only beside an output in f32
+  unsigned* tickets;
 };
 
 struct RestoreStatisticsArguments {
@@ -76,6 +77,7 @@ struct CommonKeysArguments {
   int head_size;
   int is_aligned;
   float least_gain;  // a large part divides the keys' mean square by more than this
+  unsigned* tickets;
 };
 
 // The fused backward computes the row terms itself. A head's queries may be split among several

@@ -32,13 +32,13 @@ DEVICE void load_visits(const BiasGradientArguments& args, Storage<Config> stora
   const auto stream = [&](auto ring, const MappedTensor& tensor) {
     visits([&](const Place& place) { load_block<Config>(mainloop, ring, tensor, place); });
   };
-  if (warp == 0) stream(storage.qk(), mainloop.streamed_qk);
-  if (warp == 1) stream(storage.vo(), mainloop.streamed_vo);
+  if (warp == 0 && lane() == 0) stream(storage.qk(), mainloop.streamed_qk);
+  if (warp == 1 && lane() == 0) stream(storage.vo(), mainloop.streamed_vo);
   if (warp == 2 && lane() < storage.kGroups) {
     auto ring = storage.resident(lane());
     visits([&](const Place& place) { load_resident<Config>(mainloop, ring, place); });
   }
-  if (Config::kStagedBias && warp == 3) {
+  if (Config::kStagedBias && warp == 3 && lane() == 0) {
     auto ring = storage.bias();
     for_each_bias_tile<Config>(
         args, [&](const BiasTile& tile) { load_bias<Config>(mainloop, ring, tile.place); });

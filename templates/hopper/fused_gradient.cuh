@@ -28,34 +28,58 @@
 
 namespace attnjit::kernel::hopper {
 
-template <class Config, class Action>
-DEVICE void for_each_split(const FusedGradientArguments& args, Action action) {
-  NO_UNROLL for (u32 index = blockIdx.x; index < QuerySplit<Config>::count(args);
-                 index += gridDim.x) {
+// Where the grid draws its work items, the thread that loads the keys does so for all, one ahead.
+enum class Role { drawer, lane, warp };
+
+template <class Config, Role kRole, class Action>
+DEVICE void for_each_split(const FusedGradientArguments& args, FusedStorage<Config> storage,
+                           Action action) {
+  u32* const ticket = args.keys.mainloop.ticket;
+  auto drawn = storage.drawn();
+  const auto draw = [&](auto ring) {
+    const u32 index = atomicAdd(ticket, 1);
+    ring.wait_until_empty();
+    ptx::store_shared(ring.tile().address, index);
+    ring.publish_alone();
+  };
+  if (kRole == Role::drawer && ticket) draw(drawn);
+  NO_UNROLL for (u32 index = blockIdx.x;; index += gridDim.x) {
+    if (ticket) {
+      drawn.wait();
+      index = ptx::load_shared(drawn.tile().address);
+      if (kRole == Role::warp) index = __shfl_sync(kAllLanes, index, 0);
+      drawn.release();
+    }
+    if (index >= QuerySplit<Config>::count(args)) return;
+    if (kRole == Role::drawer && ticket) draw(drawn);
     action(QuerySplit<Config>(args, index), index);
   }
 }
 
 template <class Config>
 DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> storage, int warp) {
-  const auto for_each_block = [&](auto action) {
-    for_each_split<Config>(args, [&](QuerySplit<Config> split, u32 /*index*/) {
+  const auto in_each_block = [](auto action) {
+    return [=](QuerySplit<Config> split, u32 /*index*/) {
       NO_UNROLL for (; split.blocks_left > 0; split.advance()) action(split.place);
-    });
+    };
   };
   auto queries = storage.queries();
-  if (warp == 0 && lane() == 0)
-    for_each_block([&](const Place& place) { queries.load(args, place); });
+  if (warp == 0 && lane() == 0) {
+    for_each_split<Config, Role::lane>(
+        args, storage, in_each_block([&](const Place& place) { queries.load(args, place); }));
+  }
   if (warp == 1 && lane() == 0) {
     auto keys = storage.keys();
-    for_each_split<Config>(args, [&](const QuerySplit<Config>& split, u32 /*index*/) {
-      if (split.blocks_left > 0) keys.load(args.keys.mainloop, split.place);
-    });
+    for_each_split<Config, Role::drawer>(args, storage,
+                                         [&](const QuerySplit<Config>& split, u32 /*index*/) {
+                                           if (split.blocks_left > 0)
+                                             keys.load(args.keys.mainloop, split.place);
+                                         });
   }
   if (warp >= 2) {
     auto terms = storage.terms();
     const int row = threadIdx.x % Config::kBlockN;
-    for_each_block([&](const Place& place) {
+    const auto write = [&](const Place& place) {
       const RowStatistics statistics =
           uses(place.sequence.queries, place.column + row)
               ? read_statistics(args.rows, place.sequence.batch, place.head, place.column + row)
@@ -69,7 +93,8 @@ DEVICE void feed_fused(const FusedGradientArguments& args, FusedStorage<Config> 
       terms.publish();
       terms.advance();
       queries.advance();
-    });
+    };
+    for_each_split<Config, Role::warp>(args, storage, in_each_block(write));
   }
 }
 
@@ -91,8 +116,8 @@ class FusedGradient {
         buffer_(storage.epilogue_buffer(warp)),
         computes_dq_(warp >= sm90::kGroupWarps) {}
 
-  DEVICE void run() {
-    for_each_split<Config>(args_, [&](QuerySplit<Config> split, u32 index) {
+  DEVICE void run(FusedStorage<Config> storage) {
+    for_each_split<Config, Role::warp>(args_, storage, [&](QuerySplit<Config> split, u32 index) {
       UNROLL for (int s = 0; s < kStrips; ++s) {
         qk_sums_[s] = {};
         vo_sums_[s] = {};
@@ -231,7 +256,7 @@ template <class Config>
 DEVICE void fused_gradient(const FusedGradientArguments& args) {
   sm90::run_roles<Config, FusedStorage<Config>>(
       args.keys.mainloop, [&](auto storage, int warp) { feed_fused(args, storage, warp); },
-      [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(); });
+      [&](auto storage, int warp) { FusedGradient<Config>(args, storage, warp).run(storage); });
 }
 
 }  // namespace attnjit::kernel::hopper

@@ -49,6 +49,12 @@ struct QueryBlock {
   }
 };
 
+struct DrawnItem {
+  static constexpr int kBytes = sizeof(u32);
+
+  u32 address;
+};
+
 template <class Config>
 struct FusedStorage {
   static constexpr FusedLayout kLayout =
@@ -68,6 +74,7 @@ struct FusedStorage {
   using GradientRing = sm90::Ring<Gradients, kLayout.gradients>;
   // A stage of these is free when that of the queries is, so nobody releases them.
   using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;
+  using DrawnRing = sm90::Ring<DrawnItem, kLayout.drawn>;
 
   u32 base;
 
@@ -75,6 +82,7 @@ struct FusedStorage {
   DEVICE QueryRing queries() const { return QueryRing(base); }
   DEVICE GradientRing gradients() const { return GradientRing(base); }
   DEVICE TermsRing terms() const { return TermsRing(base); }
+  DEVICE DrawnRing drawn() const { return DrawnRing(base); }
   DEVICE EpilogueBuffer epilogue_buffer(int warp) const {
     return EpilogueBuffer(base + kLayout.epilogue_buffers + warp * EpilogueBuffer::kBytes);
   }
@@ -84,6 +92,7 @@ struct FusedStorage {
     queries().initialise(kFusedWarps);
     gradients().initialise(sm90::kGroupWarps, kFusedWarps);
     terms().initialise(kFusedWarps, kTermsWarps);
+    drawn().initialise(kFusedWarps + kTermsWarps + 2);  // with the loaders
     ptx::fence_async_proxy();
   }
 };

@@ -112,6 +112,7 @@ struct FusedLayout {
   sm90::RingLayout gradients;  // of the scores
   int epilogue_buffers;
   sm90::RingLayout terms;
+  sm90::RingLayout drawn;  // work items
   int bytes;
 };
 
@@ -127,6 +128,8 @@ constexpr FusedLayout fused_layout_of(FusedSizes s) {
       sm90::place_tiles(memory, 1, sm90::tile_bytes(groups * sm90::kGroupRows, s.block_n));
   at.epilogue_buffers = memory.place(s.epilogue_buffers ? kFusedWarps * kEpilogueBufferBytes : 0);
   at.terms = sm90::place_tiles(memory, s.stages, terms_bytes(s.block_n));
+  at.drawn = sm90::place_tiles(memory, 4, sizeof(unsigned));
+  sm90::place_barriers(memory, at.drawn);
   sm90::place_barriers(memory, at.keys);
   sm90::place_barriers(memory, at.queries);
   sm90::place_barriers(memory, at.gradients);

@@ -36,13 +36,14 @@ DEVICE sm90::BoxSource<Config::kRagged> streamed_rows(const Call& call, const Pl
   return {source_of(call, place, !Config::kKeyRows, place.column)};
 }
 
+// For one thread, or with pages a whole warp.
 template <class Config, class Ring>
 DEVICE void load_block(const MainloopArguments& mainloop, Ring& ring, const MappedTensor& tensor,
                        const Place& place) {
   if constexpr (Config::kPaged) {
     load_pages<Config>(mainloop, ring, tensor, streamed_rows<Config>(mainloop.call, place));
   } else {
-    ring.load_as_warp(tensor, streamed_rows<Config>(mainloop.call, place));
+    ring.load(tensor, streamed_rows<Config>(mainloop.call, place));
   }
 }
 
@@ -51,7 +52,7 @@ DEVICE void load_bias(const MainloopArguments& mainloop, Ring& ring, const Place
   constexpr bool kKeyRows = Config::kKeyRows;
   const sm90::BoxSource<false> from{
       {{}, kKeyRows ? place.column : place.row, place.head, place.sequence.batch}};
-  ring.load_as_warp(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
+  ring.load(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
 }
 
 // The rows of this lane's warpgroup. The place's head is a query head.
@@ -81,8 +82,9 @@ DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Storage<Conf
 
 template <class Config>
 DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage) {
+  ptx::prefetch_tensor_map(mainloop.streamed_qk.map);
   auto ring = storage.qk();
-  for_each_queued_tile<Config, true>(mainloop, storage, [&](auto blocks) {
+  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
     bool is_announced = mainloop.ticket == nullptr;
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
       if (!is_announced && blocks.is_within(NearEnd::kBlocksBefore)) {
@@ -98,15 +100,16 @@ DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage
 template <class Config>
 DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage) {
   constexpr bool kIsForward = !Config::kScoreGradient && !Config::kKeyRows;
+  ptx::prefetch_tensor_map(mainloop.streamed_vo.map);
   auto ring = storage.vo();
   auto terms = storage.terms();
   auto bias = storage.bias();
-  for_each_queued_tile<Config, true>(mainloop, storage, [&](auto blocks) {
+  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
       if (!kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
-      terms.load_as_warp(mainloop.streamed_terms,
-                         streamed_rows<Config>(mainloop.call, blocks.place));
-      if (adds_bias<Config>(blocks.mask)) load_bias<Config>(mainloop, bias, blocks.place);
+      terms.load(mainloop.streamed_terms, streamed_rows<Config>(mainloop.call, blocks.place));
+      if (adds_bias<Config>(blocks.mask) && lane() == 0)
+        load_bias<Config>(mainloop, bias, blocks.place);
       if (kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
     }
   });
@@ -116,10 +119,14 @@ DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage
 template <class Config>
 DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Config> storage,
                                   int warp) {
-  if (warp == 0) return stream_qk(mainloop, storage);
-  if (warp == 1) return stream_vo(mainloop, storage);
+  // Before any lanes diverge, so that the scheduler can keep its state in uniform registers.
   if (warp == 3) return queue_tiles<Config>(mainloop, storage.queue(), storage.near_end());
-  if (lane() < storage.kGroups) {
+  const bool streams = Config::kPaged || lane() == 0;
+  if (warp == 0 && streams) stream_qk(mainloop, storage);
+  if (warp == 1 && streams) stream_vo(mainloop, storage);
+  if (warp == 2 && lane() < storage.kGroups) {
+    ptx::prefetch_tensor_map(mainloop.resident_qk.map);
+    if (Config::kScoreGradient) ptx::prefetch_tensor_map(mainloop.resident_vo.map);
     auto ring = storage.resident(lane());
     for_each_queued_tile<Config, false>(mainloop, storage, [&](const auto& blocks) {
       load_resident<Config>(mainloop, ring, blocks.place);

@@ -38,6 +38,10 @@ DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int col
       : "memory");
 }
 
+DEVICE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
 DEVICE void tma_prefetch_to_l2(const TensorMap& map, int column, int row, int head, int batch) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(column), "r"(row), "r"(head), "r"(batch));

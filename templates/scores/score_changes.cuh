@@ -97,6 +97,13 @@ struct NoStagedBias {
   DEVICE void read(u32 (&/*pairs*/)[4], int /*step*/) const {}
 };
 
+// The score after the scale and the built-in transforms is value * factor.
+struct TransformedScore {
+  float value;
+  float factor;
+  float derivative;  // in the scaled product; the scale itself is applied to dQ and dK
+};
+
 // Whether a score is more than a scaled product plus an addend, so that the backward must multiply
 // by a derivative.
 template <class Config>
@@ -107,7 +114,8 @@ constexpr bool kIsNonlinear = Config::kSoftcap || Config::kScoreFunction;
 template <class Config, bool kIsNearZero = false>
 DEVICE TransformedScore transform_score(const ScoreChanges& changes, float product) {
   if (!Config::kSoftcap) return {product, changes.scale, 1};
-  return capped<kIsNearZero>(product, changes.scale, changes.scale_over_softcap, changes.softcap);
+  const float tangent = softcap_tanh<kIsNearZero>(__fmul_rn(product, changes.scale_over_softcap));
+  return {tangent, changes.softcap, fmaf(-tangent, tangent, 1.f)};
 }
 
 // Calls action(r, j, score, derivative), column by column. `staged.read(pairs, step)` gives 16

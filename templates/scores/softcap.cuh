@@ -10,31 +10,22 @@
 
 namespace attnjit::kernel {
 
-// The score after the scale and the built-in transforms is value * factor.
-struct TransformedScore {
-  float value;
-  float factor;
-  float derivative;  // in the scaled product; the scale itself is applied to dQ and dK
-};
-
 DEVICE bool is_near_zero(float x) { return fabsf(x) <= 1; }
 
-// factor * tanh(x) / x near zero, by a minimax fit. The factor goes into the coefficients, once.
-DEVICE float tanh_ratio(float square, float factor) {
+// A minimax fit. Folding the scale into its coefficients saves an instruction, and is slower.
+DEVICE float tanh_near_zero(float x) {
   constexpr float kCoefficients[] = {0.0169064f, -0.05176828f, 0.1328849f, -0.3333028f, 1};
-  float sum = __fmul_rn(-0.0031265737f, factor);
-  UNROLL for (const float each : kCoefficients) sum = fmaf(sum, square, __fmul_rn(each, factor));
-  return sum;
+  const float square = __fmul_rn(x, x);
+  float sum = -0.0031265737f;
+  UNROLL for (const float each : kCoefficients) sum = fmaf(sum, square, each);
+  return __fmul_rn(sum, x);
 }
 
 template <bool kIsNearZero>
-DEVICE TransformedScore capped(float product, float scale, float scale_over_cap, float cap) {
-  const float x = __fmul_rn(product, scale_over_cap);
-  const bool is_near = kIsNearZero || is_near_zero(x);
-  const float near_factor = tanh_ratio(__fmul_rn(x, x), scale);
+DEVICE float softcap_tanh(float x) {
+  const float near = tanh_near_zero(x);
   const float far = fmaf(-2.f, ptx::reciprocal(ptx::exp2(x * (2 * kLog2E)) + 1), 1.f);
-  const float tangent = is_near ? product * near_factor * ptx::reciprocal(cap) : far;
-  return {is_near ? product : far, is_near ? near_factor : cap, fmaf(-tangent, tangent, 1.f)};
+  return kIsNearZero || is_near_zero(x) ? near : far;
 }
 
 // Of a warp's products.

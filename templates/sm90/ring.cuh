@@ -66,15 +66,6 @@ class Ring {
     advance();
   }
 
-  // For a loading warp whose first lane copies. Its loop can keep its state in uniform registers.
-  template <class... From>
-  DEVICE void load_as_warp(const From&... from) {
-    if (kStages == 0) return;
-    load_together([&](Stage stage, u32 barrier) {
-      if (lane() == 0) stage.load(barrier, from...);
-    });
-  }
-
   // For warps that write a stage themselves.
   DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_ ^ 1); }
 
@@ -82,6 +73,8 @@ class Ring {
     __syncwarp();  // every lane has written
     if (lane() == 0) ptx::mbarrier_arrive(full());
   }
+
+  DEVICE void publish_alone() const { ptx::mbarrier_arrive(full()); }
 
   // For the reading warps.
   DEVICE void wait() const {

@@ -134,11 +134,16 @@ TEST_CASE("short keys take one block and one backward kernel", "[general]") {
                      .causal = keys == 77 ? Causal::bottom_right : Causal::none}
                     .training();
   inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 2, queries}, 9);
-  if (architecture().capability >= 80)
+  // So few heads take the separate passes beyond 128 keys, unless a schedule names this one.
+  const std::string schedule = keys > 128 && architecture().capability >= 80 ? "dqkv.stages=2" : "";
+  if (architecture().capability >= 80) {
+    CHECK_THAT(kernels_of_backward(inputs), contains(keys > 128 ? "dkv" : "dqkv"));
+    inputs.options.schedule = schedule;
     CHECK_THAT(kernels_of_backward(inputs), contains("dqkv") && !contains("dkv"));
-  const Tensors outputs = run(inputs);
+  }
+  const Tensors outputs = run(inputs, schedule);
   check(inputs, outputs);
-  CHECK(same_bits(outputs, run(inputs, "", {.shift = 1})));
+  CHECK(same_bits(outputs, run(inputs, schedule, {.shift = 1})));
 }
 
 TEST_CASE("the rows past short keys add nothing, however low the scores are", "[general]") {

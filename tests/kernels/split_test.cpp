@@ -104,5 +104,24 @@ TEST_CASE("a margin of multiprocessors changes no bit", "[backward]") {
   }
 }
 
+TEST_CASE("the fused backward draws its heads, and reads a mask's bits", "[backward]") {
+  reference::Inputs inputs =
+      Case{.batch = 5, .queries = 40, .keys = 90, .heads = 3, .key_heads = 3}.training();
+  inputs["mask"] = booleans({5, 1, 40, 90}, [](Index i, Index j) { return (i + j) % 3 != 0; });
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  inputs.options.sm_margin = 1000;  // which leaves a GPU so few blocks that they draw too
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
+TEST_CASE("a small shared bias splits the batch that its gradient sums", "[backward]") {
+  const Index keys = GENERATE(43, 48);
+  reference::Inputs inputs = Case{.batch = 13, .queries = 20, .keys = keys}.training();
+  inputs["bias"] = HostTensor::random(DType::f32, {20, keys}, 5);
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
 }  // namespace
 }  // namespace attnjit::testing

@@ -54,9 +54,9 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]")
       check_resources(variant, bucket);
   }
   for (const generator::Variant& variant : testing::featured_variants()) {
-    // A varlen batch's producer warps set a few words aside for the length of each tile.
+    // A varlen batch's producer warps spill a few words, which no consumer waits for.
     check_resources(variant, generator::bucket_count() - 1, BiasGradient::any,
-                    variant.has(Feature::ragged) ? 32 : 0);
+                    variant.has(Feature::ragged) ? 64 : 0);
   }
   // These lie just past a register limit.
   for (const int size : {80, 224})

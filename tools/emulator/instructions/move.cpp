@@ -131,6 +131,7 @@ Action create_policy(Decoder& decoder) {
 
 // A hint, but one for memory outside every tensor is a mistake all the same.
 Action prefetch_line(Decoder& decoder) {
+  if (decoder.take("tensormap")) return [](Warp&, LaneMask) { return Outcome::next; };
   decoder.require({"global", "L2"});
   return [&place = decoder.operand(0)](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {

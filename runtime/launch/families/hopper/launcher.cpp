@@ -75,14 +75,14 @@ class HopperLauncher final : public MainloopLauncher {
                         std::int64_t heads, const Work& work) const override {
     const Shape& shape = work.shape;
     const Device& device = work.plan.device;
+    // A plain forward follows no helper that could clear the tickets.
+    if (kernel.variant.pass == Pass::forward && has_regular_tiles(shape) &&
+        work.tickets_to_clear() != nullptr)
+      work.queue.fill_with_zeros(work.tiles.tickets);
     const std::int64_t blocks =
         work.tiles.schedule(mainloop, kernel, shape, heads,
                             resident_blocks(kernel, device, shape.sm_margin), device, work.queue);
-    // With fewer rounds, the first draw's wait costs more than drawing can gain.
-    constexpr std::int64_t kFewestRounds = 3;
-    if ((work.progress.has_clear_tickets || !has_regular_tiles(shape)) &&
-        work_items_of(mainloop, shape) >= kFewestRounds * blocks)
-      mainloop.ticket = work.tiles.first_ticket() + work.progress.used_tickets++;
+    mainloop.ticket = work.take_ticket(work_items_of(mainloop, shape), blocks);
     // Under a band, warpgroups with no rows go to the tile that sees the least: of queries, the
     // first.
     if (has_regular_tiles(shape) && shape.band != generator::BandKind::none &&
@@ -99,12 +99,13 @@ class HopperLauncher final : public MainloopLauncher {
     map_rows(out, view, kernel.schedule.block_n, false, nullptr);
   }
 
-  [[nodiscard]] std::int64_t fused_blocks(const generator::Kernel& kernel, std::int64_t work_items,
-                                          const Work& work) const override {
-    return std::min(work_items, resident_blocks(kernel, work.plan.device, work.shape.sm_margin));
+  std::int64_t schedule_fused(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
+                              std::int64_t work_items, const Work& work) const override {
+    const std::int64_t blocks =
+        std::min(work_items, resident_blocks(kernel, work.plan.device, work.shape.sm_margin));
+    mainloop.ticket = work.take_ticket(work_items, blocks);
+    return blocks;
   }
-
-  [[nodiscard]] bool draws_tiles() const override { return true; }
 };
 
 }  // namespace
