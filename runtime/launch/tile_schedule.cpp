@@ -109,7 +109,7 @@ void list_tiles(const kernel::MainloopArguments& mainloop, const generator::Kern
                lists + (mask_lines > 0 ? slots : 0), &arguments);
 }
 
-// A plain forward takes a memset for them, and so a few microseconds.
+// A plain forward takes a launch to clear them, and so a microsecond or two.
 bool is_worth_tickets(const Shape& shape) {
   constexpr double kFewestProducts = 1e11;
   return static_cast<double>(shape.batch * shape.heads()) * static_cast<double>(shape.queries) *

@@ -54,6 +54,8 @@ void add_occasional_helpers(Passes& passes, generator::Variant variant, Pass lea
   variant.features = variant.features - generator::kShapeClasses;
   passes.add_if(variant.for_pass(lead).may_split() || (is_gradient(lead) && variant.has_bias()),
                 Pass::add_splits);
+  passes.add_if(lead == Pass::forward && !variant.has(Feature::ragged) && !variant.is_sparse(),
+                Pass::clear_tickets);
   passes.add_if(variant.for_pass(lead).is_summarised(), Pass::summarise_mask);
 }
 

@@ -25,7 +25,8 @@ bool has_few_tiles(const Shape& shape) {
     return divide_up(shape.batch * shape.heads() * divide_up(shape.queries, rows),
                      kUsualMultiprocessors);
   };
-  return rounds(256) <= 2 && 3 * rounds(128) < 5 * rounds(256);
+  const bool fills_last_tile = (shape.queries - 1) % 256 >= 128;  // or else that one takes less
+  return rounds(256) <= (fills_last_tile ? 2 : 1) && 3 * rounds(128) < 5 * rounds(256);
 }
 
 }  // namespace

@@ -9,6 +9,10 @@ namespace attnjit::kernel {
 constexpr int kHelperThreads = 256;
 constexpr int kHelperWarps = kHelperThreads / 32;
 
+struct ClearTicketsArguments {
+  unsigned* tickets;
+};
+
 constexpr int kListThreads = 1024;
 
 struct ListTilesArguments {

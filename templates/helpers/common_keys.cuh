@@ -7,7 +7,7 @@
 #pragma once
 
 #include "helpers/key_sample.cuh"
-#include "helpers/rows.cuh"
+#include "helpers/tickets.cuh"
 
 namespace attnjit::kernel {
 
@@ -115,7 +115,7 @@ template <class Config>
 DEVICE void common_keys(const CommonKeysArguments& args) {
   __shared__ Squares sampled[kHelperWarps];
   __shared__ float least[kHelperWarps];
-  clear_tickets(args.tickets);
+  clear_in_passing(args.tickets);
   const int own_warp = warp_index();
   const u32 slots = args.heads * args.table.sequences;
   bool has_found = false;

@@ -7,6 +7,7 @@
 #include "abi/helper_arguments.h"
 #include "helpers/heavy_tiles.cuh"
 #include "helpers/sparse/cache_mask_bits.cuh"
+#include "helpers/tickets.cuh"
 #include "indexing/mask.cuh"
 #include "indexing/pages.cuh"
 #include "ptx/memory.cuh"
@@ -141,7 +142,7 @@ DEVICE void list_tiles(const ListTilesArguments& args) {
     if (blockIdx.x >= args.lists)
       return cache_mask_bits<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
   }
-  clear_tickets(args.tickets);
+  clear_in_passing(args.tickets);
   const u32 own = threadIdx.x;
   bins[own] = 0;
   octaves[own / kWarpSize] = 0;

@@ -2,7 +2,7 @@
 // with the softmax's statistics as the query's RowTerms. A few lanes share a row.
 #pragma once
 
-#include "helpers/rows.cuh"
+#include "helpers/tickets.cuh"
 #include "ptx/dependent_launch.cuh"
 #include "scores/statistics.cuh"
 
@@ -146,7 +146,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   // rely on them all.
   if (blockIdx.x == gridDim.x - 1) ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  clear_tickets(args.tickets);
+  clear_in_passing(args.tickets);
 
   const u32 tile = divide(blockIdx.x, args.head_count);
   const int head = blockIdx.x - tile * args.head_count.value;

@@ -22,11 +22,6 @@ DEVICE void for_each_warp_row(const OuterAxes& axes, int rows, Action action) {
   }
 }
 
-// A helper that comes before the main kernels anyway spares the call a memset.
-DEVICE void clear_tickets(u32* tickets) {
-  if (tickets && blockIdx.x == 0 && threadIdx.x < kTickets) tickets[threadIdx.x] = 0;
-}
-
 template <class T = char>
 DEVICE T* address(const StridedView& view, const OuterIndex& at, int row) {
   return address<T>(view, at.batch, at.group, at.head, row);

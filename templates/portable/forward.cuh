@@ -11,7 +11,7 @@
 //
 // A warp's own work is serial; other warps of the multiprocessor fill its gaps. This is
 // FlashAttention-2's design: warps divide the queries, and multiply with mma.sync. It departs from
-// that in copying K and V as one stage, behind one barrier, and in its persistent grid.
+// that in copying K and V as one stage, behind one barrier.
 #pragma once
 
 #include "epilogue/output.cuh"

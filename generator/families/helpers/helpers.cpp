@@ -27,6 +27,7 @@ constexpr std::array kHelpers{
     Helper{Pass::restore_statistics, "helpers/restore_statistics.cuh",
            "RestoreStatisticsArguments"},
     Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
+    Helper{Pass::clear_tickets, "helpers/tickets.cuh", "ClearTicketsArguments", kWarpSize},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
     Helper{Pass::link_blocks, "helpers/sparse/list_runs.cuh", "LinkBlocksArguments"},
     Helper{Pass::list_runs, "helpers/sparse/list_runs.cuh", "ListRunsArguments"},

@@ -5,6 +5,7 @@
 
 #include "abi/sparse_arguments.h"
 #include "helpers/sparse/magnitudes.cuh"
+#include "helpers/tickets.cuh"
 #include "ptx/memory.cuh"
 #include "sparse/mask_summary.cuh"
 
@@ -152,7 +153,7 @@ DEVICE void summarise_mask(const SummariseMaskArguments& args) {
   constexpr int kWarps = kSummaryThreads / kWarpSize;
   __shared__ alignas(Findings) char shared[kWarps * sizeof(Findings)];
   Findings* const of_warps = reinterpret_cast<Findings*>(shared);
-  clear_tickets(args.tickets);
+  clear_in_passing(args.tickets);
   if constexpr (Config::kAdditiveMask) {
     if (blockIdx.x >= args.strip_blocks)
       return find_magnitudes<Config::kBiasType>(args, blockIdx.x - args.strip_blocks);

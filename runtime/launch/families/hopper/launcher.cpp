@@ -76,9 +76,10 @@ class HopperLauncher final : public MainloopLauncher {
     const Shape& shape = work.shape;
     const Device& device = work.plan.device;
     // A plain forward follows no helper that could clear the tickets.
-    if (kernel.variant.pass == Pass::forward && has_regular_tiles(shape) &&
-        work.tickets_to_clear() != nullptr)
-      work.queue.fill_with_zeros(work.tiles.tickets);
+    if (kernel.variant.pass == Pass::forward && has_regular_tiles(shape)) {
+      if (const kernel::ClearTicketsArguments clearing{work.tickets_to_clear()}; clearing.tickets)
+        work.queue.launch(Plan(device).kernel(Pass::clear_tickets), 1, &clearing);
+    }
     const std::int64_t blocks =
         work.tiles.schedule(mainloop, kernel, shape, heads,
                             resident_blocks(kernel, device, shape.sm_margin), device, work.queue);
