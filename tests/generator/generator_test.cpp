@@ -224,6 +224,23 @@ TEST_CASE("every call has schedules that fit, on every architecture", "[generato
   SUCCEED();
 }
 
+TEST_CASE("GPUs with FlashAttention's tiles get its eight warps on a multiprocessor",
+          "[generator]") {
+  for (const int capability : {80, 86, 89, 120}) {
+    for (const int size : {32, 64, 80, 96, 128}) {
+      for (const BandKind band : {BandKind::none, BandKind::causal}) {
+        for (const Pass pass : {Pass::forward, Pass::dq, Pass::dkv}) {
+          const Variant variant =
+              Variant{{capability}, DType::bf16, size, size, band}.for_pass(pass);
+          const Kernel kernel = generate(variant, bucket_count() - 1, {});
+          CAPTURE(capability, kernel.entry_point);
+          CHECK(kernel.threads * kernel.blocks_per_multiprocessor >= 8 * 32);
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("buckets never fall as lengths grow, and all are used", "[generator]") {
   std::set<int> buckets;
   for (std::int64_t length = 0; length < 5000; length += 7) {
