@@ -105,9 +105,10 @@ class Forward {
     finish_scores(iterator, !Config::kTileInRegisters && iterator.is_last());
     const auto dropout = drop(iterator);
     const bool has_more = advance(iterator);
-    wait_for_output();
-    values_.release();
-    softmax_.update(scores_, weights_, output_, dropout);
+    softmax_.update(scores_, weights_, output_, dropout, [&] {
+      wait_for_output();
+      values_.release();
+    });
     return has_more;
   }
 
@@ -189,7 +190,7 @@ class Forward {
   typename Storage<Config>::VoRing values_;
   typename Storage<Config>::BiasRing bias_;
   EpilogueBuffer buffer_;
-  Softmax<Config> softmax_;
+  Softmax<Config, RarePaths::around_wait> softmax_;
   DropoutStream dropout_;
   MaskBits<Config::kBlockN> mask_bits_;
   sm90::ResidentOperand<Config::kType, Config::kHeadSize, Config::kTileInRegisters> query_;

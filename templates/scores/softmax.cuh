@@ -10,6 +10,9 @@
 // power of two, so a row that one key dominates gets exactly that key's value. Against a stale one,
 // the top weight's rounding would scale the whole output, unless the normaliser has that rounding
 // too. A block that may hold such a key takes a rare path, which records it.
+//
+// Widely spread scores would send most blocks down those paths. Where a kernel has a wait to hide
+// it in, a warp that meets such scores therefore searches its next blocks for their maximum first.
 #pragma once
 
 #include "abi/arguments.h"
@@ -59,7 +62,8 @@ struct RowTotals {
 
 // Where the loop that may redo a block has its rare paths. At its head, one branch skips them all.
 // But a kernel with two softmaxes and no spare register then copies its accumulators in every step.
-enum class RarePaths { at_head, at_tail };
+// A kernel that passes its wait to `update` can have them around that.
+enum class RarePaths { at_head, at_tail, around_wait };
 
 template <class Config, RarePaths kRarePaths = RarePaths::at_head>
 class Softmax {
@@ -70,6 +74,7 @@ class Softmax {
   // differently from those worked out afresh, and dropout leaves no register.
   static constexpr bool kCountsRounding =
       kDetectsDominantKeys && Config::kPolynomialExp2 == 0 && !Config::kDropout;
+  static constexpr bool kAdapts = kCountsRounding && kRarePaths == RarePaths::around_wait;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
@@ -82,11 +87,17 @@ class Softmax {
 
   // A tile's first block comes in two calls, because only the second needs `weights` to be free.
   DEVICE void restart(Scores& scores) {
+    bool lags = false;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      totals_.row_max[r] = quad_max(own_max(scores, r));
+      const float own = own_max(scores, r);
+      totals_.row_max[r] = quad_max(own);
+      const float gap = (totals_.row_max[r] - own) * scale_.to_log2;
+      lags |= gap > kWideGap && gap < kMaskGap;
     }
     totals_.rounding = 0;
-    adopt_row_max(scores, true);
+    const bool is_spread = kAdapts && __popc(__ballot_sync(kAllLanes, lags)) >= kLaggingLanes;
+    searches_ = is_spread ? kTrialSearches : 0;
+    adopt_row_max(scores);
   }
 
   // `finish(pairs, step)` may change weights once they are summed. Its work overlaps the
@@ -102,26 +113,55 @@ class Softmax {
   template <class Output, class Finish>
   DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish) {
     float sums[kThreadRows];
-    const auto is_usual = [&](int r) { return is_within(usual_bound(r), sums, r); };
+    const auto rescale_now = [&](const Shrink& shrink) { rescale(output, shrink); };
     if constexpr (kRarePaths == RarePaths::at_tail && kCountsRounding) {
-      NO_UNROLL for (bool keeps = next_policy_ == kKeep;; keeps = false) {
-        if (!keeps) raise_row_max(scores, output);
+      NO_UNROLL for (bool keeps = searches_ == 0;; keeps = false) {
+        if (!keeps) raise_row_max(scores, rescale_now);
         exponentiate(scores, weights, sums, finish);
-        if (__all_sync(kAllLanes, !keeps || (is_usual(0) && is_usual(1)))) break;
+        if (__all_sync(kAllLanes, !keeps || is_usual(sums))) break;
         if (count_rounding(scores, sums)) break;
       }
     } else {
-      NO_UNROLL for (u32 policy = next_policy_;; policy = kInspect) {
+      NO_UNROLL for (u32 policy = Config::kConditionalRescale ? searches_ : 1;; policy = kInspect) {
         if (Config::kConditionalRescale) ptx::pin(policy);
         if (policy != kKeep) {
           if (policy == kInspect && count_rounding(scores, sums)) break;
-          raise_row_max(scores, output);
+          raise_row_max(scores, rescale_now);
         }
         exponentiate(scores, weights, sums, finish);
-        if (__all_sync(kAllLanes, policy != kKeep || (is_usual(0) && is_usual(1)))) break;
+        if (__all_sync(kAllLanes, policy != kKeep || is_usual(sums))) break;
       }
     }
-    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += sums[r];
+    add(sums);
+  }
+
+  // The same, while a product has `weights` and `output` until `wait()` returns. A search comes
+  // before that. It has its own copy of the exponentials, which leave room to rescale the output.
+  template <class Output, class Finish, class Wait>
+  DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish, Wait wait) {
+    if constexpr (!kAdapts) {
+      wait();
+      update(scores, weights, output, finish);
+    } else {
+      u32 policy = searches_;
+      Shrink shrink{};
+      const auto rescale_later = [&](const Shrink& found) { shrink = found; };
+      if (policy != kKeep) raise_row_max(scores, rescale_later);
+      // One wait serves both paths, since ptxas serialises the products if each has its own.
+      ptx::pin(shrink.rows);
+      ptx::pin(base_);
+      wait();
+      ptx::pin(policy);
+      float sums[kThreadRows];
+      if (policy == kKeep) {
+        exponentiate(scores, weights, sums, finish);
+        if (__all_sync(kAllLanes, is_usual(sums)) || count_rounding(scores, sums)) return add(sums);
+        raise_row_max(scores, rescale_later);
+      }
+      rescale(output, shrink);
+      exponentiate(scores, weights, sums, finish);
+      add(sums);
+    }
   }
 
   DEVICE RowTotals totals() const {
@@ -136,10 +176,25 @@ class Softmax {
   }
 
  private:
-  // What a warp does about its row_max before it takes a block's exponentials.
+  // What a warp does about its row_max before it takes a block's exponentials. Any other count
+  // means a search.
   static constexpr u32 kKeep = 0;
-  static constexpr u32 kRaise = 1;
-  static constexpr u32 kInspect = 2;  // the block was tried, and went beyond the usual bound
+  static constexpr u32 kInspect = ~0u;  // the block was tried, and went beyond the usual bound
+
+  // Scores are spread widely if they lie this far apart, in powers of two of their weights. Gaps
+  // that make a weight underflow are taken for a mask's.
+  static constexpr int kWideGap = 8;
+  static constexpr int kMaskGap = 126;
+  // A first block in which so many lanes lag that far behind their row earns a few searches, which
+  // is all that a row loses if one near key dominates it. Each such rise of row_max earns more.
+  static constexpr int kLaggingLanes = 12;
+  static constexpr u32 kTrialSearches = 3;
+  static constexpr u32 kSearchesAfterRise = 16;
+
+  // The factors by which all earlier weights fall when row_max rises.
+  struct Shrink {
+    float rows[kThreadRows];
+  };
 
   // fp16 weights must not overflow. bf16 weights cannot, but a row's must add up to less than one,
   // so that values near bf16's largest cannot overflow the accumulator.
@@ -167,6 +222,14 @@ class Softmax {
     if (!kDetectsDominantKeys) return kLargestSum;
     return __uint_as_float(
         min(__float_as_uint(totals_.sum[r]) + kDominance, __float_as_uint(kLargestSum)));
+  }
+
+  DEVICE bool is_usual(const float (&block_sums)[kThreadRows]) const {
+    return is_within(usual_bound(0), block_sums, 0) && is_within(usual_bound(1), block_sums, 1);
+  }
+
+  DEVICE void add(const float (&block_sums)[kThreadRows]) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) totals_.sum[r] += block_sums[r];
   }
 
   // For a block beyond the usual bound. If it is still in range, this records the rounding of its
@@ -200,22 +263,39 @@ class Softmax {
                  chains[1]);
   }
 
-  template <class Output>
-  DEVICE void raise_row_max(Scores& scores, Output& output) {
-    float shrink[kThreadRows];
+  // `take(shrink)` must call `rescale`, or have it called before the next exponentials.
+  template <class Take>
+  DEVICE void raise_row_max(Scores& scores, Take take) {
+    Shrink shrink;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const float previous = totals_.row_max[r];
       totals_.row_max[r] = fmaxf(previous, quad_max(own_max(scores, r)));
-      shrink[r] = ptx::exp2((previous - finite_row_max(r)) * scale_.to_log2);
-      totals_.sum[r] = kDetectsDominantKeys
-                           ? fmaf(totals_.sum[r] - sum_offset(), shrink[r], sum_offset())
-                           : totals_.sum[r] * shrink[r];
+      shrink.rows[r] = ptx::exp2((previous - finite_row_max(r)) * scale_.to_log2);
     }
-    if (kCountsRounding) totals_.rounding *= of_own_row(shrink);
-    output.scale_rows(shrink);
-    // While scores climb steeply, trying the old row_max first would be wasted work.
-    adopt_row_max(scores, fminf(shrink[0], shrink[1]) * unscaled(kLargestSum, scale_) > 1);
+    searches_ = kAdapts ? max(searches_, 1u) - 1 : 0;
+    take(shrink);
+    adopt_row_max(scores);
   }
+
+  template <class Output>
+  DEVICE void rescale(Output& output, const Shrink& shrink) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      totals_.sum[r] = kDetectsDominantKeys
+                           ? fmaf(totals_.sum[r] - sum_offset(), shrink.rows[r], sum_offset())
+                           : totals_.sum[r] * shrink.rows[r];
+    }
+    if (kCountsRounding) totals_.rounding *= of_own_row(shrink.rows);
+    // While scores climb steeply, trying the old row_max first would be wasted work.
+    const float least = fminf(shrink.rows[0], shrink.rows[1]);
+    if (Config::kConditionalRescale &&
+        !__all_sync(kAllLanes, least * unscaled(kLargestSum, scale_) > 1))
+      search_next_block();
+    if (kAdapts && __any_sync(kAllLanes, least > 0 && least < 1.f / (1 << kWideGap)))
+      searches_ = kSearchesAfterRise;
+    output.scale_rows(shrink.rows);
+  }
+
+  DEVICE void search_next_block() { searches_ = kAdapts ? max(searches_, 1u) : 1; }
 
   // Until a row has seen a key its row_max is -inf, and -inf - -inf would be NaN.
   DEVICE float finite_row_max(int r) const {
@@ -224,7 +304,7 @@ class Softmax {
 
   // Usually row_max is folded into the exponent's one multiply-add. A large one would round too
   // coarsely there, and is subtracted from the scores first.
-  DEVICE void adopt_row_max(Scores& scores, bool likely_to_last) {
+  DEVICE void adopt_row_max(Scores& scores) {
     float unfused[kThreadRows];
     bool all_fused = true;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
@@ -234,10 +314,8 @@ class Softmax {
       base_[r] = (fused ? base : 0) + (kIsHalf || kHeadroomIsFactor ? 0 : scale_.headroom);
       all_fused = all_fused && fused;
     }
-    const bool keeps =
-        Config::kConditionalRescale && __all_sync(kAllLanes, all_fused && likely_to_last);
-    next_policy_ = keeps ? kKeep : kRaise;
     if (!__all_sync(kAllLanes, all_fused)) {
+      search_next_block();
       UNROLL for (int i = 0; i < Config::kBlockN / 2; ++i) scores.values[i] -= unfused[i / 2 % 2];
     }
   }
@@ -264,7 +342,7 @@ class Softmax {
   const ScoreScale& scale_;
   RowTotals totals_{};
   float base_[kThreadRows];  // subtracted from score * to_log2
-  u32 next_policy_ = kRaise;
+  u32 searches_ = 1;         // how many of the next blocks start with a search for their maximum
 };
 
 }  // namespace attnjit::kernel

@@ -88,6 +88,20 @@ TEST_CASE("one key far above the rest, at every height", "[numerics]") {
   }
 }
 
+TEST_CASE("widely spread scores, a long calm, and then one more key", "[numerics]") {
+  const DType dtype = each_type();
+  const Softmax softmax{false, ""};
+  // Below the highest so far; above it and in range; and beyond the range of either type.
+  for (const float height : {0.F, 33.F, 60.F}) {
+    CAPTURE(dtype, height);
+    const auto inputs = with_scores({.keys = 3200, .dtype = dtype}, [&](Index key) {
+      if (key < 2700) return key == 100 ? height : 20;
+      return static_cast<float>(3200 - key) / 20 - static_cast<float>(key % 8 * 6);
+    });
+    check_closely(inputs, softmax.run(inputs));
+  }
+}
+
 TEST_CASE("scores that are all huge, of either sign", "[numerics]") {
   const DType dtype = each_type();
   const Softmax softmax = each_softmax();
