@@ -71,18 +71,24 @@ DEVICE void forward(const DecodeArguments& args) {
       Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
                       : RowRange{};
   SplitScheduler<Config> scheduler(args);
-  auto stages = warp_mma::stream_of<Config::kStages, Config::kStageBytes>(
-      ptx::dynamic_shared_memory(), StageLoader<Config>(args, scheduler, warp));
+  warp_mma::Stream<Config::kStages, Config::kStageBytes, StageLoader<Config>> stages(
+      ptx::dynamic_shared_memory(), {args, scheduler, warp});
+  // Loads return in order. Behind more than one stage, the first queries would hold up its
+  // products.
+  constexpr int kAhead = Config::kStages - 1;
+  constexpr int kBeforeQueries = kAhead < 1 ? kAhead : 1;
+  stages.start(0, kBeforeQueries);
 
-  NO_UNROLL for (; scheduler.valid(); scheduler.advance()) {
+  NO_UNROLL for (bool is_first = true; scheduler.valid(); scheduler.advance(), is_first = false) {
     const Split split = scheduler.split();
     const int log2_strips = 32 - __clz((split.rows - 1) / kStripRows);
     const int own_strip = warp & ((1 << log2_strips) - 1);
-    const bool has_rows = own_strip * kStripRows < split.rows;
+    const int own_rows = split.rows - own_strip * kStripRows;
     const Strip<Config> strip(args, split, own_strip);
     // Here its loads wait together with those of the queries.
     const bool is_broken =
         is_strip_broken(args, scheduler, split.sequence, shared_rows, log2_strips);
+    if (is_first) stages.start(kBeforeQueries, kAhead);
     Softmax<Config> softmax(args.call.scale);
     softmax.clear();
     Accumulator<Config::kValueSize> output[1] = {};
@@ -94,7 +100,7 @@ DEVICE void forward(const DecodeArguments& args) {
     do {
       stage = {stages.acquire()};
       if (!Config::kLateLoads) stages.refill();
-      NO_UNROLL for (int block = warp >> log2_strips; has_rows && block < kWarps;
+      NO_UNROLL for (int block = warp >> log2_strips; own_rows > 0 && block < kWarps;
                      block += kWarps >> log2_strips) {
         const int key = first_key + block * Config::kBlockN;
         if (key < split.keys.end) process_block(strip, stage, block, key, softmax, output);
@@ -107,7 +113,7 @@ DEVICE void forward(const DecodeArguments& args) {
     RowTotals totals = softmax.totals();
     if (is_broken) totals.sum[0] = totals.sum[1] = not_a_number();
     __syncthreads();  // everybody has read the stage
-    if (has_rows) results.write(warp, output[0], totals, args.call.scale);
+    results.write(warp, own_rows, output[0], totals, args.call.scale);
     __syncthreads();  // every warp's result is there
     finish_split(args, split, log2_strips, results);
   }

@@ -18,10 +18,12 @@ struct WarpResults {
 
   u32 address;
 
-  DEVICE void write(int warp, Accumulator<Config::kValueSize>& output, const RowTotals& totals,
-                    const ScoreScale& scale) const {
+  // Of the warp's strip, only so many rows exist.
+  DEVICE void write(int warp, int rows, Accumulator<Config::kValueSize>& output,
+                    const RowTotals& totals, const ScoreScale& scale) const {
     constexpr bool kIsShuffled = Config::kBytes != Bytes::none;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      if (rows <= r * kStripRows / kThreadRows) break;
       const u32 row = address + (warp * kStripRows + row_in_warp(r)) * kRowBytes;
       const float sum = quad_sum(totals.sum[r]);
       const float factor = 0.5f * ptx::reciprocal(totals.normaliser(r, sum));

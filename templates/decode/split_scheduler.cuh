@@ -36,7 +36,7 @@ class SplitScheduler {
     unit_ = offset / own_.stages;
     stage_ = offset - u64(unit_) * own_.stages;
     // A split with fixed bounds belongs to the share that it starts in.
-    if (split_stages_ > 0)
+    if (split_stages_ > 0 && stage_ > 0)
       move_to(min(divide_up(stage_, split_stages_) * split_stages_, own_.stages));
   }
 
@@ -158,7 +158,7 @@ class SplitScheduler {
     own_ = work_of(sequence_);
     unit_ = 0;
     if (grid().split_mode == SplitMode::fixed_count)
-      split_stages_ = divide_up(own_.stages, grid().splits);
+      split_stages_ = grid().splits == 1 ? own_.stages : divide_up(own_.stages, grid().splits);
     if (grid().split_mode == SplitMode::batch_invariant) {
       const u32 splits = max(grid().splits / max(sequence_.queries.count, 1), 1u);
       split_stages_ = max(divide_up(own_.stages, splits), u32(kInvariantSplitKeys / kStageKeys));

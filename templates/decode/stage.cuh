@@ -46,12 +46,14 @@ class StageLoader {
     if (!scheduler_.valid()) return;
     const Source own = Config::kPaged ? in_page(with_pages(), page_) : own_;
     const int rows = keys_left_ - warp_ * Config::kBlockN;
-    // A look-up that started after the copies would wait for them.
-    move_on();
-    if (rows <= 0) return;
-    const Stage<Config> stage{address};
-    stage.keys(warp_).gather(first_row_of<Config::kEvenHeads>(args_.k, own), rows);
-    stage.values(warp_).gather(first_row_of<Config::kEvenHeads>(args_.v, own), rows);
+    // A look-up of a page that started after the copies would wait for them.
+    if (Config::kPaged) move_on();
+    if (rows > 0) {
+      const Stage<Config> stage{address};
+      stage.keys(warp_).gather(first_row_of<Config::kEvenHeads>(args_.k, own), rows);
+      stage.values(warp_).gather(first_row_of<Config::kEvenHeads>(args_.v, own), rows);
+    }
+    if (!Config::kPaged) move_on();
   }
 
  private:

@@ -10,8 +10,11 @@ namespace attnjit::kernel::warp_mma {
 template <int kStages, int kStageBytes, class Load>
 class Stream {
  public:
-  DEVICE Stream(u32 base, Load load) : base_(base), load_(load) {
-    NO_UNROLL for (int stage = 0; stage < kStages - 1; ++stage) fill(stage * kStageBytes);
+  DEVICE Stream(u32 base, Load load) : base_(base), load_(load) {}
+
+  // Before the first `acquire`, all stages but the last must have been started, in order.
+  DEVICE void start(int first, int end) {
+    NO_UNROLL for (int stage = first; stage < end; ++stage) fill(stage * kStageBytes);
   }
 
   // The address of the next stage, which stays as it is until the call after this. `refill` must
@@ -48,7 +51,9 @@ class Stream {
 
 template <int kStages, int kStageBytes, class Load>
 DEVICE Stream<kStages, kStageBytes, Load> stream_of(u32 base, Load load) {
-  return {base, load};
+  Stream<kStages, kStageBytes, Load> stream(base, load);
+  stream.start(0, kStages - 1);
+  return stream;
 }
 
 }  // namespace attnjit::kernel::warp_mma

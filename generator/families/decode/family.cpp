@@ -27,20 +27,30 @@ void check_variant(const Variant& variant, Reasons& reasons) {
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
-  // Fewer warps start and end a split sooner. With two stages, blocks get fairer shares of the
-  // bandwidth, but shuffled pages, bytes that need converting and small heads do better with three.
+  // Fewer warps start and end a split sooner. With two stages, more blocks share a multiprocessor,
+  // but shuffled pages, bytes that need converting and small heads do better with three.
   const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
-  Schedule s{
-      .block_m = variant.has(Feature::few_rows) ? kFewRows : kMostTileRows,
-      .block_n = variant.has(Feature::few_rows) || variant.has_quantised_keys() ? 32 : 16,
-      .stages = variant.has(Feature::paged) || variant.has_quantised_keys() || is_small ? 3 : 2};
+  const bool has_three = variant.has(Feature::paged) || variant.has_quantised_keys() || is_small;
+  // Reads of a mask or a bias wait behind the copies. Small blocks leave others to fill that gap.
+  const bool reads_scores =
+      variant.has_bias() || variant.has(Feature::boolean_mask) || variant.has(Feature::key_mask);
+  const bool is_narrow = !variant.has(Feature::few_rows) || (reads_scores && !has_three);
+  Schedule s{.block_m = variant.has(Feature::few_rows) ? kFewRows : kMostTileRows,
+             .block_n = is_narrow && !variant.has_quantised_keys() ? 16 : 32,
+             .stages = has_three ? 3 : 2};
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
   while (needs_of(variant, s).shared_bytes > most_shared_bytes(variant.architecture) &&
          (lower(s.block_m, 64, 64) || lower(s.block_n, 16, 16) || lower(s.stages, 2) ||
           lower(s.block_m, 16, s.block_m / 2))) {
   }
-  return s;
+  // A block that has its multiprocessor to itself needs a third stage to cover the ends of splits.
+  Schedule deeper = s;
+  deeper.stages = 3;
+  const bool is_alone = blocks_that_fit(variant.architecture, needs_of(variant, s)) == 1;
+  const bool has_room =
+      needs_of(variant, deeper).shared_bytes <= most_shared_bytes(variant.architecture);
+  return s.stages == 2 && is_alone && has_room ? deeper : s;
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {

@@ -32,7 +32,10 @@ std::int64_t stream_k_slots(const Shape& shape, std::int64_t tile_rows) {
 
 kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,
                            const Device& device, const SplitWorkspace& workspace) {
-  constexpr double kEvenEnough = 0.9;  // for whole tiles, which save the merge
+  // Whole tiles save the merge. That is worth so many more stages for the busiest worker, or
+  // leaving the workers busy for only this part of the time.
+  constexpr std::int64_t kMergeStages = 2;
+  constexpr double kEvenEnough = 0.9;
   const Shape& shape = problem.shape;
   const std::int64_t key_heads = problem.stored_key_heads();
   const std::int64_t rows = shape.queries * (shape.heads() / key_heads);
@@ -59,10 +62,11 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   if (workspace.split_mode != SplitMode::stream_k)
     return grid(workspace.split_mode, workspace.splits, workspace.room);
 
-  const double evenness =
-      static_cast<double>(units) / static_cast<double>(generator::round_up(units, workers));
-  if (stages == 1 || (!shape.is_ragged() && evenness >= kEvenEnough))
-    return grid(SplitMode::fixed_count, 1, 1);
+  const std::int64_t whole = divide_up(units, workers) * stages;
+  const std::int64_t shared = divide_up(units * stages, workers);
+  const bool is_even = whole - shared <= kMergeStages ||
+                       static_cast<double>(shared) >= kEvenEnough * static_cast<double>(whole);
+  if (stages == 1 || (!shape.is_ragged() && is_even)) return grid(SplitMode::fixed_count, 1, 1);
   const std::int64_t room = std::min<std::int64_t>(rows, kernel.schedule.block_m);
   workers = std::min(workers, workspace.slots.sizes[kRow] / (2 * room * head_group_blocks));
   return grid(SplitMode::stream_k, 0, room);
