@@ -74,7 +74,9 @@ class Softmax {
   // differently from those worked out afresh, and dropout leaves no register.
   static constexpr bool kCountsRounding =
       kDetectsDominantKeys && Config::kPolynomialExp2 == 0 && !Config::kDropout;
-  static constexpr bool kAdapts = kCountsRounding && kRarePaths == RarePaths::around_wait;
+  // Narrower blocks are for short rows, which do not repay a look at their spread.
+  static constexpr bool kAdapts =
+      kCountsRounding && kRarePaths == RarePaths::around_wait && Config::kBlockN >= 64;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
@@ -95,8 +97,8 @@ class Softmax {
       lags |= gap > kWideGap && gap < kMaskGap;
     }
     totals_.rounding = 0;
-    const bool is_spread = kAdapts && __popc(__ballot_sync(kAllLanes, lags)) >= kLaggingLanes;
-    searches_ = is_spread ? kTrialSearches : 0;
+    const int lagging = kAdapts ? __popc(__ballot_sync(kAllLanes, lags)) : 0;
+    searches_ = lagging >= kLaggingLanes ? kTrialSearches : lagging > 0 ? 1 : 0;
     adopt_row_max(scores);
   }
 
@@ -187,8 +189,9 @@ class Softmax {
   static constexpr int kMaskGap = 126;
   // A first block in which so many lanes lag that far behind their row earns a few searches, which
   // is all that a row loses if one near key dominates it. Each such rise of row_max earns more.
+  // Fewer lanes earn one, and a last search earns none: a causal row may have seen too few keys.
   static constexpr int kLaggingLanes = 12;
-  static constexpr u32 kTrialSearches = 3;
+  static constexpr u32 kTrialSearches = 4;
   static constexpr u32 kSearchesAfterRise = 16;
 
   // The factors by which all earlier weights fall when row_max rises.
@@ -272,7 +275,8 @@ class Softmax {
       totals_.row_max[r] = fmaxf(previous, quad_max(own_max(scores, r)));
       shrink.rows[r] = ptx::exp2((previous - finite_row_max(r)) * scale_.to_log2);
     }
-    searches_ = kAdapts ? max(searches_, 1u) - 1 : 0;
+    // A search that nothing had planned counts as the first of two.
+    searches_ = !kAdapts ? 0 : searches_ == 0 ? 1 : searches_ - 1;
     take(shrink);
     adopt_row_max(scores);
   }
@@ -285,13 +289,14 @@ class Softmax {
                            : totals_.sum[r] * shrink.rows[r];
     }
     if (kCountsRounding) totals_.rounding *= of_own_row(shrink.rows);
-    // While scores climb steeply, trying the old row_max first would be wasted work.
     const float least = fminf(shrink.rows[0], shrink.rows[1]);
+    const bool has_leapt = least > 0 && least < 1.f / (1 << kWideGap);
+    if (kAdapts && __any_sync(kAllLanes, has_leapt && searches_ > 0))
+      searches_ = kSearchesAfterRise;
+    // While scores climb steeply, trying the old row_max first would be wasted work.
     if (Config::kConditionalRescale &&
         !__all_sync(kAllLanes, least * unscaled(kLargestSum, scale_) > 1))
       search_next_block();
-    if (kAdapts && __any_sync(kAllLanes, least > 0 && least < 1.f / (1 << kWideGap)))
-      searches_ = kSearchesAfterRise;
     output.scale_rows(shrink.rows);
   }
 
