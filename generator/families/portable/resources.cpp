@@ -78,7 +78,10 @@ int wanted_registers(const Variant& variant, const Schedule& s) {
   const bool direct_bias = variant.has_bias() && !stages_bias(variant);
   const int direct_reads = int{direct_bias} + int{variant.has(Feature::boolean_mask)} +
                            int{variant.has(Feature::key_mask)};
-  return matrix_registers(variant, s) + 40 + (variant.dtype == DType::f32 ? 56 : 0) +
+  // A forward in tf32 does not split its factors, and gains from one more block on a
+  // multiprocessor.
+  const int of_floats = variant.pass == Pass::forward && variant.has(Feature::tf32) ? 8 : 56;
+  return matrix_registers(variant, s) + 40 + (variant.dtype == DType::f32 ? of_floats : 0) +
          (variant.has(Feature::dropout) ? 16 : 0) + direct_reads * (8 + s.block_n / 4);
 }
 
