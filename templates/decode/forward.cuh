@@ -30,7 +30,8 @@ namespace attnjit::kernel::decode {
 
 template <class Config>
 DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int block, int first_key,
-                          Softmax<Config>& softmax, Accumulator<Config::kValueSize> (&output)[1]) {
+                          Accumulator<Config::kBlockN>& addends, Softmax<Config>& softmax,
+                          Accumulator<Config::kValueSize> (&output)[1]) {
   Accumulator<Config::kBlockN> scores[1] = {};
   Operand<Config::kType, Config::kBlockN> weights[1];
   if constexpr (Config::kBytes == Bytes::none) {
@@ -38,7 +39,7 @@ DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int b
   } else {
     multiply_bytes<Config>(scores[0], strip, stage.keys(block));
   }
-  strip.to_scores(scores[0], first_key);
+  strip.to_scores(scores[0], addends, first_key);
   softmax.update(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
   if constexpr (Config::kBytes == Bytes::none) {
     warp_mma::accumulate<Config>(output, weights, stage.values(block));
@@ -98,12 +99,18 @@ DEVICE void forward(const DecodeArguments& args) {
     // As a `for`, this gives other machine code; behind NO_UNROLL, clang-format misreads a `do`.
 #pragma unroll 1
     do {
+      const int first_block = warp >> log2_strips;
+      const int own_key = first_key + first_block * Config::kBlockN;
+      Accumulator<Config::kBlockN> addends{};
+      if (own_rows > 0 && own_key < split.keys.end) addends = strip.addends(own_key);
       stage = {stages.acquire()};
       if (!Config::kLateLoads) stages.refill();
-      NO_UNROLL for (int block = warp >> log2_strips; own_rows > 0 && block < kWarps;
+      NO_UNROLL for (int block = first_block; own_rows > 0 && block < kWarps;
                      block += kWarps >> log2_strips) {
         const int key = first_key + block * Config::kBlockN;
-        if (key < split.keys.end) process_block(strip, stage, block, key, softmax, output);
+        if (key >= split.keys.end) continue;
+        if (block != first_block) addends = strip.addends(key);
+        process_block(strip, stage, block, key, addends, softmax, output);
       }
       if (Config::kLateLoads) stages.refill();
       first_key += scheduler.kStageKeys;

@@ -30,8 +30,14 @@ template <class Config>
 class Strip {
   static constexpr bool kIsQuantised = Config::kBytes != Bytes::none;
   static constexpr int kRowBytes = Config::kHeadSize * bytes_of(Config::kType);
+  static constexpr bool kHasMask = Config::kBooleanMask || Config::kKeyMask;
+  // Whether a score is a scaled product plus something that comes from memory.
+  static constexpr bool kReadsAhead =
+      (Config::kBias || kHasMask) && !kIsNonlinear<Config> && !Config::kFiniteKeyMask;
 
  public:
+  using Scores = Accumulator<Config::kBlockN>;
+
   static constexpr int kSteps = round_up(kRowBytes, 32) / 32;
 
   // Rows past the tile's end repeat its last.
@@ -49,16 +55,28 @@ class Strip {
     UNROLL for (int i = 0; i < 4; ++i) words[i] = held[step][i];
   }
 
-  DEVICE void to_scores(Accumulator<Config::kBlockN>& products, int first_key) const {
+  // What the bias and the masks make of products of zero. Loads wait for the copies that were
+  // started before them, so a warp asks for this before it starts the next stage's.
+  DEVICE Scores addends(int first_key) const {
+    Scores zeros{};
+    UNROLL for (int r = 0; r < kThreadRows && kReadsAhead; ++r) change_row(zeros, r, first_key);
+    if (kReadsAhead) ptx::pin(zeros.values);
+    return zeros;
+  }
+
+  DEVICE void to_scores(Scores& products, Scores& addends, int first_key) const {
     if (kIsQuantised || factors_[0] != 1) products.scale_rows(factors_);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      // A strip of this row's head, placed so that its row r is this one. The other is dropped.
-      const Place place{sequence_, rows_[r].head, rows_[r].query - row_in_warp(r), first_key};
-      if constexpr (Config::kChangesScores) {
-        for_each_changed_score<Config>(call_, place, NoStagedBias(), products,
-                                       [&](int own, int j, float score, float /*derivative*/) {
-                                         if (own == r) products.at(r, j) = score;
-                                       });
+      const Place place = place_of(r, first_key);
+      if constexpr (kReadsAhead) {
+        const float scale = Config::kChangesScores ? call_.changes.scale : 1;
+        UNROLL for (int j = 0; j < products.kOwnColumns; ++j) {
+          const float addend = addends.at(r, j);
+          const bool is_hidden = kHasMask && addend == -infinity();
+          products.at(r, j) = is_hidden ? addend : fmaf(products.at(r, j), scale, addend);
+        }
+      } else if constexpr (Config::kChangesScores) {
+        change_row(products, r, first_key);
       }
       const auto hide = [&](int own, int j, bool is_hidden) {
         if (own == r && is_hidden) products.at(r, j) = -infinity();
@@ -78,6 +96,18 @@ class Strip {
   u32 held[kSteps][4];  // the queries
 
  private:
+  // A strip of this row's head, placed so that its row r is this one. The other is dropped.
+  DEVICE Place place_of(int r, int first_key) const {
+    return {sequence_, rows_[r].head, rows_[r].query - row_in_warp(r), first_key};
+  }
+
+  DEVICE void change_row(Scores& products, int r, int first_key) const {
+    for_each_changed_score<Config>(call_, place_of(r, first_key), NoStagedBias(), products,
+                                   [&](int own, int j, float score, float /*derivative*/) {
+                                     if (own == r) products.at(r, j) = score;
+                                   });
+  }
+
   DEVICE void load_query(const MatrixView& q, int r) {
     const char* const row = row_address<Config::kEvenHeads>(
         q, sequence_.batch, rows_[r].head, sequence_.queries.start + rows_[r].query);

@@ -61,6 +61,20 @@ TEST_CASE("any number of heads may share a key head", "[decode]") {
   check_closely(inputs, run(inputs));
 }
 
+TEST_CASE("a bias and a mask reach every block, and a hidden key may hold NaN", "[decode]") {
+  // With 27 rows, a warp takes two blocks of each stage.
+  const Index queries = GENERATE(1, 9);
+  reference::Inputs inputs = decoding({.queries = queries, .heads = 3, .head_size = 16});
+  inputs["bias"] = HostTensor::random(DType::f16, {1, 3, queries, 300}, 5);
+  inputs["mask"] = HostTensor::unwritten(DType::boolean, {1, 1, queries, 300});
+  refill(inputs["mask"],
+         [](Index, Index key, float) { return key % 5 != 0 && key < 230 ? 1.F : 0.F; });
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  refill(inputs["k"], [](Index key, Index, float value) { return key % 5 == 0 ? NAN : value; });
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
 TEST_CASE("slots past a length may hold NaN, with pages of any size", "[decode]") {
   const Index page_size = GENERATE(0, 1, 16, 48);
   const Index queries = GENERATE(1, 70);
