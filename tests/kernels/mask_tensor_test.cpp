@@ -112,7 +112,7 @@ TEST_CASE("a row whose band has none but lowered keys keeps their mean", "[masks
   CHECK(std::abs(outputs.at("out").get(Index{99} * 64) - mean) < 2e-3);
 }
 
-TEST_CASE("a key mask under any scale, with an entry that is all padding", "[masks]") {
+TEST_CASE("a key mask under any scale, with an entry that is all padding", "[masks][summary]") {
   const float scale = GENERATE(0.125F, -0.125F, 0.F);
   reference::Inputs inputs = Case{.batch = 3, .keys = 400, .heads = 2, .scale = scale}.training();
   inputs["key_mask"] = booleans({3, 400}, [](Index entry, Index j) { return j < 190 * entry; });

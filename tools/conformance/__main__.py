@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+from collections import deque
 from pathlib import Path
 
 from tools.conformance.check import fault
@@ -20,14 +21,19 @@ def main() -> int:
         metavar="ARCHITECTURE",
         help="run each case on the emulator as each of these; its reference is computed once",
     )
+    parser.add_argument(
+        "--in-turns", type=int, metavar="COUNT", help="run each case as only so many of those"
+    )
     options = parser.parse_args()
     cases = {f"{group} {case.name}": case for group in GROUPS for case in GROUPS[group]}
     chosen = [title for title in cases if re.search(options.only, title)]
     if not chosen:
         parser.error(f"no case matches {options.only!r}; the groups are {', '.join(GROUPS)}")
     passed = 0
-    for title in chosen:
-        problem = fault(options.program.absolute(), cases[title], options.emulate)
+    for index, title in enumerate(chosen):
+        turn = deque(options.emulate)
+        turn.rotate(-index)
+        problem = fault(options.program.absolute(), cases[title], list(turn)[: options.in_turns])
         passed += not problem
         print(f"{title}: {problem or 'ok'}", flush=True)
     print(f"{passed} of {len(chosen)} cases pass")
