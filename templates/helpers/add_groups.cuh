@@ -1,5 +1,5 @@
-// Adds up the first groups of a tensor shaped like the scores, in order; its rows must be aligned
-// and padded. Where each sum has one term, it copies every group, from any strides.
+// Adds up the first groups of a tensor shaped like the scores, in a fixed order; its rows must be
+// aligned and padded. Where each sum has one term, it copies every group, from any strides.
 #pragma once
 
 #include "helpers/rows.cuh"
@@ -24,22 +24,53 @@ DEVICE void copy_segment(const AddGroupsArguments& args, const char* source, cha
   }
 }
 
-// A lane takes whole chunks, and has those of many groups in flight at once.
+// Writes a lane's sums, which are those of the columns from `first` on.
+template <Element kSource>
+DEVICE void store_sums(const AddGroupsArguments& args, char* result, int first,
+                       const float (&sums)[kLaneColumns]) {
+  constexpr int kInChunk = kChunkBytes / bytes_of(kSource);
+  result += first * args.result.column_stride;
+  if (args.result_type == kSource && args.result.column_stride == bytes_of(kSource) &&
+      first + kLaneColumns <= args.columns && reinterpret_cast<u64>(result) % kChunkBytes == 0) {
+    UNROLL for (int c = 0; c < kLaneColumns / kInChunk; ++c) {
+      Chunk chunk;
+      UNROLL for (int i = 0; i < 4; ++i) {
+        if constexpr (kSource == Element::f32) {
+          chunk.words[i] = __float_as_uint(sums[c * kInChunk + i]);
+        } else {
+          chunk.words[i] = ptx::pack<kSource>(sums[2 * i], sums[2 * i + 1]);
+        }
+      }
+      reinterpret_cast<Chunk*>(result)[c] = chunk;
+    }
+    return;
+  }
+  UNROLL for (int i = 0; i < kLaneColumns; ++i) {
+    if (first + i < args.columns)
+      store_element(args.result_type, result + i * args.result.column_stride, sums[i]);
+  }
+}
+
+// A lane takes whole chunks, and has those of many groups in flight at once. Where a segment is too
+// short for all lanes, they divide its groups as well.
 template <Element kSource>
 DEVICE void add_segment(const AddGroupsArguments& args, const char* source, char* result,
                         int start) {
   constexpr int kInChunk = kChunkBytes / bytes_of(kSource);
   constexpr int kChunks = kLaneColumns / kInChunk;
   constexpr int kGroupsInFlight = 8 / kChunks;
-  const int first = start + lane() * kLaneColumns;
-  if (first >= args.columns) return;
-  source += first * args.source.column_stride;
+  const int columns = args.columns - start;
+  const int sets = columns <= kSegmentColumns / 4 ? 4 : columns <= kSegmentColumns / 2 ? 2 : 1;
+  const int set = lane() * sets / kWarpSize;
+  const int first = start + lane() * sets % kWarpSize / sets * kLaneColumns;
+  source += first * args.source.column_stride + set * args.source.group_stride;
   float sums[kLaneColumns] = {};
-  NO_UNROLL for (int left = args.groups; left > 0; left -= kGroupsInFlight) {
+  NO_UNROLL for (int left = first < args.columns ? args.groups - set : 0; left > 0;
+                 left -= sets * kGroupsInFlight) {
     Chunk terms[kGroupsInFlight][kChunks] = {};
-    UNROLL for (int g = 0; g < kGroupsInFlight; ++g, source += args.source.group_stride) {
+    UNROLL for (int g = 0; g < kGroupsInFlight; ++g, source += sets * args.source.group_stride) {
       UNROLL for (int c = 0; c < kChunks; ++c) {
-        if (g < left) terms[g][c] = reinterpret_cast<const Chunk*>(source)[c];
+        if (g * sets < left) terms[g][c] = reinterpret_cast<const Chunk*>(source)[c];
       }
     }
     UNROLL for (const auto& chunks : terms) {
@@ -48,10 +79,10 @@ DEVICE void add_segment(const AddGroupsArguments& args, const char* source, char
       }
     }
   }
-  UNROLL for (int i = 0; i < kLaneColumns; ++i) {
-    if (first + i < args.columns)
-      store_element(args.result_type, result + (first + i) * args.result.column_stride, sums[i]);
+  NO_UNROLL for (int left = sets, distance = kWarpSize / 2; left > 1; left /= 2, distance /= 2) {
+    UNROLL for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, distance);
   }
+  if (set == 0) store_sums<kSource>(args, result, first, sums);
 }
 
 template <Element kSource>
