@@ -10,21 +10,28 @@
 //
 // Within a slice, the steps are those of gradient.cuh. dQ waits in the workspace from one chunk to
 // the next. Each batch split writes a part of dBias, and helpers/add_groups.cuh adds the parts in
-// order, as in a split-K product. FlashAttention's backward, whose recomputation this is, has no
-// such gradient.
+// order, as in a split-K product; a single part can be the gradient itself. FlashAttention's
+// backward, whose recomputation this is, has no such gradient.
+//
+// With tiles of 64 queries, the warpgroups take alternate slices, and add up their sums at the end.
 #pragma once
 
 #include "epilogue/partial_sums.cuh"
 #include "pair/gradient_step.cuh"
 #include "pair/producer.cuh"
+#include "sm90/ping_pong.cuh"
 
 namespace attnjit::kernel::pair {
 
-// The same tile in one of its slices.
-DEVICE WorkItem only(WorkItem item, int slice) {
-  item.first_slice += slice;
-  item.slices = 1;
-  return item;
+// Calls action(the same tile in as many of its slices as a block takes at once).
+template <class Config, class Action>
+DEVICE void for_each_slice_set(const WorkItem& item, Action action) {
+  NO_UNROLL for (int slice = 0; slice < item.slices; slice += Config::kSlices) {
+    WorkItem some = item;
+    some.first_slice += slice;
+    some.slices = Config::kSlices > 1 ? min(Config::kSlices, item.slices - slice) : 1;
+    action(some);
+  }
 }
 
 // A `Work` that reads its bias from the resident chunk, and also adds each step's dS to dBias.
@@ -36,6 +43,13 @@ struct ChunkSteps : Work {
 
   DEVICE void read(const Block<Config>& block, Step step) {
     Work::read(block, step, bias, block_column + step.column);
+  }
+
+  // The last factors are in use where the exits from a chunk meet. Unless they have a use after
+  // that, ptxas sets registers aside for those of each exit.
+  DEVICE void keep_alive() const {
+    Work::keep_alive();
+    UNROLL for (const auto& pairs : this->gradients_.steps) ptx::keep_alive(pairs);
   }
 
   DEVICE void make_factors(Step step) {
@@ -67,13 +81,18 @@ class BiasGradient {
   DEVICE void process_chunk(const WorkItem& item, int column) {
     Sums sums = {};
     chunk_.wait();
-    NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
-      with_suitable_work(mainloop_, only(item, slice), consumer_, [&](const auto& path) {
-        process_slice(path, only(item, slice), column, sums);
-      });
-    }
+    for_each_slice_set<Config>(item, [&](const WorkItem& some) {
+      if (Config::kSlices == 1 || consumer_.own.wanted(some) != 0) {
+        with_suitable_work(mainloop_, some, consumer_,
+                           [&](const auto& path) { process_slice(path, some, column, sums); });
+      } else {
+        consumer_.wait_for_tile();
+        consumer_.skip_tile(min(kChunkKeys, lengths().keys - column));
+      }
+    });
+    if constexpr (Config::kSlices > 1) join_warpgroups(column, sums);
     chunk_.release();
-    store_part(item, column, sums);
+    if (consumer_.own.slice(0) == 0) store_part(item, column, sums);
   }
 
  private:
@@ -85,7 +104,7 @@ class BiasGradient {
     const bool has_rows = item.row + consumer_.own.row() < lengths().queries;
     if (column > 0 && has_rows) {
       partial_dq(item, 0).read(work.qk_sums[0]);
-      if (item.first_slice + 1 < mainloop_.pair.slices) prefetch_dq(item);
+      if (item.first_slice + 2 * Config::kSlices <= mainloop_.pair.slices) prefetch_dq(item);
     }
     UNROLL for (int block = 0; block < kChunkKeys; block += Config::kBlockN) {
       if (block > 0 && column + block >= lengths().keys) break;
@@ -102,11 +121,13 @@ class BiasGradient {
     }
   }
 
-  // Of the warp's rows, in the item's first slice or one after it.
+  // Of the warp's rows, so many slices after its own.
   DEVICE u32 strip_index(const WorkItem& item, int slice) const {
     const PairGrid& grid = mainloop_.pair;
     const u32 strips = (lengths().queries + kStripRows - 1u) / kStripRows;
-    const u32 head = (item.outer * grid.slices + item.first_slice + slice) * grid.heads.value;
+    const u32 head =
+        (item.outer * grid.slices + item.first_slice + consumer_.own.slice(0) + slice) *
+        grid.heads.value;
     return (head + item.head) * strips + u32(item.row + consumer_.own.row()) / kStripRows;
   }
 
@@ -119,9 +140,36 @@ class BiasGradient {
     constexpr u32 kLineBytes = 128;
     constexpr u64 kBytes = kStripFloats * sizeof(float);
     if (lane() * kLineBytes < kBytes) {
-      ptx::prefetch_to_l2(mainloop_.partial_sums + strip_index(item, 1) * kBytes +
+      ptx::prefetch_to_l2(mainloop_.partial_sums + strip_index(item, Config::kSlices) * kBytes +
                           lane() * kLineBytes);
     }
+  }
+
+  // The second passes its sums to the first, a step at a time, in the place of the chunk's bias.
+  DEVICE void join_warpgroups(int column, Sums& sums) const {
+    const auto meet = [] {
+      ptx::named_barrier_sync(sm90::group_barrier(0), 2 * sm90::kGroupThreads);
+    };
+    const auto place = [&](int i) {
+      return chunk_.tile().address +
+             (i / 2 * sm90::kGroupThreads + threadIdx.x % sm90::kGroupThreads) * 8;
+    };
+    const bool is_first = consumer_.own.slice(0) == 0;
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      if (column + step * Config::kStepN >= lengths().keys) break;
+      auto& own = sums[step];
+      meet();  // nobody reads the bias any more, or the step before
+      UNROLL for (int i = 0; i < own.kValues && !is_first; i += 2) {
+        ptx::store_shared(place(i), own.values[i], own.values[i + 1]);
+      }
+      meet();  // this step is written
+      Accumulator<Config::kStepN> other;
+      UNROLL for (int i = 0; i < own.kValues; i += 2) {
+        ptx::load_shared(other.values[i], other.values[i + 1], place(i));
+      }
+      own.add(other);
+    }
+    sm90::finish_reads();
   }
 
   DEVICE void store_part(const WorkItem& item, int column, const Sums& sums) const {
@@ -137,7 +185,7 @@ class BiasGradient {
       Destination<OfParts> to(args_.parts, item.outer,
                               item.batch_split * mainloop_.pair.heads.value + item.head, queries,
                               item.row + consumer_.own.row(), column + first, 0);
-      to.columns = kColumns;
+      to.columns = lengths().keys - column - first;
       store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.epilogue_buffer());
     }
   }
@@ -161,10 +209,10 @@ DEVICE void bias_gradient(const PairBiasGradientArguments& args) {
     with_loader(mainloop, storage, warp, [&](auto loader) {
       for_each_chunk([&](const WorkItem& item, int column) {
         loader.load_chunk(item, column);
-        NO_UNROLL for (int slice = 0; slice < item.slices; ++slice) {
-          loader.load_item(only(item, slice), column, min(column + kChunkKeys, keys),
+        for_each_slice_set<Config>(item, [&](const WorkItem& some) {
+          loader.load_item(some, column, min(column + kChunkKeys, keys),
                            all_forms<Config>(mainloop.pair));
-        }
+        });
       });
     });
   };

@@ -65,18 +65,23 @@ class SliceDestination : public Destination<Config> {
                             rows_of(first.sequence, Config::kKeyRows), first.row + own.row(), 0,
                             size),
         stride_(slice_stride(grid, view, view.group_excess)),
-        slices_left_(item.slices - own.slice(0)) {
-    if (slices_left_ <= 0) this->span.slots = 0;
+        slots_(this->span.slots),
+        wanted_(own.wanted(item)) {
+    if (!is_wanted()) this->span.slots = 0;
   }
+
+  DEVICE bool is_wanted() const { return wanted_ % 2 != 0; }
 
   DEVICE void advance() {
     this->first += stride_;
-    if (--slices_left_ == 0) this->span.slots = 0;
+    wanted_ /= 2;
+    this->span.slots = is_wanted() ? slots_ : 0;
   }
 
  private:
   long long stride_;
-  int slices_left_;
+  int slots_;
+  u32 wanted_;
 };
 
 template <class Config>
@@ -110,22 +115,27 @@ class Consumer {
 
   template <class Work, class Arguments>
   DEVICE bool finish_tile(Work& work, const Arguments& args, const WorkItem& item, int columns) {
-    int column = 0;
     if (!has_rows(args.mainloop.call, item)) {
-      NO_UNROLL for (; column < columns; column += Config::kBlockN, blocks_.advance()) {
-        blocks_.wait();
-        behind_.release();
-      }
-      sm90::finish_reads();
-      tiles_.release();
+      skip_tile(columns);
       return true;
     }
+    int column = 0;
     NO_UNROLL for (bool more = true; more; more = (column += Config::kBlockN) < columns) {
       process_block(work, column == 0);
       if (Work::kHoldsTile) tiles_.release_if(column == 0);
     }
     end_tile(work, !Work::kHoldsTile);
     return work.store(args, item);
+  }
+
+  // Lets a tile that has arrived pass, and its blocks.
+  DEVICE void skip_tile(int columns) {
+    NO_UNROLL for (int column = 0; column < columns; column += Config::kBlockN, blocks_.advance()) {
+      blocks_.wait();
+      behind_.release();
+    }
+    sm90::finish_reads();
+    tiles_.release();
   }
 
   // Runs the steps of the next block. Its last products go on into the next call, or until
@@ -196,7 +206,7 @@ class Consumer {
   // For the whole warpgroup. One with none leaves its share of the multiprocessor to the others.
   DEVICE bool has_rows(const Call& call, const WorkItem& item) const {
     const int rows = Config::kKeyRows ? call.sequences.keys : call.sequences.queries;
-    return own.slice(0) < item.slices && item.row + (own.row() & -sm90::kGroupRows) < rows;
+    return own.wanted(item) != 0 && item.row + (own.row() & -sm90::kGroupRows) < rows;
   }
 
   typename Storage<Config>::TileRing tiles_;

@@ -8,7 +8,7 @@
 // So a query times a key is b + m, and times the last row it is d. b and d must be finite.
 #pragma once
 
-#include "pair/tiles.cuh"
+#include "pair/flat_rows.cuh"
 
 namespace attnjit::kernel::pair {
 

@@ -6,8 +6,9 @@
 //   l += rowsum(P)                          O += P V
 //
 // and a tile ends with O / l and LSE = m + log l. On the short cut, m is zero throughout
-// (no_max_softmax.cuh), and redo.cuh repeats the tiles on which that fails with the online softmax
-// below. Where the short cut's products are chained, it runs so:
+// (no_max_softmax.cuh), or the masked score where every key is masked (flat_softmax.cuh). redo.cuh
+// repeats the tiles on which that fails with the online softmax below. Where the short cut's
+// products are chained, it runs so:
 //
 //   producer        | TMA loads of Q, K, V and the bias; the key mask's addends ...
 //   each warpgroup  | exponents of i | exponentials of i | round P_i | exponents of i+1 ...
@@ -19,6 +20,7 @@
 #pragma once
 
 #include "epilogue/output.cuh"
+#include "pair/flat_softmax.cuh"
 #include "pair/no_max_softmax.cuh"
 #include "pair/redo.cuh"
 
@@ -103,8 +105,15 @@ class OnlineSoftmax {
 
 template <class Config>
 DEVICE void forward(const ForwardArguments& args) {
-  run_with_redo<Config, NoMaxSoftmax<Config>, OnlineSoftmax<Config>>(
-      args, args.mainloop.call.sequences.keys);
+  const int keys = args.mainloop.call.sequences.keys;
+  run_with_redo<Config, OnlineSoftmax<Config>>(
+      args, keys, [&](auto& consumer, const WorkItem& item) {
+        if constexpr (kHasFlatRows<Config>) {
+          if (item.is_flat)
+            return consumer.template process_tile<FlatSoftmax<Config>>(args, item, keys);
+        }
+        return consumer.template process_tile<NoMaxSoftmax<Config>>(args, item, keys);
+      });
 }
 
 }  // namespace attnjit::kernel::pair

@@ -6,8 +6,8 @@
 //   queries resident:  dQ += c dS K
 //   keys resident:     dV += P^T dO,  dK += c dS^T Q
 //
-// On the short cut, the tensor cores add the key mask, -LSE and -delta (factors.cuh). Where its
-// products are chained, it runs so:
+// On the short cut, the tensor cores add the key mask, -LSE and -delta (factors.cuh). It also takes
+// slices whose keys are all masked (flat_rows.cuh). Where its products are chained, it runs so:
 //
 //   producer        | TMA loads of both sides and the bias; the addends and the row terms ...
 //   each warpgroup  | exponents of i       | exponentials of i | dS of i | exponents of i+1 ...
@@ -46,8 +46,13 @@ DEVICE void query_gradient(const GradientArguments& args) {
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
   if constexpr (Config::kKeyRows) {
-    run_with_redo<Config, FoldedGradient<Config>, FullGradient<Config>>(
-        args, args.mainloop.call.sequences.queries);
+    const int queries = args.mainloop.call.sequences.queries;
+    run_with_redo<Config, FullGradient<Config>>(
+        args, queries, [&](auto& consumer, const WorkItem& item) {
+          FoldedGradient<Config> work(args.mainloop.call, consumer, consumer.wait_for_tile(),
+                                      item.is_flat);
+          return consumer.finish_tile(work, args, item, queries);
+        });
   } else {
     query_gradient<Config>(args);
   }

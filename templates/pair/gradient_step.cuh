@@ -174,8 +174,9 @@ class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters>
  public:
   static constexpr bool kChained = Config::kChained;
 
-  DEVICE FoldedGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile)
-      : Base(consumer, tile), to_log2_(call.changes.scale * kLog2E) {
+  DEVICE FoldedGradient(const Call& call, Consumer<Config>& consumer, const Resident<Config>& tile,
+                        bool is_flat)
+      : Base(consumer, tile), exponent_(call, is_flat) {
     UNROLL for (int s = 0; s < Config::kWarpSlices; ++s) {
       tile.extras()
           .factors()
@@ -211,8 +212,8 @@ class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters>
   }
 
   DEVICE void finish_scores(Step step) {
-    if (step.s == 0) bias_ = packed_bias_.in_log2();
-    this->results_.weights = exponents_of(this->products_.scores, to_log2_, bias_);
+    if (step.s == 0) bias_ = exponent_.of_bias(packed_bias_);
+    this->results_.weights = exponents_of(this->products_.scores, exponent_.per_product(), bias_);
   }
 
   DEVICE void exponentiate(Step /*step*/) {
@@ -241,7 +242,7 @@ class FoldedGradient : public GradientProducts<Config, Config::kTileInRegisters>
   }
 
  private:
-  float to_log2_;
+  ExponentTerms<Config> exponent_;
   u32 rows_[Config::kWarpSlices][4];
   EqualRows delta_rows_{0, kLowOne};
   PackedBias<Config> packed_bias_;
@@ -255,8 +256,10 @@ DEVICE void with_suitable_work(const MainloopArguments& mainloop, const WorkItem
                                Consumer<Config>& consumer, Action action) {
   const Resident<Config> tile = consumer.wait_for_tile();
   if constexpr (Config::kShortCut) {
-    if (__any_sync(kAllLanes, ptx::load_shared(consumer.storage.suits_flag(tile)) != 0))
-      return action(FoldedGradient<Config>(mainloop.call, consumer, tile));
+    const u32 kind = ptx::load_shared(consumer.storage.kind_flag(tile));
+    if (__any_sync(kAllLanes, kind != u32(RowKind::other)))
+      return action(
+          FoldedGradient<Config>(mainloop.call, consumer, tile, kind == u32(RowKind::flat)));
   }
   FullGradient<Config> work(mainloop.call, consumer, tile);
   work.start_residues(mainloop, item);

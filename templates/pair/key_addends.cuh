@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pair/factors.cuh"
+#include "pair/slice_masks.cuh"
 #include "scores/score_changes.cuh"
 
 namespace attnjit::kernel::pair {
@@ -18,9 +19,9 @@ struct KeyAddends {
 
   DEVICE Factors factors() const { return {{address}}; }
 
-  // Calls wait() before it writes. Every mask suits the short cut.
+  // Calls wait() before it writes.
   template <class Wait>
-  DEVICE bool fill(const MainloopArguments& mainloop, const WorkItem& item, int first_key,
+  DEVICE void fill(const MainloopArguments& mainloop, const WorkItem& item, int first_key,
                    Forms forms, Wait wait) const {
     const int own = ptx::lane_read_afresh();  // the producer has no registers for hoisted addresses
     const u32 shown = read_mask(mainloop, item, first_key + own);
@@ -36,7 +37,6 @@ struct KeyAddends {
                           __float_as_uint(addend(mainloop.call.changes.masked_score)));
       if (forms.factors) factors().write_key(row, addend(mainloop.pair.masked_product));
     }
-    return true;
   }
 
   // For the scores of a step, if keys are columns.
@@ -76,17 +76,10 @@ struct KeyAddends {
   DEVICE static u32 read_mask(const MainloopArguments& mainloop, const WorkItem& item,
                               int first_key) {
     if (!Config::kKeyMask) return ~0u;
-    const StridedView& mask = mainloop.call.changes.key_mask;
-    const Tile tile = item.tile(mainloop, 0);
-    const char* const first =
-        kernel::address(mask, mainloop.call.heads, tile.sequence.batch, tile.head);
-    const long long stride =
-        mainloop.pair.slices_are_groups ? mask.group_stride : mask.batch_stride;
+    const SliceMasks masks(mainloop, item);
     u32 shown = 0;
     _Pragma("unroll 8") for (u32 i = 0; i < kCount / kWarpSize; ++i) {
-      const int slice = min(int(i * kWarpSize / kKeys), item.slices - 1);
-      const int key = min(first_key + key_offset(i), tile.sequence.keys.count - 1);
-      shown |= u32(first[slice * stride + key * mask.column_stride] != 0) << i;
+      shown |= u32(masks.shows(i * kWarpSize / kKeys, first_key + key_offset(i))) << i;
     }
     return shown;
   }

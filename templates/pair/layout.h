@@ -9,7 +9,8 @@ namespace attnjit::kernel::pair {
 
 constexpr int kMostStageKeys = 32 * kWarpSize;  // so that a lane's keys have a bit each in a word
 constexpr int kMostTileStages = 4;
-constexpr int kRedoFlags = kWarpSize;  // a lane looks at each
+constexpr int kRedoFlags = kWarpSize;        // a lane looks at each
+constexpr int kListedItems = 2 * kWarpSize;  // whose masked slices a block looks for at a time
 constexpr int kFlagBytes = 4;
 
 constexpr int narrow_tile_bytes(int rows, int halves) {
@@ -52,11 +53,26 @@ struct Sizes {
 
 constexpr int consumer_warps(Sizes s) { return s.block_m / kStripRows * s.slices / s.warp_slices; }
 
-// Of a tile and so many columns. Its rows are queries, whichever side is resident.
-constexpr int bias_bytes(Sizes s, int columns) {
-  return s.key_rows ? narrow_tile_bytes(columns, s.bias_halves * s.block_m)
-                    : narrow_tile_bytes(s.block_m, s.bias_halves * columns);
+// The bias of a tile and some columns is stored as panels, of one TMA box each. Its rows are
+// queries, whichever side is resident.
+struct BiasPanels {
+  int count;
+  int rows;
+  int row_bytes;
+
+  [[nodiscard]] constexpr int bytes() const { return count * rows * row_bytes; }
+};
+
+constexpr BiasPanels bias_panels(Sizes s, int columns) {
+  const int halves = s.bias_halves * (s.key_rows ? s.block_m : columns);
+  // Pairs of floats meet in the same banks unless rows are this short. But TMA is slow with such
+  // rows, so they pay only for a bias that stays.
+  const bool has_short_rows = s.sums_bias && s.bias_halves == 2;
+  const int row_bytes = has_short_rows ? 8 * int{sizeof(float)} : narrow_row_bytes(halves);
+  return {sm90::panels_of(halves, row_bytes), s.key_rows ? columns : s.block_m, row_bytes};
 }
+
+constexpr int bias_bytes(Sizes s, int columns) { return bias_panels(s, columns).bytes(); }
 
 // A resident tile or a streamed block, in each slice. Q or K comes first.
 struct StageLayout {
@@ -103,7 +119,8 @@ struct Layout {
   int ones;
   int epilogue_buffers;
   int redo_flags;
-  int suits_flags;  // one for each stage of the tiles
+  int masked_slices;
+  int kind_flags;  // one for each stage of the tiles
   int bytes;
 };
 
@@ -118,7 +135,8 @@ constexpr Layout layout_of(Sizes s) {
   at.epilogue_buffers =
       memory.place(s.epilogue_buffers ? consumer_warps(s) * kEpilogueBufferBytes : 0);
   at.redo_flags = memory.place(kRedoFlags * kFlagBytes);
-  at.suits_flags = memory.place(kMostTileStages * kFlagBytes);
+  at.masked_slices = memory.place(s.short_cut ? kListedItems * kFlagBytes : 0);
+  at.kind_flags = memory.place(kMostTileStages * kFlagBytes);
   sm90::place_barriers(memory, at.tiles);
   sm90::place_barriers(memory, at.blocks);
   sm90::place_barriers(memory, at.chunk);

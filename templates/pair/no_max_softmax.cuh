@@ -6,7 +6,7 @@
 // says why. Columns of ones beside the values give that, with no further instruction.
 #pragma once
 
-#include "pair/consumer.cuh"
+#include "pair/slice_outputs.cuh"
 #include "scores/softmax.cuh"
 
 namespace attnjit::kernel::pair {
@@ -79,18 +79,10 @@ class NoMaxSoftmax {
 
   // Returns whether what it stored for this thread is right.
   DEVICE bool store(const ForwardArguments& args, const WorkItem& item) {
-    const PairGrid& grid = args.mainloop.pair;
-    const Tile tile = item.tile(args.mainloop, consumer_.own.slice(0));
-    SliceDestination<Config> to(grid, args.out, item, consumer_.own, tile, Config::kValueSize);
-    // Two lanes of a quad write the LSE, of one row each.
-    const int row = to.row + row_in_warp(lane() % 2);
-    char* lse = address(args.lse, tile.sequence.batch, tile.head, row);
-    char* statistics = address(args.statistics, tile.sequence.batch, tile.head, row);
-
+    SliceOutputs<Config> outputs(args, item, consumer_);
     bool is_right = true;
     UNROLL for (int s = 0; s < kSlices; ++s) {
       ptx::pin(output_[s].values);
-      const bool writes = lane_in_quad() < 2 && owns(to.span, row);
       const float sums[kThreadRows] = {quad_sum(sums_[s][0]), quad_sum(sums_[s][1])};
       const auto normaliser = [&](int r) {
         return ptx::reciprocal(output_[s].at(r, OutputAndSums::kOwnColumns - 1));
@@ -98,15 +90,8 @@ class NoMaxSoftmax {
       const RowFactors rows{{normaliser(0), normaliser(1)}, {}};
       Output output;
       UNROLL for (int i = 0; i < output.kValues; ++i) output.values[i] = output_[s].values[i];
-      is_right &= is_in_range(output, sums, rows);
-      const float log2_sum = ptx::log2(lane() % 2 ? sums[1] : sums[0]);
-      if (writes && args.lse.data) *reinterpret_cast<float*>(lse) = log2_sum * kLn2;
-      if (writes && args.statistics.data)
-        *reinterpret_cast<RowStatistics*>(statistics) = {0, log2_sum};
-      store_rows<Config>(output, rows, to, consumer_.epilogue_buffer());
-      to.advance();
-      lse += slice_stride(grid, args.lse);
-      statistics += slice_stride(grid, args.statistics);
+      is_right &= is_in_range(output, sums, rows) | !outputs.is_wanted();
+      outputs.store(output, rows, {0, ptx::log2(lane() % 2 ? sums[1] : sums[0])});
     }
     return is_right;
   }
@@ -121,7 +106,7 @@ class NoMaxSoftmax {
       UNROLL for (int j = 1; j < output.kOwnColumns; ++j) size += fabsf(output.at(r, j));
       fits &= sums[r] >= 0x1p-30f;
       fits &= sums[r] >= 0x1p-12f || size >= 0x1p-100f;
-      fits &= sums[r] <= 0x1p80f;
+      fits &= sums[r] <= 0x1p120f;
       fits &= size * rows.factor[r] < 0x1p127f;
     }
     return fits;

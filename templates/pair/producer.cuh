@@ -25,12 +25,19 @@ struct TileLoader {
   DEVICE bool load_item(const WorkItem& item, int /*first*/, int /*end*/, Forms forms) {
     if (auto same = tiles; lane() == 0) same.load(mainloop, item, item.row);
     if constexpr (Config::kScoreGradient) {
-      const float common = common_fraction_of(item);
-      const bool suits = tiles.tile().extras().fill(mainloop, item, item.row, forms, [] {
-        __syncwarp();  // the first lane has seen that the stage is empty
-      });
-      ptx::store_shared(storage.suits_flag(tiles.tile()),
-                        forms.factors && suits && !__any_sync(kAllLanes, common != 0));
+      const auto fill = [&] {
+        return tiles.tile().extras().fill(mainloop, item, item.row, forms, [] {
+          __syncwarp();  // the first lane has seen that the stage is empty
+        });
+      };
+      if constexpr (Config::kKeyRows) {
+        fill();
+      } else {
+        const float common = common_fraction_of(item);
+        const RowKind kind = fill();
+        const bool may_cut = forms.factors && !__any_sync(kAllLanes, common != 0);
+        ptx::store_shared(storage.kind_flag(tiles.tile()), u32(may_cut ? kind : RowKind::other));
+      }
       publish_extras<Config>(tiles);
     }
     tiles.advance();
@@ -76,8 +83,15 @@ struct ExtrasLoader {
     bool all_suit = true;
     NO_UNROLL for (int column = first; column < end; column += Config::kBlockN) {
       if (fills_next) {
-        all_suit &= blocks.tile().extras().fill(mainloop, item, column, forms,
-                                                [&] { blocks.wait_until_empty(); });
+        const auto fill = [&] {
+          return blocks.tile().extras().fill(mainloop, item, column, forms,
+                                             [&] { blocks.wait_until_empty(); });
+        };
+        if constexpr (Config::kKeyRows) {
+          all_suit &= fill() == (item.is_flat ? RowKind::flat : RowKind::usual);
+        } else {
+          fill();
+        }
         publish_extras<Config>(blocks);
       }
       blocks.advance();

@@ -19,10 +19,10 @@ struct QueryTerms {
     return address + kLayout.floats + (slice * kQueries + query) * sizeof(RowTerms);
   }
 
-  // Calls wait() before it writes. Returns whether all of the terms suit the short cut.
+  // Calls wait() before it writes. Returns the kind that all of the rows have.
   template <class Wait>
-  DEVICE bool fill(const MainloopArguments& mainloop, const WorkItem& item, int first_query,
-                   Forms forms, Wait wait) const {
+  DEVICE RowKind fill(const MainloopArguments& mainloop, const WorkItem& item, int first_query,
+                      Forms forms, Wait wait) const {
     constexpr int kInFlight = kCount % (4 * kWarpSize) == 0   ? 4
                               : kCount % (2 * kWarpSize) == 0 ? 2
                                                               : 1;
@@ -30,14 +30,21 @@ struct QueryTerms {
     const char* const head = kernel::address(mainloop.terms, tile.sequence.batch, tile.head, 0);
     const long long stride = slice_stride(mainloop.pair, mainloop.terms);
     const int own = ptx::lane_read_afresh();  // the producer has no registers for hoisted addresses
-    bool all_suit = true;
+    // Among the 32 rows from `first` on.
+    const auto query = [&](u32 first) { return first_query + int(first % kQueries) + own; };
+    const auto exists = [&](u32 first) {
+      return (item.wanted() >> first / kQueries & 1) && uses(tile.sequence.queries, query(first));
+    };
+    bool all_usual = true;
+    // A tile of keys knows which kind it needs, and its loaders have little time to spare.
+    const bool may_be_flat = kHasFlatRows<Config> && (!Config::kKeyRows || item.is_flat);
+    bool all_flat = may_be_flat;
     NO_UNROLL for (u32 first = 0; first < kCount; first += kInFlight * kWarpSize) {
       RowTerms terms[kInFlight] = {};
       UNROLL for (int i = 0; i < kInFlight; ++i) {
-        const int slice = (first + i * kWarpSize) / kQueries;
-        const int query = first_query + (first + i * kWarpSize) % kQueries + own;
-        if (slice < item.slices && uses(tile.sequence.queries, query))
-          terms[i] = reinterpret_cast<const RowTerms*>(head + slice * stride)[query];
+        if (const u32 rows = first + i * kWarpSize; exists(rows))
+          terms[i] =
+              reinterpret_cast<const RowTerms*>(head + rows / kQueries * stride)[query(rows)];
       }
       if (first == 0) wait();
       UNROLL for (int i = 0; i < kInFlight; ++i) {
@@ -48,10 +55,22 @@ struct QueryTerms {
                                          __float_as_uint(offset), 0});
         }
         if (forms.factors) factors().write_query(row, base * mainloop.pair.product_per_log2, delta);
-        all_suit &= offset == 0 && fabsf(base) + fabsf(delta) < 0x1p90f;
+        all_usual &= offset == 0 && is_moderate(terms[i]);
+      }
+      if (may_be_flat) {
+        UNROLL for (int i = 0; i < kInFlight; ++i) {
+          all_flat &= !exists(first + i * kWarpSize) |
+                      (is_moderate(terms[i]) & is_flat(terms[i], tile.sequence.keys.count));
+        }
       }
     }
-    return __all_sync(kAllLanes, all_suit);
+    if (__all_sync(kAllLanes, all_usual)) return RowKind::usual;
+    return __all_sync(kAllLanes, all_flat) ? RowKind::flat : RowKind::other;
+  }
+
+ private:
+  DEVICE static bool is_moderate(const RowTerms& row) {
+    return fabsf(row.base) + fabsf(row.delta) < 0x1p90f;
   }
 };
 

@@ -8,25 +8,6 @@
 
 namespace attnjit::kernel::pair {
 
-template <class Config>
-constexpr Sizes sizes_of() {
-  return {.head_size = Config::kHeadSize,
-          .value_size = Config::kValueSize,
-          .bias_halves = PackedBias<Config>::kHalves,
-          .block_m = Config::kBlockM,
-          .block_n = Config::kBlockN,
-          .step_n = Config::kStepN,
-          .slices = Config::kSlices,
-          .warp_slices = Config::kWarpSlices,
-          .stages = Config::kStages,
-          .tile_stages = Config::kTileStages,
-          .key_rows = Config::kKeyRows,
-          .score_gradient = Config::kScoreGradient,
-          .sums_bias = Config::kSumsBias,
-          .short_cut = Config::kShortCut,
-          .epilogue_buffers = Config::kEpilogueBuffers};
-}
-
 template <class Config, int kRows, bool kOfKeys>
 struct ExtrasOf {
   using Type = KeyAddends<Config, kRows>;
@@ -109,9 +90,14 @@ struct Storage {
     return base + kLayout.redo_flags + number % kRedoFlags * kFlagBytes;
   }
 
-  // Set if the tile's terms suit the short cut.
-  DEVICE u32 suits_flag(const Resident<Config>& tile) const {
-    return base + kLayout.suits_flags +
+  // A bit for each slice whose keys are all masked, in the block's work item of this number.
+  DEVICE u32 masked_slices(u32 number) const {
+    return base + kLayout.masked_slices + number % kListedItems * kFlagBytes;
+  }
+
+  // The RowKind of a tile of queries, which is `other` unless it takes the short cut.
+  DEVICE u32 kind_flag(const Resident<Config>& tile) const {
+    return base + kLayout.kind_flags +
            (tile.address - (base + kLayout.tiles.first_tile)) / kLayout.tiles.stage_bytes *
                kFlagBytes;
   }

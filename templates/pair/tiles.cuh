@@ -56,38 +56,57 @@ struct PackedBias {
   }
 };
 
+template <class Config>
+constexpr Sizes sizes_of() {
+  return {.head_size = Config::kHeadSize,
+          .value_size = Config::kValueSize,
+          .bias_halves = PackedBias<Config>::kHalves,
+          .block_m = Config::kBlockM,
+          .block_n = Config::kBlockN,
+          .step_n = Config::kStepN,
+          .slices = Config::kSlices,
+          .warp_slices = Config::kWarpSlices,
+          .stages = Config::kStages,
+          .tile_stages = Config::kTileStages,
+          .key_rows = Config::kKeyRows,
+          .score_gradient = Config::kScoreGradient,
+          .sums_bias = Config::kSumsBias,
+          .short_cut = Config::kShortCut,
+          .epilogue_buffers = Config::kEpilogueBuffers};
+}
+
 // The bias of a tile and some columns. Its rows are queries, whichever side is resident.
 template <class Config, int kColumns>
 struct BiasTile {
   static constexpr bool kKeyRows = Config::kKeyRows;
   static constexpr int kHalves = PackedBias<Config>::kHalves;
-  using Shared = NarrowTile<kKeyRows ? kColumns : Config::kBlockM,
-                            kHalves*(kKeyRows ? Config::kBlockM : kColumns)>;
-  static constexpr int kBytes = Shared::kBytes;
+  static constexpr BiasPanels kPanels = bias_panels(sizes_of<Config>(), kColumns);
+  static constexpr int kBytes = kPanels.bytes();
+  static constexpr int kRowBytes = kPanels.row_bytes;
+  static constexpr int kPanelBytes = kPanels.rows * kRowBytes;
 
   u32 address;
 
   DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const WorkItem& item,
                    int column) const {
-    UNROLL for (int p = 0; p < Shared::kPanels; ++p) {
-      load_box(address + p * Shared::kPanelBytes, barrier, mainloop.staged_bias, item,
-               kHalves * (kKeyRows ? item.row : column) + p * Shared::kPanelColumns,
+    UNROLL for (int p = 0; p < kPanels.count; ++p) {
+      load_box(address + p * kPanelBytes, barrier, mainloop.staged_bias, item,
+               kHalves * (kKeyRows ? item.row : column) + p * kRowBytes / 2,
                kKeyRows ? column : item.row, 0);
     }
   }
 
   // Where a lane's reads start. The swizzle is an XOR, so the others are a constant away.
   DEVICE static u32 lane_offset(int warp_row) {
-    const Shared tile{0};
     u32 offset;
     if constexpr (kHalves == 2) {
       const u32 row = warp_row + row_in_warp(0);
       const u32 key = kKeyRows ? row : column_in_warp(0);
-      offset = tile.chunk(kKeyRows ? column_in_warp(0) : row, key / 4) + key % 4 * 4;
+      offset = chunk(kKeyRows ? column_in_warp(0) : row, key / 4) + key % 4 * 4;
     } else if constexpr (kKeyRows) {
-      offset = tile.chunk(lane() / 16 * 8 + lane() % 8, warp_row / 8 + lane() / 8 % 2);
+      offset = chunk(lane() / 16 * 8 + lane() % 8, warp_row / 8 + lane() / 8 % 2);
     } else {
-      offset = tile.chunk(warp_row + lane() % 16, lane() / 16);
+      offset = chunk(warp_row + lane() % 16, lane() / 16);
     }
     ptx::pin(offset);
     return offset;
@@ -97,17 +116,24 @@ struct BiasTile {
   DEVICE PackedBias<Config> read(u32 lane_offset, int column) const {
     // So many queries and keys from the lane's first.
     const auto at = [&](int queries, int keys) {
-      constexpr int kRowBytes = 2 * Shared::kPanelColumns;
       const int bytes = 2 * kHalves * keys;
       return ((address + lane_offset) ^ (bytes % kRowBytes) ^ (queries % 2 * kChunkBytes)) +
-             queries * kRowBytes + bytes / kRowBytes * Shared::kPanelBytes;
+             queries * kRowBytes + bytes / kRowBytes * kPanelBytes;
     };
     PackedBias<Config> bias{};
     if constexpr (kHalves == 2) {
-      UNROLL for (int i = 0; i < Config::kStepN / 2; ++i) {
+      UNROLL for (int i = 0; i < Config::kStepN / 2; i += 2) {
         const int row = i / 2 % 2 * 8;
-        const int own = column + i / 4 * 8 + i % 2;
-        bias.words[i] = ptx::load_shared(kKeyRows ? at(own, row) : at(row, own));
+        const int own = column + i / 4 * 8;
+        if constexpr (kKeyRows) {
+          bias.words[i] = ptx::load_shared(at(own, row));
+          bias.words[i + 1] = ptx::load_shared(at(own + 1, row));
+        } else {
+          float pair[2];
+          ptx::load_shared(pair[0], pair[1], at(row, own));
+          bias.words[i] = __float_as_uint(pair[0]);
+          bias.words[i + 1] = __float_as_uint(pair[1]);
+        }
       }
     } else if constexpr (kHalves == 1) {
       UNROLL for (int first = 0; first < Config::kStepN; first += kStepDepth) {
@@ -121,6 +147,12 @@ struct BiasTile {
       }
     }
     return bias;
+  }
+
+ private:
+  DEVICE static u32 chunk(u32 row, u32 index) {
+    constexpr u32 kChunks = kRowBytes / kChunkBytes;
+    return index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);
   }
 };
 

@@ -15,6 +15,11 @@ struct WorkItem {
   int slices;
   int head;  // within a group
   int row;
+  bool is_flat = false;  // whether the short cut takes its rows for flat; see flat_rows.cuh
+  u32 left_out = 0;      // a bit for each slice whose results come from another visit
+
+  // A bit for each of the others.
+  DEVICE u32 wanted() const { return ((1u << slices) - 1) & ~left_out; }
 
   // In the call's own terms.
   DEVICE Tile tile(const MainloopArguments& mainloop, int slice) const {
@@ -25,24 +30,27 @@ struct WorkItem {
   }
 };
 
-// Calls action(item, how many the block has had before it). Heads run side by side, since their
-// rows share lines of memory.
+// Heads run side by side, since their rows share lines of memory.
+template <class Config>
+DEVICE WorkItem work_item_at(const PairGrid& grid, u32 index) {
+  const auto next = [&](const Divisor& count) {
+    const u32 whole = index;
+    index = divide(whole, count);
+    return int(whole - index * count.value);
+  };
+  const int head = next(grid.heads);
+  const int row = next(grid.row_tiles) * Config::kBlockM;
+  const int batch_split = next(grid.batch_splits);
+  const int first = batch_split * grid.slices_per_split;
+  return {int(index), batch_split, first, min(grid.slices_per_split, grid.slices - first),
+          head,       row};
+}
+
+// Calls action(item, how many the block has had before it).
 template <class Config, class Action>
 DEVICE void for_each_work_item(const PairGrid& grid, Action action) {
   NO_UNROLL for (u32 index = blockIdx.x, before = 0; index < grid.work_items; index += gridDim.x) {
-    u32 rest = index;
-    const auto next = [&](const Divisor& count) {
-      const u32 whole = rest;
-      rest = divide(whole, count);
-      return int(whole - rest * count.value);
-    };
-    const int head = next(grid.heads);
-    const int row = next(grid.row_tiles) * Config::kBlockM;
-    const int batch_split = next(grid.batch_splits);
-    const int first = batch_split * grid.slices_per_split;
-    action(WorkItem{int(rest), batch_split, first, min(grid.slices_per_split, grid.slices - first),
-                    head, row},
-           before++);
+    action(work_item_at<Config>(grid, index), before++);
   }
 }
 
@@ -64,6 +72,11 @@ struct WarpShare {
   DEVICE int slice(int s) const {
     return (Config::kSlices > Config::kWarpSlices ? u32(warp) / kStrips : 0) * Config::kWarpSlices +
            s;
+  }
+
+  // Bit s is set if the results of its slice s are wanted.
+  DEVICE u32 wanted(const WorkItem& item) const {
+    return (item.wanted() >> slice(0)) % (1u << Config::kWarpSlices);
   }
 };
 

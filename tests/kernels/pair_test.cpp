@@ -62,6 +62,24 @@ TEST_CASE("a row whose keys are all masked gets the mean of their values", "[pai
   }
 }
 
+TEST_CASE("a padded crop's masked slices keep what rounding leaves of their scores", "[pair]") {
+  constexpr Index kLength = 60;
+  auto inputs = folded(1, 11, 1, kLength);
+  inputs["bias"] = HostTensor::random(DType::f32, {1, 1, 1, kLength, kLength}, 9);
+  inputs["key_mask"] =
+      booleans({1, 11, kLength}, [](Index group, Index key) { return group < 3 && key < 50; });
+  check_family(inputs);
+  check_closely(inputs, run(inputs));
+
+  // Floats near -1e9 are 64 apart. One product outlasts that rounding, and then one bias.
+  const auto element = [](Index row, Index group) { return (row * 11 + group) * 32; };
+  inputs["q"].set(element(5, 9), 24);
+  inputs["k"].set(element(56, 9), 16);
+  check_closely(inputs, run(inputs));
+  inputs["bias"].set(7 * kLength + 58, 60);
+  check_closely(inputs, run(inputs));
+}
+
 TEST_CASE("each batch entry keeps its own bias, shared by its groups or flattened", "[pair]") {
   const auto shared = folded(2, 4, 4, 48);
   check_family(shared);
@@ -85,6 +103,17 @@ TEST_CASE("a bias of any type and alignment, summed over slices in a fixed order
   CHECK(same_bits(outputs, run(inputs)));
 }
 
+TEST_CASE("small windows sum their bias's gradient in one part or in many", "[pair]") {
+  const auto [windows, length] = GENERATE(std::pair(3, 40), std::pair(41, 49));
+  auto inputs =
+      Case{.batch = windows, .queries = length, .keys = length, .head_size = 32}.training();
+  inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, length, length}, 9);
+  check_family(inputs);
+  const Tensors outputs = run(inputs);
+  check_closely(inputs, outputs);
+  CHECK(same_bits(outputs, run(inputs)));
+}
+
 TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a NaN", "[pair]") {
   auto inputs =
       Case{.batch = 3, .queries = 200, .keys = 72, .head_size = 32, .scale = 1}.training();
@@ -93,7 +122,7 @@ TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a 
   HostTensor& bias = inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 200, 72}, 9);
   refill(inputs["q"], [](Index, Index, float x) { return x / 4; });
   const std::map<Index, float> shifts{
-      {40, 70}, {70, -40}, {100, 3000}, {130, -3000}, {170, -HUGE_VALF}};
+      {40, 90}, {70, -40}, {100, 3000}, {130, -3000}, {170, -HUGE_VALF}};
   for (const auto& [row, shift] : shifts) {
     for (Index i = row * 72; i < (row + 1) * 72; ++i) bias.set(i, bias.get(i) + shift);
   }
@@ -129,13 +158,15 @@ TEST_CASE("nothing of a hidden key's bias or k reaches a result", "[pair]") {
   check_closely(inputs, run(inputs));
 }
 
-TEST_CASE("a block with more shares than flags redoes the right ones", "[pair]") {
-  constexpr Index kEntries = 300;
+TEST_CASE("a block with more items than flags finds the masked ones, and those to redo", "[pair]") {
+  constexpr Index kEntries = 1100;
   auto inputs = Case{.batch = kEntries, .queries = 32, .keys = 8, .head_size = 8}.training();
   inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, 32, 8}, 9);
   inputs["key_mask"] =
       booleans({kEntries, 8}, [](Index entry, Index) { return entry != kEntries - 9; });
   inputs.options.masked_score = kMasked;
+  for (const char* const name : {"q", "k"})
+    inputs[name].set(inputs[name].sizes[1] * 8 * (kEntries - 30), 64);
   check_closely(inputs, run(inputs));
 }
 

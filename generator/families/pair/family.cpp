@@ -6,6 +6,7 @@
 #include "generator/emit/config.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
+#include "generator/spec/buckets.hpp"
 #include "templates/abi/arguments.h"
 
 namespace attnjit::generator::pair {
@@ -19,11 +20,32 @@ Variant normalised(Variant variant) {
   return variant;
 }
 
+// Without a key mask, the shortest calls are mostly windows of 49 or 64 tokens, as in Swin. Those
+// would leave half of a larger tile's warpgroups idle.
+bool has_small_tiles(const Variant& variant, int bucket) {
+  if (bucket > 0 || std::max(variant.head_size, variant.value_size) > 32) return false;
+  if (variant.pass != Pass::forward)
+    return variant.pass != Pass::dq && !variant.has(Feature::key_mask);
+  return variant.short_keys > 0 && variant.short_keys <= hopper::kGroupRows;
+}
+
+// Beyond size 32, two entries share a read of the bias. The online softmax is faster with a warp
+// for each, as far as registers allow that.
+Schedule for_wider_forward(const Variant& variant, Schedule s) {
+  if (!has_short_cut(variant) && std::max(variant.head_size, variant.value_size) > 48) return s;
+  s.entries = 2;
+  s.warp_entries = has_short_cut(variant) ? 2 : 1;
+  s.chained = has_short_cut(variant) ? 1 : 0;
+  s.tile_stages = 1;
+  return s;
+}
+
 // The fastest on an H100. More warpgroups beat fewer instructions, as long as registers last.
 Schedule preferred_schedule(const Variant& variant, int bucket) {
   const std::int64_t widest = std::max(variant.head_size, variant.value_size);
   const bool is_short = bucket == 0;
-  Schedule s{.block_m = 128,
+  const bool is_small = has_small_tiles(variant, bucket);
+  Schedule s{.block_m = is_small ? 64 : 128,
              .block_n = 64,
              .stages = 4,
              .tile_stages = 2,
@@ -31,26 +53,37 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
              .chained = 1};
   const bool has_f32_bias = variant.bias_dtype() == DType::f32;
   if (variant.pass == Pass::dqbias) {
-    s.block_n = 128;
+    s.block_n = is_small || widest <= 16 ? 64 : 128;  // the narrowest heads spill with 128
+    s.tile_stages = is_small ? 4 : 2;
     s.chained = 0;
-    s.tile_in_registers = widest <= 32 && !has_f32_bias ? 1 : 0;
+    s.tile_in_registers = widest <= 32 ? 1 : 0;
     return s;
   }
-  const bool has_four_groups = variant.pass == Pass::forward
-                                   ? widest <= 32
-                                   : widest <= 16 && has_short_cut(variant) && !has_f32_bias;
+  if (variant.pass == Pass::forward && widest > 32) return for_wider_forward(variant, s);
+  const int sets = is_small ? 2 : 1;  // of warpgroups, where a tile of 128 rows has one
+  const bool has_four_groups =
+      variant.pass == Pass::forward || (widest <= 16 && has_short_cut(variant) && !has_f32_bias);
   if (!has_four_groups) {
-    s.entries = s.warp_entries = widest <= 32 ? 2 : 1;
+    s.warp_entries = widest <= 32 ? 2 : 1;
+    s.entries = sets * s.warp_entries;
+    if (has_f32_bias && !is_short && widest <= 32) s.tile_stages = 1;
+    if (variant.pass == Pass::dkv && widest > 32 && has_short_cut(variant)) s.step_n = 64;
     return s;
   }
-  s.block_m = is_short ? 128 : 256;
-  s.entries = is_short ? 2 : 1;
+  if (!is_short) s.block_m = 256;
+  s.entries = is_short ? 2 * sets : 1;
   s.tile_stages = is_short ? 2 : 1;
   if (variant.pass != Pass::forward) return s;
   s.chained = widest <= 16 ? 1 : 0;
   if (!is_short && variant.has_bias()) {
     s.entries = s.warp_entries = 2;
     if (has_short_cut(variant)) s.chained = 0;
+    if (!has_f32_bias || !has_short_cut(variant) || widest <= 16) return s;
+    s.block_n = 32;                   // which leaves room for more stages
+    if (longest_in(bucket) == 512) {  // 384 rows would leave half of the second tile empty
+      s.block_m = 128;
+      s.entries = 4;
+    }
   } else if (has_short_cut(variant) && !has_f32_bias) {
     s.step_n = 64;
   }
@@ -65,12 +98,12 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                  "two entries or more, 32 queries or more, and a key head for each head");
   reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
                  name_of(variant.dtype));
-  // The Hopper family reads a key mask element by element, and is otherwise at home from 40 on.
-  const int largest = variant.has(Feature::key_mask) ? 64 : 32;
+  // The Hopper family reads a key mask element by element, and is otherwise at home from 56 on.
+  const int largest = variant.has(Feature::key_mask) ? 64 : 48;
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
     reasons.add_if(size < 8 || size > largest || size % 8 != 0,
-                   "needs a {} size that is a multiple of 8 up to 32, or 64 with a key mask, "
+                   "needs a {} size that is a multiple of 8 up to 48, or 64 with a key mask, "
                    "found {}",
                    kind, size);
   }
@@ -96,7 +129,7 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   any_heads.set_layout(Layout::uneven_heads);
   Config config(any_heads, schedule, false);
   hopper::define_pipeline(config, schedule, resources);
-  config.define("kSlices", schedule.entries);
+  config.define("kSlices", slices_of(variant.pass, schedule));
   config.define("kWarpSlices", schedule.warp_entries);
   config.define("kStepN", schedule.step_n);
   config.define("kShortCut", schedule.short_cut != 0);
@@ -106,8 +139,10 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   if (schedule.short_cut != 0)
     products.insert(
         {{schedule.step_n, LeftOperand::registers}, {schedule.step_n, LeftOperand::descriptor}});
-  if (schedule.short_cut != 0 && variant.pass == Pass::forward)
+  if (schedule.short_cut != 0 && variant.pass == Pass::forward) {
     products.emplace(kernel::columns_with_ones(variant.value_size), LeftOperand::registers);
+    products.emplace(variant.value_size, LeftOperand::descriptor);
+  }
   const PassRow& pass = row_of(variant.pass);
   SourceText source;
   source.include("core/base.cuh");

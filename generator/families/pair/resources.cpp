@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "generator/spec/occupancy.hpp"
-#include "templates/pair/layout.h"
 
 namespace attnjit::generator::pair {
 namespace {
@@ -12,26 +11,12 @@ using hopper::kGroupRows;
 using kernel::kChunkKeys;
 using kernel::pair::kMostStageKeys;
 
-int groups_of(const Schedule& s) { return s.block_m / kGroupRows * s.entries / s.warp_entries; }
+int groups_of(Pass pass, const Schedule& s) {
+  return s.block_m / kGroupRows * slices_of(pass, s) / s.warp_entries;
+}
 
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
-  const kernel::pair::Sizes sizes{
-      .head_size = static_cast<int>(variant.head_size),
-      .value_size = static_cast<int>(variant.value_size),
-      .bias_halves = variant.has_bias() ? bytes_of(variant.bias_dtype()) / 2 : 0,
-      .block_m = s.block_m,
-      .block_n = s.block_n,
-      .step_n = s.step_n,
-      .slices = s.entries,
-      .warp_slices = s.warp_entries,
-      .stages = s.stages,
-      .tile_stages = s.tile_stages,
-      .key_rows = has_key_rows(variant.pass),
-      .score_gradient = needs_score_gradient(variant.pass),
-      .sums_bias = variant.pass == Pass::dqbias,
-      .short_cut = s.short_cut != 0,
-      .epilogue_buffers = epilogue_buffers};
-  return layout_of(sizes).bytes;
+  return layout_of(sizes_of(variant, s, epilogue_buffers)).bytes;
 }
 
 bool fits(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
@@ -54,8 +39,26 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
 
 }  // namespace
 
+kernel::pair::Sizes sizes_of(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+  return {.head_size = static_cast<int>(variant.head_size),
+          .value_size = static_cast<int>(variant.value_size),
+          .bias_halves = variant.has_bias() ? bytes_of(variant.bias_dtype()) / 2 : 0,
+          .block_m = s.block_m,
+          .block_n = s.block_n,
+          .step_n = s.step_n,
+          .slices = slices_of(variant.pass, s),
+          .warp_slices = s.warp_entries,
+          .stages = s.stages,
+          .tile_stages = s.tile_stages,
+          .key_rows = has_key_rows(variant.pass),
+          .score_gradient = needs_score_gradient(variant.pass),
+          .sums_bias = variant.pass == Pass::dqbias,
+          .short_cut = s.short_cut != 0,
+          .epilogue_buffers = epilogue_buffers};
+}
+
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  const int groups = groups_of(schedule);
+  const int groups = groups_of(variant.pass, schedule);
   const auto [producer, consumer] = hopper::register_shares(groups, true);
   // Rows of one chunk are whole without a buffer.
   const bool has_buffers =
@@ -66,12 +69,12 @@ hopper::Resources resources_of(const Variant& variant, const Schedule& schedule)
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
+  const int groups = groups_of(variant.pass, s);
   reasons.add_if(s.entries % s.warp_entries != 0,
                  "needs entries that are a multiple of warp_entries");
   reasons.add_if(
-      groups_of(s) < 2 || groups_of(s) > 4,
-      "needs two to four warpgroups, each with 64 rows of warp_entries entries, found {}",
-      groups_of(s));
+      groups < 2 || groups > 4,
+      "needs two to four warpgroups, each with 64 rows of warp_entries entries, found {}", groups);
   reasons.add_if(s.block_n % s.step_n != 0, "needs a block_n that is a multiple of step_n");
   reasons.add_if(variant.pass == Pass::dqbias && kChunkKeys % s.block_n != 0,
                  "needs a block_n that divides {}", kChunkKeys);

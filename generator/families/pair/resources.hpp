@@ -2,6 +2,7 @@
 #pragma once
 
 #include "generator/families/hopper/resources.hpp"
+#include "templates/pair/layout.h"
 
 namespace attnjit::generator::pair {
 
@@ -13,6 +14,15 @@ constexpr bool has_short_cut(const Variant& variant) {
   return variant.dtype == DType::bf16 && !variant.has(Feature::sinks) &&
          (variant.pass == Pass::forward || !hides_bias);
 }
+
+// The batch slices that a block takes at once. dqbias has registers for two warpgroups only, so
+// its tile's size decides.
+constexpr int slices_of(Pass pass, const Schedule& schedule) {
+  return pass == Pass::dqbias && schedule.block_m == hopper::kGroupRows ? 2 : schedule.entries;
+}
+
+kernel::pair::Sizes sizes_of(const Variant& variant, const Schedule& schedule,
+                             bool epilogue_buffers = false);
 
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule);
 

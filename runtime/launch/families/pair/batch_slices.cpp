@@ -1,6 +1,7 @@
 #include "runtime/launch/families/pair/batch_slices.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "generator/families/pair/family.hpp"
@@ -48,20 +49,22 @@ std::int64_t most_batch_splits(const Shape& shape) {
                                   1, kMostSplits);
 }
 
-// The size of batch split that lets the last block end soonest.
-std::int64_t slices_per_split(const Shape& shape, std::int64_t tiles, std::int64_t resident) {
-  constexpr std::int64_t kCostOfPart = 2;  // in slices
-  const std::int64_t count = BatchSlices(shape).count;
+// The size of batch split that lets the last block end soonest. A block takes `together` slices at
+// a time.
+std::int64_t slices_per_split(const Shape& shape, std::int64_t tiles, std::int64_t together,
+                              std::int64_t resident) {
+  constexpr std::int64_t kCostOfPart = 2;  // in rounds
+  const std::int64_t rounds = divide_up(BatchSlices(shape).count, together);
   const auto cost = [&](std::int64_t size) {
-    return divide_up(tiles * divide_up(count, size), resident) * (size + kCostOfPart);
+    return divide_up(tiles * divide_up(rounds, size), resident) * (size + kCostOfPart);
   };
-  std::int64_t best = count;
+  std::int64_t best = rounds;
   for (std::int64_t batch_splits = 2, most = most_batch_splits(shape); batch_splits <= most;
        ++batch_splits) {
-    if (const std::int64_t size = divide_up(count, batch_splits); cost(size) < cost(best))
+    if (const std::int64_t size = divide_up(rounds, batch_splits); cost(size) < cost(best))
       best = size;
   }
-  return best;
+  return best * together;
 }
 
 }  // namespace
@@ -73,19 +76,24 @@ View by_batch_slices(View view, const Shape& shape) {
   return view;
 }
 
-PairWorkspace::PairWorkspace(const WorkspaceRequest& request, Scratch& scratch) {
+bool needs_workspace(const WorkspaceRequest& request) {
+  return request.shape.bias && request.on_hopper.has(generator::Feature::pair_form) &&
+         can_serve(generator::pair::kFamily, request.on_hopper);
+}
+
+BiasCopy::BiasCopy(const WorkspaceRequest& request, Scratch& scratch) {
+  const View& bias = request.shape.bias;
+  if (!bias || bias.layout() != Layout::unaligned) return;
+  const std::int64_t keys = request.shape.keys;
+  Extents padded = bias.sizes;
+  padded[kColumn] = generator::round_up(keys, kVectorBytes / generator::bytes_of(bias.dtype));
+  view = scratch.add(bias.dtype, padded).columns(0, keys);
+}
+
+PairWorkspace::PairWorkspace(const WorkspaceRequest& request, Scratch& scratch)
+    : bias_copy(request, scratch) {
   using generator::round_up;
   const Shape& shape = request.shape;
-  const View& bias = shape.bias;
-  if (!bias || !request.on_hopper.has(generator::Feature::pair_form) ||
-      !can_serve(generator::pair::kFamily, request.on_hopper)) {
-    return;
-  }
-  if (bias.layout() == Layout::unaligned) {
-    Extents padded = bias.sizes;
-    padded[kColumn] = round_up(shape.keys, kVectorBytes / generator::bytes_of(bias.dtype));
-    bias_copy = scratch.add(bias.dtype, padded).columns(0, shape.keys);
-  }
   if (request.gradients == nullptr ||
       gradient_kind_of(request.gradients->bias) != BiasGradient::per_score) {
     return;
@@ -108,11 +116,17 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
   const std::int64_t row_tiles =
       divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries, schedule.block_m);
   const std::int64_t tiles = slices.outer * slices.heads * row_tiles;
+  const int together = generator::pair::slices_of(kernel.variant.pass, schedule);
   const std::int64_t per_split =
-      of_bias ? slices_per_split(shape, tiles, resident_blocks(kernel, device)) : schedule.entries;
+      of_bias ? slices_per_split(shape, tiles, together, resident_blocks(kernel, device))
+              : together;
   const std::int64_t batch_splits = divide_up(slices.count, per_split);
   // The short cut divides the masked score by the scale, and multiplies by it again.
   const bool is_moderate = shape.scale >= 0x1p-30F && shape.scale <= 0x1p30F;
+  // A finite one must stay so beside a product.
+  const float masked_product = std::isinf(shape.masked_score)
+                                   ? shape.masked_score
+                                   : std::max(shape.masked_score / shape.scale, -0x1p120F);
   mainloop.pair = {.heads = divisor_of(slices.heads),
                    .row_tiles = divisor_of(row_tiles),
                    .batch_splits = divisor_of(batch_splits),
@@ -121,7 +135,7 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
                    .slices_per_split = static_cast<int>(per_split),
                    .slices_are_groups = slices.are_groups ? 1 : 0,
                    .allows_short_cut = is_moderate ? 1 : 0,
-                   .masked_product = is_moderate ? shape.masked_score / shape.scale : 0,
+                   .masked_product = is_moderate ? masked_product : 0,
                    .product_per_log2 = is_moderate ? std::numbers::ln2_v<float> / shape.scale : 0};
   return std::min(tiles * batch_splits, resident_blocks(kernel, device));
 }

@@ -7,11 +7,21 @@
 
 namespace attnjit::runtime::pair {
 
+// Whether some device would give the call to this family with a bias, and so needs what follows.
+bool needs_workspace(const WorkspaceRequest& request);
+
+// The start of the family's workspace, which is all that most launches need to know.
+struct BiasCopy {
+  BiasCopy(const WorkspaceRequest& request, Scratch& scratch);
+
+  View view;  // absent unless the bias has rows that do not move as vectors
+};
+
 // Each is absent unless the call needs it.
 struct PairWorkspace {
   PairWorkspace(const WorkspaceRequest& request, Scratch& scratch);
 
-  View bias_copy;   // of a bias whose rows do not move as vectors
+  BiasCopy bias_copy;
   View bias_parts;  // of its gradient; the groups are the batch splits
   View partial_dq;  // between the chunks of the keys
 };

@@ -12,8 +12,8 @@ namespace {
 
 using generator::Pass;
 
-PairWorkspace workspace_of(const Work& work) {
-  return work.families.parts_of<PairWorkspace>(generator::pair::kFamily);
+View bias_copy_of(const Work& work) {
+  return work.families.parts_of<BiasCopy>(generator::pair::kFamily).view;
 }
 
 // Each group of the result is the sum of so many of the source's, from its own on.
@@ -35,8 +35,14 @@ void add_groups(const View& source, std::int64_t groups, const View& result, con
 }
 
 void copy_bias(const Work& work) {
-  if (const View copy = workspace_of(work).bias_copy)
+  if (const View copy = bias_copy_of(work))
     add_groups(work.shape.bias, 1, copy, work.plan.device, work.queue);
+}
+
+// A part's rows are written in whole vectors.
+bool can_be_part(const View& gradient, const View& parts) {
+  return gradient.dtype == parts.dtype && gradient.layout() == Layout::even_heads &&
+         gradient.sizes[kColumn] * generator::bytes_of(gradient.dtype) % kVectorBytes == 0;
 }
 
 // templates/pair/tiles.cuh gives the axes.
@@ -53,7 +59,7 @@ void map_slices(kernel::MappedTensor& tensor, const View& given, const Shape& sh
 
 class PairLauncher final : public MainloopLauncher {
   void reserve(const WorkspaceRequest& request, Scratch& scratch) const override {
-    static_cast<void>(PairWorkspace(request, scratch));
+    if (needs_workspace(request)) static_cast<void>(PairWorkspace(request, scratch));
   }
 
   void forward(const LoadedKernel& loaded, const Work& work) const override {
@@ -68,17 +74,19 @@ class PairLauncher final : public MainloopLauncher {
   void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override {
     if (loaded.kernel.variant.pass != Pass::dqbias) return MainloopLauncher::gradient(loaded, work);
     const Shape& shape = work.shape;
-    const PairWorkspace workspace = workspace_of(work);
+    const auto workspace = work.families.parts_of<PairWorkspace>(generator::pair::kFamily);
     kernel::PairBiasGradientArguments arguments{};
     kernel::MainloopArguments& mainloop = arguments.queries.mainloop;
     describe_side(arguments.queries, loaded.kernel, shape.heads(), work.gradients.q, {},
                   work.grad_out, work);
     mainloop.partial_sums = row_view(workspace.partial_dq).data;
-    arguments.parts = matrix_view(workspace.bias_parts);
     const std::int64_t blocks = schedule(mainloop, loaded.kernel, shape.heads(), work);
+    const std::int64_t parts = mainloop.pair.batch_splits.value;
+    const View gradient = by_batch_slices(work.gradients.bias, shape);
+    const bool is_direct = parts == 1 && can_be_part(gradient, workspace.bias_parts);
+    arguments.parts = matrix_view(is_direct ? gradient : workspace.bias_parts);
     work.queue.launch(loaded, blocks, &arguments);
-    add_groups(workspace.bias_parts, mainloop.pair.batch_splits.value,
-               by_batch_slices(work.gradients.bias, shape), work.plan.device, work.queue);
+    if (!is_direct) add_groups(workspace.bias_parts, parts, gradient, work.plan.device, work.queue);
   }
 
   // To correct dQ its kernels must leave their faster softmax, which has to be worth more.
@@ -90,22 +98,21 @@ class PairLauncher final : public MainloopLauncher {
     const Shape& shape = work.shape;
     const generator::Schedule& s = kernel.schedule;
     const Pass pass = kernel.variant.pass;
+    const kernel::pair::Sizes sizes = generator::pair::sizes_of(kernel.variant, s);
     const auto map = [&](kernel::MappedTensor& tensor, const View& view, int rows) {
       map_slices(tensor, view, shape, kernel::narrow_row_bytes(view.sizes[kColumn]), rows,
-                 s.entries);
+                 sizes.slices);
     };
     map(mainloop.resident_qk, operands.resident_qk, s.block_m);
     if (needs_score_gradient(pass)) map(mainloop.resident_vo, operands.resident_vo, s.block_m);
     map(mainloop.streamed_qk, operands.streamed_qk, s.block_n);
     map(mainloop.streamed_vo, operands.streamed_vo, s.block_n);
     if (!shape.bias) return;
-    const View copy = workspace_of(work).bias_copy;
-    const int keys = has_key_rows(pass)     ? s.block_m
-                     : pass == Pass::dqbias ? kernel::kChunkKeys
-                                            : s.block_n;
-    map_slices(mainloop.staged_bias, copy ? copy : shape.bias, shape,
-               kernel::narrow_row_bytes(keys * generator::bytes_of(shape.bias.dtype) / 2),
-               has_key_rows(pass) ? s.block_n : s.block_m, 1);
+    const View copy = bias_copy_of(work);
+    const kernel::pair::BiasPanels panels =
+        bias_panels(sizes, pass == Pass::dqbias ? kernel::kChunkKeys : s.block_n);
+    map_slices(mainloop.staged_bias, copy ? copy : shape.bias, shape, panels.row_bytes, panels.rows,
+               1);
   }
 
   std::int64_t schedule(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
