@@ -40,13 +40,14 @@ Choice choose_schedule(const Variant& variant, int bucket, const Overrides& over
   try {
     return choose_in_first_family(variant, bucket, overrides);
   } catch (const std::invalid_argument& refusal) {
-    // A schedule that was written for long calls must go on working when a short one comes.
+    // A schedule that was written for long calls must go on working when a short one comes,
+    // and likewise when a call has any other shape class with a family of its own.
     const Family* const first = overrides.family.empty() ? family_for(variant, "") : nullptr;
-    if (first == nullptr || !first->shape_class.has(Feature::decoding)) throw;
-    Variant undecoded = variant;
-    undecoded.features.set(Feature::decoding, false);
+    if (first == nullptr || first->shape_class.empty()) throw;
+    Variant general = variant;
+    general.features = variant.features - first->shape_class;
     try {
-      return choose_in_first_family(undecoded, bucket, overrides);
+      return choose_in_first_family(general, bucket, overrides);
     } catch (const std::invalid_argument&) {
       throw std::invalid_argument(refusal);
     }

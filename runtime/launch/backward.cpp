@@ -1,5 +1,7 @@
 #include "runtime/launch/backward.hpp"
 
+#include <algorithm>
+
 #include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/plan/passes.hpp"
@@ -20,7 +22,7 @@ void enqueue_row_terms(const BackwardWork& work) {
   kernel::RowTermsArguments arguments = row_terms_arguments(work);
   arguments.tickets = work.tickets_to_clear();
   work.queue.launch(work.plan.kernel(Pass::row_terms),
-                    shape.batch * arguments.tiles_per_head.value * shape.heads(), &arguments);
+                    divide_up(arguments.tiles, arguments.heads_in_block), &arguments);
 }
 
 void find_common_keys(BackwardWork& work) {
@@ -94,22 +96,27 @@ kernel::RowTermsArguments row_terms_arguments(const BackwardWork& work) {
   const BackwardScratch& scratch = work.scratch;
   const kernel::Call call = call_of(work.problem);
   const int rows = kernel::kRowTermsThreads / kernel::row_terms_lanes(shape.value_size);
-  return {.out = matrix_view(work.problem.out),
-          .grad_out = matrix_view(work.gradients.out),
-          .grad_out_copy = row_view(scratch.grad_out),
-          .statistics = row_view(work.problem.statistics),
-          .grad_lse = strided_view(work.gradients.lse),
-          .sinks = call.sinks,
-          .terms = row_view(scratch.terms),
-          .sink_gradients = row_view(scratch.sink_gradients),
-          .row_gradients = row_view(scratch.row_gradients),
-          .heads = call.heads,
-          .head_count = divisor_of(shape.heads()),
-          .tiles_per_head = divisor_of(divide_up(shape.queries, rows)),
-          .queries = call.sequences.queries,
-          .scale = call.scale,
-          .grad_out_type = element_of(work.gradients.out.dtype),
-          .tickets = nullptr};
+  const std::int64_t rows_of_head = std::clamp<std::int64_t>(shape.queries, 1, rows);
+  return {
+      .out = matrix_view(work.problem.out),
+      .grad_out = matrix_view(work.gradients.out),
+      .grad_out_copy = row_view(scratch.grad_out),
+      .statistics = row_view(work.problem.statistics),
+      .grad_lse = strided_view(work.gradients.lse),
+      .sinks = call.sinks,
+      .terms = row_view(scratch.terms),
+      .sink_gradients = row_view(scratch.sink_gradients),
+      .row_gradients = row_view(scratch.row_gradients),
+      .heads = call.heads,
+      .head_count = divisor_of(shape.heads()),
+      .tiles_per_head = divisor_of(divide_up(shape.queries, rows)),
+      .tiles = static_cast<unsigned>(shape.batch * shape.heads() * divide_up(shape.queries, rows)),
+      .rows_of_head = divisor_of(rows_of_head),
+      .heads_in_block = static_cast<unsigned>(rows / rows_of_head),
+      .queries = call.sequences.queries,
+      .scale = call.scale,
+      .grad_out_type = element_of(work.gradients.out.dtype),
+      .tickets = nullptr};
 }
 
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,

@@ -10,7 +10,7 @@
 #include "runtime/call/problem.hpp"
 #include "runtime/launch/queue.hpp"
 #include "runtime/launch/scratch.hpp"
-#include "runtime/launch/tile_schedule.hpp"
+#include "runtime/launch/tiles/tile_schedule.hpp"
 
 namespace attnjit::runtime {
 

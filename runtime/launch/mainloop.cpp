@@ -47,7 +47,7 @@ int fused_query_splits(const generator::Kernel& kernel, const Shape& shape, cons
   const double queries =
       static_cast<double>(shape.heads() * shape.queries) / static_cast<double>(shape.key_heads());
   const auto cost = [&](int splits) {
-    return static_cast<double>(divide_up(tiles * splits, resident_blocks(kernel, device))) *
+    return static_cast<double>(divide_up(tiles * splits, resident_blocks(kernel, device, 0))) *
            (queries / splits + kCostOfSplit);
   };
   int best = 1;

@@ -55,6 +55,9 @@ struct RowTermsArguments {
   Heads heads;
   Divisor head_count;
   Divisor tiles_per_head;
+  unsigned tiles;
+  Divisor rows_of_head;     // in a block
+  unsigned heads_in_block;  // several, where the queries are few
   int queries;
   ScoreScale scale;
   Element grad_out_type;  // read only beside an output in f32

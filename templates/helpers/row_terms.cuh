@@ -148,17 +148,23 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   ptx::let_next_kernel_start();
   clear_in_passing(args.tickets);
 
-  const u32 tile = divide(blockIdx.x, args.head_count);
-  const int head = blockIdx.x - tile * args.head_count.value;
-  const int batch = divide(tile, args.tiles_per_head);
   constexpr int kTileRows = kRowTermsThreads / kRowLanes<Config>;
-  const int wanted_row =
-      (tile - batch * args.tiles_per_head.value) * kTileRows + threadIdx.x / kRowLanes<Config>;
+  const u32 in_tile = threadIdx.x / kRowLanes<Config>;
+  const u32 further_heads = divide(in_tile, args.rows_of_head);
+  const u32 wanted_tile = blockIdx.x * args.heads_in_block + further_heads;
+  const u32 flat_tile = min(wanted_tile, args.tiles - 1);
+  const u32 tile = divide(flat_tile, args.head_count);
+  const int head = flat_tile - tile * args.head_count.value;
+  const int batch = divide(tile, args.tiles_per_head);
+  const int wanted_row = (tile - batch * args.tiles_per_head.value) * kTileRows + in_tile -
+                         further_heads * args.rows_of_head.value;
   const int row = min(wanted_row, args.queries - 1);
+  const bool writes =
+      row == wanted_row && flat_tile == wanted_tile && further_heads < args.heads_in_block;
 
   const RowStatistics statistics = read_statistics(args, batch, head, row);
-  const float product = output_product<Config>(args, batch, head, row, row == wanted_row);
-  if (row != wanted_row || threadIdx.x % kRowLanes<Config> != 0) return;
+  const float product = output_product<Config>(args, batch, head, row, writes);
+  if (!writes || threadIdx.x % kRowLanes<Config> != 0) return;
 
   const bool empty = statistics.log2_sum == -infinity();
   const float grad_lse = read_grad_lse(args, statistics, batch, head, row);

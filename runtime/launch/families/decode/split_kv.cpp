@@ -39,7 +39,7 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   const Shape& shape = problem.shape;
   const std::int64_t key_heads = problem.stored_key_heads();
   const std::int64_t rows = shape.queries * (shape.heads() / key_heads);
-  const std::int64_t resident = resident_blocks(kernel, device);
+  const std::int64_t resident = resident_blocks(kernel, device, shape.sm_margin);
   std::int64_t head_group_blocks = std::min(kMostHeadGroupBlocks, resident);
   while (key_heads % head_group_blocks != 0) --head_group_blocks;
 

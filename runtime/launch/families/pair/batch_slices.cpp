@@ -118,7 +118,8 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
   const std::int64_t tiles = slices.outer * slices.heads * row_tiles;
   const int together = generator::pair::slices_of(kernel.variant.pass, schedule);
   const std::int64_t per_split =
-      of_bias ? slices_per_split(shape, tiles, together, resident_blocks(kernel, device))
+      of_bias ? slices_per_split(shape, tiles, together,
+                                 resident_blocks(kernel, device, shape.sm_margin))
               : together;
   const std::int64_t batch_splits = divide_up(slices.count, per_split);
   // The short cut divides the masked score by the scale, and multiplies by it again.
@@ -137,7 +138,7 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
                    .allows_short_cut = is_moderate ? 1 : 0,
                    .masked_product = is_moderate ? masked_product : 0,
                    .product_per_log2 = is_moderate ? std::numbers::ln2_v<float> / shape.scale : 0};
-  return std::min(tiles * batch_splits, resident_blocks(kernel, device));
+  return std::min(tiles * batch_splits, resident_blocks(kernel, device, shape.sm_margin));
 }
 
 }  // namespace attnjit::runtime::pair

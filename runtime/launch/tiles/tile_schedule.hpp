@@ -45,6 +45,6 @@ std::int64_t work_items_of(const kernel::MainloopArguments& mainloop, const Shap
 
 // The blocks of a kernel that run at once. No margin takes the last multiprocessor.
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device,
-                             std::int64_t sm_margin = 0);
+                             std::int64_t sm_margin);
 
 }  // namespace attnjit::runtime

@@ -1,4 +1,4 @@
-#include "runtime/launch/tile_schedule.hpp"
+#include "runtime/launch/tiles/tile_schedule.hpp"
 
 #include <algorithm>
 
