@@ -2,10 +2,11 @@
 
 #include "runtime/launch/forward.hpp"
 
+#include <optional>
+
 #include "runtime/api/recorded_plan.hpp"
 #include "runtime/call/memory_check.hpp"
 #include "runtime/plan/passes.hpp"
-#include "runtime/plan/variant_of.hpp"
 
 namespace attnjit {
 namespace {
@@ -32,16 +33,21 @@ void load_first_kernels(const Plan& plan, const Problem& problem) {
 
 void forward(const Attention& call, Stream stream) {
   Shape shape(call);
-  shape.has_workspace = call.workspace.bytes > 0;
-  // Decoding too can do without one, by leaving the keys whole.
-  if (!shape.has_workspace && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
+  // Decoding can do without a workspace, by leaving the keys whole.
+  if (call.workspace.bytes == 0 && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
   const ContextScope context(stream, call.q.data);
   const Problem problem(call, shape);
   const Plan plan = recorded_plan(call, shape, problem.layout(), context, generator::Pass::forward);
-  if (!shape.has_workspace && may_summarise(shape) && shape.has_rows())
-    shape.has_workspace = plan.kernel(generator::Pass::forward).kernel.variant.is_summarised();
-  const ForwardScratch scratch(shape, call.workspace.data);
-  const View workspace = workspace_view(call.workspace, scratch.bytes());
+  std::optional<ForwardScratch> scratch(std::in_place, shape, call.workspace.data);
+  const std::size_t wanted = scratch->bytes();
+  if (wanted > call.workspace.bytes) {
+    shape.is_frugal = true;
+    shape.needs_summary = (shape.mask || shape.key_mask) && shape.has_rows() &&
+                          plan.kernel(generator::Pass::forward).kernel.variant.is_summarised();
+    scratch.emplace(shape, call.workspace.data);
+  }
+  const View workspace = workspace_view(
+      call.workspace, scratch->bytes() <= call.workspace.bytes ? scratch->bytes() : wanted);
   const auto views = joined(problem.views(), workspace);
   require_separate(
       std::array<const View*, 4>{&problem.out, &problem.lse, &problem.statistics, &workspace},
@@ -50,7 +56,7 @@ void forward(const Attention& call, Stream stream) {
   if (!shape.has_rows()) return;
 
   if (!plan.has_loaded(generator::Pass::forward)) load_first_kernels(plan, problem);
-  enqueue_forward(plan, problem, scratch, Queue(stream));
+  enqueue_forward(plan, problem, *scratch, Queue(stream));
 }
 
 std::size_t workspace_bytes(const Attention& call) {

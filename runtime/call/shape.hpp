@@ -55,9 +55,13 @@ struct Shape {
   std::uint64_t offset;
   std::int64_t splits;
   std::int64_t sm_margin;
-  bool has_workspace = true;  // or else the forward takes only what it cannot do without
   bool batch_invariant;
   bool must_decode;  // whatever its lengths
+
+  // A forward whose workspace is too small takes only what it cannot do without. That includes the
+  // summary of a boolean mask, if its kernel reads one.
+  bool is_frugal = false;
+  bool needs_summary = false;
 
   // Those that the call itself asks for. A 16-bit bias counts as a direct one.
   generator::Features features;

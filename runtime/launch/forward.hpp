@@ -13,8 +13,9 @@ class ForwardScratch {
       : scratch_(workspace), tiles(shape, false, scratch_), families({shape, nullptr}, scratch_) {
     // Only the splits of the decode family keep a sequence's bits, and know an unused row's sink.
     const generator::Variant& variant = families.request().on_hopper;
-    if (shape.splits == 1 || shape.batch_invariant || (shape.sinks && shape.is_ragged()) ||
-        variant.short_keys > 0 || variant.is_wide() || shape.must_decode)
+    if (shape.is_frugal || shape.splits == 1 || shape.batch_invariant ||
+        (shape.sinks && shape.is_ragged()) || variant.short_keys > 0 || variant.is_wide() ||
+        shape.must_decode)
       return;
     const std::int64_t splits = most_splits(shape, false);
     parts.out = {

@@ -292,7 +292,7 @@ struct MaskSummary {
   int strips;  // of a plane; one if all queries share a row, and none if there is no summary
   int query_cell_shift;
   int key_cell_shift;
-  int skips_gaps;  // between the first block that is shown and the last
+  int skips_any;  // or else only the blocks after the last that is shown
 };
 
 // Where tiles are too few to fill the GPU, each is split: its blocks are divided, and so are the

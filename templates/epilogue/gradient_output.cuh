@@ -27,20 +27,20 @@ class GradientOutput {
   }
 
   // With a store on each path, the sums change only as they are stored, and need no copy. Where a
-  // row's columns come in slices, the first also corrects the row's delta. A split does not, since
-  // the others may still read that.
+  // row's columns come in slices, the first also corrects the row's delta. Of a split tile, the
+  // first split has met all the blocks.
   template <int kColumns, class Residue>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, const Residue& residue,
                        int column = 0) const {
-    if (!residue.matters()) return store_qk(sums, column);
+    if (!residue.matters() || tile_.split != 0) return store_qk(sums, column);
     const MainloopArguments& mainloop = args_.mainloop;
     const Place warp{tile_.sequence, tile_.head, row_, 0};
     if (is_split(args_.qk_parts)) {
-      return store_split(args_.qk_parts,
-                         residue.removed_from(sums, mainloop, warp, 0, tile_.split == 0), scale());
+      store_split(args_.qk_parts, residue.removed_from(sums, mainloop, warp, 0), scale());
+    } else {
+      store(args_.qk, residue.removed_from(sums, mainloop, warp, column), scale(), column,
+            Config::kHeadSize);
     }
-    store(args_.qk, residue.removed_from(sums, mainloop, warp, column), scale(), column,
-          Config::kHeadSize);
     if (column == 0) residue.add_to_deltas(mainloop, warp);
   }
 

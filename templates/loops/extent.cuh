@@ -3,6 +3,7 @@
 #pragma once
 
 #include "indexing/tile_scheduler.cuh"
+#include "scores/residue.cuh"
 #include "sparse/mask_summary.cuh"
 
 namespace attnjit::kernel {
@@ -51,6 +52,12 @@ DEVICE Extent extent_of(const MainloopArguments& mainloop, const Tile& tile) {
     const u32 split = tile.split - head_split * splits.of_columns.value;
     begin = divide(split * blocks, splits.of_columns);
     end = divide((split + 1) * blocks, splits.of_columns);
+    if (Config::kHasResidue && splits.count.value > 1 &&
+        common_fraction<Config>(mainloop, {tile.sequence, tile.head, tile.row, 0}) != 0) {
+      // Correcting delta takes a row's whole residue, so the first split does all.
+      begin = 0;
+      end = split == 0 ? blocks : 0;
+    }
     if (begin == end) end = (begin = blocks) + 1;  // its one block lies beyond those that are seen
   }
   extent.first = seen.begin + begin * Config::kBlockN;

@@ -93,8 +93,7 @@ DEVICE Shown shown_to_tile(const MainloopArguments& mainloop, const Place& tile,
     }
   }
   shown.include_other_lanes();
-  if (!summary.skips_gaps) shown.cells = ~0u;
-  return shown;
+  return summary.skips_any ? shown : Shown{0, shown.end, ~0u, shown.has_values};
 }
 
 // A strip's words of mask bits, from its column on. A tile's blocks start at a whole word.

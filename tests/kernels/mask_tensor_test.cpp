@@ -121,5 +121,25 @@ TEST_CASE("a key mask under any scale, with an entry that is all padding", "[mas
   CHECK(outputs.at("lse").get(0) == -INFINITY);
 }
 
+TEST_CASE("a mask of no queries, or of no keys", "[masks]") {
+  const auto [queries, keys] =
+      GENERATE(std::pair<Index, Index>(0, 40), std::pair<Index, Index>(40, 0));
+  reference::Inputs inputs = Case{.queries = queries, .keys = keys}.training();
+  inputs["mask"] = booleans({1, 1}, [](Index, Index) { return true; });
+  check(inputs, run(inputs));
+}
+
+TEST_CASE("an invariant call's bits do not go by what its rows of padding see", "[masks]") {
+  const auto with_padding_rows = [](bool see_all) {
+    reference::Inputs inputs = Case{.queries = 384, .keys = 384}.inputs();
+    inputs.options.batch_invariant = true;
+    inputs["mask"] = booleans({384, 384}, [&](Index i, Index j) {
+      return i < 288 ? j <= i && j > i - 60 : see_all && j < 288;
+    });
+    return run(inputs).at("out").bytes.substr(0, Index{288} * 64 * 2);
+  };
+  CHECK((with_padding_rows(false) == with_padding_rows(true)));
+}
+
 }  // namespace
 }  // namespace attnjit::testing

@@ -1,6 +1,8 @@
 // Calls with too few tiles to fill the GPU, whose tiles are split, and grids that share a GPU.
 
 #include <cmath>
+#include <cstring>
+#include <numeric>
 
 #include "runtime/launch/backward.hpp"
 #include "runtime/launch/forward.hpp"
@@ -50,14 +52,41 @@ unsigned most_launched_splits(const reference::Inputs& inputs, bool of_backward)
 TEST_CASE("few queries against many keys split the keys", "[backward]") {
   const Causal causal = GENERATE(Causal::none, Causal::bottom_right);
   reference::Inputs inputs = Case{.queries = 70, .keys = 4100, .causal = causal}.training();
-  // With a common part, each split corrects its own share of dQ.
-  refill(inputs["k"],
-         [](Index, Index column, float old) { return old + (column % 2 ? 9.F : -7.F); });
   const Tensors outputs = run(inputs);
   check_closely(inputs, outputs);
   CHECK(same_bits(outputs, run(inputs)));
   CHECK(most_launched_splits(inputs, false) > 1);
   CHECK(most_launched_splits(inputs, true) > 1);
+}
+
+TEST_CASE("keys with a common part give the gradients of whole tiles", "[backward]") {
+  reference::Inputs inputs = Case{.queries = 70, .keys = 4100}.training();
+  for (const char* const name : {"k", "v"})
+    refill(inputs[name],
+           [](Index, Index column, float x) { return x + (column % 2 ? 9.F : -7.F); });
+  check(inputs, run(inputs));
+  // A row's score gradients add up to zero, and so do all keys' gradients. An error in delta spoils
+  // that, and correcting delta takes half of it away.
+  const auto drift = [&](bool wants_dq) {
+    reference::StagedCall staged(inputs);
+    if (!wants_dq) staged.gradients.q = {};
+    staged.run();
+    const HostTensor grad_k = staged.outputs().at("grad_k");
+    std::vector<double> sums(64);
+    for (Index i = 0; i < grad_k.count(); ++i) sums[i % 64] += grad_k.get(i);
+    return std::sqrt(std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.));
+  };
+  CHECK(drift(true) < 0.7 * drift(false));
+}
+
+TEST_CASE("a forward runs unsplit in a workspace that is too small for its parts", "[forward]") {
+  const reference::Inputs inputs = Case{.queries = 70, .keys = 4100}.inputs();
+  reference::StagedCall staged(inputs);
+  staged.reserve_workspace();
+  REQUIRE(staged.call.workspace.bytes > 64);
+  staged.call.workspace.bytes = GENERATE(0, 64);
+  forward(staged.call);
+  check_closely(inputs, staged.outputs());
 }
 
 TEST_CASE("few keys of one head split the query heads and the queries", "[backward]") {

@@ -141,9 +141,10 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
-/// What `forward` needs: nothing, unless the call decodes, or has offsets, lengths, block lists, a
-/// mask function, wide heads, or a shared bias whose rows are not aligned to 16 bytes. Data
-/// pointers may be null, which counts as aligned.
+/// What `forward` can use; a smaller call may ask for more. It runs with less, only slower, unless
+/// the call decodes, or has offsets, lengths, a boolean mask, block lists, a mask function, wide
+/// heads, or a shared bias whose rows are not aligned to 16 bytes. Data pointers may be null, which
+/// counts as aligned.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// Likewise for `backward`. It is enough for `forward` too.

@@ -38,7 +38,10 @@ bool is_worth_summary(const Shape& shape, const View& additive_mask) {
 
 // Of the narrowest cells of whole strips, of which 32 cover so many columns.
 int cell_shift(std::int64_t columns) {
-  return std::max(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(columns - 1))) - 5, 4);
+  return std::max(static_cast<int>(std::bit_width(
+                      static_cast<std::uint64_t>(std::max<std::int64_t>(columns - 1, 0)))) -
+                      5,
+                  4);
 }
 
 kernel::MaskLines add_lines(std::int64_t planes, std::int64_t rows, std::int64_t columns,
@@ -70,11 +73,17 @@ kernel::ScannedMatrix scanned(const View& matrix, bool is_aligned) {
 }  // namespace
 
 SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
-  if (!shape.has_rows() || !shape.has_keys() || !may_summarise(shape)) return;
+  if (!may_summarise(shape)) return;
   const View mask = summarised_mask(shape);
   table_.query_cell_shift = cell_shift(shape.queries);
   table_.key_cell_shift = cell_shift(shape.keys);
+  if (shape.is_frugal && !shape.needs_summary) return;
   if (mask.dtype != DType::boolean && !is_worth_summary(shape, mask)) return;
+  if (!shape.has_rows() || !shape.has_keys()) {
+    // A tile still meets one block, and reads bits for it.
+    table_.of_queries = table_.of_keys = add_lines(1, 1, 1, scratch);
+    return;
+  }
   const auto [batches, groups, heads, rows, columns] = mask.sizes;
   const std::int64_t planes = batches * groups * heads;
   const std::int64_t strips = divide_up(rows, kernel::kStripRows);
@@ -89,8 +98,8 @@ SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch
   table_.group_step = static_cast<unsigned>(groups > 1 ? heads : 0);
   table_.head_step = heads > 1 ? 1 : 0;
   table_.strips = static_cast<int>(strips);
-  // The cells go by the padded length, which an invariant call's bits must not.
-  table_.skips_gaps = shape.batch_invariant ? 0 : 1;
+  // The cells go by the padded length, and a tile's first key by its rows of padding.
+  table_.skips_any = shape.batch_invariant ? 0 : 1;
   if (mask.dtype == DType::boolean) return;
 
   constexpr std::int64_t kMostScanners = 256;

@@ -120,9 +120,9 @@ bool is_worth_tickets(const Shape& shape) {
 }  // namespace
 
 TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
-  if (shape.has_workspace) summary = {shape, is_backward, scratch};
+  summary = {shape, is_backward, scratch};
   if (is_backward || summary || !has_regular_tiles(shape) ||
-      (shape.has_workspace && is_worth_tickets(shape)))
+      (!shape.is_frugal && is_worth_tickets(shape)))
     tickets = scratch.add(DType::i32, {1, 1, 1, 1, kernel::kTickets});
   if (has_regular_tiles(shape)) return;
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
