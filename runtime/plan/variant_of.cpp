@@ -77,7 +77,9 @@ bool may_summarise(const Shape& shape) {
 
 bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
   using generator::Feature;
-  return !shape.batch_invariant && !shape.is_ragged() &&
+  // Only wgmma kernels have tall tiles to give up.
+  return variant.architecture == generator::kHopper && generator::is_half(shape.dtype) &&
+         !shape.batch_invariant && !shape.is_ragged() &&
          !variant.features.has_any({Feature::pair_form, Feature::decoding});
 }
 

@@ -108,7 +108,8 @@ TEST_CASE("a wrong backward", "[validation]") {
   const auto refusal = [&] {
     return message_of<std::invalid_argument>([&] { backward(staged.call, staged.gradients); });
   };
-  constexpr std::size_t kBytes = 3 * 16 + 64 * 2 + 16 + 4;  // the terms, and the common keys' table
+  // The tickets, the terms, and the common keys' table.
+  constexpr std::size_t kBytes = 64 + 3 * 16 + 64 * 2 + 16 + 4;
   CHECK_THAT(refusal(), contains(fmt::format("workspace: expected {} bytes", kBytes)));
   const DeviceBuffer workspace(kBytes);
   staged.call.workspace = {workspace.data(), kBytes};

@@ -80,6 +80,7 @@ constexpr std::array kTable{
     Entry{Pass::dq, 64, kHeldTile},
     Entry{Pass::dq, 80,
           chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
+    Entry{Pass::dq, 128, chained({.block_n = 96, .stages = 3, .ping_pong = 2}), 4096, is_plain},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
     Entry{Pass::dq, 176, {.block_n = 64, .ping_pong = 0}},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
@@ -112,6 +113,10 @@ Schedule default_schedule(const Variant& variant, int bucket) {
                                              .tile_stages = 3});
     if (single.block_n == variant.short_keys) return single;
   }
+  // Fetching instructions is much of such a call's time, and each score's load adds to those.
+  if (variant.pass == Pass::forward && variant.has(Feature::few_tiles) && variant.short_keys > 0 &&
+      variant.has_bias() && !variant.has(Feature::staged_bias))
+    return fitted(variant, {.block_n = 48, .stages = 4, .tile_in_registers = 1});
   for (const Entry& entry : kTable) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
