@@ -81,7 +81,7 @@ def _time(microseconds: float) -> str:
 
 
 def _speed(r: _Rating) -> str:
-    digits = 3 if r.is_short and round(r.speed, 2) >= r.target else 2
+    digits = 3 if r.speed < 0.1 or (r.is_short and round(r.speed, 2) >= r.target) else 2
     speed = f"{r.speed:.{digits}f}"
     return f"**{speed}** ({r.target:g})" if r.is_short else f"{speed} ({r.target:g})"
 
