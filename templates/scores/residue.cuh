@@ -39,9 +39,6 @@ DEVICE bool has_any_common_part(const CommonKeys& table) {
 //
 // A tensor-core product with ones sums a step in one instruction, where unpacking and adding take
 // sixteen. The latter suits a kernel whose tensor cores are busy meanwhile.
-//
-// A product with ones sums in one instruction, where unpacking and adding take sixteen. Those suit
-// a kernel that waits for its tensor cores meanwhile.
 template <class Config, bool kHasTensorCoresFree = true>
 class Residue {
   static constexpr Element kType = Config::kType;

@@ -179,7 +179,7 @@ def test_tune_lists_the_same_kernels_for_flags_and_for_a_manifest(command, tmp_p
     of_functions = kernels(*FROM_FILE, *function_flags())
     of_lists = kernels(*SIZES, "--with=block_lists", "--block-size=16")
     assert [k["kernel"].split("_")[1] for k in of_functions] == ["forward", "dq", "dkv", "dtensor"]
-    assert of_lists[0]["kernel"] == "attnjit_forward_bf16_d16_block_lists"
+    assert of_lists[0]["kernel"] == "attnjit_forward_bf16_d16_block_lists_few_tiles"
     assert {tried["family"] for tried in of_lists[0]["ranking"]} == {"hopper", "portable"}
 
     sizes = {"head_size": 16, "queries": 40, "keys": 56}

@@ -92,7 +92,7 @@ TEST_CASE("a missing wait is caught", "[emulator]") {
                contains("wrong result"));
   }
   SECTION("for a product, before its tile is released") {
-    CHECK_THAT(outcome_of_change("wait_for_output();\n    values_.release();",
+    CHECK_THAT(outcome_of_change("wait_for_output();\n      values_.release();",
                                  "values_.release(); wait_for_output();"),
                contains("wrong result"));
   }
