@@ -37,7 +37,7 @@ DEVICE void for_each_split(const FusedGradientArguments& args, FusedStorage<Conf
   u32* const ticket = args.keys.mainloop.ticket;
   auto drawn = storage.drawn();
   const auto draw = [&](auto ring) {
-    const u32 index = atomicAdd(ticket, 1);
+    const u32 index = atomicAdd(ticket, 1u);
     ring.wait_until_empty();
     ptx::store_shared(ring.tile().address, index);
     ring.publish_alone();

@@ -70,7 +70,7 @@ DEVICE void queue_tiles(const MainloopArguments& mainloop, Ring queue, NearEnd n
   const bool draws = mainloop.ticket != nullptr;
   TileScheduler<Config> scheduler(mainloop);
   const auto draw = [&] {
-    scheduler.go_to(__shfl_sync(kAllLanes, lane() == 0 ? atomicAdd(mainloop.ticket, 1) : 0, 0));
+    scheduler.go_to(__shfl_sync(kAllLanes, lane() == 0 ? atomicAdd(mainloop.ticket, 1u) : 0, 0));
   };
   if (draws) draw();
   NO_UNROLL while (true) {

@@ -20,7 +20,7 @@ constexpr float kCoarseScore = 0x1p29f;
 // that add up to the number of keys are all one.
 DEVICE bool is_flat(const RowTerms& row, int keys) {
   constexpr int kMostKeys = 1 << 15;  // whose logarithms the base tells apart
-  return (fabsf(row.offset) >= kCoarseScore) & (keys <= kMostKeys) &
+  return u32(fabsf(row.offset) >= kCoarseScore) & (keys <= kMostKeys) &
          (fabsf(ptx::exp2(row.base) - keys) < 0.25f);
 }
 

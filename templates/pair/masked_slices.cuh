@@ -14,7 +14,7 @@ DEVICE u32 maybe_masked(const MainloopArguments& mainloop, const WorkItem& item)
   const int last = mainloop.call.sequences.keys - 1;
   u32 shown = 0;
   UNROLL for (int slice = 0; slice < Config::kSlices; ++slice) {
-    const bool shows = masks.shows(slice, 0) | masks.shows(slice, last / 4) |
+    const bool shows = u32(masks.shows(slice, 0)) | masks.shows(slice, last / 4) |
                        masks.shows(slice, last / 2) | masks.shows(slice, last);
     shown |= u32(shows) << slice;
   }

@@ -90,7 +90,7 @@ class NoMaxSoftmax {
       const RowFactors rows{{normaliser(0), normaliser(1)}, {}};
       Output output;
       UNROLL for (int i = 0; i < output.kValues; ++i) output.values[i] = output_[s].values[i];
-      is_right &= is_in_range(output, sums, rows) | !outputs.is_wanted();
+      is_right &= u32(is_in_range(output, sums, rows)) | !outputs.is_wanted();
       outputs.store(output, rows, {0, ptx::log2(lane() % 2 ? sums[1] : sums[0])});
     }
     return is_right;

@@ -60,7 +60,7 @@ struct QueryTerms {
       if (may_be_flat) {
         UNROLL for (int i = 0; i < kInFlight; ++i) {
           all_flat &= !exists(first + i * kWarpSize) |
-                      (is_moderate(terms[i]) & is_flat(terms[i], tile.sequence.keys.count));
+                      (u32(is_moderate(terms[i])) & is_flat(terms[i], tile.sequence.keys.count));
         }
       }
     }
