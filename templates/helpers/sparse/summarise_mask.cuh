@@ -76,7 +76,7 @@ DEVICE void write_for_keys(const MaskLines& lines, u32 plane, int strip, int wor
     const u32 x = __shfl_sync(kAllLanes, hidden, 4 * column_in_warp(query) + key / 2) >> key % 2;
     steps |= ((x & 0x41414141) | (x & 0x04040404) << 2 | (x & 0x10101010) >> 2) << query;
   }
-  const u32 last = min(4 * word + 3, lines.last_strip);
+  const u32 last = min(u32(4 * word + 3), lines.last_strip);
   NO_UNROLL for (u32 own = 4 * word; own <= last; ++own, steps >>= 8) {
     const u32 line = plane * lines.plane_step + own * lines.strip_step + strip / 4;
     u32* const to = lines.words + u64(line) * kWarpSize + lane();
@@ -151,8 +151,8 @@ DEVICE Findings read_strip(const SummariseMaskArguments& args, u32 plane, int st
 template <class Config>
 DEVICE void summarise_mask(const SummariseMaskArguments& args) {
   constexpr int kWarps = kSummaryThreads / kWarpSize;
-  __shared__ alignas(Findings) char shared[kWarps * sizeof(Findings)];
-  Findings* const of_warps = reinterpret_cast<Findings*>(shared);
+  alignas(Findings) __shared__ char shared[kWarps * sizeof(Findings)];
+  auto* const of_warps = reinterpret_cast<Findings*>(shared);
   clear_in_passing(args.tickets);
   if constexpr (Config::kAdditiveMask) {
     if (blockIdx.x >= args.strip_blocks)
