@@ -93,6 +93,39 @@ def test_packed_sequences_in_both_versions(device, ints):
     assert_right(out[None], lse[None], q, k, v, **options)
 
 
+@pytest.mark.parametrize("varlen", [False, True])
+@pytest.mark.parametrize("stacked", ["qkv", "kv"])
+def test_tensors_stacked_in_one(device, ints, varlen, stacked):
+    name = f"flash_attn_{'varlen_' * varlen}{stacked}packed_func"
+    function = torch.compile(getattr(flash_attn, name), fullgraph=True, backend="aot_eager")
+    starts = ints(0, 30, 30, 70)
+    options = {"scale": 0.2, "causal": "bottom-right"}
+    lengths = ()
+    if varlen:
+        options |= {"q_starts": starts, "kv_starts": starts}
+        lengths = (starts, 40) if stacked == "qkv" else (starts, starts, 40, 40)
+
+    def attend(*qkv):
+        q, k, v = (x[0] for x in qkv) if varlen else qkv
+        given = [torch.stack([q, k, v], -3)] if stacked == "qkv" else [q, torch.stack([k, v], -3)]
+        out = function(*given, *lengths, 0.0, 0.2, causal=True)
+        return out[None] if varlen else out
+
+    q, k, v = inputs(1, 70, 70, key_heads=2 if stacked == "qkv" else 1, device=device)
+    assert_stands_in(attend, lambda *x: reference(*x, **options)[0], q, k, v)
+
+
+def test_a_stacked_tensor_of_another_shape_is_refused(device, ints):
+    q, k, v = inputs(1, 70, 70, device=device)
+    kv = torch.stack([k, v], 2)
+    with pytest.raises(RuntimeError, match=r"qkv: .*\[batch, length, 3, heads, size\].*\[1, 70, 2"):
+        flash_attn.flash_attn_qkvpacked_func(kv)
+    with pytest.raises(RuntimeError, match=r"kv: expected the shape \[total, 2, heads, size\]"):
+        flash_attn.flash_attn_varlen_kvpacked_func(q[0], kv, ints(0, 70), ints(0, 70))
+    with pytest.raises(TypeError, match="kv: expected a PyTorch tensor, found tuple"):
+        flash_attn.flash_attn_kvpacked_func(q, (k, v))
+
+
 @pytest.mark.parametrize("packs_queries", [False, True])
 @pytest.mark.parametrize("keys", ["batched", "packed", "paged"])
 def test_every_mixture_of_layouts(device, ints, packs_queries, keys):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from attnjit._stand_in import number_of
+from attnjit._stand_in import InputError, number_of, require_tensors
 from attnjit.flash_attn import _call, cute
 from attnjit.flash_attn._custom import (
     BlockSparseTensorsTorch,
@@ -25,7 +25,11 @@ __all__ = [
     "cute",
     "fast_sampling",
     "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
 ]
 
 
@@ -102,3 +106,47 @@ def flash_attn_varlen_func(
     else:
         given |= {"page_table": block_table, "seqused_k": cu_seqlens_k.diff()}
     return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)
+
+
+def _unstack(name: str, stacked: Tensor, outer_axes: tuple[str, ...]) -> tuple[Tensor, ...]:
+    """Views of the tensors in `qkv` or `kv`, one for each letter of that name."""
+    require_tensors(**{name: stacked})
+    axis = len(outer_axes)
+    if stacked.dim() != axis + 3 or stacked.shape[axis] != len(name):
+        raise InputError(
+            f"{name}: expected the shape [{', '.join(outer_axes)}, {len(name)}, heads, size], "
+            f"found {list(stacked.shape)}"
+        )
+    return stacked.unbind(axis)
+
+
+def flash_attn_qkvpacked_func(qkv: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """`flash_attn_func` on a [batch, length, 3, heads, size] tensor."""
+    q, k, v = _unstack("qkv", qkv, ("batch", "length"))
+    return flash_attn_func(q, k, v, *arguments, **keywords)
+
+
+def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """`flash_attn_func` with k and v in a [batch, length, 2, heads, size] tensor."""
+    k, v = _unstack("kv", kv, ("batch", "length"))
+    return flash_attn_func(q, k, v, *arguments, **keywords)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: _call.Length = None,
+    *arguments: Any,
+    **keywords: Any,
+) -> Any:
+    """`flash_attn_varlen_func` on a [total, 3, heads, size] tensor, with one set of offsets."""
+    q, k, v = _unstack("qkv", qkv, ("total",))
+    return flash_attn_varlen_func(
+        q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *arguments, **keywords
+    )
+
+
+def flash_attn_varlen_kvpacked_func(q: Tensor, kv: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """`flash_attn_varlen_func` with k and v in a [total, 2, heads, size] tensor."""
+    k, v = _unstack("kv", kv, ("total",))
+    return flash_attn_varlen_func(q, k, v, *arguments, **keywords)
