@@ -84,7 +84,11 @@ DEVICE void queue_tiles(const MainloopArguments& mainloop, Ring queue, NearEnd n
     if (!exists) return;
     queue.advance();
     if (draws) near_end.wait();
-    draws&& scheduler.ends_item() ? draw() : scheduler.advance();
+    if (draws && scheduler.ends_item()) {
+      draw();
+    } else {
+      scheduler.advance();
+    }
   }
 }
 

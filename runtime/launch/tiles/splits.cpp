@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/launch/arguments.hpp"
+#include "runtime/launch/tiles/tile_schedule.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -41,7 +42,7 @@ class SplitCosts {
   SplitCosts(const generator::Kernel& kernel, const Shape& shape, const Side& side,
              const Device& device)
       : tiles_(static_cast<double>(side.tiles(shape, kernel.schedule.block_m))),
-        slots_(device.multiprocessors * kernel.blocks_per_multiprocessor) {
+        slots_(static_cast<double>(resident_blocks(kernel, device, 0))) {
     constexpr double kProductsInMicrosecond = 2.8e6;  // multiply-adds of one multiprocessor
     constexpr std::int64_t kNarrowest = 80;           // below which the exponentials take longer
     const Pass pass = kernel.variant.pass;
@@ -146,7 +147,7 @@ void choose_bias_splits(kernel::BiasGradientArguments& arguments, const generato
                              gradient.sizes[kHead] *
                              divide_up(shape.queries, kernel.schedule.block_m) *
                              divide_up(shape.keys, kernel.schedule.block_n);
-  const std::int64_t slots = device.multiprocessors * kernel.blocks_per_multiprocessor;
+  const std::int64_t slots = resident_blocks(kernel, device, 0);
   const auto splits = static_cast<int>(
       std::clamp<std::int64_t>(slots / tiles, 1, most_bias_splits(shape, gradient)));
   const auto [batches, groups, heads] = arguments.summed;
