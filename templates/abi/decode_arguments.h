@@ -5,7 +5,7 @@
 
 namespace attnjit::kernel {
 
-enum class Bytes { none, e4m3, i8 };  // what quantised keys and values are
+enum class Bytes { none, e4m3, e5m2, i8 };  // what quantised keys and values are
 
 // Split-KV: how a tile's keys are divided into splits, which different blocks may compute.
 enum class SplitMode {

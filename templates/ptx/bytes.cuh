@@ -39,10 +39,31 @@ DEVICE u32 i8_to_f16(u32 word) {
   return pair;
 }
 
+// It is the high byte of an f16.
+template <int kHalf>
+DEVICE u32 e5m2_to_f16(u32 word) {
+  return pick_bytes<(kHalf ? 0x3424 : 0x1404)>(word, 0);
+}
+
+// Under the high byte of 128, the low seven bits give 128 more than they mean. The sign bit alone
+// gives 128 or 256, which is what has to be taken off.
+template <int kHalf>
+DEVICE u32 i8_to_bf16(u32 word) {
+  const u32 bytes = pick_bytes<(kHalf ? 0x4342 : 0x4140)>(word, 0x43);
+  u32 pair = bytes & 0xff7fff7f;
+  asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(bytes & 0xff80ff80));
+  return pair;
+}
+
 // The low two bytes of a word, or the high two.
 template <Element kType, Bytes kBytes, int kHalf>
 DEVICE u32 widen(u32 word) {
-  const u32 pair = kBytes == Bytes::e4m3 ? e4m3_to_f16<kHalf>(word) : i8_to_f16<kHalf>(word);
+  if constexpr (kBytes == Bytes::i8 && kType == Element::bf16 && __CUDA_ARCH__ >= 900) {
+    return i8_to_bf16<kHalf>(word);
+  }
+  const u32 pair = kBytes == Bytes::e4m3   ? e4m3_to_f16<kHalf>(word)
+                   : kBytes == Bytes::e5m2 ? e5m2_to_f16<kHalf>(word)
+                                           : i8_to_f16<kHalf>(word);
   if (kType == Element::f16) return pair;
   return pick_bytes<0x7632>(__float_as_uint(unpack<Element::f16>(pair, false)),
                             __float_as_uint(unpack<Element::f16>(pair, true)));
