@@ -30,8 +30,20 @@ nb::object provide_workspace(Attention& call, std::size_t bytes, const nb::handl
   return tensor;
 }
 
-void run_forward(const nb::dict& given, nb::handle q, Address stream) {
+// Only Python knows how much memory is worth holding until the backward.
+void provide_mask_summary(Arguments& arguments, nb::handle allocate) {
+  const Attention& call = arguments.call;
+  if (call.mask.data == nullptr && call.key_mask.data == nullptr && call.bias.data == nullptr)
+    return;
+  const std::size_t bytes = mask_summary_bytes(call);
+  if (bytes == 0) return;
+  if (const nb::object room = allocate(bytes); !room.is_none())
+    arguments.call.mask_summary = arguments.capsules.view<Output>("mask_summary", room);
+}
+
+void run_forward(const nb::dict& given, nb::handle q, Address stream, nb::handle allocate_summary) {
   Arguments arguments(given);
+  if (!allocate_summary.is_none()) provide_mask_summary(arguments, allocate_summary);
   const nb::object workspace =
       provide_workspace(arguments.call, workspace_bytes(arguments.call), q);
   const nb::gil_scoped_release unlocked;
@@ -134,7 +146,7 @@ NB_MODULE(_core, module) {
   module.attr("largest_size") = attnjit::generator::kLargestSize;
   module.attr("longest_sequence") = attnjit::runtime::kLongestSequence;
   module.attr("most_parts") = attnjit::kernel::kMostParts;
-  module.def("forward", run_forward);
+  module.def("forward", run_forward, nb::arg(), nb::arg(), nb::arg(), nb::arg() = nb::none());
   module.def("backward", run_backward);
   module.def("check_sequences", run_check_sequences);
   module.def("check_blocks", run_check_blocks);

@@ -17,7 +17,7 @@ class _Attention(torch.autograd.Function):
         context: Any, wants_lse: bool, names: tuple[str, ...], *values: Any
     ) -> tuple[Tensor, Tensor | None]:
         arguments = dict(zip(names, values, strict=True))
-        run_forward(arguments, wants_lse, True)
+        run_forward(arguments, wants_lse, True, keeps_summary=True)
         context.input_names = names
         save_arguments(context, arguments)
         return arguments["out"], arguments.get("lse")

@@ -1,5 +1,6 @@
 # `arguments` holds a call's options, and its tensors as DLPack capsules. An unknown name in it is a
-# TypeError. `q` allocates the workspace.
+# TypeError. `q` allocates the workspace. `allocate_summary` gives a capsule of so many bytes for
+# the mask's summary, or None.
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,13 @@ most_parts: int
 
 class NotCachedError(RuntimeError): ...
 
-def forward(arguments: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
+def forward(
+    arguments: dict[str, Any],
+    q: Tensor,
+    stream: int,
+    allocate_summary: Callable[[int], object] | None = None,
+    /,
+) -> None: ...
 def backward(arguments: dict[str, Any], q: Tensor, stream: int, /) -> None: ...
 def check_sequences(arguments: dict[str, Any], stream: int, /) -> None: ...
 def check_blocks(arguments: dict[str, Any], stream: int, /) -> None: ...

@@ -5,13 +5,14 @@ their inputs are, and `backward_family` replaces `family` in the backward.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from attnjit import _core
-from attnjit._tensors import capsules, empty_like, row_shape, stream_of
+from attnjit._tensors import capsule, capsules, empty_like, row_shape, stream_of
 
 
 def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
@@ -30,11 +31,23 @@ def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> Non
         arguments["statistics"] = q.new_empty((*row_shape(q), 2), dtype=torch.float32)
 
 
-def run_forward(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
+def _add_mask_summary(arguments: dict[str, Any], size: int) -> object:
+    """Every layer holds its own until the backward, so a large one is made again instead."""
+    out = arguments["out"]
+    if size > out.nbytes:
+        return None
+    arguments["mask_summary"] = out.new_empty(size, dtype=torch.int8)
+    return capsule("mask_summary", arguments["mask_summary"])
+
+
+def run_forward(
+    arguments: dict[str, Any], wants_lse: bool, trains: bool, keeps_summary: bool = False
+) -> None:
     """Adds the results to the arguments."""
     add_outputs(arguments, wants_lse, trains)
     q = arguments["q"]
-    _core.forward(capsules(arguments), q, stream_of(q))
+    allocate_summary = partial(_add_mask_summary, arguments) if keeps_summary else None
+    _core.forward(capsules(arguments), q, stream_of(q), allocate_summary)
 
 
 def empty_gradients(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:

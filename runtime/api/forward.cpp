@@ -50,8 +50,7 @@ void forward(const Attention& call, Stream stream) {
       call.workspace, scratch->bytes() <= call.workspace.bytes ? scratch->bytes() : wanted);
   const auto views = joined(problem.views(), workspace);
   require_separate(
-      std::array<const View*, 4>{&problem.out, &problem.lse, &problem.statistics, &workspace},
-      views);
+      joined(problem.out, problem.lse, problem.statistics, shape.mask_summary, workspace), views);
   const MemoryCheck memory(views, context.ordinal(), stream);
   if (!shape.has_rows()) return;
 
@@ -61,6 +60,10 @@ void forward(const Attention& call, Stream stream) {
 
 std::size_t workspace_bytes(const Attention& call) {
   return ForwardScratch(Shape(call), nullptr).bytes();
+}
+
+std::size_t mask_summary_bytes(const Attention& call) {
+  return SummaryWorkspace::kept_bytes(Shape(call));
 }
 
 }  // namespace attnjit

@@ -82,6 +82,10 @@ attnjit_status attnjit_workspace_bytes(const attnjit_attention* call,
   });
 }
 
+attnjit_status attnjit_mask_summary_bytes(const attnjit_attention* call, size_t* bytes) {
+  return guarded([&] { *required("bytes", bytes) = mask_summary_bytes(from_c(call)); });
+}
+
 attnjit_status attnjit_check_sequences(const attnjit_attention* call, attnjit_stream stream) {
   return guarded([&] { check_sequences(from_c(call), stream); });
 }

@@ -175,7 +175,8 @@ Attention from_c(const attnjit_attention* given) {
           .splits = call.splits,
           .batch_invariant = call.batch_invariant,
           .diagonal = call.diagonal,
-          .sm_margin = call.sm_margin};
+          .sm_margin = call.sm_margin,
+          .mask_summary = output_of("mask_summary", call.mask_summary)};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

@@ -82,6 +82,12 @@ Shape::Shape(const Attention& call)
         "alone serves them");
   if (has_rows() || has_keys()) functions.require_elements();
   read_features();
+  if (const Output& room = call.mask_summary; is_present(room)) {
+    if (room.sizes.size() != 1 || room.sizes[0] < 0)
+      refuse("mask_summary: expected the shape [bytes], found {}", text_of(room.sizes));
+    mask_summary = View("mask_summary", room, {DType::i8, "c", {1, 1, 1, 1, room.sizes[0]}});
+    mask_summary.require_contiguous().require_alignment(kVectorBytes);
+  }
 }
 
 void Shape::read_sizes(const Attention& call) {

@@ -63,6 +63,8 @@ struct Shape {
   bool is_frugal = false;
   bool needs_summary = false;
 
+  View mask_summary;  // the caller's room for it, which a forward writes and a backward reads
+
   // Those that the call itself asks for. A 16-bit bias counts as a direct one.
   generator::Features features;
 

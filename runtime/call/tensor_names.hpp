@@ -52,6 +52,7 @@ void for_each_tensor(Attention& call, Gradients& gradients, Visit visit) {
   visit("out", call.out);
   visit("lse", call.lse);
   visit("statistics", call.statistics);
+  visit("mask_summary", call.mask_summary);
   visit("grad_out", gradients.out);
   visit("grad_lse", gradients.lse);
   visit("grad_q", gradients.q);

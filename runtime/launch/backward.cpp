@@ -122,6 +122,7 @@ kernel::RowTermsArguments row_terms_arguments(const BackwardWork& work) {
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
                       const BackwardScratch& scratch, std::span<const Pass> passes, Queue queue) {
   Progress progress;
+  progress.has_summary = scratch.tiles.summary.is_kept();
   BackwardWork work{
       {plan, problem, problem.shape, scratch.tiles, scratch.families, scratch.parts, queue,
        progress, scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},

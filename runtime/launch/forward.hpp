@@ -34,10 +34,14 @@ class ForwardScratch {
 inline void enqueue_forward(const Plan& plan, const Problem& problem, const ForwardScratch& scratch,
                             Queue queue) {
   const LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  const bool keeps_summary = scratch.tiles.summary.is_kept();
+  // A conditional forward is part of a backward, which finds a kept summary written.
   Progress progress;
-  launcher_of(loaded.kernel.family)
-      .forward(loaded, {plan, problem, problem.shape, scratch.tiles, scratch.families,
-                        scratch.parts, queue, progress});
+  progress.has_summary = keeps_summary && problem.only_if != nullptr;
+  const Work work{plan,          problem, problem.shape, scratch.tiles, scratch.families,
+                  scratch.parts, queue,   progress};
+  if (keeps_summary) work.summarise_mask();  // whether or not this kernel reads it
+  launcher_of(loaded.kernel.family).forward(loaded, work);
 }
 
 }  // namespace attnjit::runtime

@@ -65,6 +65,7 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
 }
 
 void StagedCall::run() {
+  if (runtime::is_present(gradients.out)) reserve_mask_summary();
   reserve_workspace();
   forward(call);
   if (runtime::is_present(gradients.out)) backward(call, gradients);
@@ -75,6 +76,14 @@ void StagedCall::reserve_workspace() {
   const std::size_t bytes =
       runtime::is_present(gradients.out) ? workspace_bytes(call, gradients) : workspace_bytes(call);
   if (bytes > call.workspace.bytes) call.workspace = {workspace_.emplace(bytes).data(), bytes};
+}
+
+void StagedCall::reserve_mask_summary() {
+  call.mask_summary = {};
+  if (const std::size_t bytes = mask_summary_bytes(call); bytes > 0) {
+    call.mask_summary = {
+        mask_summary_.emplace(bytes).data(), DType::i8, {static_cast<std::int64_t>(bytes)}};
+  }
 }
 
 void StagedCall::clear_outputs() {

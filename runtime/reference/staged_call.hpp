@@ -31,7 +31,8 @@ class StagedCall {
   Attention call;
   Gradients gradients;
 
-  // Runs the forward, and then with grad_out the backward, on the null stream.
+  // Runs the forward, and then with grad_out the backward, on the null stream. The backward reuses
+  // the forward's mask summary.
   void run();
 
   // For those who launch its passes themselves.
@@ -43,9 +44,11 @@ class StagedCall {
   const Tensors& outputs();
 
  private:
+  void reserve_mask_summary();
+
   Tensors outputs_;
   std::map<std::string, DeviceBuffer> buffers_;
-  std::optional<DeviceBuffer> workspace_;
+  std::optional<DeviceBuffer> workspace_, mask_summary_;
 };
 
 }  // namespace attnjit::reference

@@ -3,6 +3,11 @@
 #include <cfloat>
 #include <cmath>
 
+#include "runtime/launch/backward.hpp"
+#include "runtime/plan/dispatch.hpp"
+#include "runtime/plan/passes.hpp"
+#include "runtime/plan/variant_of.hpp"
+#include "runtime/reference/staged_call.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/draws.hpp"
@@ -66,6 +71,79 @@ TEST_CASE("models' masks of any size and broadcast, as booleans and as addends",
   reference::Inputs inputs = call.training();
   add_mask_tensor(inputs, sizes, lowered, model_pattern(draws, call.queries, call.keys));
   check(inputs, run(inputs));
+}
+
+// How often a backward of this call launches the helper.
+std::ptrdiff_t summaries_in_backward(const reference::StagedCall& staged) {
+  const runtime::Shape shape(staged.call);
+  const runtime::ContextScope context;
+  const runtime::Device& device = runtime::device(context.ordinal());
+  const runtime::Plan plan(device, variant_of(shape, device.architecture),
+                           length_class(shape).bucket, runtime::overrides_of(staged.call));
+  const runtime::GradientViews gradients(staged.gradients, shape);
+  std::vector<runtime::LoggedLaunch> log;
+  enqueue_backward(plan, {staged.call, shape}, gradients,
+                   {shape, gradients, plan.variant.layout(), false, staged.call.workspace.data},
+                   runtime::backward_passes(plan.variant, {}), runtime::Queue(nullptr, &log));
+  runtime::driver().check(runtime::driver().stream_synchronize(nullptr), "run the call");
+  return std::count_if(log.begin(), log.end(), [](const runtime::LoggedLaunch& launch) {
+    return launch.loaded.kernel.variant.pass == generator::Pass::summarise_mask;
+  });
+}
+
+TEST_CASE("a backward reuses the forward's summary, with the same bits", "[masks][summary]") {
+  const auto [lowered, rows, from_lse] =
+      GENERATE(std::tuple(0.F, 70, false), std::tuple(0.F, 1, true), std::tuple(-1e4F, 70, false),
+               std::tuple(kLowestBf16, 70, true));
+  CAPTURE(lowered, rows, from_lse);
+  reference::Inputs inputs = Case{.batch = 2, .keys = 512}.training();
+  // The first row has no key, so with an addend the LSE alone cannot restore its statistics.
+  add_mask_tensor(inputs, {2, 1, rows, 512}, lowered,
+                  [](Index entry, Index i, Index j) { return j < 5 * i + 99 * entry; });
+  reference::StagedCall kept(inputs);
+  reference::StagedCall again(inputs);
+  if (from_lse) kept.call.statistics = again.call.statistics = {};
+  kept.run();
+  again.reserve_workspace();
+  forward(again.call);
+  backward(again.call, again.gradients);
+  check(inputs, kept.outputs());
+  CHECK(same_bits(kept.outputs(), again.outputs()));
+  CHECK(kept.call.workspace.bytes < again.call.workspace.bytes);
+  if (from_lse) return;
+  CHECK(summaries_in_backward(kept) == 0);
+  CHECK(summaries_in_backward(again) == 1);
+}
+
+TEST_CASE("room for a summary is checked, and unused where nothing is gained", "[summary]") {
+  reference::Inputs inputs = Case{.keys = 512}.training();
+  CHECK(mask_summary_bytes(reference::describe(inputs)) == 0);
+  add_mask_tensor(inputs, {1, 1, 70, 512}, 0, [](Index, Index i, Index j) { return j < 5 * i; });
+  reference::StagedCall staged(inputs);
+  staged.reserve_workspace();
+  const auto bytes = static_cast<Index>(mask_summary_bytes(staged.call));
+  const DeviceBuffer memory(bytes + 16);
+  const auto refuses = [&](const Output& room, const char* phrase) {
+    staged.call.mask_summary = room;
+    CHECK_THROWS_WITH(forward(staged.call), contains("mask_summary") && contains(phrase));
+    CHECK_THROWS_WITH(backward(staged.call, staged.gradients), contains(phrase));
+  };
+  refuses({memory.data(), DType::i8, {bytes - 1}}, "as mask_summary_bytes gives");
+  refuses({memory.data(), DType::i8, {1, bytes}}, "the shape [bytes]");
+  refuses({memory.data(), DType::i32, {bytes}}, "the type i8");
+  refuses({static_cast<char*>(memory.data()) + 8, DType::i8, {bytes}}, "16");
+  refuses({staged.call.workspace.data, DType::i8, {bytes}}, "workspace");
+
+  // A forward that decodes reads no summary, so the backward must make its own.
+  inputs = Case{.queries = 1, .keys = 512}.training();
+  add_mask_tensor(inputs, {1, 1, 1, 512}, 0, [](Index, Index, Index j) { return j < 99; });
+  reference::StagedCall decoding(inputs);
+  REQUIRE(mask_summary_bytes(decoding.call) == 0);
+  decoding.call.mask_summary = {memory.data(), DType::i8, {bytes}};
+  decoding.reserve_workspace();
+  forward(decoding.call);
+  backward(decoding.call, decoding.gradients);
+  check(inputs, decoding.outputs());
 }
 
 TEST_CASE("blocks that a mask hides are never read", "[masks]") {

@@ -54,6 +54,23 @@ def test_random_shapes_and_bands(device, seed):
     assert_trains(*inputs(*sizes, device=device), causal=causal, window=window)
 
 
+def test_autograd_keeps_a_mask_summary_unless_it_is_large(device):
+    def step(keys):
+        q, k, v = (x.requires_grad_() for x in inputs(1, 70, keys, 2, 2, 64, device=device))
+        mask = noise(70, keys, device=device) > 0
+        out = attnjit.attention(q, k, v, mask=mask)
+        kept = [x for x in out.grad_fn.saved_tensors if x.dtype == torch.int8]
+        return (q, k, v), mask, out, kept
+
+    assert not step(1200)[-1]
+    qkv, mask, out, kept = step(300)
+    assert len(kept) == 1
+    assert_trains(*(x.detach() for x in qkv), mask=mask)
+    mask.logical_not_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        out.sum().backward()
+
+
 def test_any_strides_on_the_output_gradient(device):
     tensors = dict(zip("qkv", inputs(2, 32, 32, 4, 1, 128, device=device), strict=True))
     transposed = noise(128, 4, 32, 2, device=device).permute(3, 2, 1, 0)

@@ -109,6 +109,39 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
   attnjit_buffer_destroy(workspace);
 }
 
+TEST_CASE("C keeps a mask's summary for the backward", "[c][summary]") {
+  reference::Inputs inputs = Case{.keys = 512}.training();
+  inputs["mask"] = booleans({70, 512}, [](auto row, auto key) { return key <= 5 * row; });
+  reference::StagedCall staged(inputs);
+  attnjit_attention call = plain_c_call(staged.call);
+  call.statistics = in_c(staged.call.statistics);
+  call.mask = in_c(staged.call.mask);
+  const Gradients& grad = staged.gradients;
+  const attnjit_gradients gradients{sizeof gradients,
+                                    in_c(grad.out),
+                                    in_c(grad.lse),
+                                    in_c(grad.q),
+                                    in_c(grad.k),
+                                    in_c(grad.v),
+                                    {},
+                                    {},
+                                    nullptr,
+                                    0};
+  std::size_t bytes = 0;
+  expect_ok(attnjit_mask_summary_bytes(&call, &bytes));
+  const DeviceBuffer summary(bytes);
+  auto size = static_cast<std::int64_t>(bytes);
+  call.mask_summary = {summary.data(), ATTNJIT_I8, 1, &size, nullptr};
+  expect_ok(attnjit_workspace_bytes(&call, &gradients, &call.workspace_bytes));
+  const DeviceBuffer workspace(call.workspace_bytes);
+  call.workspace = workspace.data();
+  expect_ok(attnjit_forward(&call, nullptr));
+  expect_ok(attnjit_backward(&call, &gradients, nullptr));
+  check(inputs, staged.outputs());
+  --size;
+  expect_bad_input(attnjit_forward(&call, nullptr), "mask_summary");
+}
+
 TEST_CASE("C builds, checks, draws and trains with block lists and functions", "[c]") {
   reference::Inputs inputs = Case{.queries = 40, .keys = 70, .head_size = 16}.training();
   inputs.options.blocks = {.query_block = 16, .key_block = 32};

@@ -127,6 +127,7 @@ typedef struct attnjit_attention {
   int32_t splits;
   int64_t diagonal;
   int64_t sm_margin;
+  attnjit_tensor mask_summary;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {
@@ -154,6 +155,8 @@ ATTNJIT_EXPORT attnjit_status attnjit_backward(const attnjit_attention* call,
 ATTNJIT_EXPORT attnjit_status attnjit_workspace_bytes(const attnjit_attention* call,
                                                       const attnjit_gradients* gradients,
                                                       size_t* bytes);
+ATTNJIT_EXPORT attnjit_status attnjit_mask_summary_bytes(const attnjit_attention* call,
+                                                         size_t* bytes);
 
 ATTNJIT_EXPORT attnjit_status attnjit_check_sequences(const attnjit_attention* call,
                                                       attnjit_stream stream);

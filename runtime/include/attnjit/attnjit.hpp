@@ -115,6 +115,10 @@ struct Attention {
 
   /// Leaves so many multiprocessors to other streams' kernels, such as a collective's.
   std::int64_t sm_margin = 0;
+
+  /// Optional, for `backward`: [`mask_summary_bytes` or more] in i8, aligned to 16 bytes. The
+  /// forward leaves its summary of a mask tensor here, so that the backward need not make one.
+  Output mask_summary{};
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -136,8 +140,8 @@ struct Gradients {
 /// The call runs in the stream's context. With the null stream it runs on the device that holds q.
 ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 
-/// Likewise, given the call that `forward` ran. It reads `out`, and `statistics` or else `lse`.
-/// The same inputs always give the same bits.
+/// Likewise, given the call that `forward` ran. It reads `out`, `statistics` or else `lse`, and
+/// any `mask_summary`. The same inputs always give the same bits.
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
@@ -149,6 +153,9 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// Likewise for `backward`. It is enough for `forward` too.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
+
+/// The room that Attention::mask_summary needs. Where this is zero, the call leaves that unused.
+ATTNJIT_EXPORT std::size_t mask_summary_bytes(const Attention& call);
 
 /// A sequence gets NaN if its offsets decrease or overrun, its length overruns, or it uses a page
 /// outside the pool. This throws for those instead. They may be in host memory; if they are on a

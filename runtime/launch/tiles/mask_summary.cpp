@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/plan/variant_of.hpp"
 #include "runtime/support/refuse.hpp"
@@ -70,19 +71,21 @@ kernel::ScannedMatrix scanned(const View& matrix, bool is_aligned) {
                                 row_pieces)};
 }
 
-}  // namespace
+kernel::MaskSummary empty_table(const Shape& shape) {
+  kernel::MaskSummary table{};
+  table.query_cell_shift = cell_shift(shape.queries);
+  table.key_cell_shift = cell_shift(shape.keys);
+  return table;
+}
 
-SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
-  if (!may_summarise(shape)) return;
+kernel::MaskSummary add_table(const Shape& shape, bool serves_backward, Scratch& scratch) {
+  kernel::MaskSummary table = empty_table(shape);
   const View mask = summarised_mask(shape);
-  table_.query_cell_shift = cell_shift(shape.queries);
-  table_.key_cell_shift = cell_shift(shape.keys);
-  if (shape.is_frugal && !shape.needs_summary) return;
-  if (mask.dtype != DType::boolean && !is_worth_summary(shape, mask)) return;
+  if (mask.dtype != DType::boolean && !is_worth_summary(shape, mask)) return table;
   if (!shape.has_rows() || !shape.has_keys()) {
     // A tile still meets one block, and reads bits for it.
-    table_.of_queries = table_.of_keys = add_lines(1, 1, 1, scratch);
-    return;
+    table.of_queries = table.of_keys = add_lines(1, 1, 1, scratch);
+    return table;
   }
   const auto [batches, groups, heads, rows, columns] = mask.sizes;
   const std::int64_t planes = batches * groups * heads;
@@ -91,24 +94,58 @@ SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch
     const View view = scratch.add(DType::i32, {1, 1, 1, count, sizeof(Record) / sizeof(int)});
     records = reinterpret_cast<Record*>(row_view(view).data);
   };
-  table_.of_queries = add_lines(planes, rows, columns, scratch);
-  if (is_backward) table_.of_keys = add_lines(planes, columns, rows, scratch);
-  add(table_.strip_summaries, planes * strips);
-  table_.batch_step = static_cast<unsigned>(batches > 1 ? groups * heads : 0);
-  table_.group_step = static_cast<unsigned>(groups > 1 ? heads : 0);
-  table_.head_step = heads > 1 ? 1 : 0;
-  table_.strips = static_cast<int>(strips);
+  table.of_queries = add_lines(planes, rows, columns, scratch);
+  if (serves_backward) table.of_keys = add_lines(planes, columns, rows, scratch);
+  add(table.strip_summaries, planes * strips);
+  table.batch_step = static_cast<unsigned>(batches > 1 ? groups * heads : 0);
+  table.group_step = static_cast<unsigned>(groups > 1 ? heads : 0);
+  table.head_step = heads > 1 ? 1 : 0;
+  table.strips = static_cast<int>(strips);
   // The cells go by the padded length, and a tile's first key by its rows of padding.
-  table_.skips_any = shape.batch_invariant ? 0 : 1;
-  if (mask.dtype == DType::boolean) return;
+  table.skips_any = shape.batch_invariant ? 0 : 1;
+  if (mask.dtype == DType::boolean) return table;
 
   constexpr std::int64_t kMostScanners = 256;
   constexpr std::int64_t kScannerElements = 1 << 15;
   const std::int64_t elements = shape.heads() * (shape.queries + shape.keys) * shape.head_size;
-  table_.scanners = static_cast<int>(std::clamp(elements / kScannerElements, std::int64_t{1},
-                                                divide_up(kMostScanners, shape.batch)));
-  table_.gap_per_product = 2 * std::abs(shape.scale) * static_cast<float>(shape.head_size);
-  add(table_.magnitudes, shape.batch * table_.scanners);
+  table.scanners = static_cast<int>(std::clamp(elements / kScannerElements, std::int64_t{1},
+                                               divide_up(kMostScanners, shape.batch)));
+  table.gap_per_product = 2 * std::abs(shape.scale) * static_cast<float>(shape.head_size);
+  add(table.magnitudes, shape.batch * table.scanners);
+  return table;
+}
+
+}  // namespace
+
+std::size_t SummaryWorkspace::kept_bytes(const Shape& shape) {
+  using generator::Pass;
+  if (!may_summarise(shape) || !shape.has_rows() || !shape.has_keys()) return 0;
+  const generator::Variant variant = variant_of(shape, generator::kHopper);
+  if (!variant.for_pass(Pass::forward).is_summarised()) return 0;
+  const Pass of_dq = generator::fuses_backward(variant, {}) ? Pass::dqkv : Pass::dq;
+  if (!variant.for_pass(of_dq).is_summarised()) return 0;
+  Scratch counter;
+  add_table(shape, true, counter);
+  return counter.bytes();
+}
+
+SummaryWorkspace::SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
+  if (!may_summarise(shape)) return;
+  const View& room = shape.mask_summary;
+  const std::size_t bytes = room ? kept_bytes(shape) : 0;
+  is_kept_ = bytes > 0;
+  if (is_kept_) {
+    if (static_cast<std::size_t>(room.bytes) < bytes) {
+      refuse("mask_summary: expected {} bytes, as mask_summary_bytes gives, found {}", bytes,
+             room.bytes);
+    }
+    Scratch kept(const_cast<void*>(room.data));
+    table_ = add_table(shape, true, kept);
+  } else if (shape.is_frugal && !shape.needs_summary) {
+    table_ = empty_table(shape);
+  } else {
+    table_ = add_table(shape, is_backward, scratch);
+  }
 }
 
 void SummaryWorkspace::write(const Problem& problem, unsigned* tickets, const Plan& plan,

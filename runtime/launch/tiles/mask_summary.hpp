@@ -1,5 +1,6 @@
-// A mask tensor reaches a kernel as a summary and mask bits, which a helper writes to the workspace
-// once for the forward, and once for all passes of the backward.
+// A mask tensor reaches a kernel as a summary and mask bits, which a helper writes. Where the
+// caller gives room to keep them, that is once in a step. Otherwise they go to the workspace, once
+// for the forward and once for all passes of the backward.
 #pragma once
 
 #include "runtime/call/problem.hpp"
@@ -15,6 +16,13 @@ class SummaryWorkspace {
   SummaryWorkspace() = default;
   SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch);
 
+  // The room that a summary takes from the forward to the backward; none unless both read one. It
+  // goes by neither the device nor the caller's choice of kernels, so the two always agree.
+  static std::size_t kept_bytes(const Shape& shape);
+
+  // Whether it lies in the caller's `mask_summary`.
+  [[nodiscard]] bool is_kept() const { return is_kept_; }
+
   explicit operator bool() const { return table_.strips > 0; }
 
   [[nodiscard]] const kernel::MaskSummary& table() const { return table_; }
@@ -24,6 +32,7 @@ class SummaryWorkspace {
 
  private:
   kernel::MaskSummary table_{};
+  bool is_kept_ = false;
 };
 
 }  // namespace attnjit::runtime

@@ -121,8 +121,8 @@ bool is_worth_tickets(const Shape& shape) {
 
 TileWorkspace::TileWorkspace(const Shape& shape, bool is_backward, Scratch& scratch) {
   summary = {shape, is_backward, scratch};
-  if (is_backward || summary || !has_regular_tiles(shape) ||
-      (!shape.is_frugal && is_worth_tickets(shape)))
+  if (is_backward || !has_regular_tiles(shape) || (summary && shape.needs_summary) ||
+      (!shape.is_frugal && (summary || is_worth_tickets(shape))))
     tickets = scratch.add(DType::i32, {1, 1, 1, 1, kernel::kTickets});
   if (has_regular_tiles(shape)) return;
   const std::int64_t rows = is_backward ? std::max(shape.queries, shape.keys) : shape.queries;
