@@ -43,7 +43,7 @@ const Family* forced_for(Pass pass, std::string_view forced) {
 }
 
 void check_features(const Family& family, const Variant& variant, Reasons& reasons) {
-  const Features asked = variant.all_features() - kShapeClasses;
+  const Features asked = variant.all_features() - kShapeClasses - kHints;
   const Features forward_only =
       is_gradient(variant.pass) ? asked & kFeaturesWith<FeatureTrait::no_backward> : Features();
   const Features missing = asked - family.supports - forward_only;

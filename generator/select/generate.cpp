@@ -36,6 +36,7 @@ Choice choose_in_first_family(const Variant& variant, int bucket, const Override
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-no-recursion): once for each shape class
 Choice choose_schedule(const Variant& variant, int bucket, const Overrides& overrides) {
   try {
     return choose_in_first_family(variant, bucket, overrides);
@@ -43,11 +44,11 @@ Choice choose_schedule(const Variant& variant, int bucket, const Overrides& over
     // A schedule that was written for long calls must go on working when a short one comes,
     // and likewise when a call has any other shape class with a family of its own.
     const Family* const first = overrides.family.empty() ? family_for(variant, "") : nullptr;
-    if (first == nullptr || first->shape_class.empty()) throw;
+    if (first == nullptr || !variant.features.has_any(first->shape_class)) throw;
     Variant general = variant;
     general.features = variant.features - first->shape_class;
     try {
-      return choose_in_first_family(general, bucket, overrides);
+      return choose_schedule(general, bucket, overrides);
     } catch (const std::invalid_argument&) {
       throw std::invalid_argument(refusal);
     }
@@ -58,8 +59,9 @@ Kernel generate(const Variant& variant, int bucket, const Overrides& overrides) 
   if (is_helper(variant.pass)) return helper_kernel(variant);
   const auto [family, schedule] = choose_schedule(variant, bucket, overrides);
   Variant baked = variant;
-  // Calls of any other shape class then share the kernel.
-  baked.features = variant.features - (kShapeClasses - family.shape_class);
+  // Calls of any other shape class, or with a hint that the family ignores, then share the kernel.
+  baked.features =
+      variant.features - (kShapeClasses - family.shape_class) - (kHints - family.supports);
   Kernel kernel = family.kernel_of(baked, schedule);
   kernel.family = family.name;
   kernel.schedule_fields = family.fields;

@@ -66,7 +66,11 @@ const TableEntry* find(const ScheduleTable& table, const Variant& variant, int b
 }  // namespace
 
 bool TableEntry::serves(const Variant& wanted, int bucket) const {
-  const Features indifferent = family_named(family).indifferent_to;
+  const Family& own = family_named(family);
+  // An entry that ignored `invariant` could move a call to a family that does not honour it.
+  const Features ignored =
+      Features{Feature::serving, Feature::values_in_keys} - own.shape_class - own.supports;
+  const Features indifferent = own.indifferent_to | ignored;
   Variant like = wanted;
   like.features = (wanted.features - indifferent) | (variant.features & indifferent);
   like.features = like.features - (kRefinements - variant.features);

@@ -12,6 +12,7 @@ struct Family {
   std::string_view name;
   PassSet passes;
   // It declines a call with any other feature, so one that is added later is never ignored.
+  // Hints are the exception: its kernels get only those that it lists here.
   Features supports;
   // The shape class that it is written for, if any. Its kernels' names carry that one alone.
   Features shape_class{};

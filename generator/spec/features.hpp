@@ -28,13 +28,19 @@ enum class Feature {
   pair_form,
   block_lists,
   decoding,
+  serving,    // it may be an inference engine's step
   few_rows,   // a small tile holds a sequence's, in decoding or for short keys
   few_heads,  // too few for a kernel that has one tile for each
   few_tiles,  // too few of the forward's tallest to keep the multiprocessors evenly busy
   paged,
   e4m3,
   i8,
-  f32_out,  // though the inputs have 16 bits
+  e5m2,
+  token_scales,    // quantised keys and values have a scale for each token and head
+  key_indices,     // each query lists the slots that it sees
+  values_in_keys,  // latent attention: v is the first columns of k
+  invariant,       // a query's bits go by neither the batch nor the other queries of its sequence
+  f32_out,         // though the inputs have 16 bits
   band,
   mask_function,
   score_function,
@@ -48,6 +54,7 @@ enum class FeatureTrait {
   forward_alone,   // the backward's main kernels are the same with it and without
   no_backward,     // a call that has it cannot be differentiated
   shape_class,     // it describes the call's sizes, and asks nothing of a family
+  hint,            // a family that does not support it serves the call as if it had none
 };
 
 struct FeatureRow {
@@ -85,12 +92,18 @@ inline constexpr auto kFeatures = [] {
       Row{pair_form, "pair", "", "", {shape_class}},
       Row{block_lists, "block_lists", "", "block lists"},
       Row{decoding, "decode", "", "", {shape_class, forward_alone}},
+      Row{serving, "serving", "", "", {shape_class, forward_alone}},
       Row{few_rows, "few_rows", "", "", {shape_class, forward_alone}},
       Row{few_heads, "few_heads", "", "", {shape_class}},
       Row{few_tiles, "few_tiles", "", "", {shape_class, forward_alone}},
       Row{paged, "paged", "kPaged", "pages", {no_backward}},
       Row{e4m3, "e4m3", "", "quantised keys and values", {no_backward}},
       Row{i8, "i8", "", "quantised keys and values", {no_backward}},
+      Row{e5m2, "e5m2", "", "quantised keys and values", {no_backward}},
+      Row{token_scales, "token_scales", "kTokenScales", "a scale for each token", {no_backward}},
+      Row{key_indices, "key_indices", "kKeyIndices", "key_indices", {no_backward}},
+      Row{values_in_keys, "latent", "kValuesInKeys", "", {hint, forward_alone}},
+      Row{invariant, "invariant", "kInvariant", "", {hint, forward_alone}},
       Row{f32_out, "f32_out", "kF32Out", "an output in f32", {forward_alone}},
       Row{band, "", "kBoundedRight", "a causal mask or a window"},
       Row{mask_function, "", "kMaskFunction", "a mask function"},
@@ -116,6 +129,7 @@ inline constexpr Features kScoreArithmetic = kScoreChanges - kHidingMasks;
 
 inline constexpr Features kScoreBends = kFeaturesWith<FeatureTrait::bends_scores>;
 inline constexpr Features kShapeClasses = kFeaturesWith<FeatureTrait::shape_class>;
+inline constexpr Features kHints = kFeaturesWith<FeatureTrait::hint>;
 
 // A variant's band and functions imply these.
 inline constexpr Features kImplied{Feature::band, Feature::mask_function, Feature::score_function};
@@ -124,6 +138,6 @@ inline constexpr Features kImplied{Feature::band, Feature::mask_function, Featur
 // read the other two themselves, which is slower and takes any layout.
 inline constexpr Features kBiases{Feature::staged_bias, Feature::direct_bias, Feature::f32_bias};
 inline constexpr Features kLayouts{Feature::uneven_heads, Feature::unaligned};
-inline constexpr Features kQuantised{Feature::e4m3, Feature::i8};
+inline constexpr Features kQuantised{Feature::e4m3, Feature::i8, Feature::e5m2};
 
 }  // namespace attnjit::generator

@@ -40,6 +40,9 @@ enum class Pass {
   add_splits,
   merge,
   merge_splits,
+  plan_serving,
+  merge_serving,
+  append_kv,
   dropout_mask,
   advance_dropout,
 };
@@ -106,6 +109,9 @@ inline constexpr auto kPasses = [] {
       Row{add_splits, "add_splits", {helper}},
       Row{merge, "merge", {helper}},
       Row{merge_splits, "merge_splits", {helper}},
+      Row{plan_serving, "plan_serving", {helper}},
+      Row{merge_serving, "merge_serving", {helper}},
+      Row{append_kv, "append_kv", {helper}},
       Row{dropout_mask, "dropout_mask", {helper}},
       Row{advance_dropout, "advance_dropout", {helper}},
   };

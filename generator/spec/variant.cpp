@@ -67,6 +67,8 @@ std::string_view name_of(DType dtype) {
       return "e4m3";
     case DType::i8:
       return "i8";
+    case DType::e5m2:
+      return "e5m2";
   }
   return "an unknown type";
 }
@@ -101,6 +103,12 @@ Variant Variant::for_pass(Pass wanted) const {
             .dtype = bias_dtype(),
             .pass = wanted,
             .features = {Feature::additive_mask}};
+  }
+  if (wanted == Pass::append_kv) {
+    return {.architecture = architecture,
+            .dtype = dtype,
+            .pass = wanted,
+            .features = features & kQuantised};
   }
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
@@ -162,10 +170,12 @@ DType parse_dtype(std::string_view text) {
 }
 
 DType parse_quantised_dtype(std::string_view text) {
-  constexpr std::array<std::string_view, 8> kSpellings{
+  constexpr std::array<std::string_view, 12> kSpellings{
       "e4m3", "fp8",  "fp8_e4m3", "float8_e4m3fn",  //
+      "e5m2", "bf8",  "fp8_e5m2", "float8_e5m2",    //
       "i8",   "int8", "s8",       "qint8"};
-  return spelled_type(text, std::array{DType::e4m3, DType::i8}, kSpellings, "e4m3 or i8");
+  return spelled_type(text, std::array{DType::e4m3, DType::e5m2, DType::i8}, kSpellings,
+                      "e4m3, e5m2 or i8");
 }
 
 DType parse_out_dtype(std::string_view text) {

@@ -37,7 +37,18 @@ inline constexpr std::int64_t kLargestSize = 65536;  // of a head or a value
 
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 constexpr bool is_float(DType dtype) { return is_half(dtype) || dtype == DType::f32; }
-constexpr bool is_quantised(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
+constexpr bool is_quantised(DType dtype) {
+  return dtype == DType::e4m3 || dtype == DType::e5m2 || dtype == DType::i8;
+}
+
+// Those that a KV cache of this type gives a call.
+constexpr Features features_of_keys(DType dtype) {
+  Features features;
+  features.set(Feature::e4m3, dtype == DType::e4m3);
+  features.set(Feature::e5m2, dtype == DType::e5m2);
+  features.set(Feature::i8, dtype == DType::i8);
+  return features;
+}
 
 constexpr int bytes_of(DType dtype) {
   if (is_half(dtype)) return 2;
@@ -90,6 +101,7 @@ struct Variant {
 
   [[nodiscard]] bool has_quantised_keys() const { return features.has_any(kQuantised); }
   [[nodiscard]] DType key_dtype() const {
+    if (has(Feature::e5m2)) return DType::e5m2;
     return has(Feature::e4m3) ? DType::e4m3 : has(Feature::i8) ? DType::i8 : dtype;
   }
 

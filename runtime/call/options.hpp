@@ -85,6 +85,7 @@ void for_each_option(Call& call, Visit visit) {
         call.splits);
   visit(FlagOption{.name = "batch_invariant",
                    .help = "Give each sequence the same bits in any batch",
+                   .feature = {Feature::invariant},
                    .sample = "true"},
         call.batch_invariant);
   visit(IntegerOption{.name = "sm_margin",

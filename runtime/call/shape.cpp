@@ -37,7 +37,33 @@ int dropped_draws_of(float rate) {
   return static_cast<int>(rounded);
 }
 
+// In elements, and zero along an axis of size one.
+Dims strides_of(const Input& tensor) {
+  Dims strides = tensor.sizes;
+  std::uint64_t dense = 1;  // which may wrap, since the sizes are not yet known to fit in memory
+  for (std::size_t axis = strides.size(); axis-- > 0; dense *= tensor.sizes[axis]) {
+    strides[axis] =
+        tensor.strides.size() != 0 ? tensor.strides[axis] : static_cast<std::int64_t>(dense);
+    if (tensor.sizes[axis] == 1) strides[axis] = 0;
+  }
+  return strides;
+}
+
+// Narrower heads gain nothing from it. Without addresses, only a v that is narrower than k and yet
+// has its strides is known to be a view.
+bool has_values_in_keys(const Attention& call, std::int64_t head_size, std::int64_t value_size) {
+  return head_size > 256 && call.v.data == call.k.data &&
+         (call.k.data != nullptr ? value_size <= head_size
+                                 : value_size < head_size && call.v.strides.size() != 0) &&
+         strides_of(call.v) == strides_of(call.k);
+}
+
 }  // namespace
+
+bool is_per_token(const Dims& scale, const Dims& keys) {
+  // Without a head axis, [sequences, 1] has a value for each sequence.
+  return scale.size() + 1 == keys.size() && (scale.size() > 2 || scale[1] != 1);
+}
 
 Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
 
@@ -120,17 +146,22 @@ void Shape::read_sizes(const Attention& call) {
         "length, heads, head size)",
         group_heads, group_key_heads);
   }
+  values_in_keys = has_values_in_keys(call, head_size, value_size);
 }
 
-void Shape::read_pages(const Attention& call) {
+void Shape::read_pool(const Attention& call) {
   pool_pages = call.k.sizes[0];
   page_size = call.k.sizes[1];
-  const Dims& sizes = call.page_table.sizes;
-  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
-    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
   if (pool_pages < 1 || pool_pages > kMostTiles || page_size < 1 || page_size > kLongestSequence)
     refuse("k: expected a pool of 1 to 2^31 - 1 pages of 1 to 2^29 keys, found the shape {}",
            text_of(call.k.sizes));
+}
+
+void Shape::read_pages(const Attention& call) {
+  const Dims& sizes = call.page_table.sizes;
+  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
+    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
+  read_pool(call);
   if (sizes[1] > kLongestSequence / page_size) {
     refuse("page_table: expected room for at most {} keys, found {} pages of {}", kLongestSequence,
            sizes[1], page_size);
@@ -140,16 +171,28 @@ void Shape::read_pages(const Attention& call) {
 }
 
 void Shape::read_scales(const Attention& call) {
-  const Form form{DType::f32,
-                  orders.slopes,
-                  {sequences, groups, group_key_heads, 1, 1},
-                  groups > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
-                  true};
-  k_scale = {"k_scale", call.k_scale, form};
-  v_scale = {"v_scale", call.v_scale, form};
-  if ((k_scale || v_scale) && key_dtype == dtype)
-    refuse("{}: expected k and v in e4m3 or i8, found {}", k_scale ? "k_scale" : "v_scale",
-           generator::name_of(dtype));
+  const bool has_k_scale = is_present(call.k_scale);
+  if ((has_k_scale || is_present(call.v_scale)) && key_dtype == dtype)
+    refuse("{}: expected k and v in e4m3, e5m2 or i8, found {}",
+           has_k_scale ? "k_scale" : "v_scale", generator::name_of(dtype));
+  has_token_scales = is_per_token(call.k_scale.sizes, call.k.sizes) ||
+                     is_per_token(call.v_scale.sizes, call.k.sizes);
+  if (!has_token_scales) {
+    const Form form{DType::f32,
+                    orders.slopes,
+                    {sequences, groups, group_key_heads, 1, 1},
+                    groups > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
+                    true};
+    k_scale = {"k_scale", call.k_scale, form};
+    v_scale = {"v_scale", call.v_scale, form};
+    return;
+  }
+  k_scale = required_view("k_scale", call.k_scale, token_scale_form()).require_even_heads();
+  v_scale = required_view("v_scale", call.v_scale, token_scale_form()).require_even_heads();
+  // Kernels take the heads of an expanded k for one.
+  if (heads_per_key * group_key_heads > group_heads &&
+      (k_scale.strides[kHead] != 0 || v_scale.strides[kHead] != 0))
+    refuse("expected k_scale and v_scale to be expanded along the heads, as k is");
 }
 
 void Shape::read_options(const Attention& call) {
@@ -225,8 +268,10 @@ void Shape::read_features() {
   features.set(Feature::band, band != BandKind::none);
   features.set(Feature::ragged, is_ragged());
   features.set(Feature::paged, bool(page_table));
-  features.set(Feature::e4m3, key_dtype != dtype && key_dtype == DType::e4m3);
-  features.set(Feature::i8, key_dtype != dtype && key_dtype == DType::i8);
+  if (key_dtype != dtype) features = features | generator::features_of_keys(key_dtype);
+  features.set(Feature::token_scales, has_token_scales);
+  features.set(Feature::key_indices, bool(key_indices));
+  features.set(Feature::values_in_keys, values_in_keys);
   features.set(bias.dtype == DType::f32 ? Feature::f32_bias : Feature::direct_bias, bool(bias));
   features.set(Feature::boolean_mask, bool(mask));
   features.set(Feature::key_mask, bool(key_mask));
@@ -238,6 +283,8 @@ void Shape::read_features() {
   if (!std::isfinite(masked_score)) features.set(Feature::finite_key_mask, false);
   if (dropped_draws == 0) features.set(Feature::dropout, false);
   if (dtype != DType::f32) features.set(Feature::tf32, false);
+  // Queries with key_indices are packed without offsets.
+  features.set(Feature::invariant, wants_invariance() && (q_starts || key_indices));
 }
 
 void Shape::check_limits() const {
@@ -269,6 +316,13 @@ Form Shape::key_form(std::int64_t columns, const char* reason) const {
   const auto [entries, rows] =
       page_size > 0 ? std::pair(pool_pages, page_size) : std::pair(batch, keys);
   return {key_dtype, orders.matrices, {entries, groups, group_key_heads, rows, columns}, reason};
+}
+
+Form Shape::token_scale_form() const {
+  Form form = key_form(1, "(k's without its last axis), since a scale is given for each token");
+  form.dtype = DType::f32;
+  form.axes.remove_suffix(1);
+  return form;
 }
 
 Form Shape::out_form(const char* reason) const {

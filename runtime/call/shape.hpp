@@ -33,14 +33,17 @@ struct Shape {
   std::int64_t group_key_heads = 0;
   std::int64_t heads_per_key = 0;  // that read the same memory, as they do from an expanded k
   std::int64_t queries = 0;
-  std::int64_t keys = 0;  // with pages, as many as a row of the table has room for
+  // With pages, as many as a row of the table has room for. With key_indices, each query's count.
+  std::int64_t keys = 0;
   std::int64_t head_size = 0;
   std::int64_t value_size = 0;
   DType dtype;
   DType key_dtype;
   DType out_dtype;
-  std::int64_t pool_pages = 0;
+  std::int64_t pool_pages = 0;  // both are zero unless k and v are pools
   std::int64_t page_size = 0;
+  bool values_in_keys = false;
+  bool has_token_scales = false;  // the scales then have k's axes, and evenly spaced heads
 
   Causal causal;
   std::int64_t diagonal;
@@ -71,6 +74,7 @@ struct Shape {
   std::int64_t sequences = 0;
   View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
   View page_table, k_scale, v_scale;
+  View key_indices;  // along the batch, rows and columns; a row's entries are contiguous
   BlockViews blocks;
   FunctionViews functions;
 
@@ -79,6 +83,9 @@ struct Shape {
   [[nodiscard]] bool has_rows() const { return batch > 0 && heads() > 0 && queries > 0; }
   [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
   [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
+
+  // Whether the call would have Feature::invariant if it were packed.
+  [[nodiscard]] bool wants_invariance() const { return batch_invariant && splits <= 1; }
 
   [[nodiscard]] bool is_custom() const { return blocks || functions.code(); }
   [[nodiscard]] bool is_sparse() const {
@@ -97,6 +104,7 @@ struct Shape {
 
   [[nodiscard]] Form query_form(std::int64_t columns, const char* reason) const;
   [[nodiscard]] Form key_form(std::int64_t columns, const char* reason) const;
+  [[nodiscard]] Form token_scale_form() const;
   [[nodiscard]] Form out_form(const char* reason) const;
   [[nodiscard]] Form score_form(DType type, bool broadcasts) const;
   [[nodiscard]] Form lse_form() const;
@@ -110,7 +118,9 @@ struct Shape {
   void read_options(const Attention& call);
   void read_band(const Attention& call);
   void read_sequences(const Attention& call);
+  void read_pool(const Attention& call);
   void read_pages(const Attention& call);
+  void read_key_indices(const Attention& call);
   void read_scales(const Attention& call);
   void read_score_tensors(const Attention& call);
   void read_features();
@@ -118,6 +128,9 @@ struct Shape {
 };
 
 Form dropout_state_form();
+
+// Whether a k_scale or v_scale of this shape has a value for each token of keys of that shape.
+bool is_per_token(const Dims& scale, const Dims& keys);
 
 // As a float. One that is below one stays so, and does not come to drop everything.
 float dropout_rate_of(double rate);

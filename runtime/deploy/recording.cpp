@@ -30,8 +30,12 @@ struct RecordedCall {
 };
 
 bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
-  const generator::Variant variant =
+  generator::Variant variant =
       variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
+  // Its lengths stand for packed sequences too.
+  if (listed.options.batch_invariant)
+    variant.features.set(generator::Feature::invariant,
+                         plan.variant.has(generator::Feature::invariant));
   return listed.lengths == LengthRange() && !listed.sequences &&
          manifest_entry(variant, {listed.options.family, listed.schedule},
                         backward && listed.backward) ==

@@ -83,6 +83,12 @@ bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
          !variant.features.has_any({Feature::pair_form, Feature::decoding});
 }
 
+bool is_serving(const generator::Variant& variant, bool is_packed) {
+  using enum generator::Feature;
+  return variant.features.has_any({paged, key_indices, values_in_keys, invariant}) ||
+         variant.has_quantised_keys() || (is_packed && variant.has(decoding));
+}
+
 Layout kernel_layout(const Shape& shape, Layout of_matrices) {
   const std::int64_t in_vector = kVectorBytes / generator::bytes_of(shape.key_dtype);
   const bool is_whole = shape.head_size % in_vector == 0 && shape.value_size % in_vector == 0;
@@ -115,13 +121,15 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   if (can_stage_bias(shape)) variant.set_bias(Feature::staged_bias);
   if (architecture.capability < 80) variant.features.set(Feature::tf32, false);
 
+  const std::int64_t tile_queries = shape.key_indices ? 1 : shape.mean_queries();
   const bool decodes_few_rows = lengths.decoding && !variant.has_quantised_keys() &&
                                 !shape.batch_invariant &&
-                                shape.mean_queries() * shape.heads_per_key <= generator::kFewRows;
+                                tile_queries * shape.heads_per_key <= generator::kFewRows;
   variant.features.set(Feature::pair_form, has_pair_form(shape));
   variant.features.set(Feature::additive_mask, has_additive_mask(shape));
   variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
   variant.features.set(Feature::decoding, lengths.decoding);
+  variant.features.set(Feature::serving, is_serving(variant, bool(shape.q_starts)));
   variant.features.set(Feature::few_tiles,
                        may_have_few_tiles(shape, variant) && has_few_tiles(shape));
   variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);
@@ -129,6 +137,7 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
 }
 
 generator::LengthClass length_class(const Shape& shape, std::int64_t queries, std::int64_t keys) {
+  if (shape.key_indices) queries = 1;  // since no two share their keys
   // These lengths may be those of other sequences, or of padding.
   if (shape.batch_invariant && shape.is_ragged()) keys = kLongestSequence;
   const bool is_invariant_pack = shape.batch_invariant && shape.q_starts;

@@ -18,6 +18,9 @@ inline generator::LengthClass length_class(const Shape& shape) {
   return length_class(shape, shape.mean_queries(), shape.mean_keys());
 }
 
+// Whether the variant of a packed batch, or of another, has the serving class.
+bool is_serving(const generator::Variant& variant, bool is_packed);
+
 // The layout that kernels see. Rows that do not end on a whole vector count as unaligned.
 Layout kernel_layout(const Shape& shape, Layout of_matrices);
 

@@ -67,6 +67,17 @@ std::uint8_t to_e4m3(float value) {
   return (std::signbit(value) ? 128 : 0) + (exponent + 6) * 8 + significand;
 }
 
+// The top half of an f16.
+float from_e5m2(std::uint8_t bits) { return from_f16(bits << 8); }
+
+std::uint8_t to_e5m2(float value) {
+  if (std::isnan(value)) return 127;
+  const float magnitude = std::min(std::abs(value), 57344.F);
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-14F));
+  const auto significand = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 2 - exponent)));
+  return (std::signbit(value) ? 128 : 0) + (exponent + 14) * 4 + significand;
+}
+
 std::int8_t to_i8(float value) {
   return static_cast<std::int8_t>(std::nearbyint(std::fmin(std::fmax(value, -128.F), 127.F)));
 }
@@ -76,6 +87,7 @@ std::int8_t to_i8(float value) {
 float element_value(DType dtype, const char* element) {
   if (dtype == DType::f32) return load<float>(element);
   if (dtype == DType::e4m3) return from_e4m3(load<std::uint8_t>(element));
+  if (dtype == DType::e5m2) return from_e5m2(load<std::uint8_t>(element));
   if (dtype == DType::i8) return load<std::int8_t>(element);
   const auto bits = load<std::uint16_t>(element);
   return dtype == DType::f16 ? from_f16(bits) : std::bit_cast<float>(std::uint32_t{bits} << 16);
@@ -84,6 +96,7 @@ float element_value(DType dtype, const char* element) {
 void set_element(DType dtype, char* element, float value) {
   if (dtype == DType::f32) return store(element, value);
   if (dtype == DType::e4m3) return store(element, to_e4m3(value));
+  if (dtype == DType::e5m2) return store(element, to_e5m2(value));
   if (dtype == DType::i8) return store(element, to_i8(value));
   store(element, dtype == DType::f16 ? to_f16(value) : to_bf16(value));
 }

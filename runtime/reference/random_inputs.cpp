@@ -57,6 +57,15 @@ void add_sequences(Inputs& inputs, const Shape& shape) {
                                                   std::vector<std::int64_t>(shape.sequences));
 }
 
+void add_key_indices(Inputs& inputs, const Shape& shape) {
+  std::minstd_rand engine(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::uniform_int_distribution<std::int64_t> slot(0, shape.pool_pages * shape.page_size - 1);
+  std::vector<std::int64_t> slots(shape.batch * shape.queries * shape.keys);
+  std::generate(slots.begin(), slots.end(), [&] { return slot(engine); });
+  inputs["key_indices"] =
+      HostTensor::of_integers(DType::i32, {shape.batch, shape.queries, shape.keys}, slots);
+}
+
 // A copy of what a view spans, which is on the host or on a device, made contiguous.
 HostTensor copy_of(const View& view, const Dims& sizes) {
   const std::string span = runtime::read_bytes(view, nullptr);
@@ -148,6 +157,14 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   add_form("v", shape.key_form(shape.value_size, ""));
   if (backward) add_form("grad_out", shape.out_form(""));
   if (shape.sinks) add_form("sinks", shape.sinks_form());
+  inputs.values_in_keys = shape.values_in_keys;
+  if (shape.key_indices) add_key_indices(inputs, shape);
+  for (const char* const name : {"k_scale", "v_scale"}) {
+    if (!shape.has_token_scales) break;
+    add_form(name, shape.token_scale_form());
+    HostTensor& scales = inputs[name];
+    for (std::int64_t i = 0; i < scales.count(); ++i) scales.set(i, std::exp2(scales.get(i) / 4));
+  }
   Extents scores = shape.score_form(DType::f32, true).extents;
   if (shape.bias) add("bias", shape.bias.dtype, resized(shape.bias, scores, backward));
   if (shape.mask) inputs["mask"] = mostly_true(resized(shape.mask, scores));
@@ -188,6 +205,10 @@ Inputs small_random_inputs(const Attention& call, bool backward) {
       std::min(kLongest, static_cast<std::int64_t>(std::sqrt(kMostProducts / size)));
   limit(shape.queries, length);
   limit(shape.keys, length);
+  if (shape.key_indices) {
+    limit(shape.page_size, length);
+    limit(shape.pool_pages, runtime::divide_up(2 * length, shape.page_size));
+  }
   // The band must stay within the shorter sequences, or there would be nothing to check.
   shape.diagonal = std::clamp(shape.diagonal, -shape.keys / 2, shape.keys / 2);
   return inputs_of(call, shape, backward);

@@ -26,6 +26,13 @@ class Matrices {
         tensor_(tensor),
         rounded_(rounded) {}
 
+  // As many of the tensor's first columns as `like` has. Rows start where they would in that.
+  Matrices(const HostTensor& tensor, const HostTensor& like)
+      : heads(Scorer::heads_of(tensor)),
+        columns(like.sizes[like.sizes.size() - 1]),
+        tensor_(tensor),
+        rounded_(tensor.dtype) {}
+
   const Index heads;
   const Index columns;
 
@@ -35,7 +42,9 @@ class Matrices {
 
   const Vector& row(Index start) {
     Vector& values = rows_[start];
-    for (Index c = std::ssize(values); c < columns; ++c) values.push_back(element(start + c));
+    const Index width = tensor_.sizes[tensor_.sizes.size() - 1];
+    for (Index c = std::ssize(values); c < columns; ++c)
+      values.push_back(element(start / columns * width + c));
     return values;
   }
 
@@ -85,7 +94,7 @@ class Reference {
         dtype_(inputs["q"].dtype),
         q_(inputs["q"]),
         k_(inputs["k"]),
-        v_(inputs["v"]),
+        v_(inputs[inputs.values_in_keys ? "k" : "v"], inputs["v"]),
         out_(outputs.at("out")) {
     if (const HostTensor* const grad_out = inputs.find("grad_out"))
       grad_out_.emplace(*grad_out, dtype_);
@@ -147,19 +156,22 @@ class Reference {
     const Index key_head = row.head / (q_.heads / k_.heads);
     const Vector& query = q_.row(query_start(q_, row));
     std::vector<VisibleKey> keys;
-    const auto start = [&](const Matrices& matrices, Index key) {
-      return matrices.start(0, stored_row(inputs_, sequence, key), key_head);
-    };
-    const double key_scale = scale_of(inputs_, "k_scale", sequence, key_head);
-    const double value_scale = scale_of(inputs_, "v_scale", sequence, key_head);
-    const auto product = [&](Index key) {
+    const Index slots = inputs_["k"].sizes[0] * inputs_["k"].sizes[1];
+    const auto slot_of = [&](Index key) { return stored_row(inputs_, sequence, key, row.query); };
+    const auto product = [&](Index key) -> Expected {
+      const Index slot = slot_of(key);
+      if (slot >= slots) return {NAN, 0};
       Expected scaled;
-      scaled.add(dot(query, k_.row(start(k_, key))), key_scale);
+      scaled.add(dot(query, k_.row(k_.start(0, slot, key_head))),
+                 scale_of(inputs_, "k_scale", sequence, slot, key_head));
       return scaled;
     };
-    for (const auto& [key, score] : scorer_.scores(row, product))
-      keys.push_back(
-          {key, start(k_, key), start(v_, key), score, value_scale * dropout_factor(row, key)});
+    for (const auto& [key, score] : scorer_.scores(row, product)) {
+      const Index slot = std::min(slot_of(key), slots - 1);
+      const double value_scale = scale_of(inputs_, "v_scale", sequence, slot, key_head);
+      keys.push_back({key, k_.start(0, slot, key_head), v_.start(0, slot, key_head), score,
+                      value_scale * dropout_factor(row, key)});
+    }
     return keys;
   }
 

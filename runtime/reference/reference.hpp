@@ -29,6 +29,8 @@ struct Inputs {
   Attention options{};  // its tensors are not used, but for the type of `out`
   // The host's twin of the call's; without one, the device runs their text.
   RowFunctions functions{};
+  // Whether the call's v is a view of k's first columns. Only the sizes of "v" then count.
+  bool values_in_keys = false;
 
   HostTensor& operator[](const std::string& name) { return tensors[name]; }
   const HostTensor& operator[](const std::string& name) const { return tensors.at(name); }

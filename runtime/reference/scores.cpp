@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/call/shape.hpp"
 #include "runtime/reference/device_functions.hpp"
 
 namespace attnjit::reference {
@@ -46,6 +47,8 @@ std::vector<Sequence> sequences_of(const Inputs& inputs) {
     }
     if (const HostTensor* const lengths = inputs.find("kv_lengths"))
       sequence.keys = lengths->integer(i);
+    if (const HostTensor* const indices = inputs.find("key_indices"))
+      sequence.keys = indices->sizes[2];
   }
   if (q_starts != nullptr) {
     const std::int64_t end = q_starts->integer(q_starts->count() - 1);
@@ -55,7 +58,10 @@ std::vector<Sequence> sequences_of(const Inputs& inputs) {
   return sequences;
 }
 
-std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key) {
+std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key,
+                        std::int64_t query) {
+  if (const HostTensor* const indices = inputs.find("key_indices"))
+    return indices->integer(broadcast_index(*indices, {sequence.batch, query, key}));
   const std::int64_t rows = inputs["k"].sizes[1];
   const std::int64_t place = sequence.first_key + key;
   const HostTensor* const table = inputs.find("page_table");
@@ -63,10 +69,12 @@ std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int
   return table->integer(sequence.index * table->sizes[1] + place / rows) * rows + place % rows;
 }
 
-double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence,
+double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence, std::int64_t slot,
                 std::int64_t key_head) {
   const HostTensor* const scales = inputs.find(name);
   if (scales == nullptr || sequence.index < 0) return 1;
+  if (runtime::is_per_token(scales->sizes, inputs["k"].sizes))
+    return scales->get(slot * Scorer::heads_of(inputs["k"]) + key_head);
   return scales->get(index_of_head(*scales, inputs["k"].sizes, sequence, key_head));
 }
 
@@ -83,7 +91,8 @@ Scorer::Scorer(const Inputs& inputs)
       mask_(inputs.find("mask")),
       key_mask_(inputs.find("key_mask")),
       bias_(inputs.find("bias")),
-      slopes_(inputs.find("alibi_slopes")) {
+      slopes_(inputs.find("alibi_slopes")),
+      key_indices_(inputs.find("key_indices")) {
   if (!functions_ && !(options_.functions.mask.empty() && options_.functions.score.empty()))
     functions_ = functions_on_device(inputs);
 }
@@ -100,6 +109,7 @@ std::int64_t Scorer::distance(const Row& row, std::int64_t key) const {
 }
 
 bool Scorer::is_visible(const Row& row, std::int64_t key) const {
+  if (key_indices_ != nullptr) return stored_row(inputs_, row.sequence, key, row.query) >= 0;
   const std::int64_t ahead = distance(row, key);
   const auto [left, right] = options_.window;
   if ((options_.causal != Causal::none && ahead > 0) || (right >= 0 && ahead > right) ||

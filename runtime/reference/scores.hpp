@@ -21,11 +21,13 @@ struct Sequence {
 // Between them they hold every query. The offsets must be valid.
 std::vector<Sequence> sequences_of(const Inputs& inputs);
 
-// Where a sequence's key lies in k and v, with their first two axes counted as one.
-std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key);
+// Where a sequence's key lies in k and v, with their first two axes counted as one. With
+// key_indices that goes by the query, and may be outside the pool.
+std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key,
+                        std::int64_t query = 0);
 
-// The factor in k_scale or v_scale, or one.
-double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence,
+// The factor in k_scale or v_scale for the key in that stored row, or one.
+double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence, std::int64_t slot,
                 std::int64_t key_head);
 
 // Heads are counted through all groups, and queries from the start of their sequence.
@@ -68,7 +70,7 @@ class Scorer {
   // For each of the sequence's keys. Without lists, all are partial.
   [[nodiscard]] std::vector<Listing> listings(const Row& row) const;
 
-  // As far as the band and the boolean masks go.
+  // As far as the band, the boolean masks and holes in key_indices go.
   [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
 
   [[nodiscard]] Score capped(const Expected& product) const;
@@ -84,7 +86,7 @@ class Scorer {
   const Dims& q_;
   double scale_;
   double product_error_;
-  const HostTensor *mask_, *key_mask_, *bias_, *slopes_;
+  const HostTensor *mask_, *key_mask_, *bias_, *slopes_, *key_indices_;
 };
 
 }  // namespace attnjit::reference

@@ -99,7 +99,7 @@ TEST_CASE("a family declines each feature that it does not name", "[generator]")
                          .features = family->shape_class};
     REQUIRE(can_serve(*family, served));
     for (const FeatureRow& row : kFeatures) {
-      if ((kImplied | kShapeClasses).has(row.feature)) continue;
+      if ((kImplied | kShapeClasses | kHints).has(row.feature)) continue;
       CAPTURE(family->name, row.name);
       Variant variant = served;
       variant.features.set(row.feature);
@@ -111,6 +111,16 @@ TEST_CASE("a family declines each feature that it does not name", "[generator]")
   // The pair family has score arithmetic of its own, and must not inherit the others' features.
   CHECK((kScoreChanges & family_named("pair").supports) ==
         (kBiases | Features{Feature::key_mask, Feature::finite_key_mask}));
+}
+
+TEST_CASE("a family that ignores a hint has one kernel with it and without", "[generator]") {
+  const Variant plain{{80}, DType::bf16, 576, 512};
+  Variant hinted = plain;
+  hinted.features = kHints | Features{Feature::serving};
+  for (const Pass pass : {Pass::forward, Pass::dq}) {
+    CHECK(generate(hinted.for_pass(pass), 0, {"portable", ""}).source ==
+          generate(plain.for_pass(pass), 0, {"portable", ""}).source);
+  }
 }
 
 TEST_CASE("the first family with no reason to decline wins", "[generator]") {

@@ -212,7 +212,7 @@ TEST_CASE("mistakes with pages, scales and splits are named", "[decode]") {
              }),
              contains("kv_starts: expected the shape [2]"));
   CHECK_THAT(refusal([](auto& x) { x["k_scale"] = floats({1}); }),
-             contains("k_scale: expected k and v in e4m3 or i8"));
+             contains("k_scale: expected k and v in e4m3, e5m2 or i8"));
   CHECK_THAT(refusal([](auto& x) { x["k"].dtype = DType::i8; }),
              contains("v: expected the type i8"));
   CHECK_THAT(refusal([](auto& x) { quantise(x, DType::i8, {3}); }),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <random>
 
 #include "attnjit/device_buffer.hpp"
 #include "generator/select/families.hpp"
@@ -86,7 +87,9 @@ reference::Inputs Case::inputs() const {
            {"k", HostTensor::random(dtype, {batch, keys, key_heads, head_size}, 4 * seed + 1)},
            {"v", HostTensor::random(dtype, {batch, keys, key_heads, value_size.value_or(head_size)},
                                     4 * seed + 2)}},
-          {.causal = causal, .scale = scale, .window = window}};
+          {.causal = causal, .scale = scale, .window = window},
+          {},
+          values_in_keys};
 }
 
 reference::Inputs Case::training() const {
@@ -124,24 +127,45 @@ void refill(HostTensor& tensor,
   }
 }
 
+void add_key_indices(reference::Inputs& inputs, std::int64_t count, std::int64_t pages,
+                     std::int64_t page_size) {
+  const Dims sizes{inputs["q"].sizes[0], inputs["q"].sizes[1], count};
+  std::vector<std::int64_t> slots(reference::element_count(sizes));
+  std::mt19937_64 engine(slots.size());
+  for (std::int64_t& slot : slots)
+    slot = engine() % 8 == 0 ? -1 : static_cast<std::int64_t>(engine() % (pages * page_size));
+  inputs["key_indices"] = HostTensor::of_integers(DType::i32, sizes, slots);
+  for (const char* const name : {"k", "v"}) {
+    Dims pool = inputs[name].sizes;
+    pool[0] = pages;
+    pool[1] = page_size;
+    inputs[name] = HostTensor::random(inputs[name].dtype, pool, engine());
+  }
+}
+
 void fill_unused_slots(reference::Inputs& inputs, float value) {
-  const std::vector<reference::Sequence> sequences = reference::sequences_of(inputs);
-  for (const std::string name : {"q", "k", "v", "grad_out"}) {
+  const Dims keys = inputs["k"].sizes;
+  const std::int64_t queries = inputs["q"].sizes[1];
+  std::vector<bool> used_queries(inputs["q"].sizes[0] * queries);
+  std::vector<bool> used_keys(keys[0] * keys[1]);
+  const bool has_indices = inputs.find("key_indices") != nullptr;
+  for (const reference::Sequence& sequence : reference::sequences_of(inputs)) {
+    if (sequence.index < 0) continue;
+    std::fill_n(used_queries.begin() + sequence.batch * queries + sequence.first_query,
+                sequence.queries, true);
+    for (std::int64_t i = 0; i < sequence.keys * (has_indices ? sequence.queries : 1); ++i) {
+      const std::int64_t slot =
+          reference::stored_row(inputs, sequence, i % sequence.keys, i / sequence.keys);
+      if (slot >= 0 && slot < std::ssize(used_keys)) used_keys[slot] = true;
+    }
+  }
+  for (const std::string name : {"q", "k", "v", "grad_out", "k_scale", "v_scale"}) {
     if (inputs.find(name) == nullptr) continue;
     HostTensor& tensor = inputs[name];
-    const bool of_keys = name == "k" || name == "v";
-    const std::int64_t row_size = tensor.sizes[2] * tensor.sizes[3];
-    std::vector<bool> used(tensor.sizes[0] * tensor.sizes[1]);
-    for (const reference::Sequence& sequence : sequences) {
-      if (sequence.index < 0) continue;
-      for (std::int64_t i = 0; i < (of_keys ? sequence.keys : sequence.queries); ++i) {
-        used[of_keys ? reference::stored_row(inputs, sequence, i)
-                     : sequence.batch * tensor.sizes[1] + sequence.first_query + i] = true;
-      }
-    }
-    for (std::int64_t row = 0; row < std::ssize(used); ++row) {
-      for (std::int64_t i = 0; i < row_size && !used[row]; ++i)
-        tensor.set(row * row_size + i, value);
+    if (name.ends_with("_scale") && !runtime::is_per_token(tensor.sizes, keys)) continue;
+    const std::vector<bool>& used = name == "q" || name == "grad_out" ? used_queries : used_keys;
+    for (std::int64_t i = 0, count = tensor.count(); i < count; ++i) {
+      if (!used[i / (count / std::ssize(used))]) tensor.set(i, value);
     }
   }
 }
@@ -168,12 +192,13 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
         unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
     if (host == nullptr || name == "grad_bias" || name.ends_with("_idx") ||
         (!placement.only.empty() && name != placement.only) ||
-        host->sizes.size() != (name.ends_with("lse") ? 3 : 4))
+        host->sizes.size() != (name.ends_with("lse") || name.ends_with("_scale") ? 3 : 4))
       return;
     const std::int64_t shift =
         name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
     placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
   });
+  if (inputs.values_in_keys) reference::put_values_in_keys(staged.call);
 
   staged.run();
   Tensors outputs = staged.outputs();

@@ -28,6 +28,7 @@ struct Case {
   Window window{};
   std::optional<float> scale{};
   std::uint64_t seed = 0;
+  bool values_in_keys = false;
 
   // Standard normal values.
   [[nodiscard]] reference::Inputs inputs() const;
@@ -47,11 +48,16 @@ HostTensor booleans(const Dims& sizes,
 void refill(HostTensor& tensor,
             const std::function<float(std::int64_t, std::int64_t, float)>& change);
 
-// Puts this value in every slot of q, k, v and grad_out that no sequence uses.
+// Makes k and v pools with new values, and gives each query so many random slots of them. About
+// one in eight is a hole.
+void add_key_indices(reference::Inputs& inputs, std::int64_t count, std::int64_t pages,
+                     std::int64_t page_size);
+
+// Puts this value in every slot of q, k, v, grad_out and scales of tokens that no sequence uses.
 void fill_unused_slots(reference::Inputs& inputs, float value);
 
-// How tensors of four axes, and the LSE, lie in their buffers. Gaps hold NaN, and must still hold
-// it afterwards.
+// How tensors of four axes, the LSE and scales of three axes lie in their buffers. Gaps hold NaN,
+// and must still hold it afterwards.
 struct Placement {
   std::array<int, 3> order{0, 1, 2};  // the outer axes, slowest first
   std::int64_t gap = 0;               // elements after each axis

@@ -45,6 +45,8 @@ constexpr std::array kHelpers{
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
     Helper{Pass::merge_splits, "decode/merge_splits.cuh", "DecodeArguments",
            kernel::kMergeWarps* kWarpSize},
+    Helper{Pass::plan_serving, "serving/plan.cuh", "ServingArguments", 1024},
+    Helper{Pass::merge_serving, "serving/merge.cuh", "ServingArguments", 128},
     Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
     Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
 };
