@@ -1,7 +1,8 @@
-// The arguments of the decode family's two kernels.
+// The arguments of the decode family's forward, and of the kernel that merges its splits.
 #pragma once
 
 #include "abi/arguments.h"
+#include "abi/sizes.h"
 
 namespace attnjit::kernel {
 
@@ -67,5 +68,11 @@ struct DecodeArguments {
 };
 
 constexpr int kMergeWarps = 4;
+constexpr int kMergeColumns = 4;  // that a thread merges at a time
+
+// A warp merges one slice of a row's columns.
+constexpr int merge_slices(int value_size) {
+  return (value_size - 1) / (kWarpSize * kMergeColumns) + 1;
+}
 
 }  // namespace attnjit::kernel

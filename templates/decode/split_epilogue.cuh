@@ -3,12 +3,14 @@
 // results in the workspace for merge_splits.cuh.
 #pragma once
 
-#include "decode/split_result.cuh"
 #include "decode/stage.cuh"
 #include "decode/strip.cuh"
+#include "loops/split_kv/split_result.cuh"
 #include "ptx/memory.cuh"
 
 namespace attnjit::kernel::decode {
+
+using namespace split_kv;
 
 // A strip of rows for each warp, laid over a stage.
 template <class Config>
@@ -130,10 +132,10 @@ DEVICE void finish_split(const DecodeArguments& args, const Split& split, int lo
   const int first_column = (threadIdx.x & ((1 << log2_threads) - 1)) * kMergeColumns;
   NO_UNROLL for (int row = threadIdx.x >> log2_threads; row < split.rows;
                  row += Config::kThreads >> log2_threads) {
-    const PackedRow at = packed_row(args.call, split, row);
+    const PackedRow at = packed_row(args.call, split.key_head, split.first_row + row);
     const OutputRow to{
         sequence.batch, at.head, sequence.queries.start + at.query, sequence.queries.count > 0,
-        Config::kBytes == Bytes::none ? 1 : scale_of(args.value_scales, args, split, at.head)};
+        Config::kBytes == Bytes::none ? 1 : scale_of(args.value_scales, args, sequence, at.head)};
     const SharedRow<Config> shared(results, row, log2_strips, args.call.scale);
     const auto for_each_chunk = [&](auto action) {
       NO_UNROLL for (int column = first_column; column < Config::kValueSize;

@@ -43,7 +43,7 @@ constexpr std::array kHelpers{
     Helper{Pass::add_groups, "helpers/add_groups.cuh", "AddGroupsArguments"},
     Helper{Pass::add_splits, "helpers/add_splits.cuh", "AddSplitsArguments"},
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
-    Helper{Pass::merge_splits, "decode/merge_splits.cuh", "DecodeArguments",
+    Helper{Pass::merge_splits, "loops/split_kv/merge_splits.cuh", "DecodeArguments",
            kernel::kMergeWarps* kWarpSize},
     Helper{Pass::plan_serving, "serving/plan.cuh", "ServingArguments", 1024},
     Helper{Pass::merge_serving, "serving/merge.cuh", "ServingArguments", 128},

@@ -6,9 +6,7 @@
 #include "abi/decode_arguments.h"
 #include "scores/statistics.cuh"
 
-namespace attnjit::kernel::decode {
-
-constexpr int kMergeColumns = 4;  // that a thread merges at a time
+namespace attnjit::kernel::split_kv {
 
 struct alignas(16) HalfOutput {
   float values[kMergeColumns] = {};
@@ -88,4 +86,4 @@ DEVICE void finish_columns(Element type, char* row, int column, float factor, Ha
   }
 }
 
-}  // namespace attnjit::kernel::decode
+}  // namespace attnjit::kernel::split_kv

@@ -1,4 +1,4 @@
-#include "runtime/launch/families/decode/split_kv.hpp"
+#include "runtime/launch/families/decode/grid.hpp"
 
 #include <algorithm>
 

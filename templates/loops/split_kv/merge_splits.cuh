@@ -1,12 +1,13 @@
 // Split-KV's combine kernel: it finishes the rows whose keys were split. Few may have been, so each
-// lane looks at a row of its own, and the warp then merges those that need it.
+// lane looks at a row of its own, and the warp then merges those that need it. Each slice of
+// columns has blocks of its own.
 #pragma once
 
-#include "decode/split_result.cuh"
+#include "loops/split_kv/split_result.cuh"
 #include "ptx/dependent_launch.cuh"
 
 namespace attnjit::kernel {
-namespace decode {
+namespace split_kv {
 
 constexpr int kSplitsAtOnce = 18;
 
@@ -42,44 +43,46 @@ DEVICE void add_splits(const DecodeArguments& args, const SplitRow& row, u32 fir
 }
 
 // A row without splits runs the same instructions, and writes nothing.
-DEVICE void merge_row(const DecodeArguments& args, u32 index, const SplitRow& row) {
+DEVICE void merge_row(const DecodeArguments& args, u32 index, int column, const SplitRow& row) {
   const u32 query = divide(index, args.heads);
   const u32 batch = divide(query, args.queries);
   const OutputRow to{int(batch), int(index - query * args.heads.value),
                      int(query - batch * args.queries.value), true, row.value_scale};
-  NO_UNROLL for (int start = 0; start < args.value_size; start += kWarpSize * kMergeColumns) {
-    const int column = start + lane() * kMergeColumns;
-    SplitTotals totals;
-    HalfOutput whole;
-    NO_UNROLL for (u32 first = 0; first < max(row.splits, 1u); first += kSplitsAtOnce) {
-      add_splits(args, row, first, min(column, args.value_size - kMergeColumns), totals, whole);
-    }
-    const bool writes = row.splits > 0 && column < args.value_size;
-    const float factor = finish_totals(args, to, totals, writes && column == 0);
-    char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
-    if (writes) finish_columns(args.type, out, column, factor, whole);
+  SplitTotals totals;
+  HalfOutput whole;
+  NO_UNROLL for (u32 first = 0; first < max(row.splits, 1u); first += kSplitsAtOnce) {
+    add_splits(args, row, first, min(column, args.value_size - kMergeColumns), totals, whole);
   }
+  const bool writes = row.splits > 0 && column < args.value_size;
+  const float factor = finish_totals(args, to, totals, writes && column == 0);
+  char* const out = row_address<false>(args.out, to.batch, to.head, to.row);
+  if (writes) finish_columns(args.type, out, column, factor, whole);
 }
 
-}  // namespace decode
+}  // namespace split_kv
 
 template <class Config>
 DEVICE void merge_splits(const DecodeArguments& args) {
-  const u32 warps = gridDim.x * kMergeWarps;
+  const u32 slices = merge_slices(args.value_size);
+  const int column = (blockIdx.x % slices * kWarpSize + lane()) * kMergeColumns;
+  const u32 warps = gridDim.x / slices * kMergeWarps;
+  const u32 warp = blockIdx.x / slices * kMergeWarps + warp_index();
   const int rounds = (args.split_kv.count - 1) / (kWarpSize * warps) + 1;
   // A round without rows fetches the instructions while the forward still runs.
   NO_UNROLL for (int round = -1; round < rounds; ++round) {
-    if (round == 0) ptx::wait_for_previous_kernel();
-    const u32 index =
-        (max(round, 0) * kWarpSize + lane()) * warps + blockIdx.x * kMergeWarps + warp_index();
+    if (round == 0) {
+      ptx::wait_for_previous_kernel();
+      if (ptx::is_clear(args.only_if)) return;
+    }
+    const u32 index = (max(round, 0) * kWarpSize + lane()) * warps + warp;
     const bool exists = round >= 0 && index < args.split_kv.count;
     const SplitRow own = exists ? args.split_kv.rows[index] : SplitRow{};
     NO_UNROLL for (u32 pending = __ballot_sync(kAllLanes, own.splits > 0) | (round < 0);
                    pending != 0; pending &= pending - 1) {
       const int holder = __ffs(pending) - 1;
       const auto held = [holder](auto value) { return __shfl_sync(kAllLanes, value, holder); };
-      decode::merge_row(
-          args, held(index),
+      split_kv::merge_row(
+          args, held(index), column,
           {held(own.splits), held(own.first), held(own.second), held(own.value_scale)});
     }
   }

@@ -1,8 +1,7 @@
 // The decode family's split-KV schedule, and the workspace that holds the splits' partial results.
 #pragma once
 
-#include "runtime/launch/launcher.hpp"
-#include "templates/abi/decode_arguments.h"
+#include "runtime/launch/tiles/split_kv.hpp"
 
 namespace attnjit::runtime::decode {
 
@@ -16,10 +15,6 @@ struct SplitWorkspace {
   std::int64_t splits = 1;
   std::int64_t room = 1;
 };
-
-inline std::int64_t all_rows(const Shape& shape) {
-  return shape.batch * shape.queries * shape.heads();
-}
 
 kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,
                            const Device& device, const SplitWorkspace& workspace);
