@@ -52,7 +52,8 @@ struct DecodeArguments {
   MatrixView q;
   MatrixView k;
   MatrixView v;
-  StridedView key_scales;
+  RowView key_indices;     // a row is a query's list
+  StridedView key_scales;  // for each sequence and head, or with token scales for each row of k
   StridedView value_scales;
   Heads key_heads;  // as the scales have them
   DecodeGrid grid;

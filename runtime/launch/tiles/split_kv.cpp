@@ -12,6 +12,7 @@ kernel::DecodeArguments operands_of(const Problem& problem) {
           .q = matrix_view(problem.q),
           .k = matrix_view(problem.k),
           .v = matrix_view(problem.v),
+          .key_indices = row_view(shape.key_indices),
           .key_scales = strided_view(shape.k_scale),
           .value_scales = strided_view(shape.v_scale),
           .key_heads = {divisor_of(shape.group_key_heads),
