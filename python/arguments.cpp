@@ -22,6 +22,11 @@ using runtime::refuse;
   throw nb::type_error(fmt::format("{}: expected {}, found {:.80}", name, expected, found).c_str());
 }
 
+[[noreturn]] void refuse_name(std::string_view name) {
+  throw nb::type_error(
+      fmt::format("unknown argument '{:.80}' for attnjit {}", name, ATTNJIT_VERSION).c_str());
+}
+
 template <class Value>
 [[gnu::noinline]] Value converted(std::string_view name, nb::handle given, const char* expected) {
   Value result{};
@@ -193,6 +198,7 @@ const nb::ndarray<>& Capsules::open(std::string_view name, nb::handle capsule) {
 DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
   using Code = nb::dlpack::dtype_code;
   constexpr int kE4m3Code = 10;  // kDLFloat8_e4m3fn, which nanobind does not name
+  constexpr int kE5m2Code = 12;
   const auto code = static_cast<Code>(array.dtype().code);
   const int bits = array.dtype().bits;
   if (code == Code::Float && bits <= 32 && bits >= 16) return bits == 16 ? DType::f16 : DType::f32;
@@ -200,9 +206,11 @@ DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
   if (code == Code::Int && bits >= 32) return bits == 32 ? DType::i32 : DType::i64;
   if (code == Code::Int && bits == 8) return DType::i8;
   if (array.dtype().code == kE4m3Code) return DType::e4m3;
+  if (array.dtype().code == kE5m2Code) return DType::e5m2;
   if (code == Code::Bool) return DType::boolean;
-  refuse("{}: expected the type f16, bf16, f32, e4m3, bool, i8, i32 or i64, found {} of {} bits",
-         name, code == Code::Float ? "a float" : "another kind", bits);
+  refuse(
+      "{}: expected the type f16, bf16, f32, e4m3, e5m2, bool, i8, i32 or i64, found {} of {} bits",
+      name, code == Code::Float ? "a float" : "another kind", bits);
 }
 
 Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(takes_host_memory) {
@@ -213,9 +221,21 @@ Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(t
     const bool is_known = PyCapsule_CheckExact(value.ptr())
                               ? set_tensor(*this, name, value) || set_value(call, name, value)
                               : set_value(call, name, value) || set_tensor(*this, name, value);
-    if (is_known) continue;
-    throw nb::type_error(
-        fmt::format("unknown argument '{:.80}' for attnjit {}", name, ATTNJIT_VERSION).c_str());
+    if (!is_known) refuse_name(name);
+  }
+}
+
+AppendArguments::AppendArguments(const nb::dict& given) {
+  for (const auto [key, value] : given) {
+    const auto name = nb::cast<std::string_view>(key);
+    bool is_known = name == "rotary_interleaved";
+    if (is_known) call.rotary_interleaved = converted<bool>(name, value, "True or False");
+    runtime::for_each_tensor(call, [&, &value = value](std::string_view own_name, auto& tensor) {
+      if (is_known || own_name != name) return;
+      convert_tensor(capsules, name, value, tensor);
+      is_known = true;
+    });
+    if (!is_known) refuse_name(name);
   }
 }
 

@@ -41,6 +41,13 @@ struct Arguments {
   Gradients gradients;
 };
 
+struct AppendArguments {
+  explicit AppendArguments(const nb::dict& given);
+
+  Capsules capsules;
+  Append call;
+};
+
 // The name of each row of the table of options, and its sample in JSON.
 nb::dict option_samples();
 

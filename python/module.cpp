@@ -112,6 +112,12 @@ void run_merge(const std::vector<std::pair<nb::handle, nb::handle>>& given, nb::
   merge(parts, merged_out, merged_lse, stream_at(stream));
 }
 
+void run_append(const nb::dict& given, Address stream) {
+  const AppendArguments arguments(given);
+  const nb::gil_scoped_release unlocked;
+  append_kv(arguments.call, stream_at(stream));
+}
+
 void run_prepare(const nb::dict& given, bool trains, Range queries, Range keys, Address stream) {
   const Arguments arguments(given);
   const LengthRange lengths{queries.first, queries.second, keys.first, keys.second};
@@ -155,6 +161,7 @@ NB_MODULE(_core, module) {
   module.def("mentions", attnjit::generator::mentions);
   module.def("dropout_mask", run_dropout_mask);
   module.def("merge", run_merge);
+  module.def("append_kv", run_append);
   module.def("prepare", run_prepare);
   module.def("explain", run_explain);
   module.def("reasons", run_reasons);

@@ -55,8 +55,10 @@ std::vector<Candidate> first_candidates(const Variant& variant, int bucket,
                                         std::string_view forced) {
   const auto [preferred, base] = choose_schedule(variant, bucket, {forced, ""});
   CandidateList list(variant);
+  // Tuning must not cost a call its invariance.
+  const Features kept = variant.features & preferred.supports & Features{Feature::invariant};
   for (const Family* const family : families()) {
-    if (can_serve(*family, variant, forced))
+    if (can_serve(*family, variant, forced) && (kept - family->supports).empty())
       list.add(*family, family->default_schedule(variant, bucket));
   }
   list.add_tile_shapes(preferred, base);

@@ -104,12 +104,7 @@ Variant Variant::for_pass(Pass wanted) const {
             .pass = wanted,
             .features = {Feature::additive_mask}};
   }
-  if (wanted == Pass::append_kv) {
-    return {.architecture = architecture,
-            .dtype = dtype,
-            .pass = wanted,
-            .features = features & kQuantised};
-  }
+  if (wanted == Pass::append_kv) return append_variant(architecture, dtype, key_dtype());
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
                                 wanted == Pass::find_runs || wanted == Pass::build_blocks ||

@@ -148,6 +148,14 @@ struct Variant {
   [[nodiscard]] Variant for_pass(Pass wanted) const;
 };
 
+// Of the kernel that writes rows of one type to a cache of that type, or to a quantised one.
+inline Variant append_variant(Architecture architecture, DType rows, DType cache) {
+  return {.architecture = architecture,
+          .dtype = rows,
+          .pass = Pass::append_kv,
+          .features = features_of_keys(cache)};
+}
+
 // Such as attnjit_dq_bf16_d128_causal_dropout.
 std::string entry_point_of(const Variant& variant);
 

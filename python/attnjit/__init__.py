@@ -11,6 +11,7 @@ __all__ = [
     "BlockLists",
     "NotCachedError",
     "__version__",
+    "append_kv",
     "attention",
     "build_blocks",
     "clear_cache",
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from attnjit._append import append_kv
     from attnjit._attention import attention
     from attnjit._building import build_blocks
     from attnjit._custom import BlockLists
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = {
         "BlockLists": "_custom",
+        "append_kv": "_append",
         "attention": "_attention",
         "build_blocks": "_building",
         "merge": "_merge",

@@ -12,14 +12,14 @@ from attnjit._options import Options
 from attnjit._tensors import autocast, capsules, stream_of
 
 _NAMES = Options.__optional_keys__
-_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table"))
+_OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table", "key_indices"))
 _CAST = ("q", "k", "v", "bias")
 _CUSTOM = frozenset(("block_mask", "mask_mod", "score_mod", "tensors", "scalars"))
 
 
-def _as_tensor(name: str, numbers: Any) -> Tensor:
+def as_tensor(name: str, numbers: Any, dtype: torch.dtype | None = None) -> Tensor:
     try:
-        return torch.tensor(numbers, device="cpu")
+        return torch.tensor(numbers, dtype=dtype, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name}: expected a tensor or a list of integers") from error
 
@@ -27,6 +27,9 @@ def _as_tensor(name: str, numbers: Any) -> Tensor:
 def _flatten_out_dtype(arguments: dict[str, Any]) -> None:
     """An operator's arguments cannot hold a dtype."""
     dtype, own = arguments.pop("out_dtype"), arguments["q"].dtype
+    out = arguments.get("out")
+    if dtype is not None and isinstance(out, Tensor) and out.dtype != dtype:
+        raise ValueError(f"out: expected the out_dtype, {dtype}, found {out.dtype}")
     if dtype is None or dtype == own:
         return
     if dtype != torch.float32:
@@ -54,7 +57,7 @@ def flatten_arguments(
         elif name not in _NAMES:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
         elif name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
-            arguments[name] = _as_tensor(name, value)
+            arguments[name] = as_tensor(name, value)
     if "out_dtype" in arguments:
         _flatten_out_dtype(arguments)
     if is_custom:

@@ -89,13 +89,13 @@ def attention(
     Args:
         q: [batch, queries, heads, head size], in float16, bfloat16 or float32.
         k: [batch, keys, key heads, head size]. The key heads divide the heads.
-        v: [batch, keys, key heads, value size].
+        v: [batch, keys, key heads, value size]. For latent attention, k[..., :value size].
         return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
         **options
 
     Returns:
-        The contiguous output, [batch, queries, heads, value size]. A query that sees no key gives
-        zeros.
+        The output, [batch, queries, heads, value size]: `out`, or a new contiguous tensor. A query
+        that sees no key gives zeros.
 
     Raises:
         ValueError, TypeError: No kernel can take these inputs.

@@ -4,11 +4,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from attnjit._arguments import place_arguments
-from attnjit._library import attention_operator, input_gradients, pack, save_arguments
+from attnjit._library import (
+    attention_operator,
+    input_gradients,
+    into_operator,
+    pack,
+    save_arguments,
+)
 from attnjit._passes import run_forward
-from attnjit._tensors import any_requires_grad, needs_dispatcher, refuse_transforms
+from attnjit._tensors import any_requires_grad, check_written, needs_dispatcher, refuse_transforms
 
 
 class _Attention(torch.autograd.Function):
@@ -30,9 +37,23 @@ class _Attention(torch.autograd.Function):
         return None, None, *input_gradients(context, needed, grad_out, grad_lse)
 
 
+def _forward_into(out: object, arguments: dict[str, Any], wants_lse: bool) -> tuple[Tensor, Any]:
+    if not isinstance(out, Tensor):
+        raise TypeError(f"out: expected a PyTorch tensor, found {type(out).__name__}")
+    check_written("a call with out", arguments, ("out",))
+    if needs_dispatcher(arguments["q"], arguments.values()):
+        del arguments["out"]
+        return out, into_operator(out, *pack(arguments))
+    run_forward(place_arguments(arguments), wants_lse, False)
+    increment_version(out)
+    return out, arguments.get("lse")
+
+
 def forward(arguments: dict[str, Any], wants_lse: bool) -> tuple[Tensor, Any]:
     """The output, and the LSE if it is wanted."""
     refuse_transforms(arguments.values())
+    if arguments.get("out") is not None:
+        return _forward_into(arguments["out"], arguments, wants_lse)
     if needs_dispatcher(arguments["q"], arguments.values()):
         packed = pack(arguments)
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in packed[0])

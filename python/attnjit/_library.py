@@ -19,7 +19,7 @@ from attnjit._tensors import needs_dispatcher, refuse_double_backward, savable
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 _FORMAT = 1
-_PACKED = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
+PACKED = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
 
 Packed = tuple[list[Tensor], list[int], list[float], str]
 
@@ -76,6 +76,13 @@ def unpack(
     return {name: _value_of(form, lists) for name, form in _read_forms(layout)}
 
 
+def refuse_meta(arguments: dict[str, Any], lead: str) -> None:
+    """One such tensor would send a real call to an operator's fake, which computes nothing."""
+    for name, x in arguments.items():
+        if isinstance(x, Tensor) and x.is_meta and not arguments[lead].is_meta:
+            raise ValueError(f"{name}: expected a tensor on {lead}'s device, found one on 'meta'")
+
+
 def _results(arguments: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
     statistics = (
         arguments["statistics"] if "statistics" in arguments else arguments["lse"].new_empty(0)
@@ -86,7 +93,7 @@ def _results(arguments: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
 @torch.library.custom_op(
     "attnjit::attention",
     mutates_args=(),
-    schema=f"({_PACKED}, bool trains) -> (Tensor, Tensor, Tensor)",
+    schema=f"({PACKED}, bool trains) -> (Tensor, Tensor, Tensor)",
 )
 def attention_operator(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the LSE, and the statistics, which are empty unless it trains."""
@@ -100,16 +107,31 @@ def attention_operator(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
 def _(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     *packed, trains = operands
     arguments = unpack(*packed)
-    for name, x in arguments.items():
-        # One such tensor would send a real call here, which computes nothing.
-        if isinstance(x, Tensor) and x.is_meta and not arguments["q"].is_meta:
-            raise ValueError(f"{name}: expected a tensor on q's device, found one on 'meta'")
+    refuse_meta(arguments, "q")
     add_outputs(arguments, True, trains)
     return _results(arguments)
 
 
 @torch.library.custom_op(
-    "attnjit::attention_backward", mutates_args=(), schema=f"({_PACKED}, str names) -> Tensor[]"
+    "attnjit::attention_into", mutates_args=("out",), schema=f"(Tensor(a!) out, {PACKED}) -> Tensor"
+)
+def into_operator(out: Tensor, *packed: Any) -> Tensor:
+    """Writes the output to `out`, and returns the LSE."""
+    arguments = place_arguments(unpack(*packed)) | {"out": out}
+    run_forward(arguments, True, False)
+    return arguments["lse"]  # type: ignore[no-any-return]
+
+
+@into_operator.register_fake
+def _(out: Tensor, *packed: Any) -> Tensor:
+    arguments = unpack(*packed) | {"out": out}
+    refuse_meta(arguments, "q")
+    add_outputs(arguments, True, False)
+    return arguments["lse"]  # type: ignore[no-any-return]
+
+
+@torch.library.custom_op(
+    "attnjit::attention_backward", mutates_args=(), schema=f"({PACKED}, str names) -> Tensor[]"
 )
 def backward_operator(*operands: Any) -> list[Tensor]:
     *packed, names = operands

@@ -47,7 +47,8 @@ class Options(TypedDict, total=False):
     softcap: Annotated[float | None, "Turns a score s into softcap * tanh(s / softcap)."]
     alibi_slopes: Annotated[Tensor | None, "[heads] or [sequences, heads] in float32."]
     sinks: Annotated[
-        Tensor | None, "[heads] in float32: one more logit in each row, which has no value."
+        Tensor | None,
+        "[heads], in q's type or float32: one more logit in each row, which has no value.",
     ]
     q_starts: Annotated[
         Tensor | Sequence[int] | None,
@@ -64,10 +65,16 @@ class Options(TypedDict, total=False):
         "size]. It needs kv_lengths, and kv_starts may say how far into its pages each sequence "
         "starts. There is no gradient.",
     ]
+    key_indices: Annotated[
+        Tensor | None,
+        "[batch, queries, count] in int32: the keys that each query sees. k and v are then pools, "
+        "and an entry is page * page size + row, or negative for none. There is no gradient.",
+    ]
     k_scale: Annotated[
         Tensor | None,
-        "For k and v in float8_e4m3fn or int8: what k's elements are multiplied by, in float32. "
-        "It broadcasts to [sequences, key heads]. There is no gradient.",
+        "For k and v in float8_e4m3fn, float8_e5m2 or int8: what k's elements are multiplied by, "
+        "in float32. It broadcasts to [sequences, key heads], or has the shape of k without its "
+        "last axis. There is no gradient.",
     ]
     v_scale: Annotated[Tensor | None, "Likewise."]
     splits: Annotated[
@@ -96,15 +103,19 @@ class Options(TypedDict, total=False):
     scalars: Annotated[Mapping[str, float] | None, "The ints and floats that it reads by name."]
     check: Annotated[
         bool,
-        "Check block lists, and offsets, lengths and pages that are on the GPU, which waits for "
-        "it. Otherwise a sequence with a bad one gets NaN, as do the queries of a list that "
-        "lacks blocks. Those on the host are always checked.",
+        "Check block lists, and offsets, lengths, pages and key_indices that are on the GPU, "
+        "which waits for it. Otherwise a sequence with a bad one gets NaN, as do the queries of a "
+        "list that lacks blocks. Those on the host are always checked.",
     ]
     dropout: Annotated[float | None, "The rate, from 0 to 1."]
     dropout_state: Annotated[
         Tensor | tuple[int, int] | None,
         "A seed and an offset, as a pair or an int64 tensor. By default they come from "
         "PyTorch's generator, afresh in each replay of a CUDA graph.",
+    ]
+    out: Annotated[
+        Tensor | None,
+        "Where the output goes, in q's type or float32 and with any strides. There is no gradient.",
     ]
     out_dtype: Annotated[
         torch.dtype | None, "torch.float32 keeps the output from being rounded to q's 16-bit type."

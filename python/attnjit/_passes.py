@@ -17,7 +17,9 @@ from attnjit._tensors import capsule, capsules, empty_like, row_shape, stream_of
 
 def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
     q, value_size = arguments["q"], arguments["v"].shape[-1]
-    if "f32_out" in arguments:
+    if arguments.get("out") is not None:
+        pass
+    elif "f32_out" in arguments:
         arguments["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=torch.float32)
     elif value_size != q.shape[-1]:
         arguments["out"] = q.new_empty((*q.shape[:-1], value_size))

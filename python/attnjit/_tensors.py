@@ -18,7 +18,8 @@ _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
 _PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family"))
 
-_FLOAT_CODE, _E4M3_CODE = 2, 10  # DLPack's
+_FLOAT_CODE = 2  # DLPack's
+_FLOAT8_CODES = {torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}
 _TYPE_CODE_OFFSET = 20  # after a DLTensor's data, device and rank
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -53,7 +54,7 @@ def _export_with_float8(tensor: Tensor) -> object:
         return to_dlpack(tensor)
     exported = to_dlpack(tensor.view(torch.uint8))
     code = ctypes.c_uint8.from_address(_address_in(exported, b"dltensor") + _TYPE_CODE_OFFSET)
-    code.value = _E4M3_CODE if tensor.dtype == torch.float8_e4m3fn else _FLOAT_CODE
+    code.value = _FLOAT8_CODES.get(tensor.dtype, _FLOAT_CODE)
     return exported
 
 
@@ -103,6 +104,20 @@ def refuse_transforms(values: Iterable[Any]) -> None:
         for x in values:
             if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
                 raise NotImplementedError("attnjit has no forward-mode derivative (jvp)")
+
+
+def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) -> None:
+    """For a call that writes to the caller's tensors of these names."""
+    if torch.is_grad_enabled():
+        for name, x in arguments.items():
+            if type(x) not in _CONSTANTS and getattr(x, "requires_grad", False):
+                raise ValueError(
+                    f"{what} has no gradient, but {name} requires one: use torch.no_grad()"
+                )
+    for name in names:
+        # Its capsule would be that of a copy.
+        if not is_dynamo_compiling() and arguments[name].is_neg():
+            raise ValueError(f"{name}: expected a tensor that is not lazily negated")
 
 
 def refuse_double_backward() -> None:

@@ -131,6 +131,10 @@ attnjit_status attnjit_merge(const attnjit_partial* parts, size_t count, const a
   });
 }
 
+attnjit_status attnjit_append_kv(const attnjit_append* call, attnjit_stream stream) {
+  return guarded([&] { append_kv(from_c(call), stream); });
+}
+
 attnjit_status attnjit_prepare(const attnjit_attention* call, const attnjit_length_range* lengths,
                                attnjit_stream stream) {
   return guarded([&] { prepare(from_c(call), from_c(lengths), stream); });

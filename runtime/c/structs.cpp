@@ -52,9 +52,9 @@ std::function<void(std::string_view)> function_of(attnjit_progress progress) {
 
 template <class Data>
 BasicTensor<Data> present_tensor(const char* name, const attnjit_tensor& tensor) {
-  constexpr std::array kTypes{DType::f16, DType::bf16, DType::f32,  DType::boolean,
-                              DType::i32, DType::i64,  DType::e4m3, DType::i8};
-  if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_I8)
+  constexpr std::array kTypes{DType::f16, DType::bf16, DType::f32, DType::boolean, DType::i32,
+                              DType::i64, DType::e4m3, DType::i8,  DType::e5m2};
+  if (tensor.dtype < ATTNJIT_F16 || tensor.dtype > ATTNJIT_E5M2)
     refuse("{}: expected a dtype such as ATTNJIT_BF16, found {}", name, tensor.dtype);
   if (tensor.rank < 0 || tensor.rank > 8)
     refuse("{}: expected a rank from 0 to 8, found {}", name, tensor.rank);
@@ -176,7 +176,8 @@ Attention from_c(const attnjit_attention* given) {
           .batch_invariant = call.batch_invariant,
           .diagonal = call.diagonal,
           .sm_margin = call.sm_margin,
-          .mask_summary = output_of("mask_summary", call.mask_summary)};
+          .mask_summary = output_of("mask_summary", call.mask_summary),
+          .key_indices = input_of("key_indices", call.key_indices)};
 }
 
 Gradients from_c(const attnjit_gradients* given) {
@@ -189,6 +190,26 @@ Gradients from_c(const attnjit_gradients* given) {
           .bias = output_of("grad_bias", gradients.bias),
           .sinks = output_of("grad_sinks", gradients.sinks),
           .tensors = named_tensors<void>(gradients.tensors, gradients.tensor_count)};
+}
+
+Append from_c(const attnjit_append* given) {
+  const attnjit_append call = sized_copy<496>("call", required("call", given));
+  return {.k = input_of("k", call.k),
+          .v = input_of("v", call.v),
+          .k_cache = output_of("k_cache", call.k_cache),
+          .v_cache = output_of("v_cache", call.v_cache),
+          .slots = input_of("slots", call.slots),
+          .page_table = input_of("page_table", call.page_table),
+          .kv_lengths = input_of("kv_lengths", call.kv_lengths),
+          .q_starts = input_of("q_starts", call.q_starts),
+          .k_scale = output_of("k_scale", call.k_scale),
+          .v_scale = output_of("v_scale", call.v_scale),
+          .rotary_cos = input_of("rotary_cos", call.rotary_cos),
+          .rotary_sin = input_of("rotary_sin", call.rotary_sin),
+          .rotary_interleaved = call.rotary_interleaved,
+          .positions = input_of("positions", call.positions),
+          .q = input_of("q", call.q),
+          .q_out = output_of("q_out", call.q_out)};
 }
 
 LengthRange from_c(const attnjit_length_range* given) {

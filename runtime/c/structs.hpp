@@ -26,6 +26,7 @@ Output output_of(const char* name, const attnjit_tensor& tensor);
 
 Attention from_c(const attnjit_attention* given);
 Gradients from_c(const attnjit_gradients* given);
+Append from_c(const attnjit_append* given);
 
 // For these, null gives the defaults.
 Functions from_c(const attnjit_functions* pointer);

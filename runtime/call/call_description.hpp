@@ -1,6 +1,7 @@
 // A call in users' terms, as flags and manifests give it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -14,8 +15,11 @@
 namespace attnjit::runtime {
 
 // Those that `with` may name.
-inline constexpr std::array<std::string_view, 8> kOptionalTensors{
-    "bias", "f32_bias", "mask", "key_mask", "alibi_slopes", "sinks", "kv_lengths", "block_lists"};
+inline constexpr std::array<std::string_view, 10> kOptionalTensors{
+    "bias",  "f32_bias",   "mask",        "key_mask",    "alibi_slopes",
+    "sinks", "kv_lengths", "block_lists", "key_indices", "token_scales"};
+
+inline constexpr std::array<std::string_view, 2> kOperations{"attention", "append_kv"};
 
 struct CallDescription {
   std::string dtype = "bf16";
@@ -30,6 +34,8 @@ struct CallDescription {
   std::optional<std::int64_t> page_size;
   std::string key_dtype;  // empty unless keys and values are quantised
   std::vector<std::string> with;
+  bool values_in_keys = false;
+  bool is_append = false;  // of which only the two types count
   bool backward = false;
   Attention options;                   // with no tensors but block lists and those of the functions
   std::shared_ptr<const void> memory;  // on the host, if those have any
@@ -45,8 +51,14 @@ struct CallDescription {
 
   // An option for a whole manifest passes over the calls that cannot have one.
   [[nodiscard]] bool wants_backward(bool for_all) const {
-    return backward || (for_all && !page_size && key_dtype.empty());
+    return backward || (for_all && !page_size && key_dtype.empty() && !has("key_indices"));
   }
+
+  [[nodiscard]] bool has(std::string_view tensor) const {
+    return std::find(with.begin(), with.end(), tensor) != with.end();
+  }
+
+  [[nodiscard]] DType cache_dtype() const;
 };
 
 }  // namespace attnjit::runtime

@@ -13,6 +13,8 @@ View matrices_output(const char* name, const Output& tensor, const Form& form) {
 View gradient_of_out(const Input& tensor, const Shape& shape) {
   if (shape.page_table || shape.key_dtype != shape.dtype)
     refuse("expected neither pages nor quantised keys in a backward; they serve the forward alone");
+  if (shape.key_indices)
+    refuse("expected no key_indices in a backward; they serve the forward alone");
   Form form = shape.out_form("to match out");
   if (tensor.dtype == shape.dtype) form.dtype = shape.dtype;
   return required_view("grad_out", tensor, form);

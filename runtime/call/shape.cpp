@@ -16,10 +16,6 @@ using generator::BandKind;
 constexpr std::int64_t kMostTiles = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t kFewestTileRows = 64;
 
-Form list_form(DType dtype, std::int64_t count, const char* reason) {
-  return {dtype, "c", {1, 1, 1, 1, count}, reason};
-}
-
 // The result and `extension` are within kLongestSequence of zero, as every key is of a query's own.
 std::int64_t reach_of(std::int64_t reach, std::int64_t extension) {
   return reach == -1 ? kLongestSequence : std::min(reach, kLongestSequence - extension) + extension;
@@ -65,6 +61,51 @@ bool is_per_token(const Dims& scale, const Dims& keys) {
   return scale.size() + 1 == keys.size() && (scale.size() > 2 || scale[1] != 1);
 }
 
+void put_values_in_keys(Attention& call) {
+  call.v.data = call.k.data;
+  call.v.strides = strides_of(call.k);
+}
+
+Form list_form(DType dtype, std::int64_t count, const char* reason) {
+  return {dtype, "c", {1, 1, 1, 1, count}, reason};
+}
+
+Form page_table_form(std::int64_t sequences, std::int64_t pages) {
+  return {DType::i32, "br", {sequences, 1, 1, pages, 1}, "(sequences, pages)"};
+}
+
+Form head_scale_form(const AxisOrders& orders, Extents sequences_and_heads) {
+  return {
+      DType::f32, orders.slopes, sequences_and_heads,
+      sequences_and_heads[kGroup] > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
+      true};
+}
+
+Form token_scale_form(const AxisOrders& orders, const Extents& cache) {
+  return {DType::f32, orders.matrices.substr(0, orders.matrices.size() - 1), cache,
+          "(the cache's without its last axis), since a scale is given for each token"};
+}
+
+std::int64_t packed_sequences(const Input& q_starts, const char* packed, std::int64_t batch) {
+  const Dims& sizes = q_starts.sizes;
+  if (sizes.size() != 1 || sizes[0] < 1 || sizes[0] > kLongestSequence)
+    refuse("q_starts: expected the shape [sequences + 1], found {}", text_of(sizes));
+  if (batch != 1)
+    refuse("{}: expected a batch size of 1 for packed sequences, found {}", packed, batch);
+  return sizes[0] - 1;
+}
+
+std::int64_t pages_per_sequence(const Input& page_table, std::int64_t page_size) {
+  const Dims& sizes = page_table.sizes;
+  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
+    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
+  if (sizes[1] > kLongestSequence / std::max<std::int64_t>(page_size, 1)) {
+    refuse("page_table: expected room for at most {} keys, found {} pages of {}", kLongestSequence,
+           sizes[1], page_size);
+  }
+  return sizes[1];
+}
+
 Form dropout_state_form() { return list_form(DType::i64, 2, "(seed, offset)"); }
 
 float dropout_rate_of(double rate) {
@@ -90,7 +131,8 @@ Shape::Shape(const Attention& call)
       splits(call.splits),
       sm_margin(call.sm_margin),
       batch_invariant(call.batch_invariant),
-      must_decode(key_dtype != dtype || generator::is_for_decoding(forced_family(call))),
+      must_decode(key_dtype != dtype || is_present(call.key_indices) ||
+                  generator::is_for_decoding(forced_family(call))),
       functions(call.functions) {
   read_sizes(call);
   read_options(call);
@@ -134,6 +176,7 @@ void Shape::read_sizes(const Attention& call) {
   heads_per_key = is_expanded || group_key_heads < 1 ? group_heads : group_heads / group_key_heads;
   queries = q[kRow];
   keys = k[kRow];
+  if (is_present(call.key_indices)) read_key_indices(call);
   if (is_present(call.page_table)) read_pages(call);
   head_size = q[kColumn];
   value_size = call.v.sizes[call.v.sizes.size() - 1];
@@ -158,16 +201,44 @@ void Shape::read_pool(const Attention& call) {
 }
 
 void Shape::read_pages(const Attention& call) {
-  const Dims& sizes = call.page_table.sizes;
-  if (sizes.size() != 2 || sizes[0] < 0 || sizes[1] < 0)
-    refuse("page_table: expected the shape [sequences, pages], found {}", text_of(sizes));
   read_pool(call);
-  if (sizes[1] > kLongestSequence / page_size) {
-    refuse("page_table: expected room for at most {} keys, found {} pages of {}", kLongestSequence,
-           sizes[1], page_size);
-  }
+  keys = pages_per_sequence(call.page_table, page_size) * page_size;
   if (!is_present(call.kv_lengths)) refuse("expected kv_lengths beside page_table");
-  keys = sizes[1] * page_size;
+}
+
+void Shape::read_key_indices(const Attention& call) {
+  for (const auto& [name, is_given] :
+       {std::pair("page_table", is_present(call.page_table)),
+        {"kv_lengths", is_present(call.kv_lengths)},
+        {"q_starts or kv_starts", is_present(call.q_starts) || is_present(call.kv_starts)},
+        {"causal mask or window",
+         call.causal != Causal::none || call.window.left != -1 || call.window.right != -1},
+        {"mask or key_mask", is_present(call.mask) || is_present(call.key_mask)},
+        {"block lists", is_present(call.blocks.mask_block_cnt)},
+        {"bias or alibi_slopes", is_present(call.bias) || is_present(call.alibi_slopes)},
+        {"functions", !call.functions.mask.empty() || !call.functions.score.empty()},
+        {"dropout", call.dropout.rate != 0}}) {
+    if (is_given)
+      refuse(
+          "expected no {} beside key_indices, whose keys have no positions and whose queries have "
+          "no sequences",
+          name);
+  }
+  const Dims& sizes = call.key_indices.sizes;
+  if (sizes.size() != 3 || sizes[2] < 0 || sizes[2] > kLongestSequence)
+    refuse("key_indices: expected the shape [batch, queries, count], found {}", text_of(sizes));
+  read_pool(call);
+  if (pool_pages * page_size > kMostTiles)
+    refuse("k: expected fewer than 2^31 slots beside key_indices, found the shape {}",
+           text_of(call.k.sizes));
+  keys = sizes[2];
+  key_indices = {"key_indices",
+                 call.key_indices,
+                 {DType::i32, "brc", {batch, 1, 1, queries, keys}, "(batch, queries, count)"}};
+  if (key_indices.bytes != 0 && keys > 1 && key_indices.strides[kColumn] != sizeof(std::int32_t)) {
+    refuse("key_indices: expected each query's to be contiguous, found a stride of {}",
+           call.key_indices.strides[2]);
+  }
 }
 
 void Shape::read_scales(const Attention& call) {
@@ -178,11 +249,7 @@ void Shape::read_scales(const Attention& call) {
   has_token_scales = is_per_token(call.k_scale.sizes, call.k.sizes) ||
                      is_per_token(call.v_scale.sizes, call.k.sizes);
   if (!has_token_scales) {
-    const Form form{DType::f32,
-                    orders.slopes,
-                    {sequences, groups, group_key_heads, 1, 1},
-                    groups > 1 ? "(sequences, groups, key heads)" : "(sequences, key heads)",
-                    true};
+    const Form form = head_scale_form(orders, {sequences, groups, group_key_heads, 1, 1});
     k_scale = {"k_scale", call.k_scale, form};
     v_scale = {"v_scale", call.v_scale, form};
     return;
@@ -222,23 +289,14 @@ void Shape::read_sequences(const Attention& call) {
     refuse("expected both q_starts and kv_starts or neither, found only {}",
            is_present(call.q_starts) ? "q_starts" : "kv_starts");
   }
-  if (is_present(call.q_starts)) {
-    const Dims& sizes = call.q_starts.sizes;
-    if (sizes.size() != 1 || sizes[0] < 1 || sizes[0] > kLongestSequence) {
-      refuse("q_starts: expected the shape [sequences + 1], found {}", text_of(sizes));
-    }
-    if (batch != 1) refuse("q: expected a batch size of 1 for packed sequences, found {}", batch);
-    sequences = sizes[0] - 1;
-  }
+  if (is_present(call.q_starts)) sequences = packed_sequences(call.q_starts, "q", batch);
   const Form starts = list_form(DType::i32, sequences + 1, "to match q_starts");
   const Form each = list_form(DType::i32, sequences, "(one for each sequence)");
   q_starts = View("q_starts", call.q_starts, starts).require_contiguous();
   kv_starts = View("kv_starts", call.kv_starts, is_paged ? each : starts).require_contiguous();
   kv_lengths = View("kv_lengths", call.kv_lengths, each).require_contiguous();
   if (!is_paged) return;
-  page_table = {"page_table",
-                call.page_table,
-                {DType::i32, "br", {sequences, 1, 1, keys / page_size, 1}, "(sequences, pages)"}};
+  page_table = {"page_table", call.page_table, page_table_form(sequences, keys / page_size)};
 }
 
 void Shape::read_score_tensors(const Attention& call) {
@@ -319,10 +377,7 @@ Form Shape::key_form(std::int64_t columns, const char* reason) const {
 }
 
 Form Shape::token_scale_form() const {
-  Form form = key_form(1, "(k's without its last axis), since a scale is given for each token");
-  form.dtype = DType::f32;
-  form.axes.remove_suffix(1);
-  return form;
+  return runtime::token_scale_form(orders, key_form(1, "").extents);
 }
 
 Form Shape::out_form(const char* reason) const {

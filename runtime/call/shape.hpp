@@ -129,6 +129,17 @@ struct Shape {
 
 Form dropout_state_form();
 
+// Makes v a view of as many of k's first columns as it has.
+void put_values_in_keys(Attention& call);
+
+// append_kv takes these tensors too.
+Form list_form(DType dtype, std::int64_t count, const char* reason);
+Form page_table_form(std::int64_t sequences, std::int64_t pages);
+Form head_scale_form(const AxisOrders& orders, Extents sequences_and_heads);
+Form token_scale_form(const AxisOrders& orders, const Extents& cache);
+std::int64_t packed_sequences(const Input& q_starts, const char* packed, std::int64_t batch);
+std::int64_t pages_per_sequence(const Input& page_table, std::int64_t page_size);
+
 // Whether a k_scale or v_scale of this shape has a value for each token of keys of that shape.
 bool is_per_token(const Dims& scale, const Dims& keys);
 

@@ -33,6 +33,7 @@ void for_each_input(Attention& call, Visit visit) {
   visit("kv_starts", call.kv_starts);
   visit("kv_lengths", call.kv_lengths);
   visit("page_table", call.page_table);
+  visit("key_indices", call.key_indices);
   visit("k_scale", call.k_scale);
   visit("v_scale", call.v_scale);
   visit("mask", call.mask);
@@ -62,6 +63,25 @@ void for_each_tensor(Attention& call, Gradients& gradients, Visit visit) {
   visit("grad_sinks", gradients.sinks);
   for (auto& [name, tensor] : gradients.tensors)
     visit(("grad_" + key_of_named(name)).c_str(), tensor);
+}
+
+template <class Visit>
+void for_each_tensor(Append& call, Visit visit) {
+  visit("k", call.k);
+  visit("v", call.v);
+  visit("k_cache", call.k_cache);
+  visit("v_cache", call.v_cache);
+  visit("slots", call.slots);
+  visit("page_table", call.page_table);
+  visit("kv_lengths", call.kv_lengths);
+  visit("q_starts", call.q_starts);
+  visit("k_scale", call.k_scale);
+  visit("v_scale", call.v_scale);
+  visit("rotary_cos", call.rotary_cos);
+  visit("rotary_sin", call.rotary_sin);
+  visit("positions", call.positions);
+  visit("q", call.q);
+  visit("q_out", call.q_out);
 }
 
 }  // namespace attnjit::runtime

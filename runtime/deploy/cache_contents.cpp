@@ -30,6 +30,8 @@ void describe_entry(CachedKernel& kernel, const cache::Entry& entry) {
       plain.head_size = variant.value_size;
       kernel.call = runtime::manifest_entry(plain, {}, true).dump();
     }
+    if (variant.pass == generator::Pass::append_kv)
+      kernel.call = runtime::manifest_entry(variant, {}, false).dump();
     if (is_helper(variant.pass)) return;
     kernel.schedule = entry.text("schedule");
     kernel.call = runtime::manifest_entry(variant, {}, is_gradient(variant.pass)).dump();

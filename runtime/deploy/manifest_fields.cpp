@@ -94,6 +94,8 @@ void set_named_scalars(Call& call, const json& value) {
 
 constexpr std::array kFields{
     Field{"name", [](Call&, const json& value) { text_value(value); }},
+    Field{"operation",
+          [](Call& call, const json& value) { call.is_append = one_of(kOperations, value) == 1; }},
     Field{"dtype", set_dtype},
     Field{"head_size", set_count<&Call::head_size, generator::kLargestSize>},
     Field{"value_size", set_count<&Call::value_size, generator::kLargestSize>},
@@ -105,6 +107,7 @@ constexpr std::array kFields{
     Field{"keys", set_count<&Call::keys>},
     Field{"page_size", set_count<&Call::page_size>},
     Field{"kv_dtype", set_key_dtype},
+    Field{"latent", [](Call& call, const json& value) { call.values_in_keys = flag_value(value); }},
     Field{"with", set_tensors, true},
     Field{"tensors", set_named_tensors},
     Field{"scalars", set_named_scalars},

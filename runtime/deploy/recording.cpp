@@ -29,7 +29,8 @@ struct RecordedCall {
   bool operator==(const RecordedCall&) const = default;
 };
 
-bool covers(const CallDescription& listed, const Plan& plan, bool backward) {
+bool covers(const CallDescription& listed, const Plan& plan, bool batch_invariant, bool backward) {
+  if (listed.is_append || listed.options.batch_invariant != batch_invariant) return false;
   generator::Variant variant =
       variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
   // Its lengths stand for packed sequences too.
@@ -70,28 +71,42 @@ nlohmann::json entry_of(const Attention& call, const Shape& shape, const Plan& p
   if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
   entry["queries"] = count(shape.mean_queries());
   entry["keys"] = count(shape.mean_keys());
-  if (shape.page_table) entry["page_size"] = shape.page_size;
+  if (shape.page_size > 0) entry["page_size"] = shape.page_size;
   write_options(call, entry);
   add_function_values(entry, call.functions);
   return entry;
 }
 
-void add_to_manifest(const std::filesystem::path& file, const Attention& call, const Shape& shape,
-                     const Plan& plan, bool backward) {
+template <class Covers>
+void add_to_manifest(const std::filesystem::path& file, const nlohmann::json& entry,
+                     Covers is_covered_by) {
   update_user_file(file, [&] {
     std::string text = std::filesystem::exists(file) ? read_user_file(file) : "";
     if (text.empty())
       text = fmt::format(R"({{"version": {}, "calls": []}})", generator::kDocumentVersion);
     for (const CallDescription& listed : parse_manifest(text)) {
-      if (listed.options.batch_invariant == shape.batch_invariant && covers(listed, plan, backward))
-        return text;
+      if (is_covered_by(listed)) return text;
     }
     nlohmann::json document = generator::parse_document(text, "calls");
     const auto comments = generator::comments_in(text, "calls", document["calls"].size());
-    document["calls"].push_back(entry_of(call, shape, plan, backward));
+    document["calls"].push_back(entry);
     text = generator::document_text(document, "calls", comments);
     parse_manifest(text);  // the file must stay one that opens
     return text;
+  });
+}
+
+// Calls record() the first time that this process meets the kind.
+template <class Record>
+void record_once(const RecordedCall& kind, Record record) {
+  static OnceMap<RecordedCall, std::monostate> recorded;
+  recorded.get(kind, [&] {
+    try {
+      record();
+    } catch (const std::exception& error) {
+      warn(fmt::format("a call is not recorded in {}: {}", kind.file->string(), error.what()));
+    }
+    return std::monostate();
   });
 }
 
@@ -100,26 +115,34 @@ void add_to_manifest(const std::filesystem::path& file, const Attention& call, c
 void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward) {
   const std::filesystem::path& file = recorded_manifest();
   if (file.empty()) return;
-  static OnceMap<RecordedCall, std::monostate> recorded;
   const RecordedCall kind{&file,
                           plan.variant,
                           backward,
                           shape.batch_invariant,
                           std::string(plan.overrides.family),
                           std::string(plan.overrides.schedule)};
-  recorded.get(kind, [&] {
-    try {
-      // A schedule that does not fit would make the whole manifest fail to warm.
-      for (const generator::Pass pass :
-           backward ? backward_passes(plan.variant, every_gradient(shape), plan.overrides)
-                    : forward_passes(plan.variant, plan.overrides)) {
-        static_cast<void>(plan.choose(pass));
-      }
-      add_to_manifest(file, call, shape, plan, backward);
-    } catch (const std::exception& error) {
-      warn(fmt::format("a call is not recorded in {}: {}", file.string(), error.what()));
+  record_once(kind, [&] {
+    // A schedule that does not fit would make the whole manifest fail to warm.
+    for (const generator::Pass pass :
+         backward ? backward_passes(plan.variant, every_gradient(shape), plan.overrides)
+                  : forward_passes(plan.variant, plan.overrides)) {
+      static_cast<void>(plan.choose(pass));
     }
-    return std::monostate();
+    add_to_manifest(file, entry_of(call, shape, plan, backward),
+                    [&](const CallDescription& listed) {
+                      return covers(listed, plan, shape.batch_invariant, backward);
+                    });
+  });
+}
+
+void record_append(const generator::Variant& variant) {
+  const std::filesystem::path& file = recorded_manifest();
+  if (file.empty()) return;
+  record_once({&file, variant, false, false, "", ""}, [&] {
+    add_to_manifest(file, manifest_entry(variant, {}, false), [&](const CallDescription& listed) {
+      return listed.is_append && generator::parse_dtype(listed.dtype) == variant.dtype &&
+             listed.cache_dtype() == variant.key_dtype();
+    });
   });
 }
 

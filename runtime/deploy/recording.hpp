@@ -10,4 +10,7 @@ namespace attnjit::runtime {
 // costs a warning.
 void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward);
 
+// Likewise for a call of append_kv.
+void record_append(const generator::Variant& variant);
+
 }  // namespace attnjit::runtime

@@ -52,6 +52,13 @@ class Recipes {
     }
   }
 
+  void add_append(const CallDescription& description, const Target& target) {
+    call_ = description.number;
+    const generator::Variant variant = generator::append_variant(
+        target.architecture, generator::parse_dtype(description.dtype), description.cache_dtype());
+    add_kernel({variant, 0, Pass::append_kv}, {}, target);
+  }
+
   void add_call(const CallDescription& description, const Target& target, bool backward) {
     call_ = description.number;
     Attention call = description.call();
@@ -145,6 +152,7 @@ std::vector<Recipe> recipes_for(std::span<const CallDescription> calls,
     const Target target = target_of(architecture);
     for (const CallDescription& call : calls) {
       blaming_call(manifest, call.number, [&] {
+        if (call.is_append) return recipes.add_append(call, target);
         recipes.add_call(call, target, false);
         if (call.wants_backward(options.backward)) recipes.add_call(call, target, true);
       });

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <vector>
 
 #include "runtime/call/shape.hpp"
@@ -54,10 +55,30 @@ void check_pages(const Shape& shape, std::span<const std::int32_t> starts,
   }
 }
 
+void check_key_indices(const Shape& shape, Stream stream) {
+  const std::vector<std::int32_t> indices = read_numbers(shape.key_indices, stream);
+  const Extents& strides = shape.key_indices.strides;
+  const std::int64_t slots = shape.pool_pages * shape.page_size;
+  for (std::int64_t row = 0; row < shape.batch * shape.queries && shape.keys > 0; ++row) {
+    const std::int64_t entry = row / shape.queries;
+    const std::int64_t query = row % shape.queries;
+    const std::int32_t* const own =
+        &indices[(entry * strides[kBatch] + query * strides[kRow]) / sizeof *own];
+    if (const std::int32_t* const highest = std::max_element(own, own + shape.keys);
+        *highest >= slots) {
+      refuse(
+          "key_indices: expected a slot below {}, or a negative number for none; found {} at [{}, "
+          "{}, {}]",
+          slots, *highest, entry, query, highest - own);
+    }
+  }
+}
+
 }  // namespace
 
 void check_sequences(const Attention& call, Stream stream) {
   const Shape shape(call);
+  if (shape.key_indices) return check_key_indices(shape, stream);
   checked_starts(shape.q_starts, shape.queries, stream);
   const std::vector<std::int32_t> starts =
       shape.page_table ? checked_page_starts(shape, stream)

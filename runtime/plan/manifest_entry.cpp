@@ -39,6 +39,8 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
         {variant.has(Feature::alibi), "alibi_slopes"},
         {variant.has(Feature::sinks), "sinks"},
         {variant.has(Feature::ragged) && !variant.has(Feature::paged), "kv_lengths"},
+        {variant.has(Feature::key_indices), "key_indices"},
+        {variant.has(Feature::token_scales), "token_scales"},
         {variant.has(Feature::block_lists) && !variant.has_mask_function(), "block_lists"}}) {
     if (has) tensors.emplace_back(name);
   }
@@ -49,6 +51,7 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
     if (has) entry[field] = value;
   };
   add_if(variant.value_size != variant.head_size, "value_size", variant.value_size);
+  add_if(variant.has(Feature::values_in_keys), "latent", true);
   add_if(!tensors.empty(), "with", tensors);
   if (variant.has_quantised_keys()) entry["kv_dtype"] = generator::name_of(variant.key_dtype());
   add_if(variant.layout() != generator::Layout::even_heads, "layout",
@@ -62,6 +65,10 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
 nlohmann::json manifest_entry(const generator::Variant& variant,
                               const generator::Overrides& overrides, bool backward) {
   nlohmann::json entry = entry_without_values(variant, overrides, backward);
+  if (variant.pass == generator::Pass::append_kv) {
+    entry.erase("head_size");
+    entry["operation"] = name_of(variant.pass);
+  }
   add_samples(entry, variant);
   if (variant.has(Feature::paged)) entry["page_size"] = 16;
   if (variant.functions) add_functions(entry, *variant.functions);

@@ -71,7 +71,7 @@ const LoadedKernel* load_on(const Device& device, const generator::Kernel& kerne
 
 NotCached with_advice(const NotCached& miss, const Plan& plan, bool backward) {
   const std::string addition =
-      plan.variant.head_size == 0
+      plan.variant.head_size == 0 && plan.variant.pass != generator::Pass::append_kv
           ? plan.variant.functions ? "Add a call with these functions to the manifest, and"
                                    : "Every manifest covers it:"
           : fmt::format("Add {} to the manifest's calls, and",

@@ -17,18 +17,8 @@ Attention describe(const Inputs& inputs) {
     if (const HostTensor* const tensor = inputs.find(name))
       input = {tensor->bytes.data(), tensor->dtype, tensor->sizes};
   });
-  if (inputs.values_in_keys) put_values_in_keys(call);
+  if (inputs.values_in_keys) runtime::put_values_in_keys(call);
   return call;
-}
-
-void put_values_in_keys(Attention& call) {
-  call.v.data = call.k.data;
-  call.v.strides = call.k.strides;
-  if (call.v.strides.size() != 0) return;
-  call.v.strides = call.k.sizes;
-  std::int64_t stride = 1;
-  for (std::size_t axis = call.k.sizes.size(); axis-- > 0; stride *= call.k.sizes[axis])
-    call.v.strides[axis] = stride;
 }
 
 StagedFunctions::StagedFunctions(Functions on_host) : functions(std::move(on_host)) {
@@ -73,7 +63,7 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
       }
     });
   }
-  if (inputs.values_in_keys) put_values_in_keys(call);
+  if (inputs.values_in_keys) runtime::put_values_in_keys(call);
 }
 
 void StagedCall::run() {

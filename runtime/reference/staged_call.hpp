@@ -14,9 +14,6 @@ namespace attnjit::reference {
 // The call with its inputs in host memory, which is enough for all but running it.
 Attention describe(const Inputs& inputs);
 
-// Makes v a view of as many of k's first columns as it has.
-void put_values_in_keys(Attention& call);
-
 // Functions whose tensors, which are contiguous, have moved from the host to the device.
 struct StagedFunctions {
   explicit StagedFunctions(Functions on_host);

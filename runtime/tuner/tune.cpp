@@ -172,9 +172,11 @@ std::vector<KernelTuning> tune_manifest(const std::filesystem::path& manifest,
   const std::vector<runtime::CallDescription> descriptions = runtime::read_manifest(manifest);
   std::vector<runtime::TunedCall> calls;
   calls.reserve(descriptions.size());
-  for (const runtime::CallDescription& description : descriptions)
+  for (const runtime::CallDescription& description : descriptions) {
+    if (description.is_append) continue;  // which has no schedule
     calls.push_back(
         {description.call(), description.wants_backward(options.backward), description.layout});
+  }
   return runtime::tune_calls(calls, options);
 }
 

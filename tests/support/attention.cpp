@@ -198,7 +198,7 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
         name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
     placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
   });
-  if (inputs.values_in_keys) reference::put_values_in_keys(staged.call);
+  if (inputs.values_in_keys) runtime::put_values_in_keys(staged.call);
 
   staged.run();
   Tensors outputs = staged.outputs();

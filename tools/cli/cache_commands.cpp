@@ -42,8 +42,10 @@ std::string short_call_of(const CachedKernel& kernel) {
 void warm(const WarmFlags& flags) {
   WarmOptions options = flags.warming;
   options.progress = [](std::string_view line) { progress("{}", line); };
+  std::vector calls(flags.appends ? 2 : 1, flags.call);
+  calls.back().is_append = flags.appends;
   const Warming warming = flags.manifest ? attnjit::warm(*flags.manifest, options)
-                                         : runtime::warm_calls({&flags.call, 1}, options);
+                                         : runtime::warm_calls(calls, options);
   print_report(report_of(warming), flags.json);
 }
 

@@ -18,10 +18,18 @@ struct RunOptions {
   std::string output;
   Attention call;  // without tensors
   std::string schedule;
-  std::optional<Sampling> sampling;  // if lists are to be built
+  std::optional<Sampling> sampling;        // if lists are to be built
+  std::optional<std::int64_t> value_size;  // if the values are the first columns of the keys
   bool has_attention_flags = false;
   bool keep = false;
   bool check = false;
+  bool json = false;
+};
+
+struct AppendOptions {
+  std::string input;
+  std::string output;
+  bool rotary_interleaved = false;
   bool json = false;
 };
 
@@ -68,6 +76,7 @@ struct WarmFlags {
   CallDescription call;
   std::optional<std::string> manifest;  // in place of the call
   WarmOptions warming;
+  bool appends = false;  // with the call's types, too
   bool json = false;
 };
 
@@ -77,6 +86,7 @@ struct CacheFlags {
 };
 
 void run(const RunOptions& options);
+void append(const AppendOptions& options);
 void generate(const GenerateOptions& options);
 void explain(const ExplainOptions& options);
 void bench(const BenchOptions& options);

@@ -22,4 +22,12 @@ inline void announce_fallback(const std::string& reason) {
   if (!reason.empty()) progress("no GPU ({}), so the emulator runs kernels on the CPU", reason);
 }
 
+// After a run, given what fall_back_to_emulator returned.
+inline void announce_device(const std::string& reason, Report& report) {
+  const std::string& device = runtime::device(runtime::ContextScope().ordinal()).name;
+  announce_fallback(reason);
+  progress("ran on {}", device);
+  report.update({{"device", device}, {"emulated", runtime::driver().emulated}});
+}
+
 }  // namespace attnjit::cli

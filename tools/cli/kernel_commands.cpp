@@ -54,7 +54,8 @@ Chosen choose(const KernelOptions& options, const Target& target) {
       variant_of(shape, target.architecture, runtime::Matrices(call, shape).layout());
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(runtime::plain_spelling(options.pass));
-  runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
+  if (pass != Pass::append_kv)
+    runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
   const bool finds_blocks = pass == Pass::find_runs || pass == Pass::build_blocks;
   if (finds_blocks && !variant.has_mask_function())
     runtime::refuse("--pass: {} needs --mask", name_of(pass));

@@ -45,6 +45,8 @@ void add_run(CLI::App& app, RunOptions& options) {
       .add_option("-o,--output", options.output, "Gets out, lse and, given grad_out, the gradients")
       ->required();
   add_option_flags(command, options.call);
+  add_count(command, "--value-size", options.value_size,
+            "For a file without v: take so many first columns of k", generator::kLargestSize);
   add_build_flag(command, options.sampling, "Build lists from --mask, use them and write them too");
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
   add_schedule_flag(command, options.schedule);
@@ -57,6 +59,21 @@ void add_run(CLI::App& app, RunOptions& options) {
     }
     run(options);
   });
+}
+
+void add_append(CLI::App& app, AppendOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("append", "Append keys and values to a cache in a safetensors file");
+  command.add_option("input", options.input, "Holds k, k_cache, and slots or kv_lengths")
+      ->required();
+  command
+      .add_option("-o,--output", options.output,
+                  "Gets the caches, and any scales of tokens and q_out")
+      ->required();
+  command.add_flag("--rotary-interleaved", options.rotary_interleaved,
+                   "Rotate neighbouring columns together, instead of the two halves");
+  add_json_flag(command, options.json);
+  command.callback([&options] { append(options); });
 }
 
 void add_generate(CLI::App& app, GenerateOptions& options) {
@@ -156,6 +173,7 @@ void add_warm(CLI::App& app, WarmFlags& flags) {
   CLI::App& call_flags = *command.add_option_group("The call");
   add_call_flags(call_flags, flags.call);
   add_schedule_flag(call_flags, flags.call.schedule);
+  call_flags.add_flag("--append-kv", flags.appends, "Also warm append_kv for the call's types");
   command.add_option("--arch", warming.architectures, "Default: this machine's GPU, else sm_90a")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -206,6 +224,7 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "attnjit " ATTNJIT_VERSION);
   app.require_subcommand(0, 1);
   RunOptions run_options;
+  AppendOptions append_options;
   GenerateOptions generate_options;
   ExplainOptions explain_options;
   BenchOptions bench_options;
@@ -214,6 +233,7 @@ int dispatch(int argc, char** argv) {
   CacheFlags cache_flags;
   bool doctor_json = false;
   add_run(app, run_options);
+  add_append(app, append_options);
   add_generate(app, generate_options);
   add_explain(app, explain_options);
   add_bench(app, bench_options);

@@ -39,6 +39,11 @@ void print_report(const Report& report, bool json) {
   }
 }
 
+void refuse_to_replace(const std::string& input, const std::string& output) {
+  if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
+    throw std::invalid_argument("the output would replace the input, " + input);
+}
+
 void check_output_path(const std::string& path) {
   if (path.empty() || fs::is_directory(path)) {
     throw std::invalid_argument(

@@ -25,6 +25,7 @@ void progress(fmt::format_string<Arguments...> format, Arguments&&... arguments)
 
 // Refuses, before any work is done, a path that no file can have.
 void check_output_path(const std::string& path);
+void refuse_to_replace(const std::string& input, const std::string& output);
 
 // A file is replaced whole or not at all, through any symbolic link. A device or a pipe, such as
 // /dev/null, is written to and never replaced. "-" is standard output.

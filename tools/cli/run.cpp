@@ -3,8 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <system_error>
 
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/plan/dispatch.hpp"
@@ -50,11 +48,26 @@ void check_names(const Tensors& tensors) {
     refuse("expected grad_out beside grad_lse");
 }
 
-Tensors read_tensors(const std::string& path, const Functions& functions) {
+// Only its sizes count.
+void add_latent_values(Tensors& tensors, std::int64_t size) {
+  const auto k = tensors.find("k");
+  if (k == tensors.end() || tensors.contains("v"))
+    refuse("--value-size: expected a file with k and without v");
+  Dims sizes = k->second.sizes;
+  if (sizes.size() == 0 || size > sizes[sizes.size() - 1])
+    refuse("--value-size: expected no more columns than k has, found {} for the shape {}", size,
+           runtime::text_of(sizes));
+  sizes[sizes.size() - 1] = size;
+  tensors["v"] = reference::HostTensor::unwritten(k->second.dtype, sizes);
+}
+
+Tensors read_tensors(const RunOptions& options) {
+  const std::string& path = options.input;
   Tensors tensors = read_safetensors(path);
   if (holds_parts(tensors)) return tensors;
   try {
-    mark_named_tensors(tensors, functions);
+    if (options.value_size) add_latent_values(tensors, *options.value_size);
+    mark_named_tensors(tensors, options.call.functions);
     check_names(tensors);
   } catch (const std::invalid_argument& error) {
     refuse("{}: {}", path, error.what());
@@ -114,13 +127,12 @@ Tensors attend(reference::Inputs& inputs, const RunOptions& options, Report& rep
 
 void run(const RunOptions& options) {
   check_output_path(options.output);
-  if (std::error_code absent; std::filesystem::equivalent(options.input, options.output, absent)) {
-    refuse("the output would replace the input, {}", options.input);
-  }
+  refuse_to_replace(options.input, options.output);
   if (options.keep && options.call.dropout.rate == 0)
     refuse("--keep-mask: expected --dropout above zero");
-  reference::Inputs inputs{read_tensors(options.input, options.call.functions), options.call};
+  reference::Inputs inputs{read_tensors(options), options.call};
   inputs.options.schedule = options.schedule;
+  inputs.values_in_keys = options.value_size.has_value();
   const bool merges = holds_parts(inputs.tensors);
   if (merges && options.has_attention_flags)
     refuse("a file of parts takes no flags but -o and --json");
@@ -129,10 +141,7 @@ void run(const RunOptions& options) {
   Report report = Report::object();
   const Tensors outputs = merges ? merge_parts(inputs["out_parts"], inputs["lse_parts"])
                                  : attend(inputs, options, report);
-  const std::string& device = runtime::device(runtime::ContextScope().ordinal()).name;
-  announce_fallback(no_gpu);
-  progress("ran on {}", device);
-  report.update({{"device", device}, {"emulated", runtime::driver().emulated}});
+  announce_device(no_gpu, report);
   write_output(options.output, serialise_safetensors(outputs));
   if (options.json) print_report(report, true);
 }

@@ -23,13 +23,14 @@ using reference::HostTensor;
 
 constexpr std::uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 constexpr int kDeepestNesting = 8;
-constexpr std::array<std::pair<DType, std::string_view>, 8> kTypeNames{{{DType::f16, "F16"},
+constexpr std::array<std::pair<DType, std::string_view>, 9> kTypeNames{{{DType::f16, "F16"},
                                                                         {DType::bf16, "BF16"},
                                                                         {DType::f32, "F32"},
                                                                         {DType::boolean, "BOOL"},
                                                                         {DType::i32, "I32"},
                                                                         {DType::i64, "I64"},
                                                                         {DType::e4m3, "F8_E4M3"},
+                                                                        {DType::e5m2, "F8_E5M2"},
                                                                         {DType::i8, "I8"}}};
 
 [[noreturn]] void refuse(const std::string& message) { throw std::invalid_argument(message); }

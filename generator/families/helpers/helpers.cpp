@@ -46,7 +46,7 @@ constexpr std::array kHelpers{
     Helper{Pass::merge_splits, "loops/split_kv/merge_splits.cuh", "DecodeArguments",
            kernel::kMergeWarps* kWarpSize},
     Helper{Pass::plan_serving, "serving/plan.cuh", "ServingArguments", 1024},
-    Helper{Pass::merge_serving, "serving/merge.cuh", "ServingArguments", 128},
+    Helper{Pass::append_kv, "helpers/append/append_kv.cuh", "AppendArguments"},
     Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
     Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
 };
@@ -71,6 +71,12 @@ Kernel helper_kernel(const Variant& variant) {
     config.define("kAligned", variant.is_aligned());
   }
   if (variant.pass == Pass::summarise_mask) config.define("kBiasType", variant.dtype);
+  if (variant.pass == Pass::append_kv) {
+    config.define("kType", variant.dtype);
+    config.define("kBytes", fmt::format("attnjit::kernel::Bytes::{}",
+                                        variant.has_quantised_keys() ? name_of(variant.key_dtype())
+                                                                     : "none"));
+  }
   config.define_features(variant);
   SourceText source;
   source.include(helper.file);

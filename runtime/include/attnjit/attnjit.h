@@ -50,7 +50,8 @@ enum {
   ATTNJIT_I32,
   ATTNJIT_I64,
   ATTNJIT_E4M3,
-  ATTNJIT_I8
+  ATTNJIT_I8,
+  ATTNJIT_E5M2
 };
 enum { ATTNJIT_CAUSAL_TOP_LEFT = 1, ATTNJIT_CAUSAL_BOTTOM_RIGHT };
 
@@ -128,6 +129,7 @@ typedef struct attnjit_attention {
   int64_t diagonal;
   int64_t sm_margin;
   attnjit_tensor mask_summary;
+  attnjit_tensor key_indices;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {
@@ -136,6 +138,16 @@ typedef struct attnjit_gradients {
   const attnjit_named_tensor* tensors;
   size_t tensor_count;
 } attnjit_gradients;
+
+typedef struct attnjit_append {
+  size_t struct_size;
+  attnjit_tensor k, v, k_cache, v_cache;
+  attnjit_tensor slots, page_table, kv_lengths, q_starts;
+  attnjit_tensor k_scale, v_scale;
+  attnjit_tensor rotary_cos, rotary_sin;
+  bool rotary_interleaved;
+  attnjit_tensor positions, q, q_out;
+} attnjit_append;
 
 typedef struct attnjit_partial {
   attnjit_tensor out, lse;
@@ -177,6 +189,7 @@ ATTNJIT_EXPORT attnjit_status attnjit_advance_dropout(const attnjit_tensor* stat
 ATTNJIT_EXPORT attnjit_status attnjit_merge(const attnjit_partial* parts, size_t count,
                                             const attnjit_tensor* out, const attnjit_tensor* lse,
                                             attnjit_stream stream);
+ATTNJIT_EXPORT attnjit_status attnjit_append_kv(const attnjit_append* call, attnjit_stream stream);
 
 ATTNJIT_EXPORT attnjit_status attnjit_prepare(const attnjit_attention* call,
                                               const attnjit_length_range* lengths,

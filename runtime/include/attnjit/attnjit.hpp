@@ -53,6 +53,9 @@ struct Workspace {
 /// that every mask shows. A query that sees no key gives zeros.
 ///
 /// q, k, v and out may also have no head axis, or two: [batch, length, groups, heads, size].
+///
+/// For latent attention, let v be the first columns of k: the same address and strides. With null
+/// data pointers, only a v that is narrower than k and has its strides counts as such.
 struct Attention {
   Input q{};  ///< [batch, queries, heads, head size]
   Input k{};  ///< [batch, keys, key heads, head size]; key heads divide heads
@@ -77,7 +80,8 @@ struct Attention {
   std::optional<float> softcap{};  ///< Turns a score s into softcap * tanh(s / softcap).
   /// Broadcasts to [sequences, heads], in f32: the score lost per key of distance.
   Input alibi_slopes{};
-  Input sinks{};  ///< [heads] in f32: one more logit in each row, which has no value.
+  /// [heads], in q's type or f32: one more logit in each row, which has no value.
+  Input sinks{};
   Dropout dropout{};
 
   Output statistics{};    ///< Optional, for `backward`: [batch, heads, queries, 2] in f32.
@@ -98,8 +102,8 @@ struct Attention {
   /// optional, and [sequences]: how far into those pages each sequence starts.
   Input page_table{};
 
-  /// For k and v in e4m3 or i8: what their elements are multiplied by. Each broadcasts to
-  /// [sequences, key heads], in f32.
+  /// For k and v in e4m3, e5m2 or i8: what their elements are multiplied by, in f32. Each
+  /// broadcasts to [sequences, key heads], or else both have the shape of k without its last axis.
   Input k_scale{};
   Input v_scale{};
 
@@ -119,6 +123,12 @@ struct Attention {
   /// Optional, for `backward`: [`mask_summary_bytes` or more] in i8, aligned to 16 bytes. The
   /// forward leaves its summary of a mask tensor here, so that the backward need not make one.
   Output mask_summary{};
+
+  /// [batch, queries, count] in i32, with contiguous rows: the keys that each query sees. k and v
+  /// are then pools, and an entry is page * page size + row. A negative one is a hole, and one past
+  /// the pool makes its query's results NaN. Of the masks and score changes, only softcap goes with
+  /// it.
+  Input key_indices{};
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -158,8 +168,8 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradient
 ATTNJIT_EXPORT std::size_t mask_summary_bytes(const Attention& call);
 
 /// A sequence gets NaN if its offsets decrease or overrun, its length overruns, or it uses a page
-/// outside the pool. This throws for those instead. They may be in host memory; if they are on a
-/// device, it waits for the stream.
+/// outside the pool. This throws for those instead, and for key_indices past the pool. They may be
+/// in host memory; if they are on a device, it waits for the stream.
 ATTNJIT_EXPORT void check_sequences(const Attention& call, Stream stream = nullptr);
 
 /// Kernels give NaN for a count beyond its row, and skip indices that are out of range. This throws
@@ -212,6 +222,42 @@ struct Partial {
 /// Combines up to 32 results for the same queries into that over all their keys. `lse` is optional.
 ATTNJIT_EXPORT void merge(std::span<const Partial> parts, const Output& out, const Output& lse = {},
                           Stream stream = nullptr);
+
+/// New keys and values for a KV cache. As in Attention, the matrices may have no head axis, or two.
+struct Append {
+  Input k{};  ///< [batch, new tokens, key heads, head size], in f16, bf16 or f32
+  Input v{};  ///< [batch, new tokens, key heads, value size]; absent for latent attention
+  /// [sequences, keys, key heads, size], or pools of pages. They have k's type, or e4m3, e5m2 or
+  /// i8, to which each element over its scale is rounded and saturated.
+  Output k_cache{};
+  Output v_cache{};
+
+  /// [batch, new tokens] in i32 or i64, or [new tokens] for a batch of one: where each goes, as
+  /// page * page size + row. It takes the place of the next three.
+  Input slots{};
+  Input page_table{};  ///< As in Attention; absent for a padded cache.
+  Input kv_lengths{};  ///< After appending. A sequence's new tokens are its last ones.
+  Input q_starts{};    ///< [n + 1] in i32, if the new tokens of n sequences are packed.
+
+  /// As in Attention. Scales for each token are written: a row's largest magnitude over the type's.
+  /// Other scales are only read.
+  Output k_scale{};
+  Output v_scale{};
+
+  /// [positions, pairs], in k's type or f32. The first 2 * pairs columns of k and q are rotated.
+  /// They become NaN at a position that the tables lack.
+  Input rotary_cos{};
+  Input rotary_sin{};
+  bool rotary_interleaved = false;  ///< Pairs neighbouring columns, instead of the two halves.
+  Input
+      positions{};  ///< Like `slots`. By default, a token's position is its place in its sequence.
+  Input q{};  ///< Optional: [batch, queries, heads, head size]. Query i turns as new token i does.
+  Output q_out{};  ///< It must not overlap q.
+};
+
+/// Enqueues one kernel. A token whose slot, offsets, length or page is out of range is not written.
+/// A call without tokens only loads the kernel, which goes by the types of k and the cache alone.
+ATTNJIT_EXPORT void append_kv(const Append& call, Stream stream = nullptr);
 
 /// Inclusive bounds. The default is every length.
 struct LengthRange {

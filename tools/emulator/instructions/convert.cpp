@@ -96,19 +96,50 @@ Action float_to_float(Decoder& decoder, Type to, Type from) {
   }));
 }
 
-Action e4m3_to_halves(Decoder& decoder) {
-  decoder.require({"rn", "f16x2"});
+// A float of 8 bits. Codes above that of its largest number are NaN, or in e5m2 first infinity.
+struct Float8 {
+  int fraction_bits;
+  int largest_code;
+
+  // Read as an f16 with the same fraction, a code is off by the difference of the two biases.
+  [[nodiscard]] float value(u64 byte) const {
+    const auto moved =
+        static_cast<std::uint16_t>((byte & 0x80) << 8 | (byte & 0x7f) << (10 - fraction_bits));
+    return (byte & 0x7f) == 0x7f ? NAN
+                                 : (fraction_bits == 3 ? 256.F : 1.F) * widen(Half::f16, moved);
+  }
+
+  // By search, so that it shares no arithmetic with the kernels' conversion for older GPUs.
+  [[nodiscard]] u64 nearest(float number) const {
+    if (std::isnan(number)) return 0x7f;
+    const float magnitude = std::abs(number);
+    int code = 0;
+    for (int step = 64; step > 0; step /= 2) {
+      const int next = code + step;
+      if (next > largest_code) continue;
+      const float middle = (value(next - 1) + value(next)) / 2;
+      if (magnitude > middle || (magnitude == middle && next % 2 == 0)) code = next;
+    }
+    return code | (std::signbit(number) ? 0x80 : 0);
+  }
+};
+
+Action convert_float8(Decoder& decoder, Float8 type) {
+  decoder.require({"rn"});
   decoder.demand_target(89, false);
-  const auto value = [](u64 byte) {
-    const auto moved = static_cast<std::uint16_t>((byte & 0x80) << 8 | (byte & 0x7f) << 7);
-    return (byte & 0x7f) == 0x7f ? NAN : 256 * widen(Half::f16, moved);
-  };
-  return decoder.lanewise<1>(
-      [value](u64 a) { return narrow_pair(Half::f16, value(a), value(a >> 8)); });
+  if (decoder.take("f16x2")) {
+    return decoder.lanewise<1>(
+        [type](u64 a) { return narrow_pair(Half::f16, type.value(a), type.value(a >> 8)); });
+  }
+  decoder.require({"satfinite", "f32"});
+  return decoder.lanewise<2>([type](u64 high, u64 low) {
+    return type.nearest(as_float(low)) | type.nearest(as_float(high)) << 8;
+  });
 }
 
 Action convert(Decoder& decoder) {
-  if (decoder.take("e4m3x2")) return e4m3_to_halves(decoder);
+  if (decoder.take("e4m3x2")) return convert_float8(decoder, {3, 0x7e});
+  if (decoder.take("e5m2x2")) return convert_float8(decoder, {2, 0x7b});
   if (decoder.take("tf32")) return round_to_tf32(decoder);
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();
