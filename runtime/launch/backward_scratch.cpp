@@ -67,7 +67,7 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   if (gradients.q && !from_lse && has_residue(shape.dtype, shape.features))
     common_keys = {shape, scratch_};
   if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
-    row_gradients = add(DType::f32, shape.queries, 1);
+    row_gradients = add(DType::f32, shape.queries, sizeof(kernel::RowGradient) / sizeof(float));
   if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
   tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch_);
   if (!from_lse) return;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/function_inputs.h"
+#include "abi/mask_summary.h"
 
 namespace attnjit::kernel {
 
@@ -247,54 +248,6 @@ struct RangeTable {
   unsigned head_step;
 };
 
-// A mask tensor's summary; see sparse/mask_summary.cuh. A plane is the mask of one batch entry and
-// head, or of all that share it. Each axis of scores is cut into at most 32 equal cells.
-struct StripSummary {
-  int begin;  // of the keys that any of its 16 queries sees
-  int end;
-  unsigned cells;  // a bit for each that has such keys
-  float gap;       // at least, between the addends that are shown and the others
-  int has_values;  // whether any that is shown is not zero
-};
-
-// Addends up to this one are taken for a mask's, and those above it for a bias's.
-constexpr float kHighestLowered = -8192;
-
-// Two scores that differ by this much have all but overflowed.
-constexpr float kGapBeyondScores = 0x1p126f;
-
-// Lines of mask bits, as in sparse/mask_bits.cuh. Steps count lines, and are zero where the mask
-// repeats. Kernels read past the last column, and the band hides what they find there.
-struct MaskLines {
-  unsigned* words;
-  unsigned plane_step;
-  unsigned strip_step;
-  unsigned word_step;
-  unsigned last_strip;
-};
-
-// The largest in some of a batch entry's queries and keys.
-struct Magnitudes {
-  float q;
-  float k;
-};
-
-struct MaskSummary {
-  StripSummary* strip_summaries;
-  MaskLines of_queries;
-  MaskLines of_keys;
-  Magnitudes* magnitudes;
-  int scanners;           // that each wrote Magnitudes for a batch entry
-  float gap_per_product;  // the most that two scores differ, over the product of those
-  unsigned batch_step;    // in planes
-  unsigned group_step;
-  unsigned head_step;
-  int strips;  // of a plane; one if all queries share a row, and none if there is no summary
-  int query_cell_shift;
-  int key_cell_shift;
-  int skips_any;  // or else only the blocks after the last that is shown
-};
-
 // Where tiles are too few to fill the GPU, each is split: its blocks are divided, and so are the
 // query heads that meet a tile of keys. The tile scheduler takes each split for a head. Splits
 // write f32 parts, which helpers/add_splits.cuh adds up.
@@ -346,6 +299,12 @@ constexpr long long kFineOffsetBytes = 16;
 constexpr long long kOffsetSteps = 1LL << 30;
 constexpr long long kCoarseOffsetBytes = kFineOffsetBytes * kOffsetSteps;
 
+// The sum of a row's score gradients, which is the gradient of a number added to all its scores.
+struct alignas(8) RowGradient {
+  float sum;
+  float key_share;  // of the row's weight; its sink has the rest
+};
+
 // The part that the keys of each head and sequence have in common; see scores/residue.cuh. It is a
 // fraction of a mean key. The slots of a head's sequences lie side by side.
 struct CommonKeys {
@@ -354,7 +313,7 @@ struct CommonKeys {
   int* finds;        // for each block that searched, whether any of its fractions is not zero
   int searchers;
   unsigned sequences;
-  RowView row_gradients;  // what each row's score gradients should add up to; null for zero
+  RowView row_gradients;  // of RowGradient; null where every sum is zero
 };
 
 constexpr int kMostCommonKeySearchers = 288;  // blocks, which leave room for the row terms

@@ -51,7 +51,7 @@ struct RowTermsArguments {
   StridedView sinks;
   RowView terms;
   RowView sink_gradients;
-  RowView row_gradients;  // of a number added to all of a row's scores
+  RowView row_gradients;  // of RowGradient
   Heads heads;
   Divisor head_count;
   Divisor tiles_per_head;

@@ -172,14 +172,16 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   *address<RowTerms>(args.terms, batch, head, row) = terms;
 
   // The gradients of all of a row's logits, its sink's included, add up to that of its LSE.
+  float share = 0;
   float grad_sink = 0;
   if (args.sinks.data && !empty) {
     const float sink = *address<float>(args.sinks, args.heads, 0, head);
-    grad_sink = -terms.delta * sink_share(statistics, args.scale, sink);
+    share = sink_share(statistics, args.scale, sink);
+    grad_sink = -terms.delta * share;
   }
   if (args.sink_gradients.data) *address<float>(args.sink_gradients, batch, head, row) = grad_sink;
   if (args.row_gradients.data)
-    *address<float>(args.row_gradients, batch, head, row) = grad_lse - grad_sink;
+    *address<RowGradient>(args.row_gradients, batch, head, row) = {grad_lse - grad_sink, 1 - share};
 }
 
 }  // namespace attnjit::kernel

@@ -4,6 +4,10 @@
 //
 //   dQ = dS K - residue * common part.
 //
+// With a sink, the known number comes from delta. The measured residue then has all of delta's
+// error, of which the score gradients have only the keys' share. So only that share of it is
+// removed. That also makes it harmless that the known number cancels where the share is tiny.
+//
 // Summing the residue takes time, so a warp does it only if helpers/common_keys.cuh found such a
 // part in its keys.
 #pragma once
@@ -85,8 +89,11 @@ class Residue {
                              (u64(common_keys_slot(table, warp)) * kAllColumns + column) / 2 +
                              ptx::lane_read_afresh() % 4;
     const float fraction = common_fraction<Config>(mainloop, warp);
-    const float factors[kThreadRows] = {-fraction * of_row(mainloop, warp, 0, has_known_sum),
-                                        -fraction * of_row(mainloop, warp, 1, has_known_sum)};
+    float factors[kThreadRows];
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const RowGradient known = known_of(mainloop, warp, r);
+      factors[r] = -fraction * of_row(r, has_known_sum ? known.sum : 0, known.key_share);
+    }
     UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {
       const u32 pair = column + j / 2 * 8 < kAllColumns ? pairs[j / 2 * 4] : 0;
       const float mean = ptx::element_of<kType>(&pair, j % 2);
@@ -100,7 +107,8 @@ class Residue {
   // that dK has anyway, so adding half makes no dK worse. No warp of this kernel may read these
   // rows' terms again.
   DEVICE void add_to_deltas(const MainloopArguments& mainloop, const Place& warp) const {
-    const float residues[kThreadRows] = {of_row(mainloop, warp, 0), of_row(mainloop, warp, 1)};
+    const float residues[kThreadRows] = {of_row(0, known_of(mainloop, warp, 0).sum),
+                                         of_row(1, known_of(mainloop, warp, 1).sum)};
     const int row = warp.row + row_in_warp(lane() % 2);
     if (lane_in_quad() >= kThreadRows || !uses(warp.sequence.queries, row)) return;
     address<RowTerms>(mainloop.terms, warp.sequence.batch, warp.head,
@@ -109,14 +117,16 @@ class Residue {
   }
 
  private:
-  // A score gradient that has overflowed reaches no more results than it would anyway.
-  DEVICE float of_row(const MainloopArguments& mainloop, const Place& warp, int r,
-                      bool has_known_sum = true) const {
-    float residue = kMultiplies ? sums_[r] : quad_sum(sums_[r]);
-    if (const RowView& known = mainloop.common_keys.row_gradients; has_known_sum && known.data) {
-      residue -= *address<float>(known, warp.sequence.batch, warp.head,
+  DEVICE static RowGradient known_of(const MainloopArguments& mainloop, const Place& warp, int r) {
+    const RowView& known = mainloop.common_keys.row_gradients;
+    if (!known.data) return {0, 1};
+    return *address<RowGradient>(known, warp.sequence.batch, warp.head,
                                  nearest_row(warp.sequence.queries, warp.row + row_in_warp(r)));
-    }
+  }
+
+  // A score gradient that has overflowed reaches no more results than it would anyway.
+  DEVICE float of_row(int r, float known_sum, float share = 1) const {
+    const float residue = share * ((kMultiplies ? sums_[r] : quad_sum(sums_[r])) - known_sum);
     return fabsf(residue) < infinity() ? residue : 0;
   }
 

@@ -37,6 +37,15 @@ void check_family(const reference::Inputs& inputs) {
     CHECK((kernel.family == "pair") == runs_hopper());
 }
 
+TEST_CASE("a sink with nearly all the weight leaves dQ right in every chunk of keys", "[pair]") {
+  reference::Inputs inputs = folded(1, 2, 1, 264);
+  refill(inputs["k"], [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
+  inputs["sinks"] = floats({20, 40});
+  inputs["sinks"].sizes = {2, 1};
+  inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 2, 1, 264}, 9);
+  check(inputs, run(inputs));
+}
+
 TEST_CASE("a row whose keys are all masked gets the mean of their values", "[pair]") {
   constexpr Index kLength = 40;
   constexpr Index kGroupElements = Index{4} * 32;

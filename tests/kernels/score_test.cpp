@@ -94,6 +94,23 @@ TEST_CASE("sinks of any size, also in rows that see no key", "[scores]") {
   CHECK(std::abs(outputs.at("lse").get(0) - 1) < 1e-6);
 }
 
+TEST_CASE("a sink with nearly all the weight does not spoil the correction of dQ", "[scores]") {
+  auto inputs =
+      Case{.queries = 40, .keys = 30, .heads = 8, .causal = Causal::bottom_right}.training();
+  // The queries lack the keys' common part, so that it leaves the scores small.
+  refill(inputs["k"], [](auto, auto column, float x) { return column % 3 == 0 ? x + 12 : x; });
+  refill(inputs["q"], [](auto, auto column, float x) { return column % 3 == 0 ? 0 : x; });
+  inputs["sinks"] = floats({4, 8, 11, 14, 17, 20, 30, 50});
+  if (GENERATE(false, true)) inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 8, 40}, 9);
+  // grad_out is at right angles to the first value, so a row that sees only that key has a delta of
+  // nothing but rounding errors.
+  HostTensor& grad_out = inputs["grad_out"];
+  const HostTensor& v = inputs["v"];
+  for (std::int64_t i = 0; i < grad_out.count(); ++i)
+    grad_out.set(i, (i % 2 == 0 ? 1.F : -1.F) * v.get(i % 64 ^ 1));
+  check(inputs, run(inputs));
+}
+
 TEST_CASE("a worked example of a sink and of softcap", "[scores]") {
   auto inputs = Case{.queries = 1,
                      .keys = 3,
