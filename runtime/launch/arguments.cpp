@@ -145,7 +145,7 @@ kernel::Call call_of(const Problem& problem) {
                       shape.scale / options.softcap.value_or(1), shape.masked_score,
                       readable(shape.alibi_slopes), readable(shape.bias), readable(shape.mask),
                       readable(shape.key_mask), has_bias_pairs(shape) ? 1 : 0},
-          .sinks = strided_view(shape.sinks),
+          .sinks = {strided_view(shape.sinks), element_of(shape.sinks.dtype)},
           .dropout = dropout_options(shape),
           .functions = shape.functions.inputs(),
           .pages = {row_view(shape.page_table), divisor_of(shape.page_size),

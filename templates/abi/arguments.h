@@ -141,6 +141,11 @@ struct Pages {
   int last;  // of the pool
 };
 
+// A logit for each query head. They are read too seldom for their type to be baked into a kernel.
+struct Sinks : StridedView {
+  Element type;
+};
+
 // What defines the attention, whichever pass computes it.
 struct Call {
   SequenceLayout sequences;
@@ -149,7 +154,7 @@ struct Call {
   ScoreScale scale;
   int alibi_shift;  // from the band's diagonal to the key that ALiBi counts from
   ScoreChanges changes;
-  StridedView sinks;
+  Sinks sinks;
   DropoutOptions dropout;
   FunctionInputs functions;
   Pages pages;

@@ -48,7 +48,7 @@ struct RowTermsArguments {
   RowView grad_out_copy;  // wanted when grad_out alone is not aligned, or alone in f32
   RowView statistics;
   StridedView grad_lse;
-  StridedView sinks;
+  Sinks sinks;
   RowView terms;
   RowView sink_gradients;
   RowView row_gradients;  // of RowGradient
@@ -131,7 +131,7 @@ struct AddSplitsArguments {
   RowView part_statistics;
   RowView lse;
   RowView statistics;
-  StridedView sinks;
+  Sinks sinks;
   Heads heads;
   ScoreScale scale;
 };

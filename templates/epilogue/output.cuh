@@ -41,7 +41,7 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
                              ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
     float lse = log_sum_exp(statistics, call.scale);
     if (Config::kSinks && !is_part && uses(queries, row)) {
-      const float sink = *address<float>(call.sinks, call.heads, 0, tile.head);
+      const float sink = sink_of(call.sinks, call.heads, tile.head);
       rows.factor[r] *= add_sink(statistics, lse, call.scale, sink);
     }
     if (Config::kDropout) rows.factor[r] *= call.dropout.kept_scale;

@@ -98,8 +98,7 @@ DEVICE FourFloats merged_output(const AddSplitsArguments& args, const SplitResul
   float lse = log_sum_exp(statistics, args.scale);
   float factor = total == 0 ? 0 : ptx::reciprocal(total);
   if (args.sinks.data)
-    factor *=
-        add_sink(statistics, lse, args.scale, *address<float>(args.sinks, args.heads, 0, at.head));
+    factor *= add_sink(statistics, lse, args.scale, sink_of(args.sinks, args.heads, at.head));
   if (args.lse.data && at.column == 0) *address<float>(args.lse, at.batch, at.head, at.row) = lse;
   if (args.statistics.data && at.column == 0)
     *address<RowStatistics>(args.statistics, at.batch, at.head, at.row) = statistics;

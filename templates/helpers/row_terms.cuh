@@ -175,7 +175,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   float share = 0;
   float grad_sink = 0;
   if (args.sinks.data && !empty) {
-    const float sink = *address<float>(args.sinks, args.heads, 0, head);
+    const float sink = sink_of(args.sinks, args.heads, head);
     share = sink_share(statistics, args.scale, sink);
     grad_sink = -terms.delta * share;
   }

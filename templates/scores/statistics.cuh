@@ -12,6 +12,10 @@ DEVICE float log_sum_exp(const RowStatistics& row, const ScoreScale& scale) {
   return fmaf(row.row_max, scale.magnitude, row.log2_sum * kLn2);
 }
 
+DEVICE float sink_of(const Sinks& sinks, const Heads& heads, int head) {
+  return load_element(sinks.type, address(sinks, heads, 0, head));
+}
+
 // Against the row's row_max, as log2_sum is. It is never -inf, which stands for no weight at all.
 DEVICE float log2_sink_weight(const RowStatistics& row, const ScoreScale& scale, float sink) {
   const float above = __fmul_rn(fmaf(-row.row_max, scale.magnitude, sink), kLog2E);
