@@ -26,6 +26,7 @@ struct Schedule {
   int warp_entries = 1;
   int step_n = 32;
   int short_cut = 0;
+  int long_block_n = 0;
 
   bool operator==(const Schedule&) const = default;
 };

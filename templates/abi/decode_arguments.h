@@ -12,11 +12,11 @@ enum class Bytes { none, e4m3, e5m2, i8 };  // what quantised keys and values ar
 enum class SplitMode {
   stream_k,         // wherever a worker's equal share of the whole batch ends
   fixed_count,      // into `splits` equal ones
-  batch_invariant,  // by the sequence's own sizes; all its queries together have `splits` at most
+  batch_invariant,  // by the sequence's own length, into `splits` at most
 };
 
 constexpr int kInvariantSplitKeys = 1024;  // the shortest split that is cut off in that mode
-constexpr int kMostInvariantSplits = 32;
+constexpr int kMostInvariantSplits = 32;   // of all a sequence's queries together
 
 // A worker is a set of blocks that go through the same keys together, each in one key head of a
 // head group. Neighbouring heads often lie side by side in memory.
@@ -26,7 +26,13 @@ struct DecodeGrid {
   unsigned head_groups;  // key heads over head_group_blocks
   SplitMode split_mode;
   unsigned splits;
-  unsigned room;  // in slots, by mode: for each end of a share, each row, or each sequence's head
+  unsigned room;  // in slots, for each end of a share under stream-K, and otherwise for each row
+  // In that room, after the short sequences' slots. They and the long ones have a share each.
+  unsigned first_long_slot;
+  int may_have_long_sequences;
+  // A key head with several tiles of query heads counts as so many key heads, also in the call's
+  // gqa_ratio. One worker's blocks then fetch its rows at the same time, and L2 serves all but one.
+  Divisor head_parts;
 };
 
 // The slots of a row's splits are `first`, and then those from `second` on at even steps.

@@ -7,73 +7,44 @@
 //
 // and with m = max m_i and w_i = l_i exp(c (m_i - m)), the result is O = sum w_i O_i / sum w_i.
 //
-// A tile has as many strips of 16 rows as it needs, and the warps that this leaves over divide each
-// stage's keys. They merge by the same formula, in shared memory. For one strip and two warps:
+// Splitting the keys, with a second kernel to merge them (loops/split_kv/merge_splits.cuh), is
+// Flash-Decoding. But by default the splits are not equal: as in stream-K and LeanAttention, each
+// worker gets an equal share of the whole batch's keys, wherever that ends (split_scheduler.cuh).
+// Unlike there, no block waits for another's result.
 //
-//   cp.async  | the stages ahead, on into the next split ...
-//   warp 0    | barrier | block 0 | barrier | block 2 | ... | barrier | merge, store |
-//   warp 1    | barrier | block 1 | barrier | block 3 | ... | barrier | merge, store |
-//
-// One kernel so serves any number of queries and heads. Splitting the keys, with a second kernel to
-// merge them (merge_splits.cuh), is Flash-Decoding. But by default the splits are not equal: as in
-// stream-K and LeanAttention, each worker gets an equal share of the whole batch's keys, wherever
-// that ends (split_scheduler.cuh). Unlike there, no block waits for another's result.
+// A block's warps divide either a split's keys (key_parallel.cuh) or its rows (row_parallel.cuh).
+// A kernel with the first loop may have the second too, for sequences with more than half a tile of
+// rows. Each block then takes its share of the short sequences, and after that of the long ones.
 #pragma once
 
-#include "decode/byte_products.cuh"
-#include "decode/split_epilogue.cuh"
-#include "decode/stage.cuh"
-#include "warp_mma/stream.cuh"
-#include "warp_mma/tensor_products.cuh"
+#include "decode/key_parallel.cuh"
+#include "decode/row_parallel.cuh"
 
 namespace attnjit::kernel::decode {
 
-template <class Config>
-DEVICE void process_block(const Strip<Config>& strip, Stage<Config> stage, int block, int first_key,
-                          Accumulator<Config::kBlockN>& addends, Softmax<Config>& softmax,
-                          Accumulator<Config::kValueSize> (&output)[1]) {
-  Accumulator<Config::kBlockN> scores[1] = {};
-  Operand<Config::kType, Config::kBlockN> weights[1];
-  if constexpr (Config::kBytes == Bytes::none) {
-    warp_mma::multiply<Config>(scores, strip, stage.keys(block));
-  } else {
-    multiply_bytes<Config>(scores[0], strip, stage.keys(block));
-  }
-  strip.to_scores(scores[0], addends, first_key);
-  softmax.update(scores[0], weights[0], output[0], [](auto& /*pairs*/, int /*step*/) {});
-  if constexpr (Config::kBytes == Bytes::none) {
-    warp_mma::accumulate<Config>(output, weights, stage.values(block));
-  } else {
-    accumulate_bytes<Config>(output[0], weights[0], stage.values(block));
-  }
-}
-
-// Whether the warp's result for a strip is to be NaN, because of bad offsets or a stray page. One
-// NaN reaches the whole row in the merge, so the warps that share the strip divide the search.
-template <class Config>
-DEVICE bool is_strip_broken(const DecodeArguments& args, const SplitScheduler<Config>& scheduler,
-                            const Sequence& sequence, RowRange shared_rows, int log2_strips) {
+// Whether the warp finds bad offsets or a stray page, which make its results NaN.
+template <class Config, class Loop>
+DEVICE bool finds_fault(const DecodeArguments& args, const SplitScheduler<Config>& scheduler,
+                        const Sequence& sequence, RowRange shared_rows, const Loop& loop) {
   if constexpr (!Config::kRagged) return false;
   bool found = sequence.is_broken || shared_rows.meets(sequence.queries);
   if constexpr (Config::kPaged) {
-    const Columns keys = scheduler.scheduled_keys();
-    found |= finds_stray_page(args.call.pages, sequence, keys.begin, keys.end,
-                              (warp_index() >> log2_strips) * kWarpSize + lane(),
-                              Config::kThreads >> log2_strips);
+    const Columns keys = scheduler.keys_to_check();
+    found |= finds_stray_page(args.call.pages, sequence, keys.begin, keys.end, loop.searcher(),
+                              loop.searchers());
   }
   return __any_sync(kAllLanes, found);
 }
 
-template <class Config>
-DEVICE void forward(const DecodeArguments& args) {
-  constexpr int kWarps = Config::kBlockM / kStripRows;
+template <class Config, template <class> class Loop>
+DEVICE void process_share(const DecodeArguments& args) {
+  static_assert(kLayout<Config>.bytes(Config::kStages) <= Config::kSharedBytes);
   const int warp = warp_index();
   const RowRange shared_rows =
       Config::kRagged ? offsets_of(args.call.sequences, false).shared_rows(lane(), kWarpSize)
                       : RowRange{};
   SplitScheduler<Config> scheduler(args);
-  warp_mma::Stream<Config::kStages, Config::kStageBytes, StageLoader<Config>> stages(
-      ptx::dynamic_shared_memory(), {args, scheduler, warp});
+  Stages<Config> stages(ptx::dynamic_shared_memory(), {args, scheduler, warp});
   // Loads return in order. Behind more than one stage, the first queries would hold up its
   // products.
   constexpr int kAhead = Config::kStages - 1;
@@ -82,47 +53,33 @@ DEVICE void forward(const DecodeArguments& args) {
 
   NO_UNROLL for (bool is_first = true; scheduler.valid(); scheduler.advance(), is_first = false) {
     const Split split = scheduler.split();
-    const int log2_strips = 32 - __clz((split.rows - 1) / kStripRows);
-    const int own_strip = warp & ((1 << log2_strips) - 1);
-    const int own_rows = split.rows - own_strip * kStripRows;
-    const Strip<Config> strip(args, split, own_strip);
+    const Loop<Config> loop(warp, split);
+    const Strip<Config> strip(args, split, loop.strip(), loop.member());
     // Here its loads wait together with those of the queries.
-    const bool is_broken =
-        is_strip_broken(args, scheduler, split.sequence, shared_rows, log2_strips);
+    const bool is_broken = finds_fault(args, scheduler, split.sequence, shared_rows, loop);
     if (is_first) stages.start(kBeforeQueries, kAhead);
-    Softmax<Config> softmax(args.call.scale);
-    softmax.clear();
-    Accumulator<Config::kValueSize> output[1] = {};
+    loop.run(args, stages, strip, is_broken);
+  }
+}
 
-    Stage<Config> stage;
-    int first_key = split.keys.begin;
-    // As a `for`, this gives other machine code; behind NO_UNROLL, clang-format misreads a `do`.
-#pragma unroll 1
-    do {
-      const int first_block = warp >> log2_strips;
-      const int own_key = first_key + first_block * Config::kBlockN;
-      Accumulator<Config::kBlockN> addends{};
-      if (own_rows > 0 && own_key < split.keys.end) addends = strip.addends(own_key);
-      stage = {stages.acquire()};
-      if (!Config::kLateLoads) stages.refill();
-      NO_UNROLL for (int block = first_block; own_rows > 0 && block < kWarps;
-                     block += kWarps >> log2_strips) {
-        const int key = first_key + block * Config::kBlockN;
-        if (key >= split.keys.end) continue;
-        if (block != first_block) addends = strip.addends(key);
-        process_block(strip, stage, block, key, addends, softmax, output);
-      }
-      if (Config::kLateLoads) stages.refill();
-      first_key += scheduler.kStageKeys;
-    } while (first_key < split.keys.end);
+template <class Config>
+struct ForLongSequences : Config {
+  static constexpr bool kRowParallel = true;
+  static constexpr int kBlockN = Config::kLongBlockN;
+  static constexpr int kStages = Config::kLongStages;
+};
 
-    const WarpResults<Config> results{stage.address};
-    RowTotals totals = softmax.totals();
-    if (is_broken) totals.sum[0] = totals.sum[1] = not_a_number();
-    __syncthreads();  // everybody has read the stage
-    results.write(warp, own_rows, output[0], totals, args.call.scale);
-    __syncthreads();  // every warp's result is there
-    finish_split(args, split, log2_strips, results);
+template <class Config>
+DEVICE void forward(const DecodeArguments& args) {
+  if constexpr (Config::kRowParallel) {
+    process_share<Config, RowParallel>(args);
+  } else {
+    process_share<Config, KeyParallel>(args);
+  }
+  if constexpr (Config::kLongBlockN > 0) {
+    if (!args.grid.may_have_long_sequences) return;
+    __syncthreads();  // everybody has read the last results
+    process_share<ForLongSequences<Config>, RowParallel>(args);
   }
 }
 

@@ -3,9 +3,12 @@
 // worker takes an equal *share* of the total. A split is what one share has of one unit, unless the
 // SplitMode fixes the splits' bounds. Every warp works this out from the lengths by itself, so no
 // kernel has to run first.
+//
+// In the key-parallel loop, all of a sequence's units count the keys that any of its queries sees.
+// The row-parallel loop has prompts, whose tiles differ too much for that, and counts each tile's.
 #pragma once
 
-#include "abi/decode_arguments.h"
+#include "decode/block.cuh"
 #include "indexing/mask.cuh"
 
 namespace attnjit::kernel::decode {
@@ -25,16 +28,23 @@ struct Split {
 
 template <class Config>
 class SplitScheduler {
- public:
-  static constexpr int kStageKeys = Config::kBlockM / kStripRows * Config::kBlockN;
+  static constexpr int kStageKeys = decode::kStageKeys<Config>;
+  static constexpr bool kCountsByTile =
+      Config::kRowParallel && (Config::kBoundedLeft || Config::kBoundedRight);
 
+ public:
   DEVICE explicit SplitScheduler(const DecodeArguments& args) : args_(&args) {
-    const u64 offset = Config::kRagged ? search_batch() : divide_batch();
+    u64 offset = Config::kRagged ? search_batch() : divide_batch();
     // NOLINTNEXTLINE(clang-analyzer-optin.cplusplus.UninitializedObject): nothing else is read
     if (!valid()) return;
     enter(segment_);
-    unit_ = offset / own_.stages;
-    stage_ = offset - u64(unit_) * own_.stages;
+    if (kCountsByTile && own_.tiles > 1) {
+      const auto length = [&](int tile) { return length_of(sequence_, tile); };
+      enter_tile(search(own_.tiles, offset, length, [](u64 /*all_stages*/) { return true; }));
+    }
+    const u32 units = offset / own_.stages;
+    unit_ += units;
+    stage_ = offset - u64(units) * own_.stages;
     // A split with fixed bounds belongs to the share that it starts in.
     if (split_stages_ > 0 && stage_ > 0)
       move_to(min(divide_up(stage_, split_stages_) * split_stages_, own_.stages));
@@ -44,17 +54,15 @@ class SplitScheduler {
   DEVICE void advance() { move_to(end_stage()); }
 
   DEVICE Split split() const {
-    const Divisor& group = args_->call.heads.gqa_ratio;
-    const u32 head_group = own_.tiles > 1 ? unit_ / own_.tiles : unit_;
-    const int first_row = (unit_ - head_group * own_.tiles) * Config::kBlockM;
-    const int rows = min(int(sequence_.queries.slots * group.value) - first_row, Config::kBlockM);
+    const u32 head_group = kCountsByTile    ? unit_ % grid().head_groups
+                           : own_.tiles > 1 ? unit_ / own_.tiles
+                                            : unit_;
+    const u32 tile = kCountsByTile ? unit_ / grid().head_groups : unit_ - head_group * own_.tiles;
+    const int first_row = tile * Config::kBlockM;
+    const int rows = min(rows_of(sequence_) - first_row, Config::kBlockM);
     const int key_head = (head_group - worker()) * grid().head_group_blocks.value + blockIdx.x;
 
-    // A unit's length counts the keys that any of the sequence's queries sees. This tile may see
-    // fewer.
-    const int first_query = divide(first_row, group);
-    const Columns seen = mask_of(sequence_).seen_by(
-        first_query, divide(first_row + rows - 1, group) + 1 - first_query);
+    const Columns seen = mask_of(sequence_).seen_by(first_query(tile), queries_in(sequence_, tile));
     const u32 first_stage = max(int(stage_), (seen.begin - own_.first_key) / kStageKeys);
     const Columns keys{own_.first_key + int(first_stage) * kStageKeys,
                        min(own_.first_key + int(end_stage()) * kStageKeys, seen.end)};
@@ -71,11 +79,13 @@ class SplitScheduler {
     return {sequence_, key_head, first_row, rows, keys, stage_, 1 + (stage_ > 0) + later};
   }
 
-  // The split's keys, with those that only the sequence's other tiles see.
-  DEVICE Columns scheduled_keys() const {
-    return {own_.first_key + int(stage_) * kStageKeys,
-            min(own_.first_key + int(end_stage()) * kStageKeys,
-                mask_of(sequence_).seen_by(0, sequence_.queries.count).end)};
+  // A tile's splits together check the pages of all keys that the sequence sees.
+  DEVICE Columns keys_to_check() const {
+    const Mask<Config> mask = mask_of(sequence_);
+    const int end = mask.seen_by(0, sequence_.queries.count).end;
+    return {stage_ == 0 ? mask.begin(0) : own_.first_key + int(stage_) * kStageKeys,
+            end_stage() == own_.stages ? end
+                                       : min(own_.first_key + int(end_stage()) * kStageKeys, end)};
   }
 
  private:
@@ -93,21 +103,56 @@ class SplitScheduler {
     return {args_->call.band, sequence, false};
   }
 
+  // With key indices, each query is a sequence of its own.
+  DEVICE int segments() const {
+    const SequenceLayout& layout = args_->call.sequences;
+    return Config::kKeyIndices ? layout.segments * layout.queries : layout.segments;
+  }
+
   DEVICE Sequence sequence_in(int segment) const {
     const SequenceLayout& layout = args_->call.sequences;
+    if constexpr (Config::kKeyIndices) {
+      Sequence sequence = whole_entry(layout, divide(segment, args_->queries));
+      sequence.queries = {segment - sequence.batch * layout.queries, 1, 1};
+      return sequence;
+    }
     return Config::kRagged ? sequence_at(layout, segment) : whole_entry(layout, segment);
   }
 
-  DEVICE SequenceWork work_of(const Sequence& sequence) const {
+  DEVICE const Divisor& group() const { return args_->call.heads.gqa_ratio; }
+  DEVICE int rows_of(const Sequence& sequence) const {
+    return sequence.queries.slots * group().value;
+  }
+  DEVICE int first_query(u32 tile) const { return divide(tile * Config::kBlockM, group()); }
+  DEVICE int queries_in(const Sequence& sequence, u32 tile) const {
+    const u32 end = min((tile + 1) * Config::kBlockM, u32(rows_of(sequence)));
+    return divide(end - 1, group()) + 1 - first_query(tile);
+  }
+
+  // A sequence that is the other loop's has no tiles.
+  DEVICE SequenceWork work_of(const Sequence& sequence, u32 tile) const {
     const Mask<Config> mask = mask_of(sequence);
-    const int keys = mask.seen_by(0, sequence.queries.count).end - mask.begin(0);
-    return {mask.begin(0), divide_up(max(keys, 1), kStageKeys),
-            divide_up(sequence.queries.slots * args_->call.heads.gqa_ratio.value, Config::kBlockM)};
+    const int first = kCountsByTile ? first_query(tile) : 0;
+    const int queries = kCountsByTile ? queries_in(sequence, tile) : sequence.queries.count;
+    // Where blocks start must not go by which query comes first.
+    const int begin = mask.begin(first) & (Config::kInvariant ? -kStageKeys : -1);
+    const bool is_long = rows_of(sequence) > Config::kBlockM / 2;
+    const bool is_own = Config::kLongBlockN == 0 || is_long == Config::kRowParallel;
+    return {begin, divide_up(max(mask.seen_by(first, queries).end - begin, 1), kStageKeys),
+            is_own ? divide_up(rows_of(sequence), Config::kBlockM) : 0};
+  }
+
+  DEVICE u64 length_of(const Sequence& sequence, u32 tile) const {
+    return ptx::wide_product(grid().head_groups, work_of(sequence, tile).stages);
   }
 
   DEVICE u64 length_of(int segment) const {
-    const SequenceWork work = work_of(sequence_in(segment));
-    return ptx::wide_product(work.tiles * grid().head_groups, work.stages);
+    const Sequence sequence = sequence_in(segment);
+    const SequenceWork work = work_of(sequence, 0);
+    if (!kCountsByTile) return ptx::wide_product(work.tiles * grid().head_groups, work.stages);
+    u64 length = 0;
+    _Pragma("unroll 2") for (u32 i = 0; i < work.tiles; ++i) length += length_of(sequence, i);
+    return length;
   }
 
   // Divides the batch among the workers, and returns where this one's share starts.
@@ -122,46 +167,61 @@ class SplitScheduler {
   // These two find the share's first segment, and return how far into that it starts.
   DEVICE u64 divide_batch() {
     const u64 each = length_of(0);
-    const u64 start = select_share(each * args_->call.sequences.segments);
+    const u64 start = select_share(each * segments());
+    if (Config::kLongBlockN > 0 && !valid()) return 0;
     segment_ = start / each;
     return start - segment_ * each;
   }
 
-  // Each round narrows the search to one lane's segments.
   DEVICE u64 search_batch() {
-    const int segments = args_->call.sequences.segments;
     u64 offset = 0;
-    NO_UNROLL for (int count = segments;;) {
+    const auto length = [&](int segment) { return length_of(segment); };
+    segment_ = search(segments(), offset, length, [&](u64 all_stages) {
+      offset = select_share(all_stages);
+      return valid();
+    });
+    return offset;
+  }
+
+  // Which of so many items, laid end to end, holds `offset`, which then counts from that item.
+  // `goes_on(total length)` is asked first. Each round narrows the search to one lane's items.
+  template <class Length, class GoesOn>
+  DEVICE static int search(int items, u64& offset, Length length, GoesOn goes_on) {
+    NO_UNROLL for (int first = 0, count = items;;) {
       const int each = divide_up(count, kWarpSize);
       u64 own = 0;
       NO_UNROLL for (int i = lane() * each; i < min((lane() + 1) * each, count); ++i) {
-        own += length_of(segment_ + i);
+        own += length(first + i);
       }
       u64 end = own;
       UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
         const u64 earlier = __shfl_sync(kAllLanes, end, lane() - distance);
         if (lane() >= distance) end += earlier;
       }
-      if (count == segments) offset = select_share(__shfl_sync(kAllLanes, end, kWarpSize - 1));
-      if (!valid()) return 0;
+      if (count == items && !goes_on(__shfl_sync(kAllLanes, end, kWarpSize - 1))) return 0;
       const int holder = __popc(__ballot_sync(kAllLanes, end <= offset));
       offset -= __shfl_sync(kAllLanes, end - own, holder);
-      segment_ += holder * each;
+      first += holder * each;
       count = min(each, count - holder * each);
-      if (count <= 1) return offset;
+      if (count <= 1) return first;
     }
   }
 
   DEVICE void enter(int segment) {
     segment_ = segment;
     sequence_ = sequence_in(segment);
-    own_ = work_of(sequence_);
-    unit_ = 0;
-    if (grid().split_mode == SplitMode::fixed_count)
+    enter_tile(0);
+  }
+
+  DEVICE void enter_tile(u32 tile) {
+    own_ = work_of(sequence_, tile);
+    unit_ = tile * grid().head_groups;
+    if (Config::kInvariant) {
+      split_stages_ = own_.stages;
+    } else if (grid().split_mode != SplitMode::stream_k) {
+      const bool has_least = grid().split_mode == SplitMode::batch_invariant;
       split_stages_ = grid().splits == 1 ? own_.stages : divide_up(own_.stages, grid().splits);
-    if (grid().split_mode == SplitMode::batch_invariant) {
-      const u32 splits = max(grid().splits / max(sequence_.queries.count, 1), 1u);
-      split_stages_ = max(divide_up(own_.stages, splits), u32(kInvariantSplitKeys / kStageKeys));
+      if (has_least) split_stages_ = max(split_stages_, u32(kInvariantSplitKeys / kStageKeys));
     }
   }
 
@@ -176,6 +236,7 @@ class SplitScheduler {
     if (stage_ < own_.stages) return;
     stage_ = 0;
     ++unit_;
+    if (kCountsByTile && unit_ % grid().head_groups == 0) enter_tile(unit_ / grid().head_groups);
     NO_UNROLL while (valid() && unit_ == own_.tiles * grid().head_groups) enter(segment_ + 1);
   }
 

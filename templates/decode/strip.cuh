@@ -1,40 +1,56 @@
-// A warp's 16 rows of a tile, which mix queries and heads, from their products to their scores.
+// A warp's 16 rows of a tile, which mix queries and heads, from the queries to their scores.
 #pragma once
 
+#include "decode/byte_products.cuh"
 #include "decode/split_scheduler.cuh"
 #include "loops/split_kv/packed_rows.cuh"
+#include "warp_mma/tensor_products.cuh"
 
 namespace attnjit::kernel::decode {
 
 template <class Config>
 class Strip {
-  static constexpr bool kIsQuantised = Config::kBytes != Bytes::none;
+  using Share = ColumnShare<Config, Config::kHeadSize>;
+  static constexpr bool kHasOneScale = Config::kBytes != Bytes::none && !Config::kTokenScales;
   static constexpr int kRowBytes = Config::kHeadSize * bytes_of(Config::kType);
   static constexpr bool kHasMask = Config::kBooleanMask || Config::kKeyMask;
-  // Whether a score is a scaled product plus something that comes from memory.
-  static constexpr bool kReadsAhead =
-      (Config::kBias || kHasMask) && !kIsNonlinear<Config> && !Config::kFiniteKeyMask;
+  // Whether a score is a scaled product plus something that comes from memory, and a block is
+  // narrow enough for the registers to hold that.
+  static constexpr bool kReadsAhead = (Config::kBias || kHasMask) && !kIsNonlinear<Config> &&
+                                      !Config::kFiniteKeyMask && Config::kBlockN <= 32;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
 
-  static constexpr int kSteps = round_up(kRowBytes, 32) / 32;
+  static constexpr int kSteps = round_up(Share::kOwnColumns * bytes_of(Config::kType), 32) / 32;
 
-  DEVICE Strip(const DecodeArguments& args, const Split& split, int index)
+  DEVICE Strip(const DecodeArguments& args, const Split& split, int index, int member)
       : call_(args.call),
         sequence_(split.sequence),
         rows_(call_, sequence_, split.first_row, split.key_head, split.rows, index) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      load_query(args.q, r);
+      load_query(args.q, r, member);
       factors_[r] =
           (Config::kChangesScores ? 1 : call_.scale.sign) *
-          (kIsQuantised ? split_kv::scale_of(args.key_scales, args, sequence_, rows_.at(r).head)
+          (kHasOneScale ? split_kv::scale_of(args.key_scales, args, sequence_, rows_.at(r).head)
                         : 1);
     }
   }
 
   DEVICE void read_left(u32 (&words)[4], int /*row*/, int step) const {
     UNROLL for (int i = 0; i < 4; ++i) words[i] = held[step][i];
+  }
+
+  // In a team, over this member's columns.
+  template <class Keys>
+  DEVICE Scores multiply(const Keys& keys) const {
+    Scores products[1] = {};
+    if constexpr (kMultipliesBytes<Config>) {
+      multiply_bytes<Config>(products[0], *this, keys);
+    } else {
+      warp_mma::multiply<Config>(products, *this, keys);
+    }
+    return products[0];
   }
 
   // What the bias and the masks make of products of zero. Loads wait for the copies that were
@@ -46,8 +62,11 @@ class Strip {
     return zeros;
   }
 
-  DEVICE void to_scores(Scores& products, Scores& addends, int first_key) const {
-    if (kIsQuantised || factors_[0] != 1) products.scale_rows(factors_);
+  DEVICE void to_scores(Scores& products, Scores& addends, const Block<Config>& block,
+                        int first_key) const {
+    if (Config::kTokenScales)
+      change_by_key(products, block.key_scales(), [](float a, float b) { return __fmul_rn(a, b); });
+    if (kHasOneScale || factors_[0] != 1) products.scale_rows(factors_);
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       if constexpr (kReadsAhead) {
         const float scale = Config::kChangesScores ? call_.changes.scale : 1;
@@ -59,20 +78,27 @@ class Strip {
       } else {
         rows_.change_row(products, r, first_key);
       }
-      rows_.hide_in_row(products, r, first_key);
+      // A list's entries past its end are holes.
+      if (!Config::kKeyIndices) rows_.hide_in_row(products, r, first_key);
+    }
+    if (Config::kKeyIndices) {
+      change_by_key(products, block.holes(),
+                    [](float score, float hole) { return hole == 0 ? score : hole; });
     }
   }
 
   u32 held[kSteps][4];  // the queries
 
  private:
-  DEVICE void load_query(const MatrixView& q, int r) {
+  DEVICE void load_query(const MatrixView& q, int r, int member) {
     const char* const row = row_address<Config::kEvenHeads>(
         q, sequence_.batch, rows_.at(r).head, sequence_.queries.start + rows_.at(r).query);
     UNROLL for (int i = 0; i < 2 * kSteps; ++i) {
-      const int byte = kIsQuantised ? i / 2 * 32 + i % 2 * 4 + lane_in_quad() * 8
-                                    : i * kChunkBytes + lane_in_quad() * 4;
-      const bool exists = sequence_.queries.count > 0 && i * kChunkBytes < kRowBytes;
+      const int step = Share::group(member, i / 2) * 32;
+      const int byte = step + (kMultipliesBytes<Config> ? i % 2 * 4 + lane_in_quad() * 8
+                                                        : i % 2 * kChunkBytes + lane_in_quad() * 4);
+      const bool exists = sequence_.queries.count > 0 &&
+                          (i / 2 + 2 < kSteps || step + i % 2 * kChunkBytes < kRowBytes);
       held[i / 2][i % 2 * 2 + r] = exists ? *reinterpret_cast<const u32*>(row + byte) : 0;
     }
   }

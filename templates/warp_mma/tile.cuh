@@ -67,19 +67,22 @@ struct SharedTile {
     }
   }
 
-  // One warp starts to copy aligned rows, of which lane r has the address of row r. Those from
-  // `rows` on arrive as zeros.
-  DEVICE void gather(const char* lanes_row, int rows) const {
-    const int own_chunk = lane() % kAcross;
-    UNROLL for (int first = 0; first < kRows; first += kWarpSize / kAcross) {
-      const int row = first + lane() / kAcross;
+  // One warp starts to copy so many aligned rows to those from `first_row` on. Lane `first_lane` +
+  // r has the address of the r-th, which arrives as zeros unless `present` has bit r.
+  template <int kCount>
+  DEVICE void gather(int first_row, const char* lanes_row, int first_lane, u32 present) const {
+    constexpr int kLanes = kAcross * kCount < kWarpSize ? kWarpSize / kCount : kAcross;
+    const int own_chunk = lane() % kLanes;
+    const int own_row = lane() / kLanes;
+    UNROLL for (int first = 0; first < kCount; first += kWarpSize / kLanes) {
       const auto* const from = reinterpret_cast<const char*>(
-          __shfl_sync(kAllLanes, reinterpret_cast<u64>(lanes_row), row));
-      UNROLL for (int index = own_chunk, i = 0; i < kChunks; i += kAcross, index += kAcross) {
-        if (i + kAcross > kChunks && index >= kChunks) break;
-        const bool exists = row < rows && index * kChunkBytes < kColumns * kElementBytes;
-        ptx::copy_chunk(chunk(row, own_chunk) + i * kChunkBytes, from + index * kChunkBytes,
-                        exists ? kChunkBytes : 0);
+          __shfl_sync(kAllLanes, reinterpret_cast<u64>(lanes_row), first_lane + own_row + first));
+      const bool is_present = (present >> own_row & 1u << first) != 0;
+      UNROLL for (int index = own_chunk, i = 0; i < kChunks; i += kLanes, index += kLanes) {
+        if (i + kLanes > kChunks && index >= kChunks) break;
+        const bool exists = is_present && index * kChunkBytes < kColumns * kElementBytes;
+        ptx::copy_chunk(chunk(first_row + own_row + first, own_chunk) + i * kChunkBytes,
+                        from + index * kChunkBytes, exists ? kChunkBytes : 0);
       }
     }
   }

@@ -16,22 +16,6 @@ namespace {
 using Index = std::int64_t;
 using reference::describe;
 
-// In f16, which every architecture with tensor cores takes.
-reference::Inputs decoding(Case sizes) {
-  sizes.dtype = DType::f16;
-  sizes.causal = Causal::bottom_right;
-  reference::Inputs inputs = sizes.inputs();
-  inputs.options.family = "decode";
-  return inputs;
-}
-
-// The bytes of some rows of the output, with batch entries and queries counted as one axis.
-std::string rows_of(const Tensors& outputs, Index first, Index count) {
-  const HostTensor& out = outputs.at("out");
-  const std::size_t row_bytes = out.bytes.size() / out.sizes[0] / out.sizes[1];
-  return out.bytes.substr(first * row_bytes, count * row_bytes);
-}
-
 TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
   const auto decodes = [](Index queries, Index keys) {
     const reference::Inputs inputs = Case{.queries = queries, .keys = keys}.inputs();
@@ -147,7 +131,7 @@ TEST_CASE("a sequence's bits can be the same in any batch", "[decode]") {
 }
 
 TEST_CASE("every quantised number is exact", "[decode]") {
-  const DType dtype = GENERATE(DType::e4m3, DType::i8);
+  const DType dtype = GENERATE(DType::e4m3, DType::e5m2, DType::i8);
   Case sizes{.batch = 256, .queries = 1, .keys = 1, .head_size = 16, .scale = 1};
   sizes.dtype = GENERATE(DType::f16, DType::bf16);
   if (architecture().capability < 80) sizes.dtype = DType::f16;
@@ -157,7 +141,7 @@ TEST_CASE("every quantised number is exact", "[decode]") {
   HostTensor& v = inputs["v"] = HostTensor::unwritten(dtype, {256, 1, 1, 16});
   for (Index i = 0; i < v.count(); ++i) v.bytes[i] = static_cast<char>(i / 16 + i % 16 * 16);
   inputs["k"] = v;
-  refill(inputs["k"], [](Index, Index, float x) { return std::isnan(x) ? 0 : x; });
+  refill(inputs["k"], [](Index, Index, float x) { return std::isfinite(x) ? x : 0; });
   const Tensors outputs = run(inputs, "block_m=16");
   Index wrong = 0;
   for (Index i = 0; i < v.count(); ++i) {
@@ -191,6 +175,34 @@ TEST_CASE("pages and quantised keys combine with windows, sinks and functions", 
   const Tensors outputs = run(inputs);
   check_closely(inputs, outputs);
   CHECK(same_bits(outputs, run(inputs)));
+}
+
+TEST_CASE("prompts and decodes share a batch, each in the loop that suits it", "[mixed_decode]") {
+  const bool is_quantised = GENERATE(false, true);
+  const Index left = GENERATE(1000, 100);
+  reference::Inputs inputs =
+      decoding({.queries = 420, .heads = 6, .key_heads = 2, .head_size = 32, .window = {left, 0}});
+  add_pages(inputs, 6, 40, 16);
+  inputs["q_starts"] = offsets({2, 3, 303, 303, 324, 346, 390});
+  inputs["kv_lengths"] = offsets({640, 500, 7, 300, 620, 20});
+  fill_unused_slots(inputs, NAN);
+  if (is_quantised) quantise(inputs, DType::e5m2, {6, 2});
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("the scales of tokens may lie far apart, and far outside f16", "[mixed_decode]") {
+  const Index queries = GENERATE(2, 40);
+  const int exponent = GENERATE(-40, 30);
+  reference::Inputs inputs =
+      decoding({.queries = queries, .heads = 6, .key_heads = 2, .head_size = 32, .scale = 0.5F});
+  inputs.options.out.dtype = DType::f32;
+  inputs["kv_lengths"] = offsets({290});
+  quantise(inputs, DType::i8, {1, 300, 2});
+  HostTensor& scales = inputs["v_scale"];
+  for (int i = 0; i < scales.count(); ++i)
+    scales.set(i, std::ldexp(i % 3 == 0 ? -scales.get(i) : scales.get(i), exponent + i * 7 % 31));
+  fill_unused_slots(inputs, NAN);
+  check_closely(inputs, run(inputs));
 }
 
 TEST_CASE("mistakes with pages, scales and splits are named", "[decode]") {

@@ -6,6 +6,20 @@
 
 namespace attnjit::testing {
 
+reference::Inputs decoding(Case sizes) {
+  sizes.dtype = DType::f16;
+  sizes.causal = Causal::bottom_right;
+  reference::Inputs inputs = sizes.inputs();
+  inputs.options.family = "decode";
+  return inputs;
+}
+
+std::string rows_of(const Tensors& outputs, std::int64_t first, std::int64_t count) {
+  const HostTensor& out = outputs.at("out");
+  const std::size_t row_bytes = out.bytes.size() / out.sizes[0] / out.sizes[1];
+  return out.bytes.substr(first * row_bytes, count * row_bytes);
+}
+
 void add_pages(reference::Inputs& inputs, std::int64_t sequences, std::int64_t pages,
                std::int64_t page_size) {
   std::vector<std::int64_t> pool(sequences * pages + 2);

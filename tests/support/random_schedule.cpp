@@ -41,6 +41,7 @@ std::string fitting_schedule(Draws& draws, const generator::Variant& variant,
                               .warp_entries = field(1, 4),
                               .step_n = 32 * field(1, 2),
                               .short_cut = std::min(field(0, 3), 1)};
+    drawn.long_block_n = drawn.paired * drawn.step_n;
     if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
     std::string text = to_text(drawn, family.fields, variant.pass);
     try {

@@ -14,6 +14,8 @@
 namespace attnjit::generator::decode {
 namespace {
 
+constexpr int kWidestHead = 1024;
+
 void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.pass == Pass::forward && !variant.has(Feature::decoding),
                  "is for few queries against many keys");
@@ -22,15 +24,50 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                  variant.has_quantised_keys() ? "" : " or f32", name_of(variant.dtype));
   reasons.add_if(!portable::uses_tensor_cores(variant), "needs tensor cores for {}, which {} lacks",
                  name_of(variant.dtype), variant.architecture);
-  reasons.add_if(variant.is_wide() || std::min(variant.head_size, variant.value_size) < 1,
-                 "needs head and value sizes from 1 to 256, and in f32 of 256 together");
+  const std::int64_t widest = std::max(variant.head_size, variant.value_size);
+  const bool takes_wide =
+      is_half(variant.dtype) && variant.architecture.capability >= 80 && widest <= kWidestHead;
+  reasons.add_if(
+      (variant.is_wide() && !takes_wide) || std::min(variant.head_size, variant.value_size) < 1,
+      "needs head and value sizes from 1 to 256, and in f32 of 256 together; from sm_80 on, f16 "
+      "and bf16 may have {}",
+      kWidestHead);
 }
 
-Schedule default_schedule(const Variant& variant, int /*bucket*/) {
+bool fits(const Variant& variant, const Schedule& s) {
+  return needs_of(variant, s).shared_bytes <= most_shared_bytes(variant.architecture);
+}
+
+// For full tiles, as wide as the registers allow.
+int tall_block_n(const Variant& variant) {
+  const std::int64_t held = variant.head_size * bytes_of(variant.dtype) / 4 + variant.value_size;
+  return held <= 256 ? 64 : held <= 320 ? 32 : 16;
+}
+
+Schedule wide_schedule(const Variant& variant) {
+  const bool has_one_strip = variant.has(Feature::few_rows) ||
+                             std::max(variant.head_size, variant.value_size) > kWidestForFourWarps;
+  Schedule s{.block_m = has_one_strip ? 16 : 32, .block_n = 32, .stages = 3};
+  while (!fits(variant, s) && (lower(s.block_n, 16, 16) || lower(s.stages, 1))) {
+  }
+  return s;
+}
+
+Schedule invariant_schedule(const Variant& variant) {
+  Schedule s{.block_m = kMostTileRows,
+             .block_n = tall_block_n(variant),
+             .stages = variant.architecture.capability < 80 ? 1 : 4};
+  while (!fits(variant, s) && (lower(s.stages, 2) || lower(s.block_n, 16, s.block_n / 2))) {
+  }
+  return s;
+}
+
+Schedule key_parallel_schedule(const Variant& variant) {
   // Fewer warps start and end a split sooner. With two stages, more blocks share a multiprocessor,
   // but shuffled pages, bytes that need converting and small heads do better with three.
   const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
-  const bool has_three = variant.has(Feature::paged) || variant.has_quantised_keys() || is_small;
+  const bool has_three = variant.features.has_any({Feature::paged, Feature::key_indices}) ||
+                         variant.has_quantised_keys() || is_small;
   // Reads of a mask or a bias wait behind the copies. Small blocks leave others to fill that gap.
   const bool reads_scores =
       variant.has_bias() || variant.has(Feature::boolean_mask) || variant.has(Feature::key_mask);
@@ -38,24 +75,39 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   Schedule s{.block_m = variant.has(Feature::few_rows) ? kFewRows : kMostTileRows,
              .block_n = is_narrow && !variant.has_quantised_keys() ? 16 : 32,
              .stages = has_three ? 3 : 2};
+  if (!variant.has(Feature::few_rows) && !variant.has(Feature::key_indices))
+    s.long_block_n = tall_block_n(variant);
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
-  while (needs_of(variant, s).shared_bytes > most_shared_bytes(variant.architecture) &&
-         (lower(s.block_m, 64, 64) || lower(s.block_n, 16, 16) || lower(s.stages, 2) ||
-          lower(s.block_m, 16, s.block_m / 2))) {
+  while (!fits(variant, s) && (lower(s.block_m, 64, 64) || lower(s.block_n, 16, 16) ||
+                               lower(s.stages, 2) || lower(s.block_m, 16, s.block_m / 2))) {
   }
   // A block that has its multiprocessor to itself needs a third stage to cover the ends of splits.
   Schedule deeper = s;
   deeper.stages = 3;
   const bool is_alone = blocks_that_fit(variant.architecture, needs_of(variant, s)) == 1;
-  const bool has_room =
-      needs_of(variant, deeper).shared_bytes <= most_shared_bytes(variant.architecture);
-  return s.stages == 2 && is_alone && has_room ? deeper : s;
+  return s.stages == 2 && is_alone && fits(variant, deeper) ? deeper : s;
+}
+
+Schedule default_schedule(const Variant& variant, int /*bucket*/) {
+  Schedule s = variant.is_wide()          ? wide_schedule(variant)
+               : is_row_parallel(variant) ? invariant_schedule(variant)
+                                          : key_parallel_schedule(variant);
+  if (variant.has(Feature::invariant)) s.conditional_rescale = 0;
+  return s;
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
-  reasons.add_if(!std::has_single_bit(static_cast<unsigned>(s.block_m)) || s.block_n > kWarpSize,
-                 "needs a block_m that is a power of two, and a block_n of 16 or 32");
+  const kernel::decode::Sizes sizes = sizes_of(variant, s);
+  const auto is_power_of_two = [](int n) { return std::has_single_bit(static_cast<unsigned>(n)); };
+  // Each lane finds the rows of one key.
+  const int widest = sizes.is_row_parallel && sizes.warps() > 1 ? 2 * kWarpSize : kWarpSize;
+  reasons.add_if(!is_power_of_two(s.block_m) || !is_power_of_two(s.block_n) || s.block_n > widest,
+                 "needs a block_m that is a power of two, and a block_n of {}",
+                 widest == kWarpSize ? "16 or 32" : "16, 32 or 64");
+  reasons.add_if(sizes.warps() > 8, "needs a block_m of 64 at most for wide heads");
+  reasons.add_if(variant.has(Feature::invariant) && s.conditional_rescale != 0,
+                 "needs conditional_rescale=0 for batch invariance");
   reasons.add_if(s.polynomial_exp2 != 0, "has no use for polynomial exponentials");
   check_needs(variant.architecture, needs_of(variant, s), reasons);
 }
@@ -64,6 +116,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const BlockNeeds needs = needs_of(variant, schedule);
   Variant baked = variant;
   if (variant.has(Feature::staged_bias)) baked.set_bias(Feature::direct_bias);
+  const kernel::decode::Sizes sizes = sizes_of(variant, schedule);
+  baked.features.set(Feature::values_in_keys, sizes.has_values_in_keys);
   Kernel kernel{.variant = baked,
                 .schedule = schedule,
                 .entry_point = entry_point_of(baked),
@@ -76,7 +130,13 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
                             variant.has_quantised_keys() ? name_of(variant.key_dtype()) : "none"));
   config.define("kThreads", kernel.threads);
   config.define("kLateLoads", schedule.late_loads != 0);
-  config.define("kStageBytes", stage_bytes(variant, schedule));
+  config.define("kSharedBytes", kernel.shared_bytes);
+  config.define("kRowParallel", sizes.is_row_parallel);
+  config.define("kTeam", sizes.team);
+  const LongLoop second = long_loop(variant, schedule);
+  config.define("kLongBlockN", second.block_n);
+  config.define("kLongStages", second.stages);
+  kernel.schedule.long_block_n = second.block_n;
 
   SourceText source;
   source.include("decode/forward.cuh");
@@ -95,14 +155,20 @@ constexpr std::array kFields{
     kBlockN,
     kStages,
     ScheduleField{"late_loads", &Schedule::late_loads, has_softmax, 0, 1},
+    ScheduleField{"long_block_n", &Schedule::long_block_n, has_softmax, 0, 64, 16},
     kConditionalRescale,
     kPolynomialExp2,
 };
 
 }  // namespace
 
-int stage_keys(const Schedule& schedule) {
-  return schedule.block_m / kStripRows * schedule.block_n;
+bool is_long(const Kernel& kernel, std::int64_t rows) {
+  return kernel.schedule.long_block_n > 0 && rows > kernel.schedule.block_m / 2;
+}
+
+int stage_keys(const Kernel& kernel, std::int64_t rows) {
+  const Schedule& s = kernel.schedule;
+  return is_long(kernel, rows) ? s.long_block_n : sizes_of(kernel.variant, s).blocks() * s.block_n;
 }
 
 constinit const Family kFamily{
@@ -110,7 +176,9 @@ constinit const Family kFamily{
     .passes = {Pass::forward},
     .supports = kScoreChanges | kQuantised |
                 Features{Feature::band, Feature::ragged, Feature::paged, Feature::mask_function,
-                         Feature::sinks, Feature::uneven_heads, Feature::tf32, Feature::f32_out},
+                         Feature::sinks, Feature::uneven_heads, Feature::tf32, Feature::f32_out,
+                         Feature::token_scales, Feature::key_indices, Feature::values_in_keys,
+                         Feature::invariant},
     .shape_class = {Feature::decoding},
     .fields = kFields,
     .check_variant = check_variant,

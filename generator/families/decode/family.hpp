@@ -11,7 +11,10 @@ extern const Family kFamily;
 inline constexpr int kMostTileRows = 128;
 inline constexpr int kFewestStageKeys = 16;
 
-// Each warp has block_n of them.
-int stage_keys(const Schedule& schedule);
+// In the loop that takes a sequence with so many rows.
+int stage_keys(const Kernel& kernel, std::int64_t rows);
+
+// Whether that is a second loop, which has its own share of the batch.
+bool is_long(const Kernel& kernel, std::int64_t rows);
 
 }  // namespace attnjit::generator::decode

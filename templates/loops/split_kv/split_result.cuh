@@ -56,8 +56,7 @@ DEVICE float finish_totals(const DecodeArguments& args, const OutputRow& to,
   float lse = log_sum_exp(statistics, call.scale);
   float factor = 2 * to.value_scale;
   if (call.sinks.data && to.is_in_sequence)
-    factor *=
-        add_sink(statistics, lse, call.scale, *address<float>(call.sinks, call.heads, 0, to.head));
+    factor *= add_sink(statistics, lse, call.scale, sink_of(call.sinks, call.heads, to.head));
   if (args.lse.data && writes) *address<float>(args.lse, to.batch, to.head, to.row) = lse;
   if (args.statistics.data && writes)
     *address<RowStatistics>(args.statistics, to.batch, to.head, to.row) = statistics;

@@ -16,6 +16,9 @@ using kernel::SplitMode;
 
 constexpr std::int64_t kMostHeadGroupBlocks = 8;
 
+// That can share their keys.
+std::int64_t most_queries(const Shape& shape) { return shape.key_indices ? 1 : shape.queries; }
+
 // Two for each row of a tile, for as many blocks as can get work. Under GQA, all query heads of a
 // key head can be in one tile.
 std::int64_t stream_k_slots(const Shape& shape, std::int64_t tile_rows) {
@@ -28,6 +31,18 @@ std::int64_t stream_k_slots(const Shape& shape, std::int64_t tile_rows) {
                                 kMostFloats / kernel::slot_floats(shape.value_size));
 }
 
+// As DecodeGrid::head_parts explains. No part has a tile that is not full, where that is known.
+std::int64_t head_parts_of(const generator::Kernel& kernel, const Shape& shape,
+                           std::int64_t gqa_ratio) {
+  if (!kernel.variant.is_wide()) return 1;
+  const std::int64_t queries = shape.q_starts || shape.key_indices ? 1 : shape.queries;
+  std::int64_t parts = kMostHeadGroupBlocks;
+  while (parts > 1 &&
+         (gqa_ratio % parts != 0 || gqa_ratio / parts * queries % kernel.schedule.block_m != 0))
+    --parts;
+  return parts;
+}
+
 }  // namespace
 
 kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& problem,
@@ -37,18 +52,24 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   constexpr std::int64_t kMergeStages = 2;
   constexpr double kEvenEnough = 0.9;
   const Shape& shape = problem.shape;
-  const std::int64_t key_heads = problem.stored_key_heads();
-  const std::int64_t rows = shape.queries * (shape.heads() / key_heads);
+  const std::int64_t tile_rows = kernel.schedule.block_m;
+  const std::int64_t parts =
+      head_parts_of(kernel, shape, shape.heads() / problem.stored_key_heads());
+  const std::int64_t key_heads = problem.stored_key_heads() * parts;
+  const std::int64_t rows = most_queries(shape) * (shape.heads() / key_heads);
+  const bool may_be_long = generator::decode::is_long(kernel, rows);
   const std::int64_t resident = resident_blocks(kernel, device, shape.sm_margin);
   std::int64_t head_group_blocks = std::min(kMostHeadGroupBlocks, resident);
   while (key_heads % head_group_blocks != 0) --head_group_blocks;
 
   // The most that the batch can have.
+  const std::int64_t entries = shape.key_indices ? shape.batch * shape.queries : shape.batch;
   const std::int64_t units =
       key_heads / head_group_blocks *
-      (shape.q_starts ? shape.most_tiles(rows, kernel.schedule.block_m)
-                      : shape.batch * divide_up(rows, kernel.schedule.block_m));
-  const std::int64_t stages = divide_up(shape.keys, generator::decode::stage_keys(kernel.schedule));
+      (shape.q_starts ? shape.most_tiles(rows, tile_rows) : entries * divide_up(rows, tile_rows));
+  const std::int64_t stages = divide_up(shape.keys, generator::decode::stage_keys(kernel, rows));
+  // Only a packed batch can have both kinds of sequence.
+  const std::int64_t short_room = may_be_long && shape.q_starts ? tile_rows / 2 : 0;
   std::int64_t workers = resident / head_group_blocks;
   const auto grid = [&](SplitMode split_mode, std::int64_t splits, std::int64_t room) {
     const std::int64_t work_items = units * (split_mode == SplitMode::stream_k ? stages : splits);
@@ -57,7 +78,10 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
                               static_cast<unsigned>(key_heads / head_group_blocks),
                               split_mode,
                               static_cast<unsigned>(splits),
-                              static_cast<unsigned>(room)};
+                              static_cast<unsigned>(room),
+                              static_cast<unsigned>(short_room),
+                              may_be_long ? 1 : 0,
+                              divisor_of(parts)};
   };
   if (workspace.split_mode != SplitMode::stream_k)
     return grid(workspace.split_mode, workspace.splits, workspace.room);
@@ -67,7 +91,7 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   const bool is_even = whole - shared <= kMergeStages ||
                        static_cast<double>(shared) >= kEvenEnough * static_cast<double>(whole);
   if (stages == 1 || (!shape.is_ragged() && is_even)) return grid(SplitMode::fixed_count, 1, 1);
-  const std::int64_t room = std::min<std::int64_t>(rows, kernel.schedule.block_m);
+  const std::int64_t room = short_room + std::min(rows, tile_rows);
   workers = std::min(workers, workspace.slots.sizes[kRow] / (2 * room * head_group_blocks));
   return grid(SplitMode::stream_k, 0, room);
 }
@@ -86,22 +110,27 @@ SplitWorkspace::SplitWorkspace(const WorkspaceRequest& request, Scratch& scratch
   };
   require_countable(all_rows(shape));
   const std::int64_t most_stages = divide_up(shape.keys, kFewestStageKeys);
-  if (shape.splits == 1 || most_stages <= 1) return;
+  if (shape.splits == 1 || most_stages <= 1 || shape.features.has(generator::Feature::invariant))
+    return;
 
   std::int64_t count = 0;
   if (shape.splits > 0) {
     splits = room = std::min(shape.splits, most_stages);
     count = all_rows(shape) * room;
   } else if (shape.batch_invariant) {
-    if (shape.keys <= kernel::kInvariantSplitKeys) return;
+    if (shape.keys <= kernel::kInvariantSplitKeys ||
+        2 * shape.queries > kernel::kMostInvariantSplits)
+      return;
     split_mode = SplitMode::batch_invariant;
-    splits = kernel::kMostInvariantSplits;
-    room = std::min(splits, shape.queries * divide_up(shape.keys, kernel::kInvariantSplitKeys));
-    count = std::max<std::int64_t>(shape.sequences, 1) * shape.heads() * room;
+    splits = kernel::kMostInvariantSplits / shape.queries;
+    room = std::min(splits, divide_up(shape.keys, kernel::kInvariantSplitKeys));
+    count = all_rows(shape) * room;
   } else {
     split_mode = SplitMode::stream_k;
-    count = stream_k_slots(
-        shape, std::min<std::int64_t>(shape.queries * shape.group_heads, kMostTileRows));
+    const std::int64_t tile_rows =
+        std::min<std::int64_t>(most_queries(shape) * shape.group_heads, kMostTileRows);
+    // A packed batch's short sequences have slots of their own.
+    count = stream_k_slots(shape, tile_rows + (shape.q_starts ? tile_rows : 0));
   }
   require_countable(count);
   rows =

@@ -13,6 +13,8 @@ kernel::DecodeArguments arguments_of(const Problem& problem, const kernel::Decod
                                      const SplitWorkspace& workspace) {
   kernel::DecodeArguments arguments = operands_of(problem);
   arguments.grid = grid;
+  kernel::Divisor& gqa_ratio = arguments.call.heads.gqa_ratio;
+  gqa_ratio = divisor_of(gqa_ratio.value / grid.head_parts.value);
   if (grid.splits == 1) return arguments;
   arguments.split_kv = {
       reinterpret_cast<kernel::SplitRow*>(row_view(workspace.rows).data),
