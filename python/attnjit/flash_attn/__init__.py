@@ -1,4 +1,4 @@
-"""Stands in for FlashAttention-2's `flash_attn`, and also takes FlashAttention-4's keywords.
+"""Stands in for FlashAttention-2's `flash_attn`, and also takes later versions' keywords.
 
 `attnjit.flash_attn.cute` has FlashAttention-4's own form of the calls.
 """
@@ -14,6 +14,7 @@ from attnjit.flash_attn._custom import (
     compute_block_sparsity,
     fast_sampling,
 )
+from attnjit.flash_attn._kvcache import flash_attn_with_kvcache
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,6 +31,7 @@ __all__ = [
     "flash_attn_varlen_func",
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
 ]
 
 
@@ -41,16 +43,20 @@ def _attend(
     dropout_p: float,
     alibi_slopes: Tensor | None,
     return_attn_probs: bool,
+    return_softmax_lse: bool = False,
 ) -> Any:
     dropout_p = number_of("dropout_p", dropout_p)
     if return_attn_probs and dropout_p:
         raise NotImplementedError(
             "return_attn_probs is not supported with dropout; attnjit.dropout_mask shows its mask"
         )
+    wants_lse = return_attn_probs or return_softmax_lse
     out, lse = _call.attend(
-        q, k, v, given, return_attn_probs, version=2, dropout=dropout_p, alibi_slopes=alibi_slopes
+        q, k, v, given, wants_lse, version=2, dropout=dropout_p, alibi_slopes=alibi_slopes
     )
-    return (out, lse, None) if return_attn_probs else out
+    if return_attn_probs:
+        return out, lse, None
+    return (out, lse) if return_softmax_lse else out
 
 
 def flash_attn_func(
@@ -83,7 +89,7 @@ def flash_attn_varlen_func(
     k: Tensor,
     v: Tensor,
     cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
+    cu_seqlens_k: Tensor | None = None,
     max_seqlen_q: _call.Length = None,
     max_seqlen_k: _call.Length = None,
     dropout_p: float = 0.0,
@@ -95,17 +101,27 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
-    **extras: Unpack[_call.Extras],
+    *,
+    return_softmax_lse: bool = False,
+    **extras: Unpack[_call.VarlenExtras],
 ) -> Any:
-    """Likewise on packed [total, heads, size]. With `block_table`, k and v are pools of pages."""
-    _call.require_keywords(extras, _call.EXTRAS)
+    """Likewise on packed [total, heads, size]. With `block_table`, k and v are pools of pages.
+
+    Returns:
+        As `flash_attn_func`; with `return_softmax_lse`, the output and the LSE.
+    """
+    _call.require_keywords(extras, _call.VARLEN_EXTRAS)
     given: dict[str, Any] = {"softmax_scale": softmax_scale, "causal": causal, **extras}
     given |= {"window_size": window_size, "softcap": softcap, "cu_seqlens_q": cu_seqlens_q}
     if block_table is None:
         given["cu_seqlens_k"] = cu_seqlens_k
     else:
-        given |= {"page_table": block_table, "seqused_k": cu_seqlens_k.diff()}
-    return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)
+        given["page_table"] = block_table
+        if given.get("seqused_k") is None:
+            if cu_seqlens_k is None:
+                raise InputError("expected seqused_k or cu_seqlens_k with a block_table")
+            given["seqused_k"] = cu_seqlens_k.diff()
+    return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs, return_softmax_lse)
 
 
 def _unstack(name: str, stacked: Tensor, outer_axes: tuple[str, ...]) -> tuple[Tensor, ...]:

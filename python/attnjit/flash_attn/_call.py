@@ -16,6 +16,7 @@ from attnjit.flash_attn._custom import (
     in_flex_form,
     lists_of,
 )
+from attnjit.flash_attn._layout import arrange, joined_latents, without_unused_queries
 
 Window = Sequence[int | None] | Tensor
 Length = int | Tensor | None
@@ -23,18 +24,37 @@ Length = int | Tensor | None
 _LONGEST = _core.longest_sequence
 
 
-class Extras(TypedDict, total=False):
-    """What FlashAttention-4 has beyond FlashAttention-2."""
+class EngineKeywords(TypedDict, total=False):
+    """What FlashAttention-3, and the engines' forks of it, have beyond FlashAttention-2."""
 
+    qv: Tensor | None
+    q_descale: Tensor | None
+    k_descale: Tensor | None
+    v_descale: Tensor | None
     learnable_sink: Tensor | None
-    num_splits: int
+    sinks: Tensor | None
+    s_aux: Tensor | None
+    out: Tensor | None
     pack_gqa: bool | None
+    sm_margin: int
+    attention_chunk: int
+
+
+class Extras(EngineKeywords, total=False):
+    """And what FlashAttention-4 has."""
+
+    num_splits: int
     score_mod: Function | None
     mask_mod: Function | None
     aux_tensors: Sequence[Tensor] | None
     aux_scalars: Sequence[float] | None
     block_sparse_tensors: BlockSparseTensorsTorch | None
     block_sparse_tensors_bwd: BlockSparseTensorsTorch | None
+
+
+class VarlenExtras(Extras, total=False):
+    seqused_q: Tensor | None
+    seqused_k: Tensor | None
 
 
 class Keywords(Extras, total=False):
@@ -50,6 +70,7 @@ class VarlenKeywords(Keywords, total=False):
     cu_seqlens_k: Tensor | None
     max_seqlen_q: Length
     max_seqlen_k: Length
+    seqused_q: Tensor | None
     seqused_k: Tensor | None
     page_table: Tensor | None
 
@@ -57,13 +78,13 @@ class VarlenKeywords(Keywords, total=False):
 # FlashAttention-4's other keywords, which pass only at their defaults.
 _UNSUPPORTED = {
     "score_mod_bwd": "; attnjit differentiates score_mod itself",
-    "seqused_q": "; pack the queries, and give cu_seqlens_q",
-    **dict.fromkeys(("qv", "gather_kv_indices", "min_seqlen_k", "config", "scales"), ""),
+    **dict.fromkeys(("gather_kv_indices", "min_seqlen_k", "config", "scales"), ""),
     **dict.fromkeys(("gather_bwd_recompute_p", "gather_bwd_token_chunk"), ""),
     **dict.fromkeys(("scheduler_metadata", "disable_scheduler_metadata", "seqlen_k_per_split"), ""),
 }
-EXTRAS, KEYWORDS, VARLEN_KEYWORDS = (
-    frozenset(x.__optional_keys__) for x in (Extras, Keywords, VarlenKeywords)
+_SINKS = "learnable_sink", "sinks", "s_aux"  # one thing, by its name in each release
+EXTRAS, VARLEN_EXTRAS, KEYWORDS, VARLEN_KEYWORDS = (
+    frozenset(x.__optional_keys__) for x in (Extras, VarlenExtras, Keywords, VarlenKeywords)
 )
 
 
@@ -74,46 +95,46 @@ def require_keywords(given: Any, known: frozenset[str]) -> None:
                 raise NotImplementedError(f"{name} is not supported{_UNSUPPORTED[name]}")
         elif name not in known:
             raise TypeError(f"unexpected keyword argument {name!r}")
+    if given.get("attention_chunk"):
+        raise NotImplementedError("attention_chunk is not supported; write it as a mask_mod")
 
 
-def _require_axes(name: str, x: Tensor, is_packed: bool) -> None:
-    if x.dim() != (3 if is_packed else 4):
-        axes = "[total, heads, size]" if is_packed else "[batch, length, heads, size]"
-        raise InputError(f"{name}: expected the axes {axes}, found the shape {list(x.shape)}")
+def widened(x: Tensor) -> Tensor:
+    """Products are in 16 bits, which hold every float of 8."""
+    return x.bfloat16() if x.dtype in (torch.float8_e4m3fn, torch.float8_e5m2) else x
 
 
-def _even_starts(x: Tensor) -> Tensor:
-    """Of a batch's entries, once they are packed."""
-    return torch.arange(x.shape[0] + 1, dtype=torch.int32, device=x.device) * x.shape[1]
+def scale_options(q: Tensor, k: Tensor, given: dict[str, Any]) -> dict[str, Any]:
+    """As in FlashAttention, a descale applies only if its tensor is in 8 bits."""
+    if k.itemsize != 1:
+        if q.itemsize == 1:
+            raise InputError(f"k: expected 8 bits, as q has, found {k.dtype}")
+        return {}
+    k_scale, v_scale = given.get("k_descale"), given.get("v_descale")
+    if given.get("qv") is not None and k_scale is not v_scale:
+        raise NotImplementedError("qv is not supported unless k_descale is v_descale")
+    if q.itemsize == 1 and given.get("q_descale") is not None:
+        k_scale = given["q_descale"] if k_scale is None else given["q_descale"] * k_scale
+    return {"k_scale": k_scale, "v_scale": v_scale}
 
 
-def _arrange(
-    q: Tensor, k: Tensor, v: Tensor, given: dict[str, Any]
-) -> tuple[Tensor, Tensor, Tensor, dict[str, Any]]:
-    """attnjit's tensors, and its options for their layout."""
-    q_starts, kv_starts = given.get("cu_seqlens_q"), given.get("cu_seqlens_k")
-    lengths, table = given.get("seqused_k"), given.get("page_table")
-    _require_axes("q", q, q_starts is not None)
-    _require_axes("k", k, kv_starts is not None)
-    _require_axes("v", v, kv_starts is not None)
-    if table is not None:
-        if kv_starts is not None:
-            raise InputError("expected seqused_k with a page_table, found cu_seqlens_k")
-        if lengths is None:
-            lengths = table.new_full(table.shape[:1], table.shape[-1] * k.shape[1])
-    elif q_starts is not None and kv_starts is None:
-        kv_starts, k, v = _even_starts(k), k.flatten(0, 1), v.flatten(0, 1)
-    elif q_starts is None and kv_starts is not None:
-        q_starts, q = _even_starts(q), q.flatten(0, 1)
-    options = {"q_starts": q_starts, "kv_starts": kv_starts}
-    options |= {"kv_lengths": lengths, "page_table": table}
-    options = {name: x.contiguous() for name, x in options.items() if x is not None}
-    if kv_starts is not None:
-        k, v = k[None], v[None]
-    return q if q_starts is None else q[None], k, v, options
+def _sink_options(given: dict[str, Any]) -> dict[str, Any]:
+    names = [name for name in _SINKS if given.get(name) is not None]
+    if len(names) > 1:
+        raise InputError(f"expected one tensor of sinks, found {' and '.join(names)}")
+    return {"sinks": given[names[0]].float()} if names else {}
 
 
-def _bounds_of(window: Any) -> tuple[int | None, int | None]:
+def _out_for(out: Tensor, q: Tensor, queries: Tensor, value_size: int) -> Tensor:
+    """A view of the caller's tensor, arranged as `queries` is."""
+    require_tensors(out=out)
+    if out.shape != (*q.shape[:-1], value_size):
+        expected = [*q.shape[:-1], value_size]
+        raise InputError(f"out: expected the shape {expected}, found {list(out.shape)}")
+    return out.view(*queries.shape[:-1], value_size)
+
+
+def bounds_of(window: Any) -> tuple[int | None, int | None]:
     if window is None:
         return None, None
     if not hasattr(window, "__len__") or getattr(window, "ndim", 1) != 1 or len(window) != 2:
@@ -126,7 +147,7 @@ def _band_options(given: dict[str, Any], shifts: bool) -> dict[str, Any]:
 
     It is otherwise no bound.
     """
-    left, right = _bounds_of(given.get("window_size"))
+    left, right = bounds_of(given.get("window_size"))
     causal = "bottom-right" if number_of("causal", given.get("causal")) else None
     if causal:
         right = 0
@@ -175,23 +196,33 @@ def attend(
     version: int,
     **options: Any,
 ) -> tuple[Tensor, Any]:
-    """`options` are attnjit's own.
+    """`options` are attnjit's own, and scales among them replace the descales.
 
     These keywords cannot change a result, and go unread: the longest lengths, the transposed lists,
     `pack_gqa`, and `deterministic`, which always holds.
     """
     require_tensors(q=q, k=k, v=v)
-    queries, keys, values, layout = _arrange(q, k, v, given)
+    options = scale_options(q, k, given) | _sink_options(given) | options
+    q = widened(q)
+    if given.get("qv") is not None:
+        require_tensors(qv=given["qv"])
+        q, k = joined_latents(q, widened(given["qv"]), k, v)
+    queries, keys, values, layout = arrange(q, k, v, given)
     options |= layout | _band_options(given, version >= 4) | _custom_options(q, k, given)
     options["scale"] = number_of("softmax_scale", given.get("softmax_scale"))
     options["softcap"] = number_of("softcap", given.get("softcap")) or None
     options["splits"] = max(number_of("num_splits", given.get("num_splits")) or 0, 0)
-    if given.get("learnable_sink") is not None:
-        options["sinks"] = given["learnable_sink"].float()
+    if given.get("sm_margin"):
+        options["sm_margin"] = given["sm_margin"]
+    if given.get("seqused_q") is not None:
+        options = without_unused_queries(options, given["seqused_q"])
+    if given.get("out") is not None:
+        options["out"] = _out_for(given["out"], q, queries, v.shape[-1])
     out, lse = attend_for_library(queries, keys, values, options, wants_lse)
-    if "q_starts" not in layout:
+    if given.get("out") is not None:
+        out = given["out"]
+    elif "q_starts" in layout:
+        out = out.reshape(*q.shape[:-1], out.shape[-1])
+    if not wants_lse or "q_starts" not in layout:
         return out, lse if wants_lse else None
-    out = out.reshape(*q.shape[:-1], out.shape[-1])
-    if not wants_lse:
-        return out, None
     return out, lse[0] if q.dim() == 3 else lse[0].unflatten(1, q.shape[:2]).transpose(0, 1)
