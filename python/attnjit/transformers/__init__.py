@@ -1,18 +1,22 @@
 """Importing this lets Transformers' models take `attn_implementation="attnjit"`."""
 
+from importlib import import_module
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from attnjit._attention import attend
 from attnjit._stand_in import number_of
 from attnjit.transformers._masks import LazyMask, make_mask
+from attnjit.transformers._step import NAME, STEP
 
 __all__: list[str] = []
 
-_NAME = "attnjit"
+# Continuous batching needs Transformers' internals. Other releases refuse it themselves.
+_RELEASE_WITH_BATCHING = "5.27."
 
 # What models ask of an attention function that this one cannot do. They also pass along all of
 # their own keywords, so an unknown one means nothing.
@@ -52,6 +56,16 @@ def _mask_options(
     return {"mask" if mask.dtype == torch.bool else "bias": mask[..., :keys]}
 
 
+def _with_offsets(options: dict[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """If the caller gives offsets, they alone say where sequences start."""
+    if keywords.get("cu_seq_lens_q") is None:
+        return options
+    options = {name: x for name, x in options.items() if name not in ("mask_mod", "tensors")}
+    options["q_starts"] = keywords["cu_seq_lens_q"].int()
+    options["kv_starts"] = keywords["cu_seq_lens_k"].int()
+    return options
+
+
 def _attend_to_rows(
     q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any], wants_lse: bool
 ) -> tuple[Tensor, Any]:
@@ -84,10 +98,18 @@ def _attend(
             raise NotImplementedError(
                 f"attnjit does not support {name}; use attn_implementation='eager'"
             )
-    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", False)
-    options = _mask_options(attention_mask, q, k.shape[1], is_causal, keywords)
+    q, step = query.transpose(1, 2), keywords.get(STEP)
+    if step is None:
+        k, v = key.transpose(1, 2), value.transpose(1, 2)
+        if is_causal is None:
+            is_causal = getattr(module, "is_causal", False)
+        options = _with_offsets(
+            _mask_options(attention_mask, q, k.shape[1], is_causal, keywords), keywords
+        )
+    elif attention_mask is not None or keywords.get("position_bias") is not None:
+        raise NotImplementedError("attnjit takes no mask or position bias in continuous batching")
+    else:
+        (k, v), options = step.keys_and_values(key, value), dict(step.options)
     numbers = {"scale": scaling, "dropout": dropout, "softcap": keywords.get("softcap")}
     options |= {name: number_of(name, x) for name, x in numbers.items()}
 
@@ -96,10 +118,6 @@ def _attend(
         options["bias"] = bias + options["bias"] if "bias" in options else bias
     if keywords.get("s_aux") is not None:
         options["sinks"] = keywords["s_aux"].float()
-    if keywords.get("cu_seq_lens_q") is not None:  # which then alone say where sequences start
-        options = {name: x for name, x in options.items() if name not in ("mask_mod", "tensors")}
-        options["q_starts"] = keywords["cu_seq_lens_q"].int()
-        options["kv_starts"] = keywords["cu_seq_lens_k"].int()
 
     row_sinks = keywords.get("sinks")  # [batch, heads, queries, 1]
     out, lse = _attend_to_rows(q, k, v, options, row_sinks is not None)
@@ -108,5 +126,7 @@ def _attend(
     return out, None
 
 
-AttentionInterface.register(_NAME, _attend)
-AttentionMaskInterface.register(_NAME, make_mask)
+AttentionInterface.register(NAME, _attend)
+AttentionMaskInterface.register(NAME, make_mask)
+if transformers.__version__.startswith(_RELEASE_WITH_BATCHING):
+    import_module("attnjit.transformers._batching")
