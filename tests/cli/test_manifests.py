@@ -29,7 +29,7 @@ def test_a_block_size_counts_only_with_lists(command, tmp_path):
     assert kernels_in(command, write_manifest(tmp_path, {"block_size": 8})) == plain
 
 
-@pytest.mark.parametrize("name", ["llama", "bert", "openfold"])
+@pytest.mark.parametrize("name", ["llama", "deepseek", "bert", "openfold"])
 def test_the_shipped_manifests_serve_warm_and_tune(command, root, name):
     manifest = root / f"examples/manifests/{name}.json"
     assert kernels_in(command, manifest) < kernels_in(command, manifest, "--backward")

@@ -53,10 +53,17 @@ def test_gpt2_matches_the_stock_model(execute, command, root, tmp_path):
 
 
 @pytest.mark.gpu
-def test_the_c_decode_loop_runs_from_a_warmed_cache(command, execute, build, root):
+def test_the_c_engine_serves_a_mixed_batch_from_a_warmed_cache(command, execute, build, root):
     if not (build / "example_decode").exists():
         pytest.skip("needs the driver's library to link to")
     assert command("warm", root / "examples/manifests/llama.json", "-o", "kernels").returncode == 0
     alone = {"ATTNJIT_NVRTC": "/nonexistent", "ATTNJIT_CACHE_DIR": "own"}
     run = execute(build / "example_decode", "kernels", **alone)
-    assert run.stdout == "1 keys: 0 1 2\n101 keys: 50 51 52\n201 keys: 100 101 102\n", run.stderr
+    assert run.stdout.splitlines() == [
+        "step 0: 5 to 2, none, none",
+        "step 1: 1 to 2.5, 63 to 32, none",
+        "step 2: 1 to 3, 63 to 63.5, none",
+        "step 3: 1 to 3.5, 24 to 75.5, 39 to 21",
+        "step 4: 1 to 4, 1 to 76, 1 to 21.5",
+        "step 5: 1 to 4.5, 1 to 76.5, 1 to 22",
+    ], run.stderr
