@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,11 @@ def test_python(page, text, device, monkeypatch, request):
     if "attnjit.distributed" in text:
         request.getfixturevalue("one_rank")
         names["tokens"] = names["positions"] = torch.arange(32)[None]
+    if "generate_batch" in text:
+        names["model"] = import_module("tests.libraries.test_continuous_batching").model_of(
+            "llama", device
+        )
+        text += "out = torch.tensor([x.generated_tokens[3] for x in results.values()]).max()"
     exec(text, names)
     out = names["out"] if "out" in names else names["attend"](*(names[x] for x in "qkv"))
     assert out.isfinite().all(), page
