@@ -48,6 +48,7 @@ unsigned __umulhi(unsigned, unsigned), __funnelshift_r(unsigned, unsigned, unsig
 unsigned long __cvta_generic_to_shared(const void*);
 void* __cvta_shared_to_generic(unsigned long);
 void __syncwarp();
+int __syncthreads_or(int);
 bool __all_sync(unsigned, bool);
 bool __any_sync(unsigned, bool);
 template <class T>

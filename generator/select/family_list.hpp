@@ -4,6 +4,7 @@
 
 #define ATTNJIT_FOR_EACH_FAMILY(DO) \
   DO(pair)                          \
+  DO(serving)                       \
   DO(decode)                        \
   DO(hopper)                        \
   DO(portable)

@@ -83,10 +83,17 @@ bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
          !variant.features.has_any({Feature::pair_form, Feature::decoding});
 }
 
-bool is_serving(const generator::Variant& variant, bool is_packed) {
+bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
+                bool has_few_rows) {
   using enum generator::Feature;
-  return variant.features.has_any({paged, key_indices, values_in_keys, invariant}) ||
-         variant.has_quantised_keys() || (is_packed && variant.has(decoding));
+  if (variant.features.has_any({key_indices, invariant})) return true;
+  // Other calls may come without the workspace that a plan needs.
+  if (!shape.is_ragged()) return false;
+  const bool reads_cache =
+      variant.features.has_any({paged, decoding, values_in_keys}) || variant.has_quantised_keys();
+  if (!reads_cache || variant.is_wide()) return reads_cache;
+  // Equal sequences of few rows need no plan, and invariant ones keep their own splits.
+  return is_packed || !(has_few_rows || shape.batch_invariant);
 }
 
 Layout kernel_layout(const Shape& shape, Layout of_matrices) {
@@ -122,14 +129,16 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   if (architecture.capability < 80) variant.features.set(Feature::tf32, false);
 
   const std::int64_t tile_queries = shape.key_indices ? 1 : shape.mean_queries();
-  const bool decodes_few_rows = lengths.decoding && !variant.has_quantised_keys() &&
-                                !shape.batch_invariant &&
-                                tile_queries * shape.heads_per_key <= generator::kFewRows;
+  const bool has_few_rows =
+      lengths.decoding && tile_queries * shape.heads_per_key <= generator::kFewRows;
+  const bool decodes_few_rows =
+      has_few_rows && !variant.has_quantised_keys() && !shape.batch_invariant;
   variant.features.set(Feature::pair_form, has_pair_form(shape));
   variant.features.set(Feature::additive_mask, has_additive_mask(shape));
   variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
   variant.features.set(Feature::decoding, lengths.decoding);
-  variant.features.set(Feature::serving, is_serving(variant, bool(shape.q_starts)));
+  variant.features.set(Feature::serving,
+                       is_serving(shape, variant, bool(shape.q_starts), has_few_rows));
   variant.features.set(Feature::few_tiles,
                        may_have_few_tiles(shape, variant) && has_few_tiles(shape));
   variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);

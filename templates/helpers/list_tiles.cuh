@@ -8,9 +8,9 @@
 #include "helpers/heavy_tiles.cuh"
 #include "helpers/sparse/cache_mask_bits.cuh"
 #include "helpers/tickets.cuh"
+#include "helpers/tile_bins.cuh"
 #include "indexing/mask.cuh"
 #include "indexing/pages.cuh"
-#include "ptx/memory.cuh"
 
 namespace attnjit::kernel {
 
@@ -107,60 +107,41 @@ DEVICE void for_each_listed_tile(const ListTilesArguments& args, const Faults& f
   });
 }
 
-// Replaces each bin's count by the position of its first tile, and partitions the grid.
-DEVICE void find_first_positions(const ListTilesArguments& args, u32* bins, const u32* octaves) {
-  const u32 own = threadIdx.x;
-  __syncthreads();  // the counts are complete
-
-  u32 before = 0;
-  UNROLL for (u32 i = 0; i < kWarpSize; ++i) {
-    before +=
-        (i < own / kWarpSize ? octaves[i] : 0) + (i < own % kWarpSize ? bins[own - lane() + i] : 0);
-  }
-  if (blockIdx.x == 0) {
-    u32 tiles = 0;
-    UNROLL for (u32 i = 0; i < kWarpSize; ++i) tiles += octaves[i];
-    // Only offsets that change meanwhile can give more tiles than the list holds.
-    const bool may_partition = args.ranges.tiles && tiles <= args.list.capacity;
-    const HeavyTiles heavy =
-        may_partition ? choose_heavy_tiles(bins[own], tiles, args.list.planes, args.blocks)
-                      : HeavyTiles();
-    if (own == 0)
-      *args.list.partitions = partitions_of(heavy, min(tiles, args.list.capacity), args.blocks);
-  }
-  __syncthreads();  // everybody has read the counts
-  bins[own] = before;
-  __syncthreads();  // each bin holds its first position
+// Once the tiles are counted.
+DEVICE void partition_grid(const ListTilesArguments& args, const TileBins& bins) {
+  const u32 tiles = bins.total();
+  // Only offsets that change meanwhile can give more tiles than the list holds.
+  const bool may_partition = args.ranges.tiles && tiles <= args.list.capacity;
+  const HeavyTiles heavy = may_partition ? choose_heavy_tiles(bins.counts[threadIdx.x], tiles,
+                                                              args.list.planes, args.blocks)
+                                         : HeavyTiles();
+  if (threadIdx.x == 0)
+    *args.list.partitions = partitions_of(heavy, min(tiles, args.list.capacity), args.blocks);
 }
 
 template <class Config>
 DEVICE void list_tiles(const ListTilesArguments& args) {
-  __shared__ u32 bins[kListThreads];
-  __shared__ u32 octaves[kListThreads / kWarpSize];
-  __shared__ u32 finders[kListThreads / kWarpSize];
+  __shared__ TileBins bins;
   if constexpr (Config::kMaskFunction) {
     if (blockIdx.x >= args.lists)
       return cache_mask_bits<Config>(args, blockIdx.x - args.lists, gridDim.x - args.lists);
   }
   clear_in_passing(args.tickets);
-  const u32 own = threadIdx.x;
-  bins[own] = 0;
-  octaves[own / kWarpSize] = 0;
-  finders[own / kWarpSize] = __ballot_sync(kAllLanes, finds_fault(args));
-  __syncthreads();  // the counts start at zero, and every warp has searched
-  Faults faults{bool(__any_sync(kAllLanes, finders[lane()] != 0)), {}};
+  bins.clear();
+  Faults faults{__syncthreads_or(finds_fault(args)) != 0, {}};  // the counts then start at zero
   if (faults.any) faults.tangled = tangled_rows(offsets_of(args.sequences, args.key_rows));
   // The first round counts and the second places. They share their code, whose loading takes most
   // of this kernel's time.
   NO_UNROLL for (int round = 0; round < 2; ++round) {
-    if (round == 1) find_first_positions(args, bins, octaves);
+    if (round == 1) {
+      __syncthreads();  // the counts are complete
+      if (blockIdx.x == 0) partition_grid(args, bins);
+      bins.start_placing();
+    }
     for_each_listed_tile(args, faults, [&](const ListedTile& tile, u32 bin) {
-      const u32 position = ptx::add_shared(&bins[bin], 1);
-      if (round == 0) {
-        ptx::add_shared(&octaves[bin / kWarpSize], 1);
-      } else if (position < args.list.capacity) {
+      const u32 position = bins.add(bin, round == 0);
+      if (round == 1 && position < args.list.capacity)
         args.list.tiles[blockIdx.x * args.list.capacity + position] = tile;
-      }
     });
   }
 }

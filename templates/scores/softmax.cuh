@@ -60,6 +60,9 @@ struct RowTotals {
   }
 };
 
+// For a softmax whose weights nothing changes.
+constexpr auto keep_weights = [](auto& /*pairs*/, int /*step*/) {};
+
 // Where the loop that may redo a block has its rare paths. At its head, one branch skips them all.
 // But a kernel with two softmaxes and no spare register then copies its accumulators in every step.
 // A kernel that passes its wait to `update` can have them around that.
@@ -141,7 +144,17 @@ class Softmax {
   // before that. It has its own copy of the exponentials, which leave room to rescale the output.
   template <class Output, class Finish, class Wait>
   DEVICE void update(Scores& scores, Weights& weights, Output& output, Finish finish, Wait wait) {
-    if constexpr (!kAdapts) {
+    if constexpr (!Config::kConditionalRescale) {
+      Shrink shrink;
+      raise_row_max(scores, [&](const Shrink& found) { shrink = found; });
+      ptx::pin(shrink.rows);
+      ptx::pin(base_);
+      wait();
+      float sums[kThreadRows];
+      rescale(output, shrink);
+      exponentiate(scores, weights, sums, finish);
+      add(sums);
+    } else if constexpr (!kAdapts) {
       wait();
       update(scores, weights, output, finish);
     } else {

@@ -76,6 +76,9 @@ class Ring {
 
   DEVICE void publish_alone() const { ptx::mbarrier_arrive(full()); }
 
+  // For each thread that fills a stage by cp.async. It counts once its copies have landed.
+  DEVICE void publish_copies() const { ptx::mbarrier_arrive_after_copies(full()); }
+
   // For the reading warps.
   DEVICE void wait() const {
     if (kStages > 0) ptx::mbarrier_wait(full(), lap_);

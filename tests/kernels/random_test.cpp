@@ -1,20 +1,15 @@
 // Random calls against the float64 reference.
 
 #include "runtime/reference/staged_call.hpp"
-#include "runtime/support/process.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/random_call.hpp"
+#include "tests/support/seeds.hpp"
 
 namespace attnjit::testing {
 namespace {
 
-// ATTNJIT_TEST_SEEDS=FIRST,COUNT picks other seeds.
 void check_seeds(CallKind kind, int usual_count) {
-  const std::string setting = runtime::environment("ATTNJIT_TEST_SEEDS");
-  const int first = setting.empty() ? 0 : std::stoi(setting);
-  const int count =
-      setting.empty() ? usual_count : std::stoi(setting.substr(setting.find(',') + 1));
-  for (int seed = first; seed < first + count; ++seed) {
+  for (const int seed : seeds(usual_count)) {
     const RandomCall call = random_call(seed, kind);
     CAPTURE(seed, call.schedule, call.inputs.options.family);
     CHECK_NOTHROW(check(call.inputs, run(call.inputs, call.schedule, call.placement)));

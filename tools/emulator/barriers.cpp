@@ -11,7 +11,7 @@ constexpr std::int64_t kLargestCount = (1 << 20) - 1;
 
 }  // namespace
 
-std::uint64_t NamedBarrier::arrive(unsigned expected_threads) {
+std::uint64_t NamedBarrier::arrive(unsigned expected_threads, bool vote) {
   if (expected_threads % 32 != 0 || (arrived_ != 0 && expected_ != expected_threads)) {
     throw Fault(
         CUDA_ERROR_LAUNCH_FAILED,
@@ -20,7 +20,9 @@ std::uint64_t NamedBarrier::arrive(unsigned expected_threads) {
   }
   expected_ = expected_threads;
   arrived_ += 32;
+  has_vote_ = has_vote_ || vote;
   if (arrived_ < expected_) return generation_;
+  had_vote_ = std::exchange(has_vote_, false);
   arrived_ = 0;
   return generation_++;
 }

@@ -10,13 +10,17 @@ namespace attnjit::emulator {
 class NamedBarrier {
  public:
   // One warp arrives. Returns the generation that it may wait for the end of.
-  std::uint64_t arrive(unsigned expected_threads);
+  std::uint64_t arrive(unsigned expected_threads, bool vote);
+  // Whether any warp voted in the generation that ended last.
+  [[nodiscard]] bool had_vote() const { return had_vote_; }
   [[nodiscard]] bool has_ended(std::uint64_t generation) const { return generation_ > generation; }
 
  private:
   unsigned expected_ = 0;
   unsigned arrived_ = 0;
   std::uint64_t generation_ = 0;
+  bool has_vote_ = false;
+  bool had_vote_ = false;
 };
 
 // An mbarrier. Copies that report to it land as late as they can: when somebody waits for them.

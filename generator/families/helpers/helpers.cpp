@@ -9,6 +9,7 @@
 #include "generator/spec/occupancy.hpp"
 #include "templates/abi/decode_arguments.h"
 #include "templates/abi/helper_arguments.h"
+#include "templates/abi/serving_arguments.h"
 #include "templates/abi/sparse_arguments.h"
 
 namespace attnjit::generator {
@@ -45,8 +46,8 @@ constexpr std::array kHelpers{
     Helper{Pass::merge, "helpers/merge.cuh", "MergeArguments"},
     Helper{Pass::merge_splits, "loops/split_kv/merge_splits.cuh", "DecodeArguments",
            kernel::kMergeWarps* kWarpSize},
-    Helper{Pass::plan_serving, "serving/plan.cuh", "ServingArguments", 1024},
     Helper{Pass::append_kv, "helpers/append/append_kv.cuh", "AppendArguments"},
+    Helper{Pass::plan_serving, "serving/plan.cuh", "ServingArguments", kernel::kPlanThreads},
     Helper{Pass::dropout_mask, "helpers/dropout_tools.cuh", "DropoutMaskArguments"},
     Helper{Pass::advance_dropout, "helpers/dropout_tools.cuh", "AdvanceDropoutArguments"},
 };

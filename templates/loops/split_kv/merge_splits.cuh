@@ -63,6 +63,12 @@ DEVICE void merge_row(const DecodeArguments& args, u32 index, int column, const 
 
 template <class Config>
 DEVICE void merge_splits(const DecodeArguments& args) {
+  // This flag is written before the forward starts. One block still waits, so that this kernel's
+  // end stands for the forward's too.
+  if (args.only_if && *args.only_if == 0) {
+    if (blockIdx.x == 0) ptx::wait_for_previous_kernel();
+    return;
+  }
   const u32 slices = merge_slices(args.value_size);
   const int column = (blockIdx.x % slices * kWarpSize + lane()) * kMergeColumns;
   const u32 warps = gridDim.x / slices * kMergeWarps;
@@ -70,10 +76,7 @@ DEVICE void merge_splits(const DecodeArguments& args) {
   const int rounds = (args.split_kv.count - 1) / (kWarpSize * warps) + 1;
   // A round without rows fetches the instructions while the forward still runs.
   NO_UNROLL for (int round = -1; round < rounds; ++round) {
-    if (round == 0) {
-      ptx::wait_for_previous_kernel();
-      if (ptx::is_clear(args.only_if)) return;
-    }
+    if (round == 0) ptx::wait_for_previous_kernel();
     const u32 index = (max(round, 0) * kWarpSize + lane()) * warps + warp;
     const bool exists = round >= 0 && index < args.split_kv.count;
     const SplitRow own = exists ? args.split_kv.rows[index] : SplitRow{};

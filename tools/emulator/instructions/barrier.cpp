@@ -11,13 +11,19 @@ namespace {
 Action named_barrier(Decoder& decoder) {
   if (decoder.take("warp"))
     return with_members(decoder, [](Warp&, LaneMask) { return Outcome::next; });
-  const std::string_view mode = decoder.take_any({"sync", "arrive"});
+  const std::string_view mode = decoder.take_any({"sync", "arrive", "red"});
   decoder.demand(!mode.empty());
   decoder.take("cta");
   decoder.take("aligned");
-  const auto count = decoder.operand_count() > 1 ? std::optional(decoder.scalar(1)) : std::nullopt;
+  // A reduction's operands are its result, the barrier, and each thread's vote.
+  const bool reduces = mode == "red";
+  if (reduces) decoder.require({"or", "pred"});
+  decoder.demand(!reduces || decoder.operand_count() == 3);
+  const Register id = decoder.scalar(reduces ? 1 : 0);
+  const Register last = decoder.scalar(decoder.operand_count() - 1);
+  const bool has_count = !reduces && decoder.operand_count() > 1;
   return whole_warp(
-      [waits = mode == "sync", id = decoder.scalar(0), count](Warp& warp, LaneMask lanes) {
+      [=, waits = mode != "arrive", result = decoder.scalar(0)](Warp& warp, LaneMask lanes) {
         const auto read = [&](Register from) {
           return static_cast<std::uint32_t>(warp.registers[from][std::countr_zero(lanes)]);
         };
@@ -27,10 +33,15 @@ Action named_barrier(Decoder& decoder) {
         NamedBarrier& barrier = warp.block.named_barriers[read(id)];
         if (!warp.barrier_generation) {
           const unsigned whole_block = (warp.block.threads + kWarpSize - 1) / kWarpSize * kWarpSize;
-          warp.barrier_generation = barrier.arrive(count ? read(*count) : whole_block);
+          bool vote = false;
+          for_each_lane(reduces ? lanes : 0,
+                        [&](int lane) { vote = vote || (warp.registers[last][lane] & 1) != 0; });
+          warp.barrier_generation = barrier.arrive(has_count ? read(last) : whole_block, vote);
         }
         if (waits && !barrier.has_ended(*warp.barrier_generation)) return Outcome::stall;
         warp.barrier_generation.reset();
+        for_each_lane(reduces ? lanes : 0,
+                      [&](int lane) { warp.registers[result][lane] = barrier.had_vote() ? 1 : 0; });
         return Outcome::yield;
       });
 }

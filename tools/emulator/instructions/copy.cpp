@@ -2,6 +2,7 @@
 // bytes land only when they are waited for.
 
 #include <cstring>
+#include <utility>
 
 #include "tools/emulator/fault.hpp"
 #include "tools/emulator/instructions/decoder.hpp"
@@ -25,7 +26,8 @@ Action start(Decoder& decoder) {
         throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy of {} of {} bytes at {:#x}",
                     read, bytes, source);
       }
-      PendingCopy copy{warp.access(Space::shared, lane, warp.address(to, lane), bytes, true),
+      // wgmma needs no fence to see these bytes, so they do not count as a store.
+      PendingCopy copy{warp.access(Space::shared, lane, warp.address(to, lane), bytes, false),
                        bytes};
       if (read > 0) std::memcpy(copy.data.data(), warp.block.global.at(source, read), read);
       std::memset(copy.destination, 0xff, bytes);
@@ -42,14 +44,30 @@ Action commit_copies() {
   };
 }
 
+void land(const std::vector<PendingCopy>& copies) {
+  for (const PendingCopy& copy : copies)
+    std::memcpy(copy.destination, copy.data.data(), copy.bytes);
+}
+
 Action wait_for_copies(std::size_t pending) {
   return [pending](Warp& warp, LaneMask /*lanes*/) {
     for (; warp.copy_groups.size() > pending + 1; warp.copy_groups.pop_front()) {
-      for (const PendingCopy& copy : warp.copy_groups.front()) {
-        std::memcpy(copy.destination, copy.data.data(), copy.bytes);
-      }
+      land(warp.copy_groups.front());
     }
     return Outcome::next;
+  };
+}
+
+// The warp's copies so far pass to the barrier. Only those since its last commit do, so that no
+// kernel can lean on this for a group that it also waits for.
+Action arrive_after_copies(Decoder& decoder) {
+  decoder.require({"arrive", "noinc", "shared::cta", "b64"});
+  return [&place = decoder.operand(0)](Warp& warp, LaneMask lanes) {
+    MemoryBarrier& barrier =
+        warp.block.memory_barrier(warp.address(place, std::countr_zero(lanes)));
+    barrier.add_copy(0, [copies = std::exchange(warp.copy_groups.back(), {})] { land(copies); });
+    for_each_lane(lanes, [&](int /*lane*/) { barrier.arrive(0); });
+    return Outcome::yield;
   };
 }
 
@@ -60,6 +78,7 @@ Action copy(Decoder& decoder) {
   decoder.demand_target(80, false);
   if (decoder.take("commit_group")) return whole_warp(commit_copies());
   if (decoder.take("wait_group")) return whole_warp(wait_for_copies(decoder.operand(0).number));
+  if (decoder.take("mbarrier")) return whole_warp(arrive_after_copies(decoder));
   return start(decoder);
 }
 

@@ -1,0 +1,72 @@
+// The serving family's shared memory, for the generator and the kernels alike. Every field of the
+// layout is an offset in bytes, unless it says otherwise.
+#pragma once
+
+#include "sm90/layout.h"
+
+namespace attnjit::kernel::serving {
+
+constexpr int kQueuedTileBytes = 80;
+
+// Values that are wider than one accumulator go to two warpgroups, which share one tile's rows.
+constexpr bool is_wide(long long head_size, long long value_size) {
+  return head_size > 256 || value_size > 256;
+}
+
+// Of a block of quantised keys or values, before they are widened.
+constexpr int raw_bytes(int keys, int columns) {
+  return keys * round_up(columns, sm90::kBoxColumns);
+}
+
+// A block's weights in the order of the registers, and each thread's two factors after them.
+constexpr int weights_bytes(int keys) { return sm90::kGroupRows * keys * sm90::kElementBytes; }
+constexpr int handover_bytes(int keys) {
+  return weights_bytes(keys) + sm90::kGroupThreads * 2 * int{sizeof(float)};
+}
+
+struct Sizes {
+  int head_size;
+  int value_size;
+  int block_m;
+  int block_n;
+  int stages;
+  bool values_in_keys;
+  bool is_quantised;
+};
+
+struct Layout {
+  sm90::RingLayout keys;
+  sm90::RingLayout values;
+  sm90::RingLayout queries;  // its one stage has a matrix for every 64 rows
+  int raw_blocks;            // two, each with its keys first
+  int raw_block_bytes;       // a size
+  sm90::RingLayout handover;
+  sm90::RingLayout queue;
+  int bytes;
+};
+
+constexpr Layout layout_of(Sizes s) {
+  const int own_columns = s.values_in_keys ? 0 : s.value_size;
+  Packer memory;
+  Layout at{};
+  at.keys = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
+  at.values = sm90::place_tiles(memory, s.values_in_keys ? 0 : s.stages,
+                                sm90::tile_bytes(s.block_n, own_columns));
+  at.queries = sm90::place_tiles(memory, 1, sm90::tile_bytes(s.block_m, s.head_size));
+  at.raw_block_bytes =
+      s.is_quantised ? raw_bytes(s.block_n, s.head_size) + raw_bytes(s.block_n, own_columns) : 0;
+  at.raw_blocks = memory.place(2 * at.raw_block_bytes);
+  at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 1 : 0,
+                                  handover_bytes(s.block_n));
+  // One tile is being stored, one worked on, one loaded, one widened and one drawn.
+  at.queue = sm90::place_tiles(memory, 5, kQueuedTileBytes);
+  sm90::place_barriers(memory, at.queue);
+  sm90::place_barriers(memory, at.keys);
+  sm90::place_barriers(memory, at.values);
+  sm90::place_barriers(memory, at.queries);
+  sm90::place_barriers(memory, at.handover);
+  at.bytes = memory.bytes;
+  return at;
+}
+
+}  // namespace attnjit::kernel::serving

@@ -1,0 +1,116 @@
+// What lies in a kernel's shared memory. layout.h says where.
+#pragma once
+
+#include "abi/serving_arguments.h"
+#include "core/view.cuh"
+#include "serving/layout.h"
+#include "sm90/ring.cuh"
+#include "sm90/tile.cuh"
+
+namespace attnjit::kernel::serving {
+
+// A work item, as the producer hands it to the consumers.
+struct alignas(16) WorkItem : PlannedTile {
+  int key_head;
+  int exists;      // the last has no tile
+  int has_splits;  // whether any tile of the plan has
+};
+
+struct QueuedItem {
+  static constexpr int kBytes = kQueuedTileBytes;
+  static_assert(sizeof(WorkItem) == kBytes);
+
+  u32 address;
+
+  DEVICE WorkItem& item() const {
+    return *static_cast<WorkItem*>(__cvta_shared_to_generic(address));
+  }
+};
+
+// Where an item's blocks of keys start. They lie at multiples of their size, whatever the tile.
+template <class Config>
+DEVICE int first_block_of(const WorkItem& item) {
+  return u32(item.first_key) / Config::kBlockN * Config::kBlockN;
+}
+
+template <class Config>
+DEVICE int last_block_of(const WorkItem& item) {
+  return u32(max(item.end_key - 1, item.first_key)) / Config::kBlockN * Config::kBlockN;
+}
+
+// The slot that the item's query lists at this position. Past its list there are holes.
+DEVICE int listed_slot(const DecodeArguments& args, const WorkItem& item, int position) {
+  const Sequence& query = item.sequence;
+  if (position >= item.end_key) return -1;
+  return address<int>(args.key_indices, query.batch, 0, query.queries.start)[position];
+}
+
+template <class Config>
+struct QueryTile {
+  using Rows = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize>;
+  static constexpr int kBytes = Config::kBlockM / sm90::kGroupRows * Rows::kBytes;
+
+  u32 address;
+
+  DEVICE Rows rows(int group) const { return {address + group * Rows::kBytes}; }
+};
+
+// What one warpgroup leaves for the other's thread of the same index.
+template <class Config>
+struct Handover {
+  static constexpr int kBytes = handover_bytes(Config::kBlockN);
+
+  u32 address;
+
+  DEVICE u32 chunk(int index) const {
+    return address +
+           (index * sm90::kGroupThreads + threadIdx.x % sm90::kGroupThreads) * kChunkBytes;
+  }
+  DEVICE u32 factors() const {
+    return address + weights_bytes(Config::kBlockN) + threadIdx.x % sm90::kGroupThreads * 8;
+  }
+};
+
+template <class Config>
+struct Storage {
+  static constexpr bool kIsQuantised = Config::kBytes != Bytes::none;
+  static constexpr bool kIsWide = is_wide(Config::kHeadSize, Config::kValueSize);
+  static constexpr Layout kLayout = layout_of({.head_size = Config::kHeadSize,
+                                               .value_size = Config::kValueSize,
+                                               .block_m = Config::kBlockM,
+                                               .block_n = Config::kBlockN,
+                                               .stages = Config::kStages,
+                                               .values_in_keys = Config::kValuesInKeys,
+                                               .is_quantised = kIsQuantised});
+  static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
+  static constexpr int kGroups = kIsWide ? 2 : Config::kBlockM / sm90::kGroupRows;
+  static constexpr int kWarps = kGroups * sm90::kGroupWarps;
+
+  using Keys = sm90::SharedTile<Config::kBlockN, Config::kHeadSize>;
+  using Values = sm90::SharedTile<Config::kBlockN, Config::kValuesInKeys ? 0 : Config::kValueSize>;
+  using KeyRing = sm90::Ring<Keys, kLayout.keys>;
+  using ValueRing = sm90::Ring<Values, kLayout.values>;
+  using QueryRing = sm90::Ring<QueryTile<Config>, kLayout.queries>;
+  using HandoverRing = sm90::Ring<Handover<Config>, kLayout.handover>;
+  using ItemQueue = sm90::Ring<QueuedItem, kLayout.queue>;
+
+  u32 base;
+
+  DEVICE KeyRing keys() const { return KeyRing(base); }
+  DEVICE ValueRing values() const { return ValueRing(base); }
+  DEVICE QueryRing queries() const { return QueryRing(base); }
+  DEVICE HandoverRing handover() const { return HandoverRing(base); }
+  DEVICE ItemQueue queue() const { return ItemQueue(base); }
+
+  DEVICE void initialise() const {
+    // Each thread reports its own copies, and each warp what it has written itself.
+    constexpr int kBlockWriters = kIsQuantised ? sm90::kGroupWarps : sm90::kGroupThreads;
+    keys().initialise(kWarps, kBlockWriters);
+    values().initialise(kWarps, kBlockWriters);
+    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, sm90::kGroupThreads);
+    handover().initialise(sm90::kGroupWarps, sm90::kGroupWarps);
+    queue().initialise(kWarps, sm90::kGroupWarps);
+  }
+};
+
+}  // namespace attnjit::kernel::serving
