@@ -50,6 +50,24 @@ def test_a_recorded_call_is_warmed_and_served(command, tmp_path, dtype, name, fl
     assert_right(outputs["out"], outputs["lse"], *plain, kv_lengths=LENGTHS.tolist())
 
 
+def test_a_file_of_latent_rows_and_listed_keys_runs_and_is_recorded(command, tmp_path):
+    q, k, _ = inputs(1, 2, 32, 4, 1, 576)
+    indices = torch.tensor([[[3, -1, 20], [31, 0, 7]]]).int()
+    save_file(
+        {"q": q, "k": k.view(2, 16, 1, 576), "key_indices": indices}, tmp_path / "in.safetensors"
+    )
+    assert_refused(command(*RUN, "--value-size=577"), 2, "no more columns than k has")
+    report = report_of(command(*RUN, "--value-size=512", ATTNJIT_RECORD="calls.json"))
+    outputs = load_file(tmp_path / "out.safetensors")
+    mask = (indices[..., None] == torch.arange(32)).any(2)[:, None]
+    assert_right(outputs["out"], outputs["lse"], q, k, k[..., :512], mask=mask)
+    (call,) = json.loads((tmp_path / "calls.json").read_text())["calls"]
+    assert (call["latent"], call["with"], call["keys"]) == (True, ["key_indices"], 3)
+    sizes = "--head-size=576", "--value-size=512", "--heads=4", "--kv-heads=1", "--keys=3"
+    explained = command("explain", *sizes, "--latent", "--with=key_indices", "--json")
+    assert report_of(explained)["kernel"] == report["kernel"]
+
+
 def test_warmed_lengths_serve_a_packed_invariant_call(command, tmp_path):
     call = {"head_size": 16, "with": ["kv_lengths"], "batch_invariant": True, "min_queries": 5000}
     report_of(command("warm", write_manifest(tmp_path, call), "-o", "kernels", "--json"))
@@ -92,6 +110,10 @@ def test_flags_choose_the_family(command, flags, family):
     ("call", "phrase"),
     [
         ({"kv_dtype": "f16"}, "e4m3"),
+        ({"latent": True, "value_size": 256}, "a value size up to the head size"),
+        ({"with": ["token_scales"]}, "e4m3, e5m2 or i8"),
+        ({"with": ["key_indices"], "causal": "top-left"}, "beside key_indices"),
+        ({"operation": "append"}, "append_kv"),
         ({"page_size": -1}, "page_size"),
         ({"splits": 257}, "splits"),
     ],

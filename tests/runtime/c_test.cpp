@@ -211,6 +211,67 @@ TEST_CASE("C builds, checks, draws and trains with block lists and functions", "
   expect_bad_input(attnjit_forward(&call, nullptr), "functions: expected struct_size");
 }
 
+TEST_CASE("C appends with every field, and then attends to listed keys", "[c]") {
+  // A quarter turn of the first two pairs is exact, and so are these numbers over their scales.
+  reference::Inputs inputs =
+      Case{.queries = 2, .keys = 2, .head_size = 16, .dtype = DType::f16}.inputs();
+  refill(inputs["k"], [](auto row, auto column, float) { return float(column % 4 + row); });
+  refill(inputs["v"], [](auto row, auto column, float) { return float(column % 3 - row); });
+  std::map<std::string, DeviceBuffer> buffers;
+  const auto staged = [&](const std::string& name, const HostTensor& tensor) {
+    const HostTensor& kept = inputs[name] = tensor;
+    return in_c(
+        Input{buffers.try_emplace(name, kept.bytes.data(), kept.bytes.size()).first->second.data(),
+              kept.dtype, kept.sizes});
+  };
+  HostTensor cos = floats({9, 9, 0, 0}), sin = floats({9, 9, 1, 1});
+  cos.sizes = sin.sizes = {2, 2};
+  attnjit_append call{};
+  call.struct_size = sizeof call;
+  call.k = staged("k", inputs["k"]);
+  call.v = staged("v", inputs["v"]);
+  call.q = staged("q", inputs["q"]);
+  call.q_out = staged("q_out", inputs["q"]);
+  call.k_cache = staged("k_cache", HostTensor::unwritten(DType::e5m2, {2, 4, 1, 16}));
+  call.v_cache = staged("v_cache", inputs["k_cache"]);
+  call.k_scale = staged("k_scale", floats({0.5F}));
+  call.v_scale = staged("v_scale", floats({0.25F}));
+  call.rotary_cos = staged("cos", cos);
+  call.rotary_sin = staged("sin", sin);
+  call.rotary_interleaved = true;
+  call.positions = staged("positions", offsets({1, 1}));
+  call.q_starts = staged("starts", offsets({0, 2}));
+  call.kv_lengths = staged("lengths", offsets({3}));
+  call.page_table = staged("table", HostTensor::of_integers(DType::i32, {1, 1}, {1}));
+  expect_ok(attnjit_append_kv(&call, nullptr));
+  call.slots = call.positions;
+  expect_bad_input(attnjit_append_kv(&call, nullptr), "no page_table beside slots");
+
+  for (const auto& [name, buffer] : buffers) buffer.copy_to(inputs[name].bytes.data());
+  for (int i = 0; i < 32; ++i) {
+    const auto turned = [i](const HostTensor& rows) {
+      return i % 16 >= 4 ? rows.get(i) : (i % 2 == 0 ? -1.F : 1.F) * rows.get(i ^ 1);
+    };
+    CHECK(inputs["k_cache"].get(5 * 16 + i) == 2 * turned(inputs["k"]));
+    CHECK(inputs["v_cache"].get(5 * 16 + i) == 4 * inputs["v"].get(i));
+    CHECK(inputs["q_out"].get(i) == turned(inputs["q"]));
+  }
+
+  const reference::Inputs listed{
+      {{"q", inputs["q_out"]},
+       {"k", inputs["k_cache"]},
+       {"v", inputs["v_cache"]},
+       {"key_indices", HostTensor::of_integers(DType::i32, {1, 2, 2}, {5, -1, 6, 5})}}};
+  reference::StagedCall attention(listed);
+  attention.reserve_workspace();
+  attnjit_attention attend = plain_c_call(attention.call);
+  attend.key_indices = in_c(attention.call.key_indices);
+  attend.workspace = attention.call.workspace.data;
+  attend.workspace_bytes = attention.call.workspace.bytes;
+  expect_ok(attnjit_forward(&attend, nullptr));
+  check(listed, attention.outputs());
+}
+
 TEST_CASE("C decodes from quantised pages, with the bits that C++ gives", "[c]") {
   reference::Inputs inputs =
       Case{.batch = 2, .queries = 1, .heads = 2, .key_heads = 1, .head_size = 16}.inputs();

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "runtime/call/shape.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/plan/kernel_store.hpp"
 #include "runtime/reference/staged_call.hpp"
@@ -22,6 +23,67 @@ void expect_refusal(const std::string& message, const std::function<void(Attenti
   CHECK_THAT(message_of<std::invalid_argument>([&] { forward(staged.call); }), contains(message));
   CHECK(runtime::compile_count() == compiles);
   CHECK(staged.outputs().at("out").bytes.find_first_not_of('\xff') == std::string::npos);
+}
+
+TEST_CASE("what cannot go with key_indices or with scales for each token", "[validation]") {
+  const auto expect_with_indices = [](const char* message, void (*spoil)(Attention&)) {
+    expect_refusal(message, [&](Attention& call) {
+      call.key_indices = {call.q.data, DType::i32, {2, 3, 4}};
+      spoil(call);
+    });
+  };
+  expect_with_indices("no causal mask or window beside key_indices",
+                      [](Attention& call) { call.window.left = 2; });
+  expect_with_indices("no kv_lengths beside key_indices",
+                      [](Attention& call) { call.kv_lengths = call.key_indices; });
+  expect_with_indices("no dropout beside key_indices",
+                      [](Attention& call) { call.dropout.rate = 0.5; });
+  expect_with_indices("key_indices: expected the shape [2, 3, 4]",
+                      [](Attention& call) { call.key_indices.sizes[1] = 1; });
+  expect_with_indices("key_indices: expected the type i32",
+                      [](Attention& call) { call.key_indices.dtype = DType::i64; });
+  expect_with_indices("each query's to be contiguous, found a stride of 2", [](Attention& call) {
+    call.key_indices.strides = {24, 8, 2};
+  });
+  expect_with_indices("k: expected fewer than 2^31 slots",
+                      [](Attention& call) { call.k.sizes[0] = 1 << 30; });
+
+  const auto expect_with_scales = [](const char* message, void (*spoil)(Attention&)) {
+    expect_refusal(message, [&](Attention& call) {
+      call.k.dtype = call.v.dtype = DType::e5m2;
+      call.k_scale = call.v_scale = {call.q.data, DType::f32, {2, 5, 2}};
+      spoil(call);
+    });
+  };
+  expect_with_scales("v_scale: expected the shape [2, 5, 2] (the cache's",
+                     [](Attention& call) { call.v_scale = {}; });
+  expect_with_scales("k_scale: expected the shape [2, 5, 2]",
+                     [](Attention& call) { call.k_scale.sizes = {2}; });
+  expect_with_scales("expanded along the heads, as k is", [](Attention& call) {
+    call.k.strides = call.v.strides = {320, 64, 0, 1};
+  });
+}
+
+TEST_CASE("only a view of the first columns of wide keys is latent", "[validation]") {
+  const reference::Inputs inputs =
+      Case{.keys = 5, .head_size = 576, .value_size = 512, .values_in_keys = true}.inputs();
+  const auto is_latent = [&](const std::function<void(Attention&)>& change) {
+    Attention call = reference::describe(inputs);
+    change(call);
+    return runtime::Shape(call).values_in_keys;
+  };
+  CHECK(is_latent([](Attention&) {}));
+  CHECK(is_latent([](Attention& call) { call.v.strides[0] = 7; }));  // of an axis of size one
+  CHECK(is_latent([](Attention& call) { call.v = call.k; }));
+  CHECK(is_latent([](Attention& call) { call.k.data = call.v.data = nullptr; }));
+  CHECK_FALSE(is_latent([](Attention& call) { call.v.strides = {}; }));
+  CHECK_FALSE(is_latent(
+      [](Attention& call) { call.v.data = static_cast<const char*>(call.v.data) + 128; }));
+  CHECK_FALSE(is_latent([](Attention& call) { call.v.sizes[3] = 640; }));
+  CHECK_FALSE(is_latent([](Attention& call) {
+    call.k.data = nullptr;
+    call.v = call.k;
+  }));
 }
 
 TEST_CASE("wrong shapes", "[validation]") {

@@ -34,6 +34,7 @@ CallDescription random_description(std::mt19937& random) {
   call.queries = length();
   call.keys = length();
   for (const std::string_view tensor : kOptionalTensors) {
+    if (tensor == "key_indices" || tensor == "token_scales") continue;
     if (maybe() && (tensor != "block_lists" || !call.sequences)) call.with.emplace_back(tensor);
   }
   if (maybe()) call.page_size = pick({1, 16});
@@ -48,12 +49,28 @@ CallDescription random_description(std::mt19937& random) {
   return call;
 }
 
+// Only an engine's calls may have these.
+void add_engine_inputs(CallDescription& call, std::mt19937& random) {
+  call.key_dtype = std::array{"", "e4m3", "e5m2", "i8"}.at(random() % 4);
+  call.dtype = "f16";
+  call.layout = Layout::even_heads;
+  call.options = {.batch_invariant = call.options.batch_invariant};
+  call.head_size = random() % 2 == 0 ? 64 : 576;
+  call.value_size = std::min<std::int64_t>(call.head_size, 512);
+  call.values_in_keys = random() % 2 == 0;
+  call.with.clear();
+  if (!call.key_dtype.empty() && random() % 2 == 0) call.with.emplace_back("token_scales");
+  if (!call.sequences && random() % 2 == 0) call.with.emplace_back("key_indices");
+}
+
 TEST_CASE("the entry that is advised or recorded for a call covers all its kernels", "[warm]") {
   for (int seed = 0; seed < 1000; ++seed) {
     std::mt19937 random(seed);
-    const CallDescription call = random_description(random);
+    CallDescription call = random_description(random);
+    const bool is_engine = seed % 4 == 0;
+    if (is_engine) add_engine_inputs(call, random);
     const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
-    const bool backward = random() % 2 == 0 && !call.page_size;
+    const bool backward = random() % 2 == 0 && !call.page_size && !is_engine;
     const Shape shape(call.call());
     const generator::Variant variant = variant_of(shape, architecture, call.layout);
 
