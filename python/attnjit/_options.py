@@ -48,7 +48,7 @@ class Options(TypedDict, total=False):
     alibi_slopes: Annotated[Tensor | None, "[heads] or [sequences, heads] in float32."]
     sinks: Annotated[
         Tensor | None,
-        "[heads], in q's type or float32: one more logit in each row, which has no value.",
+        "[heads], in 16 or 32 bits: one more logit in each row, which has no value.",
     ]
     q_starts: Annotated[
         Tensor | Sequence[int] | None,

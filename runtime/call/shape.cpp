@@ -318,7 +318,9 @@ void Shape::read_score_tensors(const Attention& call) {
                    {sequences, groups, group_heads, 1, 1},
                    "(sequences, heads)",
                    true}};
-  sinks = {"sinks", call.sinks, sinks_form()};
+  Form of_sinks = sinks_form();
+  if (generator::is_float(call.sinks.dtype)) of_sinks.dtype = call.sinks.dtype;
+  sinks = {"sinks", call.sinks, of_sinks};
 }
 
 void Shape::read_features() {
@@ -407,7 +409,7 @@ Form Shape::statistics_form() const {
 }
 
 Form Shape::sinks_form() const {
-  return {DType::f32, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
+  return {sinks.dtype, orders.heads, {1, groups, group_heads, 1, 1}, "(heads)"};
 }
 
 }  // namespace attnjit::runtime

@@ -57,8 +57,9 @@ def test_sinks_in_16_bits_give_the_bits_of_those_in_32(device, queries):
         for x in narrow, wide:
             attnjit.attention(q, k, v, sinks=x).backward(q)
         assert torch.equal(narrow.grad, wide.grad.to(q.dtype))
-    with pytest.raises(ValueError, match="sinks: expected the type bf16, found f16"):
-        attnjit.attention(q, k, v, sinks=sinks.half())
+    assert torch.equal(out, attnjit.attention(q, k, v, sinks=sinks.half()))
+    with pytest.raises(ValueError, match="sinks: expected the type f32, found i32"):
+        attnjit.attention(q, k, v, sinks=sinks.int())
 
 
 def test_each_query_sees_the_slots_that_it_lists(device):

@@ -80,7 +80,7 @@ struct Attention {
   std::optional<float> softcap{};  ///< Turns a score s into softcap * tanh(s / softcap).
   /// Broadcasts to [sequences, heads], in f32: the score lost per key of distance.
   Input alibi_slopes{};
-  /// [heads], in q's type or f32: one more logit in each row, which has no value.
+  /// [heads], in f16, bf16 or f32: one more logit in each row, which has no value.
   Input sinks{};
   Dropout dropout{};
 
