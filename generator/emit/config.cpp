@@ -45,7 +45,8 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
   // Without a count, ptxas spills to fit more blocks. That pays only in the helpers that stream.
   const Pass pass = kernel.variant.pass;
   const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits &&
-                       pass != Pass::summarise_mask && pass != Pass::plan_serving;
+                       pass != Pass::summarise_mask && pass != Pass::plan_serving &&
+                       pass != Pass::append_kv;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
   std::string opening;
   if (pass == Pass::forward)

@@ -119,7 +119,7 @@ def into_operator(out: Tensor, *packed: Any) -> Tensor:
     """Writes the output to `out`, and returns the LSE."""
     arguments = place_arguments(unpack(*packed)) | {"out": out}
     run_forward(arguments, True, False)
-    return arguments["lse"]  # type: ignore[no-any-return]
+    return arguments["lse"]
 
 
 @into_operator.register_fake
@@ -127,7 +127,7 @@ def _(out: Tensor, *packed: Any) -> Tensor:
     arguments = unpack(*packed) | {"out": out}
     refuse_meta(arguments, "q")
     add_outputs(arguments, True, False)
-    return arguments["lse"]  # type: ignore[no-any-return]
+    return arguments["lse"]
 
 
 @torch.library.custom_op(

@@ -218,11 +218,11 @@ TEST_CASE("C appends with every field, and then attends to listed keys", "[c]") 
   refill(inputs["k"], [](auto row, auto column, float) { return float(column % 4 + row); });
   refill(inputs["v"], [](auto row, auto column, float) { return float(column % 3 - row); });
   std::map<std::string, DeviceBuffer> buffers;
+  std::map<std::string, Input> described;
   const auto staged = [&](const std::string& name, const HostTensor& tensor) {
     const HostTensor& kept = inputs[name] = tensor;
-    return in_c(
-        Input{buffers.try_emplace(name, kept.bytes.data(), kept.bytes.size()).first->second.data(),
-              kept.dtype, kept.sizes});
+    const auto place = buffers.try_emplace(name, kept.bytes.data(), kept.bytes.size()).first;
+    return in_c(described[name] = {place->second.data(), kept.dtype, kept.sizes});
   };
   HostTensor cos = floats({9, 9, 0, 0}), sin = floats({9, 9, 1, 1});
   cos.sizes = sin.sizes = {2, 2};

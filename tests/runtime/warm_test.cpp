@@ -50,12 +50,13 @@ CallDescription random_description(std::mt19937& random) {
 }
 
 // Only an engine's calls may have these.
-void add_engine_inputs(CallDescription& call, std::mt19937& random) {
+void add_engine_inputs(CallDescription& call, generator::Architecture architecture,
+                       std::mt19937& random) {
   call.key_dtype = std::array{"", "e4m3", "e5m2", "i8"}.at(random() % 4);
   call.dtype = "f16";
   call.layout = Layout::even_heads;
   call.options = {.batch_invariant = call.options.batch_invariant};
-  call.head_size = random() % 2 == 0 ? 64 : 576;
+  call.head_size = architecture.capability < 80 || random() % 2 == 0 ? 64 : 576;
   call.value_size = std::min<std::int64_t>(call.head_size, 512);
   call.values_in_keys = random() % 2 == 0;
   call.with.clear();
@@ -68,8 +69,8 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
     std::mt19937 random(seed);
     CallDescription call = random_description(random);
     const bool is_engine = seed % 4 == 0;
-    if (is_engine) add_engine_inputs(call, random);
     const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
+    if (is_engine) add_engine_inputs(call, architecture, random);
     const bool backward = random() % 2 == 0 && !call.page_size && !is_engine;
     const Shape shape(call.call());
     const generator::Variant variant = variant_of(shape, architecture, call.layout);

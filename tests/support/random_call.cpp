@@ -82,6 +82,8 @@ class DrawnCall : private Draws, public RandomCall {
       call_.key_heads = between(1, one_in(3) ? 6 : 2);
       call_.heads = call_.key_heads * between(1, 7);
       if (!has_bf16 || (quantises && call_.dtype == DType::f32)) call_.dtype = DType::f16;
+      if (has_bf16 && call_.dtype != DType::f32 && one_in(4)) draw_wide_heads();
+      if (one_in(5)) return draw_listed_keys(quantises);
     }
     const Index page_size = !prefills && one_in(3) ? 0
                             : one_in(2)            ? between(1, 40)
@@ -94,14 +96,51 @@ class DrawnCall : private Draws, public RandomCall {
     if (one_in(5)) inputs.options.softcap = 5;
     if (one_in(5)) draw_mask_function();
     if (one_in(5)) draw_score_function();
-    fill_unused_slots(inputs, NAN);
-    if (quantises)
-      quantise(inputs, one_in(2) ? DType::e4m3 : DType::i8,
-               {size_or_one(sequences_), size_or_one(call_.key_heads)});
+    draw_cache_type(quantises);
     inputs.options.batch_invariant = one_in(4);
     inputs.options.family = !prefills ? "decode" : one_in(3) ? "portable" : "";
     if (!prefills && one_in(3)) inputs.options.splits = between(1, 30);
     if (prefills && one_in(4)) inputs.options.dropout = {0.3F, word()};
+  }
+
+  void draw_wide_heads() {
+    call_.head_size = one_in(2) ? 576 : 16 * between(17, 48);
+    call_.values_in_keys = !one_in(3);
+    call_.value_size =
+        one_in(2) ? std::min<Index>(call_.head_size, 512) : 16 * between(1, call_.head_size / 16);
+    call_.queries = between(1, 4);
+    call_.keys = std::min<Index>(call_.keys, 320);
+    call_.key_heads = one_in(4) ? 2 : 1;
+    call_.heads = call_.key_heads * between(1, 20);
+  }
+
+  void draw_listed_keys(bool quantises) {
+    call_.causal = Causal::none;
+    call_.window = {};
+    call_.queries = std::min<Index>(call_.queries, 5);
+    sequences_ = call_.batch;
+    inputs = call_.inputs();
+    const Index count = between(0, 200);
+    const Index pages = between(1, 20);
+    add_key_indices(inputs, count, pages, between(1, 20));
+    if (one_in(4)) inputs["sinks"] = noise(call_.dtype, {call_.heads});
+    if (one_in(5)) inputs.options.softcap = 5;
+    draw_cache_type(quantises);
+    inputs.options.batch_invariant = one_in(4);
+    inputs.options.family = "decode";
+    if (one_in(3)) inputs.options.splits = between(1, 30);
+  }
+
+  // Unused slots get NaN, as far as their type has one, and so do their scales.
+  void draw_cache_type(bool quantises) {
+    if (quantises) {
+      const Dims keys = inputs["k"].sizes;
+      const DType dtype = std::array{DType::e4m3, DType::e5m2, DType::i8}.at(between(0, 2));
+      quantise(inputs, dtype,
+               one_in(2) ? Dims{keys[0], keys[1], keys[2]}
+                         : Dims{size_or_one(sequences_), size_or_one(call_.key_heads)});
+    }
+    fill_unused_slots(inputs, NAN);
   }
 
   void draw_pages(Index page_size) {
@@ -250,7 +289,8 @@ class DrawnCall : private Draws, public RandomCall {
       inputs["bias"] = noise(one_in(3) ? DType::f32 : call_.dtype, broadcasting_sizes());
     if (one_in(5)) inputs["mask"] = booleans(broadcasting_sizes(), mostly_true);
     if (one_in(5)) inputs["key_mask"] = booleans({call_.batch, call_.keys}, mostly_true);
-    if (one_in(4)) inputs["sinks"] = noise(DType::f32, {call_.heads});
+    if (one_in(4))
+      inputs["sinks"] = noise(call_.seed % 2 == 0 ? DType::f32 : call_.dtype, {call_.heads});
     if (one_in(4)) {
       HostTensor& slopes = inputs["alibi_slopes"] =
           noise(DType::f32, {size_or_one(sequences_), call_.heads});

@@ -15,7 +15,7 @@ struct alignas(kSize < kChunkBytes ? kSize : kChunkBytes) Words {
 // So many bytes, which move in accesses of up to 16.
 template <int kSize>
 struct Piece {
-  Words<(kSize < 4 ? 4 : kSize)> bits;
+  Words<(kSize + 3) / 4 * 4> bits;
 
   DEVICE static Piece load(const char* from) {
     if constexpr (kSize == 2) {
@@ -57,12 +57,26 @@ DEVICE PieceOf<kType, kWidth> pack(const float (&values)[kWidth]) {
   return piece;
 }
 
-// A true division gives the bytes that a conversion of values / scale gives anywhere else.
+// A scale, for many elements to be divided by.
+struct Scale {
+  float value;
+  float reciprocal;
+
+  // The product alone can round a tie between two bytes the wrong way. One step of Newton's method
+  // mends that, at half the cost of a division.
+  DEVICE float divide(float x) const {
+    const float first = __fmul_rn(x, reciprocal);
+    return fabsf(first) < infinity() ? fmaf(-fmaf(first, value, -x), reciprocal, first) : first;
+  }
+};
+
 template <Bytes kBytes, int kWidth>
-DEVICE Piece<kWidth> quantise(const float (&values)[kWidth], float scale) {
+DEVICE Piece<kWidth> quantise(const float (&values)[kWidth], float divisor) {
+  const Scale scale{divisor, 1 / divisor};
   Piece<kWidth> piece{};
   UNROLL for (int i = 0; i < kWidth; i += 2) {
-    const u32 pair = ptx::quantise<kBytes>(values[i] / scale, values[(i + 1) % kWidth] / scale);
+    const u32 pair =
+        ptx::quantise<kBytes>(scale.divide(values[i]), scale.divide(values[(i + 1) % kWidth]));
     piece.bits.words[i / 4] |= pair << i % 4 * 8;
   }
   return piece;
