@@ -78,7 +78,7 @@ def test_llama_covers_left_padded_generation(device, recorded, assert_covered):
     assert_covered("llama", 2)
 
 
-@pytest.mark.parametrize("cache_type", [torch.bfloat16])
+@pytest.mark.parametrize("cache_type", [torch.bfloat16, torch.float8_e4m3fn])
 def test_deepseek_covers_latent_steps_and_expanded_prompts(
     device, recorded, assert_covered, cache_type
 ):

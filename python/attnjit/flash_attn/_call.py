@@ -122,7 +122,7 @@ def _sink_options(given: dict[str, Any]) -> dict[str, Any]:
     names = [name for name in _SINKS if given.get(name) is not None]
     if len(names) > 1:
         raise InputError(f"expected one tensor of sinks, found {' and '.join(names)}")
-    return {"sinks": given[names[0]].float()} if names else {}
+    return {"sinks": given[names[0]]} if names else {}
 
 
 def _out_for(out: Tensor, q: Tensor, queries: Tensor, value_size: int) -> Tensor:

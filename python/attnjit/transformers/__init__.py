@@ -117,7 +117,7 @@ def _attend(
         bias = keywords["position_bias"]
         options["bias"] = bias + options["bias"] if "bias" in options else bias
     if keywords.get("s_aux") is not None:
-        options["sinks"] = keywords["s_aux"].float()
+        options["sinks"] = keywords["s_aux"]
 
     row_sinks = keywords.get("sinks")  # [batch, heads, queries, 1]
     out, lse = _attend_to_rows(q, k, v, options, row_sinks is not None)
