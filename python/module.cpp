@@ -10,6 +10,7 @@
 #include "python/cache.hpp"
 #include "python/results.hpp"
 #include "python/tuning.hpp"
+#include "runtime/api/plan_key.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "templates/abi/helper_arguments.h"
 
@@ -21,12 +22,16 @@ using Range = std::pair<std::int64_t, std::int64_t>;
 
 Stream stream_at(Address address) { return reinterpret_cast<Stream>(address); }
 
+void* address_in(const nb::handle& tensor) {
+  return reinterpret_cast<void*>(nb::cast<Address>(tensor.attr("data_ptr")()));
+}
+
 // The memory lasts as long as the result.
 nb::object provide_workspace(Attention& call, std::size_t bytes, const nb::handle& like) {
   if (bytes == 0) return {};
   nb::object tensor =
       like.attr("new_empty")(bytes / nb::cast<std::size_t>(like.attr("itemsize")) + 1);
-  call.workspace = {reinterpret_cast<void*>(nb::cast<Address>(tensor.attr("data_ptr")())), bytes};
+  call.workspace = {address_in(tensor), bytes};
   return tensor;
 }
 
@@ -48,6 +53,31 @@ void run_forward(const nb::dict& given, nb::handle q, Address stream, nb::handle
       provide_workspace(arguments.call, workspace_bytes(arguments.call), q);
   const nb::gil_scoped_release unlocked;
   forward(arguments.call, stream_at(stream));
+}
+
+// Returns the call's key, and the workspace that now holds its plan. A new plan gets a new
+// workspace, since a graph must own the memory that it uses.
+nb::tuple run_planned_forward(const nb::dict& given, nb::handle q, Address stream,
+                              nb::handle find_workspace) {
+  Arguments arguments(given);
+  Attention& call = arguments.call;
+  const std::string text = [&] {
+    const nb::gil_scoped_release unlocked;
+    return runtime::plan_key(call, stream_at(stream));
+  }();
+  const nb::bytes key(text.data(), text.size());
+  nb::object workspace = find_workspace(key);
+  call.reuse_plan = !workspace.is_none();
+  if (call.reuse_plan) {
+    call.workspace = {address_in(workspace), nb::cast<std::size_t>(workspace.attr("nbytes"))};
+  } else if (const std::size_t bytes = workspace_bytes(call); bytes > 0) {
+    workspace = provide_workspace(call, bytes, q);
+  }
+  {
+    const nb::gil_scoped_release unlocked;
+    forward(call, stream_at(stream));
+  }
+  return nb::make_tuple(key, workspace);
 }
 
 void run_backward(const nb::dict& given, nb::handle q, Address stream) {
@@ -153,6 +183,7 @@ NB_MODULE(_core, module) {
   module.attr("longest_sequence") = attnjit::runtime::kLongestSequence;
   module.attr("most_parts") = attnjit::kernel::kMostParts;
   module.def("forward", run_forward, nb::arg(), nb::arg(), nb::arg(), nb::arg() = nb::none());
+  module.def("planned_forward", run_planned_forward);
   module.def("backward", run_backward);
   module.def("check_sequences", run_check_sequences);
   module.def("check_blocks", run_check_blocks);

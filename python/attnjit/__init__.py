@@ -10,6 +10,7 @@ from attnjit._core import version as __version__
 __all__ = [
     "BlockLists",
     "NotCachedError",
+    "StepPlan",
     "__version__",
     "append_kv",
     "attention",
@@ -39,11 +40,13 @@ if TYPE_CHECKING:
     from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
     from attnjit._merge import merge
     from attnjit._sdpa import scaled_dot_product_attention
+    from attnjit._step_plan import StepPlan
     from attnjit._trace_once import trace
     from attnjit._tuning import tune, tune_manifest
 else:
     _MODULES = {
         "BlockLists": "_custom",
+        "StepPlan": "_step_plan",
         "append_kv": "_append",
         "attention": "_attention",
         "build_blocks": "_building",

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
+    from attnjit._step_plan import StepPlan
+
 
 def attend(
     q: Tensor,
@@ -28,6 +30,7 @@ def attend(
     v: Tensor,
     options: Mapping[str, Any],
     wants_lse: bool = False,
+    plan: StepPlan | None = None,
     **own_arguments: Any,
 ) -> tuple[Tensor, Any]:
     """`attention` for the package's own use, which may add the arguments that _passes describes."""
@@ -36,7 +39,7 @@ def attend(
         arguments.update(own_arguments)
     if options.get("dropout") and options.get("dropout_state") is None:
         arguments["dropout_state"] = draw_state(q.device)
-    return forward(arguments, wants_lse)
+    return forward(arguments, wants_lse, plan)
 
 
 @torch.no_grad()
@@ -67,18 +70,31 @@ def attention(
     v: Tensor,
     *,
     return_lse: Literal[False] = False,
+    plan: StepPlan | None = None,
     **options: Unpack[Options],
 ) -> Tensor: ...
 
 
 @overload
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    return_lse: Literal[True],
+    plan: StepPlan | None = None,
+    **options: Unpack[Options],
 ) -> tuple[Tensor, Tensor]: ...
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    return_lse: bool = False,
+    plan: StepPlan | None = None,
+    **options: Unpack[Options],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Computes dropout(softmax(score_mod(softcap(scale * q k^T)) + ALiBi + bias)) v.
 
@@ -91,6 +107,7 @@ def attention(
         k: [batch, keys, key heads, head size]. The key heads divide the heads.
         v: [batch, keys, key heads, value size]. For latent attention, k[..., :value size].
         return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.
+        plan: Shared by the layers of an engine's step, so that only the first plans its work.
         **options
 
     Returns:
@@ -101,7 +118,7 @@ def attention(
         ValueError, TypeError: No kernel can take these inputs.
         RuntimeError: The driver or the compiler is missing, or failed.
     """
-    results = attend(q, k, v, options, return_lse)
+    results = attend(q, k, v, options, return_lse, plan)
     return results if return_lse else results[0]
 
 

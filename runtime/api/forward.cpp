@@ -33,6 +33,7 @@ void load_first_kernels(const Plan& plan, const Problem& problem) {
 
 void forward(const Attention& call, Stream stream) {
   Shape shape(call);
+  shape.reuses_plan = call.reuse_plan;
   // Decoding can do without a workspace, by leaving the keys whole.
   if (call.workspace.bytes == 0 && shape.splits == 0 && !shape.batch_invariant) shape.splits = 1;
   const ContextScope context(stream, call.q.data);

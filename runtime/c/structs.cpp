@@ -177,7 +177,8 @@ Attention from_c(const attnjit_attention* given) {
           .diagonal = call.diagonal,
           .sm_margin = call.sm_margin,
           .mask_summary = output_of("mask_summary", call.mask_summary),
-          .key_indices = input_of("key_indices", call.key_indices)};
+          .key_indices = input_of("key_indices", call.key_indices),
+          .reuse_plan = call.reuse_plan};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

@@ -66,6 +66,8 @@ struct Shape {
   bool is_frugal = false;
   bool needs_summary = false;
 
+  bool reuses_plan = false;  // never in the forward that a backward may run
+
   View mask_summary;  // the caller's room for it, which a forward writes and a backward reads
 
   // Those that the call itself asks for. A 16-bit bias counts as a direct one.

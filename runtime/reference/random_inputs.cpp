@@ -143,6 +143,7 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   Gradients unused;
   runtime::for_each_tensor(inputs.options, unused, [](const char*, auto& tensor) { tensor = {}; });
   inputs.options.workspace = {};
+  inputs.options.reuse_plan = false;
   inputs.options.out.dtype = shape.out_dtype;
   inputs.options.diagonal = shape.diagonal;
 

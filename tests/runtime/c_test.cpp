@@ -272,6 +272,28 @@ TEST_CASE("C appends with every field, and then attends to listed keys", "[c]") 
   check(listed, attention.outputs());
 }
 
+TEST_CASE("a later layer from C reuses the plan of the first", "[c]") {
+  reference::Inputs inputs = Case{.queries = 3, .heads = 6, .key_heads = 2}.inputs();
+  add_pages(inputs, 2, 60, 16);
+  inputs["q_starts"] = offsets({0, 2, 3});
+  inputs["kv_lengths"] = offsets({900, 30});
+  inputs.options.causal = Causal::bottom_right;
+  reference::StagedCall first(inputs);
+  first.run();
+  inputs["q"] = HostTensor::random(DType::bf16, inputs["q"].sizes, 9);
+  reference::StagedCall later(inputs);
+  attnjit_attention call = plain_c_call(later.call);
+  call.q_starts = in_c(first.call.q_starts);
+  call.kv_lengths = in_c(first.call.kv_lengths);
+  call.page_table = in_c(first.call.page_table);
+  call.causal = ATTNJIT_CAUSAL_BOTTOM_RIGHT;
+  call.workspace = first.call.workspace.data;
+  call.workspace_bytes = first.call.workspace.bytes;
+  call.reuse_plan = true;
+  expect_ok(attnjit_forward(&call, nullptr));
+  CHECK(same_bits(later.outputs(), run(inputs)));
+}
+
 TEST_CASE("C decodes from quantised pages, with the bits that C++ gives", "[c]") {
   reference::Inputs inputs =
       Case{.batch = 2, .queries = 1, .heads = 2, .key_heads = 1, .head_size = 16}.inputs();

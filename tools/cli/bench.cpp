@@ -110,6 +110,11 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     for (std::size_t i = 0; i < schedules.size(); ++i) {
       staged.call.schedule = schedules[i];
+      if (options.reuses_plan) {
+        staged.call.reuse_plan = false;  // each schedule has a plan of its own
+        enqueue();
+        staged.call.reuse_plan = true;
+      }
       times[i].push_back(timer.microseconds(enqueue));
     }
   }

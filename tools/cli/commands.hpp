@@ -60,6 +60,7 @@ struct BenchOptions {
   std::vector<std::string> schedules;
   std::optional<Sampling> sampling;  // if lists are to be built before the timing
   int repeats = 15;
+  bool reuses_plan = false;
   bool host = false;
   bool json = false;
 };

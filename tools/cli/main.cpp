@@ -114,6 +114,10 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   command.add_flag("--backward", options.call.backward, "Time the backward instead of the forward");
   command.add_flag("--host", options.host, "Time the host's work instead of the kernel")
       ->excludes("--backward");
+  command
+      .add_flag("--reuse-plan", options.reuses_plan,
+                "Time a later layer of a step, which need not plan")
+      ->excludes("--backward", "--host");
   add_build_flag(command, options.sampling, "Build lists from --mask before the timing")
       ->excludes("--host");
   add_json_flag(command, options.json);

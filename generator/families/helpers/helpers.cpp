@@ -65,7 +65,8 @@ Kernel helper_kernel(const Variant& variant) {
       .threads = helper.threads,
       .waits_by_itself = variant.pass == Pass::merge_splits || variant.pass == Pass::row_terms};
   if (variant.pass == Pass::summarise_mask) kernel.blocks_per_multiprocessor = 2;
-  if (variant.pass == Pass::append_kv) kernel.blocks_per_multiprocessor = 3;
+  if (variant.pass == Pass::append_kv)
+    kernel.blocks_per_multiprocessor = variant.has_quantised_keys() ? 3 : 4;
   Config config;
   if (variant.pass == Pass::row_terms) {
     config.define("kType", variant.dtype);

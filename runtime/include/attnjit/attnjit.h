@@ -129,6 +129,7 @@ typedef struct attnjit_attention {
   int64_t diagonal;
   int64_t sm_margin;
   attnjit_tensor mask_summary;
+  bool reuse_plan;
   attnjit_tensor key_indices;
 } attnjit_attention;
 

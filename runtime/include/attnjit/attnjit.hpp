@@ -129,6 +129,12 @@ struct Attention {
   /// the pool makes its query's results NaN. Of the masks and score changes, only softcap goes with
   /// it.
   Input key_indices{};
+
+  /// Promises that the last call to use the workspace was a forward like this one, so that the plan
+  /// of its work, if it made one, need not be made again. The two may differ only in `scale`, and
+  /// in the addresses and contents of tensors other than the offsets, lengths and page table. Their
+  /// matrices must be aligned alike. A false promise gives wrong results, or a fault.
+  bool reuse_plan = false;
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be

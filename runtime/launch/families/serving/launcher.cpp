@@ -93,7 +93,8 @@ class ServingLauncher final : public Launcher {
                           1};
 
     const std::int64_t searchers = shape.page_table ? std::min(shape.sequences, blocks) : 0;
-    work.queue.launch(work.plan.kernel(Pass::plan_serving), 1 + searchers, &arguments);
+    if (!shape.reuses_plan)
+      work.queue.launch(work.plan.kernel(Pass::plan_serving), 1 + searchers, &arguments);
     work.queue.launch(loaded, blocks, &arguments);
     if (room == 0) return;
     constexpr std::int64_t kMergeBlocks = 4;  // on each multiprocessor
