@@ -17,9 +17,9 @@ template <int kHalf>
 DEVICE u32 e4m3_to_f16(u32 word) {
   u32 pair;
 #if __CUDA_ARCH__ >= 890
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;"
-      : "=r"(pair)
-      : "h"(static_cast<unsigned short>(word >> 16 * kHalf)));
+  unsigned short halves[2];  // a shift would cost an instruction
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(halves[kHalf]));
 #else
   // Moved to f16's places, the bits mean 2^-8 of the number. Only NaN's carry out of the magnitude.
   const u32 high_bytes = pick_bytes<(kHalf ? 0x3424 : 0x1404)>(word, 0);

@@ -38,10 +38,6 @@ DEVICE void tma_load(u32 destination, u32 barrier, const TensorMap& map, int col
       : "memory");
 }
 
-DEVICE void prefetch_range_to_l2(const void* address, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
-
 DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }

@@ -33,7 +33,7 @@ class Draw {
       word_ = reinterpret_cast<const u32*>(args_.tiles + queue().first_tile + tile)[lane()];
   }
 
-  // For all four warps, which thereby also say that they have done with the item before.
+  // For all the producer's warps, which thereby also say that they have done with the item before.
   template <class Ring>
   DEVICE void publish(const Ring& items) const {
     if (threadIdx.x < kWarpSize) {

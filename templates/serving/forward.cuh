@@ -28,14 +28,15 @@ DEVICE void forward(const ServingArguments& args) {
   const Memory storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
   ptx::follow_previous_kernel();
-  sm90::take_roles<Config>([&](int /*warp*/) { Producer<Config>(args, storage).run(); },
-                           [&](int warp) {
-                             if constexpr (Memory::kIsWide) {
-                               WideConsumer<Config>(args, storage, warp).run();
-                             } else {
-                               NarrowConsumer<Config>(args, storage, warp).run();
-                             }
-                           });
+  sm90::take_roles<Config, Config::kProducerWarps>(
+      [&](int /*warp*/) { Producer<Config>(args, storage).run(); },
+      [&](int warp) {
+        if constexpr (Memory::kIsWide) {
+          WideConsumer<Config>(args, storage, warp).run(warp < sm90::kGroupWarps);
+        } else {
+          NarrowConsumer<Config>(args, storage, warp).run();
+        }
+      });
 }
 
 }  // namespace attnjit::kernel::serving

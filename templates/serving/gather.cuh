@@ -1,5 +1,5 @@
-// The producer warpgroup gathers rows that may lie anywhere, with cp.async. Each warp takes a
-// quarter of a matrix's rows. A lane finds one row's address, and shuffles it to the few lanes that
+// The producer gathers rows that may lie anywhere, with cp.async. Each warp takes a
+// share of a matrix's rows. A lane finds one row's address, and shuffles it to the few lanes that
 // copy that row, 64 columns at a time.
 #pragma once
 
@@ -15,10 +15,10 @@ struct OwnRow {
   bool is_present;
 };
 
-template <int kRows, int kColumns, int kElementBytes = sm90::kElementBytes>
+template <class Config, int kRows, int kColumns, int kElementBytes = sm90::kElementBytes>
 class Gather {
   using Tile = sm90::SharedTile<kRows, kColumns>;
-  static constexpr int kWarpRows = kRows / sm90::kGroupWarps;
+  static constexpr int kWarpRows = kRows / Config::kProducerWarps;
   static constexpr int kPanelBytes = sm90::kBoxColumns * kElementBytes;  // of a source's row
   static constexpr int kRowLanes = kPanelBytes / kChunkBytes;
   static constexpr int kRoundRows = kWarpSize / kRowLanes;
@@ -43,11 +43,10 @@ class Gather {
   }
 
   // For the thread that copied them, once its copies have landed.
-  template <class Config>
   DEVICE static void widen(Tile tile, u32 raw) {
-    // Loads come a few ahead of their arithmetic, since one warp has nothing else to hide them.
+    // Each load comes ahead of its arithmetic, since one warp has nothing else to hide them.
     constexpr int kChunks = kRounds * Tile::kPanels;
-    constexpr int kAhead = 2;
+    constexpr int kAhead = 1;
     const u32 first = tile.chunk(first_row() + lane() / kRowLanes, lane() % kRowLanes * 2);
     u32 bytes[kAhead + 1][4];
     UNROLL for (int i = -kAhead; i < kChunks; ++i) {
@@ -71,17 +70,13 @@ class Gather {
     }
   }
 
-  DEVICE static void prefetch(OwnRow own) {
-    if (own.is_present && lane() < kWarpRows)
-      ptx::prefetch_range_to_l2(own.address, kColumns * kElementBytes);
-  }
-
  private:
   DEVICE static int first_row() { return threadIdx.x / kWarpSize * kWarpRows; }
 
   DEVICE static u32 raw_chunk(u32 raw, int round, int panel) {
     return raw +
-           ((round * Tile::kPanels + panel) * sm90::kGroupThreads + threadIdx.x) * kChunkBytes;
+           ((round * Tile::kPanels + panel) * Config::kProducerWarps * kWarpSize + threadIdx.x) *
+               kChunkBytes;
   }
 
   template <class Destination>

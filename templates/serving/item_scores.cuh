@@ -16,7 +16,7 @@ DEVICE split_kv::PackedRows<Config> packed_rows_of(const Call& call, const WorkI
 template <class Config>
 class ItemScores {
   static constexpr bool kIsQuantised = Config::kBytes != Bytes::none;
-  static constexpr int kListWords = Config::kBlockN / kWarpSize;
+  static constexpr int kListWords = (Config::kBlockN - 1) / kWarpSize + 1;
 
  public:
   using Scores = Accumulator<Config::kBlockN>;
@@ -42,6 +42,8 @@ class ItemScores {
                                           packed_rows_of<Config>(call, item, strip).at(r).head);
       }
     }
+    is_scaled_ = kIsQuantised ? __any_sync(kAllLanes, factors_[0] != 1 || factors_[1] != 1)
+                              : factors_[0] != 1;
     read_list();
   }
 
@@ -56,7 +58,7 @@ class ItemScores {
   }
 
   DEVICE void finish(Scores& products) const {
-    if (kIsQuantised || factors_[0] != 1) products.scale_rows(factors_);
+    if (is_scaled_) products.scale_rows(factors_);
     const auto rows = [&] { return packed_rows_of<Config>(args_.call, queued_.item(), strip_); };
     if constexpr (Config::kChangesScores) rows().change_scores(products, key_);
     if constexpr (Config::kKeyIndices) {
@@ -82,7 +84,7 @@ class ItemScores {
       const u32 holes = __ballot_sync(kAllLanes, slots_[i] < 0);
       if (holes == 0) continue;
       const u32 own = holes >> 2 * lane_in_quad();
-      UNROLL for (int j = 0; j < kWarpSize / 4; ++j) {
+      UNROLL for (int j = 0; j < kWarpSize / 4 && i * kWarpSize / 4 + j < scores.kOwnColumns; ++j) {
         UNROLL for (int r = 0; r < kThreadRows; ++r) {
           if (own >> (j / 2 * 8 + j % 2) & 1) scores.at(r, i * kWarpSize / 4 + j) = -infinity();
         }
@@ -98,6 +100,7 @@ class ItemScores {
   int first_;
   Columns shown_;  // the first and the last key at which a block that needs no mask can start
   float factors_[kThreadRows];
+  bool is_scaled_;
   int slots_[kListWords];
 };
 

@@ -13,13 +13,18 @@ constexpr bool is_wide(long long head_size, long long value_size) {
   return head_size > 256 || value_size > 256;
 }
 
+// The columns of the output that the first of them has.
+constexpr int leading_columns(int value_size) { return value_size > 128 ? 128 : 64; }
+
+constexpr int accumulators_for(int columns) { return columns > 256 ? 2 : 1; }
+
 // Of a block of quantised keys or values, before they are widened.
 constexpr int raw_bytes(int keys, int columns) {
   return keys * round_up(columns, sm90::kBoxColumns);
 }
 
-// A block's weights in the order of the registers, and each thread's two factors after them.
-constexpr int weights_bytes(int keys) { return sm90::kGroupRows * keys * sm90::kElementBytes; }
+// A block's weights, and each thread's two factors after them.
+constexpr int weights_bytes(int keys) { return sm90::tile_bytes(sm90::kGroupRows, keys); }
 constexpr int handover_bytes(int keys) {
   return weights_bytes(keys) + sm90::kGroupThreads * 2 * int{sizeof(float)};
 }
@@ -27,6 +32,7 @@ constexpr int handover_bytes(int keys) {
 struct Sizes {
   int head_size;
   int value_size;
+  int held_columns;  // of the queries, which are not here
   int block_m;
   int block_n;
   int stages;
@@ -52,11 +58,12 @@ constexpr Layout layout_of(Sizes s) {
   at.keys = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
   at.values = sm90::place_tiles(memory, s.values_in_keys ? 0 : s.stages,
                                 sm90::tile_bytes(s.block_n, own_columns));
-  at.queries = sm90::place_tiles(memory, 1, sm90::tile_bytes(s.block_m, s.head_size));
+  at.queries =
+      sm90::place_tiles(memory, 1, sm90::tile_bytes(s.block_m, s.head_size - s.held_columns));
   at.raw_block_bytes =
       s.is_quantised ? raw_bytes(s.block_n, s.head_size) + raw_bytes(s.block_n, own_columns) : 0;
   at.raw_blocks = memory.place(2 * at.raw_block_bytes);
-  at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 1 : 0,
+  at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 2 : 0,
                                   handover_bytes(s.block_n));
   // One tile is being stored, one worked on, one loaded, one widened and one drawn.
   at.queue = sm90::place_tiles(memory, 5, kQueuedTileBytes);

@@ -1,4 +1,4 @@
-// The loads. All four warps of the producer go through each work item together: the last block's
+// The loads. All warps of the producer go through each work item together: the last block's
 // keys, the queries, that block's values, and then the blocks before it. A lane looks up one key's
 // page a block ahead.
 //
@@ -16,9 +16,9 @@ template <class Config>
 class Producer {
   using Memory = Storage<Config>;
   static constexpr int kKeyBytes = Memory::kIsQuantised ? 1 : sm90::kElementBytes;
-  using Keys = Gather<Config::kBlockN, Config::kHeadSize, kKeyBytes>;
-  using Values = Gather<Config::kBlockN, Config::kValueSize, kKeyBytes>;
-  using Queries = Gather<sm90::kGroupRows, Config::kHeadSize>;
+  using Keys = Gather<Config, Config::kBlockN, Config::kHeadSize, kKeyBytes>;
+  using Values = Gather<Config, Config::kBlockN, Config::kValueSize, kKeyBytes>;
+  using Queries = Gather<Config, sm90::kGroupRows, Config::kHeadSize - Config::kHeldColumns>;
 
  public:
   DEVICE Producer(const ServingArguments& args, Memory storage)
@@ -80,8 +80,6 @@ class Producer {
         widen_previous_block();
         if (!has_queries) copy_queries(item);
       } else {
-        // A wide block's stage falls free too late to go to DRAM.
-        if (Config::kPrefetches) Keys::prefetch(row_in(args_.k));
         fill(keys_, [&](auto tile) { Keys::copy(tile, row_in(args_.k)); });
         if (!has_queries) copy_queries(item);
         if constexpr (!Config::kValuesInKeys)
@@ -131,7 +129,8 @@ class Producer {
                                                         item.first_row + min(row, item.rows - 1));
         Queries::copy(tile.rows(group),
                       {row_address<Config::kEvenHeads>(args_.q, sequence.batch, head,
-                                                       sequence.queries.start + query),
+                                                       sequence.queries.start + query) +
+                           Config::kHeldColumns * sm90::kElementBytes,
                        row < item.rows && sequence.queries.count > 0});
       }
     });
@@ -155,7 +154,7 @@ class Producer {
   template <class Matrix, class Ring>
   DEVICE static void widen(Ring& ring, u32 raw) {
     ring.wait_until_empty();
-    Matrix::template widen<Config>(ring.tile(), raw);
+    Matrix::widen(ring.tile(), raw);
     ptx::fence_async_proxy();
     ring.publish();
     ring.advance();

@@ -128,7 +128,7 @@ DEVICE SplitChoice best_candidate(const ServingArguments& args, SplitChoiceMemor
   // Where every item is a small part of a block's load, the order alone evens the blocks out, even
   // in two queues. The prompts get more than their share, so that the step ends on short decodes.
   constexpr float kItemsForBalance = 4;
-  constexpr float kPromptFavour = 1.25f;
+  constexpr float kPromptFavour = 1.6f;
   if (kItemsForBalance * batch.most_blocks <= mean_load) {
     const float favoured = kPromptFavour * batch.prompt_time;
     const float share = favoured * ptx::reciprocal(favoured + batch.time - batch.prompt_time + 1);

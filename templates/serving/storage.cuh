@@ -47,7 +47,7 @@ DEVICE int listed_slot(const DecodeArguments& args, const WorkItem& item, int po
 
 template <class Config>
 struct QueryTile {
-  using Rows = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize>;
+  using Rows = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize - Config::kHeldColumns>;
   static constexpr int kBytes = Config::kBlockM / sm90::kGroupRows * Rows::kBytes;
 
   u32 address;
@@ -55,17 +55,18 @@ struct QueryTile {
   DEVICE Rows rows(int group) const { return {address + group * Rows::kBytes}; }
 };
 
-// What one warpgroup leaves for the other's thread of the same index.
+// What the leader of a wide head leaves for the follower. Threads of the same index share rows.
 template <class Config>
 struct Handover {
   static constexpr int kBytes = handover_bytes(Config::kBlockN);
 
   u32 address;
 
-  DEVICE u32 chunk(int index) const {
-    return address +
-           (index * sm90::kGroupThreads + threadIdx.x % sm90::kGroupThreads) * kChunkBytes;
-  }
+  DEVICE sm90::SharedTile<sm90::kGroupRows, Config::kBlockN> weights() const { return {address}; }
+
+  // After an item's last block, the totals take the weights' place.
+  DEVICE u32 totals() const { return address + threadIdx.x % sm90::kGroupThreads * kChunkBytes; }
+
   DEVICE u32 factors() const {
     return address + weights_bytes(Config::kBlockN) + threadIdx.x % sm90::kGroupThreads * 8;
   }
@@ -77,13 +78,14 @@ struct Storage {
   static constexpr bool kIsWide = is_wide(Config::kHeadSize, Config::kValueSize);
   static constexpr Layout kLayout = layout_of({.head_size = Config::kHeadSize,
                                                .value_size = Config::kValueSize,
+                                               .held_columns = Config::kHeldColumns,
                                                .block_m = Config::kBlockM,
                                                .block_n = Config::kBlockN,
                                                .stages = Config::kStages,
                                                .values_in_keys = Config::kValuesInKeys,
                                                .is_quantised = kIsQuantised});
   static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
-  static constexpr int kGroups = kIsWide ? 2 : Config::kBlockM / sm90::kGroupRows;
+  static constexpr int kGroups = 2;  // of consumers
   static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
   using Keys = sm90::SharedTile<Config::kBlockN, Config::kHeadSize>;
@@ -103,13 +105,14 @@ struct Storage {
   DEVICE ItemQueue queue() const { return ItemQueue(base); }
 
   DEVICE void initialise() const {
+    constexpr int kProducerThreads = Config::kProducerWarps * kWarpSize;
     // Each thread reports its own copies, and each warp what it has written itself.
-    constexpr int kBlockWriters = kIsQuantised ? sm90::kGroupWarps : sm90::kGroupThreads;
+    constexpr int kBlockWriters = kIsQuantised ? Config::kProducerWarps : kProducerThreads;
     keys().initialise(kWarps, kBlockWriters);
     values().initialise(kWarps, kBlockWriters);
-    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, sm90::kGroupThreads);
+    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, kProducerThreads);
     handover().initialise(sm90::kGroupWarps, sm90::kGroupWarps);
-    queue().initialise(kWarps, sm90::kGroupWarps);
+    queue().initialise(kWarps, Config::kProducerWarps);
   }
 };
 

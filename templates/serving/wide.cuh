@@ -1,11 +1,14 @@
 // The consumers for wide heads, as in latent attention. The output of 64 rows takes half of a
-// multiprocessor's registers, so two warpgroups each hold half of its columns. The first works out
-// the weights, and hands them to the second with the factors by which the output must shrink:
+// multiprocessor's registers, so two warpgroups share its columns. The leader works out the
+// weights, and hands them to the follower with the factors by which the output must shrink. It has
+// few columns, and keeps most of Q in registers instead: from shared memory, a product as narrow as
+// Q K^T takes half as long again.
 //
-//   warpgroup 0  | S_j | softmax of S_j | P_j V_j, left  | S_j+1 | softmax of S_j+1 |
-//   warpgroup 1  |                      | P_j V_j, right |                          |
+//   leader    | S_j | softmax of S_j | P_j V_j, left | S_j+1 | softmax of S_j+1 |
+//   follower  |     | P_j-1 V_j-1    |                       | P_j V_j, right   |
 //
-// With latent attention, V_j is the first columns of K_j, in the same stage.
+// That is with `ping_pong`. Without, the follower starts on the weights at once, and frees their
+// stage sooner. With latent attention, V_j is the first columns of K_j, in the same stage.
 #pragma once
 
 #include "serving/epilogue.cuh"
@@ -13,75 +16,170 @@
 
 namespace attnjit::kernel::serving {
 
+// Stands in for the output, and notes by how much the softmax shrinks it.
+struct Shrink {
+  float rows[kThreadRows] = {1, 1};
+
+  DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) rows[r] *= factors[r];
+  }
+};
+
+// A warpgroup's columns of the output, in as many accumulators as they need.
+template <class Config, int kFirst, int kColumns>
+class OwnOutput {
+  static constexpr int kParts = accumulators_for(kColumns);
+  static constexpr int kPartColumns = kColumns / kParts;
+  using Values = sm90::SharedTile<Config::kBlockN, kPartColumns>;
+
+ public:
+  // Starts output = output * shrink + weights V. No product may be under way.
+  template <class Weights>
+  DEVICE void start(const Shrink& shrink, bool is_empty, Weights& weights, u32 values) {
+    if (!is_empty && __any_sync(kAllLanes, shrink.rows[0] != 1 || shrink.rows[1] != 1)) {
+      UNROLL for (auto& part : parts_) part.scale_rows(shrink.rows);
+    }
+    values += sm90::tile_bytes(Config::kBlockN, kFirst);
+    UNROLL for (int i = 0; i < kParts; ++i) {
+      sm90::accumulate(parts_[i], is_empty, weights, Values{values + i * Values::kBytes});
+    }
+    ptx::wgmma_commit();
+  }
+
+  DEVICE void wait() {
+    ptx::wgmma_wait<0>();
+    UNROLL for (auto& part : parts_) ptx::pin(part.values);
+  }
+
+  DEVICE void store(const DecodeArguments& args, const WorkItem& item, int strip,
+                    const RowTotals& totals) {
+    UNROLL for (int i = 0; i < kParts; ++i) {
+      store_item<Config>(args, item, strip, parts_[i], totals, kFirst + i * kPartColumns);
+    }
+  }
+
+ private:
+  Accumulator<kPartColumns> parts_[kParts] ANY_VALUE;
+};
+
+// A warpgroup's queries: their first columns in registers, and the rest in shared memory.
+template <class Config>
+class HeldQueries {
+  static constexpr int kHeldSteps = Config::kHeldColumns / kStepDepth;
+
+ public:
+  DEVICE HeldQueries(const DecodeArguments& args, const WorkItem& item, int strip) {
+    const Sequence& sequence = item.sequence;
+    const auto rows = packed_rows_of<Config>(args.call, item, strip);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      const auto* const pairs = reinterpret_cast<const u32*>(row_address<Config::kEvenHeads>(
+          args.q, sequence.batch, rows.at(r).head, sequence.queries.start + rows.at(r).query));
+      const bool exists = sequence.queries.count > 0 && strip * kStripRows < item.rows;
+      UNROLL for (int i = 0; i < 2 * kHeldSteps; ++i) {
+        held_[i / 2][i % 2 * 2 + r] = exists ? pairs[4 * i + lane_in_quad()] : 0;
+      }
+    }
+  }
+
+  // Starts scores = Q K^T.
+  template <class Rest, class Keys>
+  DEVICE void multiply(Accumulator<Config::kBlockN>& scores, Rest rest, Keys keys) {
+    ptx::pin(held_);
+    ptx::wgmma_fence();
+    UNROLL for (int i = 0; i < kHeldSteps; ++i) {
+      ptx::wgmma<false>(scores.values, held_[i], keys.column_step(i), i > 0);
+    }
+    UNROLL for (int i = kHeldSteps; i < Config::kHeadSize / kStepDepth; ++i) {
+      ptx::wgmma<false>(scores.values, rest.column_step(i - kHeldSteps), keys.column_step(i), true);
+    }
+    ptx::wgmma_commit();
+  }
+
+  DEVICE void keep_alive() const { UNROLL for (const auto& step : held_) ptx::keep_alive(step); }
+
+ private:
+  u32 held_[kHeldSteps][4];
+};
+
 template <class Config>
 class WideConsumer {
   using Memory = Storage<Config>;
-  static constexpr int kColumns = Config::kValueSize / 2;
-  using OwnValues = sm90::SharedTile<Config::kBlockN, kColumns>;
+  static constexpr int kLeadColumns = leading_columns(Config::kValueSize);
 
  public:
   DEVICE WideConsumer(const DecodeArguments& args, Memory storage, int warp)
       : args_(args),
         strip_(warp % sm90::kGroupWarps),
-        group_(warp / sm90::kGroupWarps),
         items_(storage.queue()),
         queries_(storage.queries()),
         keys_(storage.keys()),
         values_(storage.values()),
         handover_(storage.handover()) {}
 
-  DEVICE void run() {
+  DEVICE void run(bool leads) {
+    if (leads) {
+      for_each_item<0, kLeadColumns>([&](auto& output) { return lead(output); });
+    } else {
+      for_each_item<kLeadColumns, Config::kValueSize - kLeadColumns>(
+          [&](auto& output) { return follow(output); });
+    }
+  }
+
+ private:
+  template <int kFirst, int kColumns, class Sum>
+  DEVICE void for_each_item(Sum sum) {
     items_.wait();
     NO_UNROLL while (items_.tile().item().exists) {
-      const RowTotals totals = group_ == 0 ? lead() : follow();
+      OwnOutput<Config, kFirst, kColumns> output;
+      const RowTotals totals = sum(output);
       items_.next().wait();  // the producer has then said whether the sequence is broken
-      store_item<Config>(args_, items_.tile().item(), strip_, output_, totals, group_ * kColumns);
+      output.store(args_, items_.tile().item(), strip_, totals);
       __syncwarp();  // every lane has read the item
       items_.release();
     }
   }
 
- private:
-  // Stands in for the output, and notes by how much the softmax shrinks it.
-  struct Shrink {
-    float rows[kThreadRows] = {1, 1};
-
-    DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
-      UNROLL for (int r = 0; r < kThreadRows; ++r) rows[r] *= factors[r];
-    }
-  };
-
-  DEVICE RowTotals lead() {
+  template <class Output>
+  DEVICE RowTotals lead(Output& output) {
     ItemScores<Config> blocks(args_, items_.tile(), strip_);
+    HeldQueries<Config> query(args_, items_.tile().item(), strip_);
     Softmax<Config> softmax(args_.call.scale);
     softmax.clear();
-    sm90::ResidentOperand<Config::kType, Config::kHeadSize, false> query;
     queries_.wait();
     NO_UNROLL for (bool is_first = true, more = true; more; is_first = false) {
+      Accumulator<Config::kBlockN> scores ANY_VALUE;
       keys_.wait();
-      query.multiply(scores_, queries_.tile().rows(0), keys_.tile());
-      ptx::wgmma_commit();
+      query.multiply(scores, queries_.tile().rows(0), keys_.tile());
+      if (Config::kPingPong && !is_first) hand_over();
       ptx::wgmma_wait<0>();
-      ptx::pin(scores_.values);
+      ptx::pin(scores.values);
       if (!Config::kValuesInKeys) keys_.release();
       if (blocks.is_last()) queries_.release();
-      blocks.finish(scores_);
+      blocks.finish(scores);
       more = blocks.advance();
       Shrink shrink;
-      softmax.update(scores_, weights_, shrink, keep_weights);
+      Operand<Config::kType, Config::kBlockN> weights;
+      softmax.update(scores, weights, shrink, keep_weights);
 
       handover_.wait_until_empty();
-      UNROLL for (int i = 0; i < weights_.kSteps; ++i) {
-        ptx::store_shared(handover_.tile().chunk(i), weights_.steps[i]);
+      const auto handed = handover_.tile().weights();
+      UNROLL for (int i = 0; i < weights.kSteps; ++i) {
+        write_step(weights.steps[i], lane(), [&](int row, int half) {
+          return handed.chunk(strip_ * kStripRows + row, 2 * i + half);
+        });
       }
       ptx::store_shared(handover_.tile().factors(), shrink.rows[0], shrink.rows[1]);
-      hand_over();
-      add_values(shrink, is_first);
+      output.start(shrink, is_first, weights, wait_for_values());
+      ptx::fence_async_proxy();
+      if (!Config::kPingPong || !more) hand_over();
+      output.wait();
+      release_values();
     }
+    query.keep_alive();
     const RowTotals totals = softmax.totals();
     handover_.wait_until_empty();
-    ptx::store_shared(handover_.tile().chunk(0), totals.row_max[0], totals.row_max[1]);
-    ptx::store_shared(handover_.tile().chunk(1), totals.sum[0], totals.sum[1]);
+    ptx::store_shared(handover_.tile().totals(), totals.row_max[0], totals.row_max[1]);
+    ptx::store_shared(handover_.tile().totals() + 8, totals.sum[0], totals.sum[1]);
     ptx::store_shared(handover_.tile().factors(), __float_as_uint(totals.rounding));
     hand_over();
     return totals;
@@ -92,7 +190,8 @@ class WideConsumer {
     handover_.advance();
   }
 
-  DEVICE RowTotals follow() {
+  template <class Output>
+  DEVICE RowTotals follow(Output& output) {
     const WorkItem& item = items_.tile().item();
     const int last = last_block_of<Config>(item);
     const int first = first_block_of<Config>(item);
@@ -102,46 +201,36 @@ class WideConsumer {
       handover_.wait();
       Shrink shrink;
       ptx::load_shared(shrink.rows[0], shrink.rows[1], handover_.tile().factors());
-      UNROLL for (int i = 0; i < weights_.kSteps; ++i) {
-        ptx::load_shared(weights_.steps[i], handover_.tile().chunk(i));
-      }
-      add_values(shrink, key == last);
+      const auto weights = handover_.tile().weights();
+      output.start(shrink, key == last, weights, wait_for_values());
+      output.wait();
       handover_.release();
+      release_values();
     }
     RowTotals totals;
     handover_.wait();
-    ptx::load_shared(totals.row_max[0], totals.row_max[1], handover_.tile().chunk(0));
-    ptx::load_shared(totals.sum[0], totals.sum[1], handover_.tile().chunk(1));
+    ptx::load_shared(totals.row_max[0], totals.row_max[1], handover_.tile().totals());
+    ptx::load_shared(totals.sum[0], totals.sum[1], handover_.tile().totals() + 8);
     totals.rounding = __uint_as_float(ptx::load_shared(handover_.tile().factors()));
     sm90::finish_reads();
     handover_.release();
     return totals;
   }
 
-  // output = output * shrink + weights V
-  DEVICE void add_values(const Shrink& shrink, bool is_first) {
-    if (!is_first && __any_sync(kAllLanes, shrink.rows[0] != 1 || shrink.rows[1] != 1))
-      output_.scale_rows(shrink.rows);
+  DEVICE u32 wait_for_values() const {
     values_.wait();
-    const u32 values = Config::kValuesInKeys ? keys_.tile().address : values_.tile().address;
-    sm90::accumulate(output_, is_first, weights_, OwnValues{values + group_ * OwnValues::kBytes});
-    ptx::wgmma_commit();
-    ptx::wgmma_wait<0>();
-    ptx::pin(output_.values);
-    Config::kValuesInKeys ? keys_.release() : values_.release();
+    return Config::kValuesInKeys ? keys_.tile().address : values_.tile().address;
   }
+
+  DEVICE void release_values() { Config::kValuesInKeys ? keys_.release() : values_.release(); }
 
   const DecodeArguments& args_;
   int strip_;
-  int group_;
   typename Memory::ItemQueue items_;
   typename Memory::QueryRing queries_;
   typename Memory::KeyRing keys_;
   typename Memory::ValueRing values_;
   typename Memory::HandoverRing handover_;
-  Accumulator<Config::kBlockN> scores_ ANY_VALUE;
-  Operand<Config::kType, Config::kBlockN> weights_ ANY_VALUE;
-  Accumulator<kColumns> output_ ANY_VALUE;
 };
 
 }  // namespace attnjit::kernel::serving

@@ -55,4 +55,16 @@ DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
   }
 }
 
+// The same, with the factors in shared memory.
+template <int kBlockRows, int kColumns>
+DEVICE void accumulate(Accumulator<kColumns>& sum, bool is_empty,
+                       const SharedTile<kGroupRows, kBlockRows>& factors,
+                       const SharedTile<kBlockRows, kColumns>& block) {
+  ptx::pin(sum.values);
+  ptx::wgmma_fence();
+  UNROLL for (int i = 0; i < kBlockRows / kStepDepth; ++i) {
+    ptx::wgmma<true>(sum.values, factors.column_step(i), block.row_step(i), i > 0 || !is_empty);
+  }
+}
+
 }  // namespace attnjit::kernel::sm90

@@ -11,18 +11,18 @@
 namespace attnjit::kernel::sm90 {
 
 // Each role is called with the index of its warp within the role, once the block has met.
-template <class Config, class Producer, class Consumer>
+template <class Config, int kProducerWarps = kGroupWarps, class Producer, class Consumer>
 DEVICE void take_roles(Producer produce, Consumer consume) {
   __syncthreads();  // nobody may use a barrier before it is initialised
 
   // ptxas honours the register counts only if each role is one arm of a single branch.
   const int warp = warp_index();
-  if (warp < kGroupWarps) {
+  if (warp < kProducerWarps) {
     ptx::shrink_registers<Config::kProducerRegisters>();
     produce(warp);
   } else {
     ptx::grow_registers<Config::kConsumerRegisters>();
-    consume(warp - kGroupWarps);
+    consume(warp - kProducerWarps);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "generator/emit/wgmma.hpp"
 #include "generator/families/serving/resources.hpp"
 #include "generator/spec/occupancy.hpp"
+#include "templates/serving/layout.h"
 
 namespace attnjit::generator::serving {
 namespace {
@@ -23,7 +24,7 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   const bool wide = is_wide(variant);
   Schedule s{.block_m = wide ? kGroupRows : 2 * kGroupRows,
              .block_n = wide ? 64 : 128,
-             .tile_in_registers = wide ? 0 : 1,
+             .tile_in_registers = wide || variant.has_quantised_keys() ? 0 : 1,
              .ping_pong = wide ? 0 : 1,
              .conditional_rescale = variant.has(Feature::invariant) ? 0 : 1};
   while (!fits(variant, s) &&
@@ -34,14 +35,12 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
-  if (is_wide(variant)) {
-    reasons.add_if(s.block_m != kGroupRows || s.tile_in_registers != 0,
-                   "needs a block_m of 64, and no tile in registers, for a wide head");
-  } else {
-    reasons.add_if(s.block_m == kGroupRows, "needs a block_m of 128 or 192");
-    reasons.add_if(s.block_m > 2 * kGroupRows && variant.value_size > 192,
-                   "needs a block_m of 128 for values wider than 192");
-  }
+  const int rows = is_wide(variant) ? kGroupRows : 2 * kGroupRows;
+  reasons.add_if(s.block_m != rows, "needs a block_m of {}", rows);
+  reasons.add_if(is_wide(variant) && s.tile_in_registers != 0,
+                 "has no room for a wide tile in registers");
+  reasons.add_if(variant.has_quantised_keys() && s.block_n % 32 != 0,
+                 "needs a block_n that is a multiple of 32 for quantised keys");
   reasons.add_if(variant.has(Feature::invariant) && s.conditional_rescale != 0,
                  "needs conditional_rescale=0 for batch_invariant");
   hopper::check_resources(resources_of(variant, s), least_registers(variant, s), reasons);
@@ -55,11 +54,23 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                  name_of(variant.dtype));
   const std::int64_t head = variant.head_size;
   const std::int64_t value = variant.value_size;
-  reasons.add_if(std::min(head, value) < 16 || head % 16 != 0 || value % 16 != 0 || head > 1024 ||
-                     value > 512 || (is_wide(variant) && value % 128 != 0),
+  reasons.add_if(std::min(head, value) < (is_wide(variant) ? 64 : 16) || head % 16 != 0 ||
+                     value % 16 != 0 || head > 1024 || value > 512 ||
+                     (is_wide(variant) && value % 128 != 0),
                  "needs head and value sizes that are multiples of 16, and beside a size above 256 "
                  "a value size of 128, 256, 384 or 512");
   if (!reasons.any()) check_schedule(variant, default_schedule(variant, 0), reasons);
+}
+
+Products products_of(const Variant& variant, const Schedule& schedule) {
+  if (!is_wide(variant))
+    return usual_products(variant, schedule.block_n, schedule.tile_in_registers != 0);
+  const int leading = kernel::serving::leading_columns(static_cast<int>(variant.value_size));
+  const int others = static_cast<int>(variant.value_size) - leading;
+  return {{schedule.block_n, LeftOperand::registers},
+          {schedule.block_n, LeftOperand::descriptor},
+          {leading, LeftOperand::registers},
+          {others / kernel::serving::accumulators_for(others), LeftOperand::descriptor}};
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
@@ -73,18 +84,16 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   Config config(variant, schedule, false);
   hopper::define_pipeline(config, schedule, resources);
   config.define("kPingPong", schedule.ping_pong != 0);
-  config.define("kPrefetches", is_wide(variant) != (schedule.late_loads != 0));
+  config.define("kHeldColumns", held_columns(variant, schedule));
+  config.define("kProducerWarps", producer_groups(variant, schedule) * kernel::sm90::kGroupWarps);
   config.define("kBytes",
                 fmt::format("attnjit::kernel::Bytes::{}",
                             variant.has_quantised_keys() ? name_of(variant.key_dtype()) : "none"));
 
-  Variant own = variant;
-  own.value_size = own_columns(variant);
   SourceText source;
   source.include("core/base.cuh");
   source.write("generated/wgmma.cuh",
-               wgmma_wrappers(variant.dtype, usual_products(own, schedule.block_n,
-                                                            schedule.tile_in_registers != 0)));
+               wgmma_wrappers(variant.dtype, products_of(variant, schedule)));
   source.include("serving/forward.cuh");
   config.instantiate(source, kernel, "serving::forward", "ServingArguments");
   kernel.source = source.text();
@@ -101,12 +110,12 @@ bool is_narrow(const Variant& variant) { return !is_wide(variant); }
 using Field = ScheduleField;
 
 constexpr std::array kFields{
-    Field{"block_m", &Schedule::block_m, has_softmax, kFewestTileRows, 192, kGroupRows, is_narrow},
-    Field{"block_n", &Schedule::block_n, has_softmax, kFewestBlockKeys, 128, kFewestBlockKeys},
+    Field{"block_m", &Schedule::block_m, has_softmax, kFewestTileRows, 2 * kGroupRows, kGroupRows,
+          [](const Variant&) { return false; }},
+    Field{"block_n", &Schedule::block_n, has_softmax, kFewestBlockKeys, 128, 16},
     Field{"stages", &Schedule::stages, has_softmax, 2, 8},
     Field{"tile_in_registers", &Schedule::tile_in_registers, has_softmax, 0, 1, 1, is_narrow},
-    Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1, 1, is_narrow},
-    Field{"late_loads", &Schedule::late_loads, has_softmax, 0, 1},
+    Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
     kConditionalRescale,
     kPolynomialExp2,
 };

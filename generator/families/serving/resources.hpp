@@ -7,8 +7,11 @@ namespace attnjit::generator::serving {
 
 bool is_wide(const Variant& variant);
 
-// Of the output, that a warpgroup holds.
-int own_columns(const Variant& variant);
+// A second warpgroup helps to widen quantised keys, where the registers allow.
+int producer_groups(const Variant& variant, const Schedule& schedule);
+
+// Of a wide head's queries, that never pass through shared memory.
+int held_columns(const Variant& variant, const Schedule& schedule);
 
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule);
 

@@ -74,8 +74,9 @@ DEVICE void merge_splits(const DecodeArguments& args) {
   const u32 warps = gridDim.x / slices * kMergeWarps;
   const u32 warp = blockIdx.x / slices * kMergeWarps + warp_index();
   const int rounds = (args.split_kv.count - 1) / (kWarpSize * warps) + 1;
-  // A round without rows fetches the instructions while the forward still runs.
-  NO_UNROLL for (int round = -1; round < rounds; ++round) {
+  // A round without rows fetches the instructions while the forward still runs. A forward that has
+  // a flag fills its multiprocessors, and so has ended by now.
+  NO_UNROLL for (int round = args.only_if ? 0 : -1; round < rounds; ++round) {
     if (round == 0) ptx::wait_for_previous_kernel();
     const u32 index = (max(round, 0) * kWarpSize + lane()) * warps + warp;
     const bool exists = round >= 0 && index < args.split_kv.count;

@@ -83,22 +83,9 @@ void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryB
       bytes, [target, data = std::move(data)] { std::copy(data.begin(), data.end(), target); });
 }
 
-// A hint, but one for memory outside every tensor is a mistake all the same.
-Action prefetch_range(Decoder& decoder) {
-  decoder.require({"prefetch", "L2"});
-  return [&place = decoder.operand(0), bytes = decoder.scalar(1)](Warp& warp, LaneMask lanes) {
-    for_each_lane(lanes, [&](int lane) {
-      static_cast<void>(warp.block.global.at(
-          warp.address(place, lane), static_cast<std::uint32_t>(warp.registers[bytes][lane])));
-    });
-    return Outcome::next;
-  };
-}
-
 Action tensor_copy(Decoder& decoder) {
-  decoder.require({"async", "bulk", "global"});
+  decoder.require({"async", "bulk", "tensor", "global"});
   decoder.demand_target(90, false);
-  if (!decoder.take("tensor")) return prefetch_range(decoder);
   decoder.take_any({"1d", "2d", "3d", "4d", "5d"});
   decoder.take("tile");
   if (decoder.take("prefetch")) {
