@@ -138,11 +138,19 @@ class Gradient {
                               StagedBias<Config>{bias_.tile(), warp_}, dropout_, products_);
     if (Config::kVoGradient) pack(block.weights, weights_);
     if (Config::kQkGradient) pack(block.gradients, gradients_);
-    arithmetic_ping_pong_.pass_turn();
+    arithmetic_ping_pong_.pass_turn(Config::kKeyRows ? 0 : most_gradients());
     if (kSumsRows) {
       if (first) row_sums_[0] = row_sums_[1] = 0;
       block.gradients.add_rows_to(row_sums_);
     }
+  }
+
+  // A word that needs three quarters of the block's dS. A turn that ends much sooner lets both
+  // warpgroups do their arithmetic at once, and the tensor cores then wait for both.
+  DEVICE u32 most_gradients() const {
+    u32 bits = 0;
+    UNROLL for (int i = 0; i < 3 * gradients_.kSteps; ++i) bits |= gradients_.steps[i / 4][i % 4];
+    return bits;
   }
 
   DEVICE auto terms() const {

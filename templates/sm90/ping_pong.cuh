@@ -22,9 +22,13 @@ class PingPongBarrier {
     if (kEnabled) ptx::named_barrier_sync(ping_pong_barrier(group_), 2 * kGroupThreads);
   }
 
-  DEVICE void pass_turn() const {
+  // ptxas moves a barrier up through the arithmetic before it, by a distance that changes with
+  // unrelated code. It cannot move this one above `result`, since it does not know that grids have
+  // only one row.
+  DEVICE void pass_turn(u32 result = 0) const {
     const int next = group_ + 1 == kGroups ? 0 : group_ + 1;
-    if (kEnabled) ptx::named_barrier_arrive(ping_pong_barrier(next), 2 * kGroupThreads);
+    const int barrier = ping_pong_barrier(next) | int(result & blockIdx.y);
+    if (kEnabled) ptx::named_barrier_arrive(barrier, 2 * kGroupThreads);
   }
 
  private:

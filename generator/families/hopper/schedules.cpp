@@ -80,8 +80,6 @@ constexpr std::array kTable{
     Entry{Pass::dq, 64, kHeldTile},
     Entry{Pass::dq, 80,
           chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
-    Entry{Pass::dq, 128, chained({.ping_pong = 2}), 8192, is_plain},
-    Entry{Pass::dq, 128, chained({.block_n = 96, .stages = 3, .ping_pong = 2}), 4096, is_plain},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
     Entry{Pass::dq, 176, {.block_n = 64, .ping_pong = 0}},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
