@@ -47,7 +47,9 @@ kernel::AppendPart append_part(const View& from, const View& to, const View& sca
           .columns = static_cast<int>(columns),
           .lanes = lanes,
           .is_aligned = is_aligned ? 1 : 0,
-          .rotated_columns = rotates ? static_cast<int>(2 * tables->rotary_cos.sizes[kColumn]) : 0};
+          .rotated_columns = rotates ? static_cast<int>(2 * tables->rotary_cos.sizes[kColumn]) : 0,
+          .prefetched_bytes =
+              is_aligned ? static_cast<int>(columns) * generator::bytes_of(from.dtype) : 0};
 }
 
 kernel::TokenIndices token_indices_of(const View& view) {

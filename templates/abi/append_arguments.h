@@ -37,6 +37,7 @@ struct AppendPart {
   int lanes;  // that share a row: a power of two, and at least kAppendDepth
   int is_aligned;
   int rotated_columns;
+  int prefetched_bytes;  // of each row
 };
 
 struct AppendArguments {

@@ -4,10 +4,12 @@
 
 #include "abi/append_arguments.h"
 #include "core/view.cuh"
+#include "ptx/memory.cuh"
 
 namespace attnjit::kernel::append {
 
 constexpr int kNowhere = -1;
+constexpr int kLineBytes = 128;  // of L2
 
 // Negative if it is, or if it does not fit an int.
 DEVICE int index_at(const TokenIndices& indices, int batch, int token) {
@@ -58,6 +60,9 @@ DEVICE Row row_at(const AppendArguments& args, const AppendPart& part, bool is_q
   const int group = divide(of_groups, part.group_heads);
   const int head = of_groups - group * part.group_heads.value;
   const char* const from = address(part.from, batch, group, head, token);
+  // The row is on its way while its place is looked up.
+  NO_UNROLL for (int byte = 0; byte < part.prefetched_bytes; byte += kLineBytes)
+      ptx::prefetch_to_l2(from + byte);
 
   const bool has_slots = args.has_slots != 0;
   const Token own = has_slots ? Token{batch, kNowhere} : token_at(args, batch, token);
