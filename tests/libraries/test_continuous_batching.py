@@ -69,11 +69,11 @@ def steps(monkeypatch):
     """Of each call with offsets: whether it read pages, and its sequences' query counts."""
     found, attend = [], adapter.attend
 
-    def recording(q, k, v, options, wants_lse):
+    def recording(q, k, v, options, *more):
         is_captured = q.is_cuda and torch.cuda.is_current_stream_capturing()
         if "q_starts" in options and not is_captured:
             found.append(("page_table" in options, options["q_starts"].diff().tolist()))
-        return attend(q, k, v, options, wants_lse)
+        return attend(q, k, v, options, *more)
 
     monkeypatch.setattr(adapter, "attend", recording)
     return found
@@ -90,6 +90,39 @@ def test_every_step_reads_the_cache_in_place(name, device, steps):
     assert all(is_paged for is_paged, _ in steps)
     if device == "cpu":  # On a GPU, most steps replay a graph.
         assert any(1 in counts and max(counts) > 1 for _, counts in steps)
+
+
+def test_the_layers_of_a_step_share_one_plan(device, monkeypatch):
+    """In bf16, which has kernels that plan."""
+    model, plans, attend = model_of("llama", device).bfloat16(), [], adapter.attend
+
+    def recording(q, k, v, options, wants_lse, plan=None):
+        out, lse = attend(q, k, v, options, wants_lse, plan)
+        if plan is not None:
+            plans.append(plan)
+            assert torch.equal(out, attend(q, k, v, options)[0])
+        return out, lse
+
+    monkeypatch.setattr(adapter, "attend", recording)
+    with torch.inference_mode():  # in which no write to the lengths is counted
+        results = generated(model, "attnjit", PROMPTS[2:], 3, use_cuda_graph=False)
+    assert [x.error for x in results] == [None] * 3
+    assert plans[::2] == plans[1::2]
+    assert len(set(plans)) == len(plans) // 2 > 2
+
+
+@pytest.mark.gpu
+def test_replayed_graphs_plan_afresh(device):
+    """In bf16 a near tie may go either way, so this holds the chosen tokens' probabilities."""
+    model = model_of("llama", device).bfloat16()
+    results = generated(model, "attnjit", new_tokens=40, use_cuda_graph=True)
+    model.float().set_attn_implementation("eager")
+    assert [len(x.generated_tokens) for x in results] == [40] * len(PROMPTS)
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        tokens = torch.tensor(prompt + result.generated_tokens, device=device)
+        logprobs = model(tokens[None, :-1]).logits[0].log_softmax(-1).gather(1, tokens[1:, None])
+        expected = logprobs[len(prompt) - 1 :, 0].tolist()
+        torch.testing.assert_close(result.logprobs, expected, atol=0.15, rtol=0)
 
 
 def test_padded_steps(device, monkeypatch):

@@ -32,7 +32,7 @@ def _plugin(root, tmp_path, monkeypatch):
     (folder / "entry_points.txt").write_text("".join(lines))
     monkeypatch.syspath_prepend(tmp_path)
     engine.load_general_plugins()
-    with torch.no_grad():
+    with torch.inference_mode():
         yield
     attnjit.configure_cache()
 
@@ -138,6 +138,27 @@ def test_one_capture_would_serve_every_mix(kind, monkeypatch):
     captured = served.builder.build_for_cudagraph_capture(served.batch((1, 0, 0)))
     monkeypatch.setattr(served.builder, "build", lambda *_: captured)
     assert all(map(torch.equal, served.run(requests, STEPS), expected))
+
+
+def test_the_layers_of_a_step_share_one_plan(monkeypatch):
+    served, requests = engine.ordinary(), requests_of((4, 64), (2, 64), (2, 64))
+    expected = torch.cat(served.run(requests, STEPS[:1], False))
+    metadata = served.builder.build(0, served.batch(STEPS[0], pads=False))
+    q = torch.cat([request[0][:count] for request, count in zip(requests, STEPS[0], strict=True)])
+    plans, attention = [], attnjit.attention
+
+    def recording(*tensors, plan, **options):
+        plans.append(plan)
+        return attention(*tensors, plan=plan, **options)
+
+    monkeypatch.setattr(attnjit, "attention", recording)
+    layer = served.layer
+    for layer.layer_name in "first", "second", "first":
+        out = layer.impl.forward(
+            layer, q, None, None, layer.kv_cache, metadata, torch.empty_like(q)
+        )
+        assert torch.equal(out.flatten(1), expected)
+    assert plans[0] is plans[1] is not plans[2]
 
 
 def test_no_step_compiles_after_the_first_metadata_is_built(execute, root):

@@ -120,7 +120,10 @@ def _attend(
         options["sinks"] = keywords["s_aux"]
 
     row_sinks = keywords.get("sinks")  # [batch, heads, queries, 1]
-    out, lse = _attend_to_rows(q, k, v, options, row_sinks is not None)
+    if step is None:
+        out, lse = _attend_to_rows(q, k, v, options, row_sinks is not None)
+    else:
+        out, lse = attend(q, k, v, options, row_sinks is not None, step.plan)
     if row_sinks is not None:
         out = out * torch.sigmoid(lse[..., None] - row_sinks).transpose(1, 2).to(out.dtype)
     return out, None

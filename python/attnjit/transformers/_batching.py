@@ -6,6 +6,7 @@ wrapper leaves other implementations as they were.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any
 
@@ -40,11 +41,31 @@ def _wrapping(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     return install
 
 
+@dataclass
+class _Shared:
+    """What is made once for a step's layers of one kind."""
+
+    q_starts: Tensor
+    kv_lengths: Tensor
+    plan: attnjit.StepPlan = field(default_factory=attnjit.StepPlan)
+    layers: set[int] = field(default_factory=set)  # that have used it
+
+
 class _Pages(FullAttentionCacheAllocator):
     """Gives a layer pools of its own pages, one from each block.
 
     Transformers' pools span all pages of all layers, so that those of keys and values overlap.
     """
+
+    shared: _Shared | None = None
+
+    def shared_by(self, layer_idx: int, q_starts: Tensor, kv_starts: Tensor) -> _Shared:
+        """Each step has its own offsets, but a graph's warm-up and its capture have the same."""
+        shared = self.shared
+        if shared is None or shared.q_starts is not q_starts or layer_idx in shared.layers:
+            shared = self.shared = _Shared(q_starts, kv_starts.diff())
+        shared.layers.add(layer_idx)
+        return shared
 
     def get_cache_for_block_table(self, layer_idx: int) -> tuple[Tensor, Tensor]:
         keys, values = self._kv_page_views[layer_idx]
@@ -174,8 +195,9 @@ def _append(
         return key, value
 
     pools = kwargs["k_cache"], kwargs["v_cache"]
-    pages = {"page_table": kwargs["block_table"], "kv_lengths": kwargs["cu_seq_lens_k"].diff()}
+    shared = allocator.shared_by(layer_idx, options["q_starts"], kwargs["cu_seq_lens_k"])
+    pages = {"page_table": kwargs["block_table"], "kv_lengths": shared.kv_lengths}
     new = key.transpose(1, 2), value.transpose(1, 2)
     attnjit.append_kv(*new, *pools, q_starts=options["q_starts"], **pages)
-    kwargs[STEP] = Step(options | pages, (key, value), pools)
+    kwargs[STEP] = Step(options | pages, (key, value), pools, shared.plan)
     return key, value

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from attnjit._step_plan import StepPlan
+
 NAME = "attnjit"  # of the implementation
 STEP = "attnjit_step"  # the keyword that holds a `Step`
 
@@ -16,6 +18,7 @@ class Step:
     options: dict[str, Any]
     appended: tuple[Tensor, Tensor] | None = None
     pools: tuple[Tensor, Tensor] | None = None
+    plan: StepPlan | None = None
 
     def keys_and_values(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """In `attention`'s layout, from what the model passes."""

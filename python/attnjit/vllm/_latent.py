@@ -5,6 +5,7 @@ decoding. Where a batch divides is then a number on the host. Here every token c
 which costs prompts more arithmetic, but needs one graph and gives one result however they are cut.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,7 +17,15 @@ from vllm.model_executor.layers.attention.mla_attention import (
 from vllm.v1.attention.backend import MLAAttentionImpl
 
 import attnjit
-from attnjit.vllm._shared import BackendBase, BuilderBase, PagedLayer, require_causal
+from attnjit.vllm._shared import BackendBase, BuilderBase, PagedLayer, SharedPlan, require_causal
+
+
+@dataclass
+class _Pages(MLACommonDecodeMetadata):
+    block_table: Tensor
+    seq_lens: Tensor
+    dcp_tot_seq_lens: None = None
+    plan: SharedPlan = field(default_factory=SharedPlan)
 
 
 class Builder(BuilderBase):
@@ -32,7 +41,7 @@ class Builder(BuilderBase):
             num_decodes=batch.num_reqs,
             num_decode_tokens=batch.num_actual_tokens,
             num_prefills=0,
-            decode=MLACommonDecodeMetadata(batch.block_table_tensor, batch.seq_lens, None),
+            decode=_Pages(batch.block_table_tensor, batch.seq_lens),
         )
 
 
@@ -113,7 +122,8 @@ class Impl(PagedLayer, MLAAttentionImpl):
         options = self.paged_options(
             layer, attn_metadata.query_start_loc, pages.seq_lens, pages.block_table
         )
-        return attnjit.attention(q[None], *self.pools_of(kv_c_and_k_pe_cache), **options)[0], None
+        k, v = self.pools_of(kv_c_and_k_pe_cache)
+        return attnjit.attention(q[None], k, v, plan=pages.plan.used_by(layer), **options)[0], None
 
 
 class Backend(BackendBase):

@@ -1,6 +1,6 @@
 """The backend for attention with separate keys and values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 import attnjit
-from attnjit.vllm._shared import BackendBase, BuilderBase, PagedLayer, require_causal
+from attnjit.vllm._shared import BackendBase, BuilderBase, PagedLayer, SharedPlan, require_causal
 
 _ENCODERS = AttentionType.ENCODER, AttentionType.ENCODER_ONLY
 _LARGEST_HEAD = 512
@@ -23,6 +23,7 @@ class Metadata:
     seq_lens: Tensor
     block_table: Tensor
     causal: bool | Tensor
+    plan: SharedPlan = field(default_factory=SharedPlan)
 
 
 class Builder(BuilderBase):
@@ -131,7 +132,8 @@ class Impl(PagedLayer, AttentionImpl):
             options = self.paged_options(
                 layer, batch.query_start_loc, batch.seq_lens, batch.block_table
             )
-        attnjit.attention(query[used], k, v, out=output[used], **options)
+        plan = batch.plan.used_by(layer)
+        attnjit.attention(query[used], k, v, out=output[used], plan=plan, **options)
         return output
 
 

@@ -51,6 +51,23 @@ class BackendBase(AttentionBackend):
         return True
 
 
+class SharedPlan:
+    """One plan for the layers of a step.
+
+    vLLM may run metadata again with other lengths, which it writes where PyTorch does not see it.
+    So a layer that comes a second time starts a new plan.
+    """
+
+    def __init__(self) -> None:
+        self._plan, self._layers = attnjit.StepPlan(), set[str]()
+
+    def used_by(self, layer: Any) -> attnjit.StepPlan:
+        if layer.layer_name in self._layers:
+            self._plan, self._layers = attnjit.StepPlan(), set()
+        self._layers.add(layer.layer_name)
+        return self._plan
+
+
 class BuilderBase(AttentionMetadataBuilder, ABC):
     _cudagraph_support = AttentionCGSupport.ALWAYS
 
