@@ -34,7 +34,11 @@ void describe_entry(CachedKernel& kernel, const cache::Entry& entry) {
       kernel.call = runtime::manifest_entry(variant, {}, false).dump();
     if (is_helper(variant.pass)) return;
     kernel.schedule = entry.text("schedule");
-    kernel.call = runtime::manifest_entry(variant, {}, is_gradient(variant.pass)).dump();
+    // A kernel lacks its call's shape classes. Only a prefill on Hopper shows that it had not this.
+    generator::Variant of_call = variant;
+    if (variant.architecture != generator::kHopper || variant.has(generator::Feature::decoding))
+      of_call.features.set(generator::Feature::serving);
+    kernel.call = runtime::manifest_entry(of_call, {}, is_gradient(variant.pass)).dump();
   } catch (const std::exception&) {
     kernel.pass = "unknown";  // a later release wrote it
   }

@@ -31,16 +31,17 @@ struct RecordedCall {
 
 bool covers(const CallDescription& listed, const Plan& plan, bool batch_invariant, bool backward) {
   if (listed.is_append || listed.options.batch_invariant != batch_invariant) return false;
-  generator::Variant variant =
+  const generator::Variant variant =
       variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
-  // Its lengths stand for packed sequences too.
-  if (listed.options.batch_invariant)
-    variant.features.set(generator::Feature::invariant,
-                         plan.variant.has(generator::Feature::invariant));
+  // Variants show invariance only at some lengths, and the two calls agree on it.
+  const auto kind_of = [](nlohmann::json entry) {
+    entry.erase("batch_invariant");
+    return entry;
+  };
   return listed.lengths == LengthRange() && !listed.sequences &&
-         manifest_entry(variant, {listed.options.family, listed.schedule},
-                        backward && listed.backward) ==
-             manifest_entry(plan.variant, plan.overrides, backward);
+         kind_of(manifest_entry(variant, {listed.options.family, listed.schedule},
+                                backward && listed.backward)) ==
+             kind_of(manifest_entry(plan.variant, plan.overrides, backward));
 }
 
 // A window's width, say, decides how much work a mask function leaves.

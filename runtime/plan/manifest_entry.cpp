@@ -16,6 +16,13 @@ void add_samples(nlohmann::json& entry, const generator::Variant& variant) {
   });
 }
 
+// Any other batch with lengths that reads a cache has one of these classes, or quantised keys.
+bool is_unpacked_invariant(const generator::Variant& variant) {
+  const generator::Features& features = variant.features;
+  return features.has(Feature::ragged) && features.has_any({Feature::paged, Feature::decoding}) &&
+         !features.has_any({Feature::serving, Feature::few_rows}) && !variant.has_quantised_keys();
+}
+
 void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
   if (!code.mask.empty()) entry["mask"] = code.mask;
   if (!code.score.empty()) entry["score"] = code.score;
@@ -71,6 +78,7 @@ nlohmann::json manifest_entry(const generator::Variant& variant,
   }
   add_samples(entry, variant);
   if (variant.has(Feature::paged)) entry["page_size"] = 16;
+  if (is_unpacked_invariant(variant)) entry["batch_invariant"] = true;
   if (variant.functions) add_functions(entry, *variant.functions);
   return entry;
 }
