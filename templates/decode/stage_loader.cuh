@@ -103,15 +103,16 @@ class StageLoader {
 
   DEVICE void move_on() {
     keys_left_ -= kStageKeys<Config>;
-    turn_ += kWarpKeys;
-    if (kBusyLanes > kWarpKeys && turn_ < kBusyLanes && keys_left_ > 0) return;
-    turn_ = 0;
-    own_.row += kBusyLanes / kWarpKeys * kStageKeys<Config>;
+    turn_ = u32(turn_ + kWarpKeys) % kBusyLanes;
+    if (turn_ == 0) own_.row += kBusyLanes / kWarpKeys * kStageKeys<Config>;
     if (keys_left_ <= 0) {
+      turn_ = 0;
       scheduler_.advance();
       start_split();
     }
-    look_up();
+    // If the look-up's branch joins those above, ptxas takes the whole scheduler for divergent.
+    if (kBusyLanes > kWarpKeys) ptx::pin(turn_);
+    if (turn_ == 0) look_up();
   }
 
   DEVICE void look_up() {
