@@ -46,9 +46,10 @@ DEVICE void process_share(const DecodeArguments& args) {
   SplitScheduler<Config> scheduler(args);
   Stages<Config> stages(ptx::dynamic_shared_memory(), {args, scheduler, warp});
   // Loads return in order. Behind more than one stage, the first queries would hold up its
-  // products.
+  // products. Long sequences do not notice, and save a copy of the loader's code.
   constexpr int kAhead = Config::kStages - 1;
-  constexpr int kBeforeQueries = kAhead < 1 ? kAhead : 1;
+  constexpr bool kIsForLong = Config::kRowParallel && Config::kTeam == 1;
+  constexpr int kBeforeQueries = kAhead < 1 || kIsForLong ? kAhead : 1;
   stages.start(0, kBeforeQueries);
 
   NO_UNROLL for (bool is_first = true; scheduler.valid(); scheduler.advance(), is_first = false) {

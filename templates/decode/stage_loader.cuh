@@ -60,7 +60,7 @@ class StageLoader {
       ptx::copy_word(
           to + offset,
           address(scales, args_.key_heads, own.batch, own.head, own.span.start + own.row),
-          present >> row & 1 ? sizeof(float) : 0);
+          (present >> row & 1) != 0 ? sizeof(float) : 0);
     };
     if constexpr (Config::kTokenScales) {
       copy_scale(block.key_scales(), args_.key_scales);

@@ -93,13 +93,18 @@ class Strip {
   DEVICE void load_query(const MatrixView& q, int r, int member) {
     const char* const row = row_address<Config::kEvenHeads>(
         q, sequence_.batch, rows_.at(r).head, sequence_.queries.start + rows_.at(r).query);
+    constexpr int kWordBytes = sizeof(u32);
+    constexpr bool kIsShuffled = kMultipliesBytes<Config>;
+    const int first_step = Share::group(member, 0) * warp_mma::kStepBytes;
+    const char* const own = row + first_step + lane_in_quad() * kWordBytes * (kIsShuffled ? 2 : 1);
     UNROLL for (int i = 0; i < 2 * kSteps; ++i) {
-      const int step = Share::group(member, i / 2) * 32;
-      const int byte = step + (kMultipliesBytes<Config> ? i % 2 * 4 + lane_in_quad() * 8
-                                                        : i % 2 * kChunkBytes + lane_in_quad() * 4);
-      const bool exists = sequence_.queries.count > 0 &&
-                          (i / 2 + 2 < kSteps || step + i % 2 * kChunkBytes < kRowBytes);
-      held[i / 2][i % 2 * 2 + r] = exists ? *reinterpret_cast<const u32*>(row + byte) : 0;
+      const int step = Share::group(0, i / 2) * warp_mma::kStepBytes;
+      // Only the last two steps can lie past the row's end.
+      const bool is_in_row =
+          i / 2 + 2 < kSteps || first_step + step + i % 2 * kChunkBytes < kRowBytes;
+      const char* const word = own + step + i % 2 * (kIsShuffled ? kWordBytes : kChunkBytes);
+      held[i / 2][i % 2 * 2 + r] =
+          sequence_.queries.count > 0 && is_in_row ? *reinterpret_cast<const u32*>(word) : 0;
     }
   }
 
