@@ -71,13 +71,8 @@ class SharedRow {
     SplitTotals own[kWarps];
     UNROLL for (int i = 0; i < kWarps; ++i) {
       if (i < kWarps >> log2_strips) own[i] = results.totals(row_of(i));
-      totals.row_max = fmaxf(totals.row_max, own[i].row_max);
     }
-    UNROLL for (int i = 0; i < kWarps; ++i) {
-      weights_[i] = own[i].sum_against(totals.row_max, scale);
-      totals.sum += weights_[i];
-    }
-    UNROLL for (float& weight : weights_) weight = totals.weight_of(weight);
+    totals = merge_totals(own, scale, weights_);
   }
 
   DEVICE HalfOutput half_output(int column) const {

@@ -31,6 +31,20 @@ struct alignas(8) SplitTotals {
   }
 };
 
+// Also gives the weight that each part's output has in the whole.
+template <int kParts>
+DEVICE SplitTotals merge_totals(const SplitTotals (&parts)[kParts], const ScoreScale& scale,
+                                float (&weights)[kParts]) {
+  SplitTotals whole;
+  UNROLL for (const SplitTotals& part : parts) whole.row_max = fmaxf(whole.row_max, part.row_max);
+  UNROLL for (int i = 0; i < kParts; ++i) {
+    weights[i] = parts[i].sum_against(whole.row_max, scale);
+    whole.sum += weights[i];
+  }
+  UNROLL for (float& weight : weights) weight = whole.weight_of(weight);
+  return whole;
+}
+
 DEVICE HalfOutput* half_output_in(const DecodeArguments& args, u32 slot, int column) {
   return reinterpret_cast<HalfOutput*>(args.split_kv.slots + slot * slot_floats(args.value_size) +
                                        column);

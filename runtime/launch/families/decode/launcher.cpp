@@ -40,7 +40,11 @@ class DecodeLauncher final : public Launcher {
     const kernel::DecodeArguments arguments = arguments_of(work.problem, grid, workspace);
     work.queue.launch(loaded, std::int64_t{grid.workers} * grid.head_group_blocks.value,
                       &arguments);
-    if (arguments.split_kv.rows != nullptr) launch_merge(arguments, work, device.multiprocessors);
+    if (arguments.split_kv.rows == nullptr) return;
+    constexpr std::int64_t kMergeBlocks = 2;  // on each multiprocessor
+    launch_merge(arguments, work,
+                 divide_up(kMergeBlocks * device.multiprocessors,
+                           kernel::merge_slices(arguments.value_size)));
   }
 };
 
