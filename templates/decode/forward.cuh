@@ -55,10 +55,11 @@ DEVICE void process_share(const DecodeArguments& args) {
   NO_UNROLL for (bool is_first = true; scheduler.valid(); scheduler.advance(), is_first = false) {
     const Split split = scheduler.split();
     const Loop<Config> loop(warp, split);
-    const Strip<Config> strip(args, split, loop.strip(), loop.member());
+    Strip<Config> strip(args, split, loop.strip(), loop.member());
     // Here its loads wait together with those of the queries.
     const bool is_broken = finds_fault(args, scheduler, split.sequence, shared_rows, loop);
     if (is_first) stages.start(kBeforeQueries, kAhead);
+    if (Config::kPaged || Config::kKeyIndices) strip.wait_for_queries();
     loop.run(args, stages, strip, is_broken);
   }
 }

@@ -37,6 +37,12 @@ class Strip {
     }
   }
 
+  // Left to the first product, this wait would be in the loop, where it holds up page look-ups too.
+  DEVICE void wait_for_queries() {
+    const u32 ones = -call_.sequences.segments >> 31;  // which the compiler cannot know
+    UNROLL for (int i = 0; i < 4 * kSteps; ++i) held[i / 4][i % 4] &= ones;
+  }
+
   DEVICE void read_left(u32 (&words)[4], int /*row*/, int step) const {
     UNROLL for (int i = 0; i < 4; ++i) words[i] = held[step][i];
   }

@@ -142,7 +142,7 @@ TEST_CASE("every quantised number is exact", "[decode]") {
   for (Index i = 0; i < v.count(); ++i) v.bytes[i] = static_cast<char>(i / 16 + i % 16 * 16);
   inputs["k"] = v;
   refill(inputs["k"], [](Index, Index, float x) { return std::isfinite(x) ? x : 0; });
-  const Tensors outputs = run(inputs, "block_m=16");
+  const Tensors outputs = run(inputs, "block_m=16,long_block_n=0");
   Index wrong = 0;
   for (Index i = 0; i < v.count(); ++i) {
     const float found = outputs.at("out").get(i);

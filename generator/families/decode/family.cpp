@@ -44,19 +44,36 @@ int tall_block_n(const Variant& variant) {
   return held <= 256 ? 64 : held <= 320 ? 32 : 16;
 }
 
+bool is_alone(const Variant& variant, const Schedule& s) {
+  return blocks_that_fit(variant.architecture, needs_of(variant, s)) == 1;
+}
+
+// Two blocks on a multiprocessor fall out of step, and fill each other's gaps. This lowers a field
+// if that makes room for a second.
+void make_room(const Variant& variant, Schedule& s, int Schedule::*field, int least) {
+  Schedule smaller = s;
+  smaller.*field = std::min(s.*field, least);
+  if (is_alone(variant, s) && !is_alone(variant, smaller)) s = smaller;
+}
+
+// One strip is bound by memory, and slower with more than two stages. Four strips would spill.
 Schedule wide_schedule(const Variant& variant) {
-  const bool has_one_strip = variant.has(Feature::few_rows) ||
-                             std::max(variant.head_size, variant.value_size) > kWidestForFourWarps;
-  Schedule s{.block_m = has_one_strip ? 16 : 32, .block_n = 32, .stages = 3};
+  const std::int64_t widest = std::max(variant.head_size, variant.value_size);
+  const bool has_one_strip = variant.has(Feature::few_rows) || variant.has_quantised_keys() ||
+                             widest > kWidestForFourWarps;
+  Schedule s{.block_m = 32, .block_n = 32, .stages = 3, .late_loads = 1};
+  if (has_one_strip) s = {.block_m = 16, .block_n = 32, .stages = 2};
+  make_room(variant, s, &Schedule::block_n, 16);
   while (!fits(variant, s) && (lower(s.block_n, 16, 16) || lower(s.stages, 1))) {
   }
   return s;
 }
 
 Schedule invariant_schedule(const Variant& variant) {
-  Schedule s{.block_m = kMostTileRows,
+  Schedule s{.block_m = kFewRows,
              .block_n = tall_block_n(variant),
-             .stages = variant.architecture.capability < 80 ? 1 : 4};
+             .stages = variant.architecture.capability < 80 ? 1 : 3};
+  make_room(variant, s, &Schedule::stages, 2);
   while (!fits(variant, s) && (lower(s.stages, 2) || lower(s.block_n, 16, s.block_n / 2))) {
   }
   return s;
@@ -66,27 +83,30 @@ Schedule key_parallel_schedule(const Variant& variant) {
   // Fewer warps start and end a split sooner. With two stages, more blocks share a multiprocessor,
   // but shuffled pages, bytes that need converting and small heads do better with three.
   const bool is_small = (variant.head_size + variant.value_size) * bytes_of(variant.dtype) <= 256;
-  const bool has_three = variant.features.has_any({Feature::paged, Feature::key_indices}) ||
-                         variant.has_quantised_keys() || is_small;
+  const bool looks_up = variant.features.has_any({Feature::paged, Feature::key_indices});
+  const bool has_three = looks_up || variant.has_quantised_keys() || is_small;
   // Reads of a mask or a bias wait behind the copies. Small blocks leave others to fill that gap.
   const bool reads_scores =
       variant.has_bias() || variant.has(Feature::boolean_mask) || variant.has(Feature::key_mask);
-  const bool is_narrow = !variant.has(Feature::few_rows) || (reads_scores && !has_three);
-  Schedule s{.block_m = variant.has(Feature::few_rows) ? kFewRows : kMostTileRows,
-             .block_n = is_narrow && !variant.has_quantised_keys() ? 16 : 32,
+  Schedule s{.block_m = kFewRows,
+             .block_n = reads_scores && !has_three ? 16 : 32,
              .stages = has_three ? 3 : 2};
-  if (!variant.has(Feature::few_rows) && !variant.has(Feature::key_indices))
-    s.long_block_n = tall_block_n(variant);
+  // Few rows may be the mean of a packed batch that has a prompt too.
+  const bool may_be_long = variant.has(Feature::serving) || !variant.has(Feature::few_rows);
+  if (may_be_long && !variant.has(Feature::key_indices)) s.long_block_n = tall_block_n(variant);
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
-  while (!fits(variant, s) && (lower(s.block_m, 64, 64) || lower(s.block_n, 16, 16) ||
-                               lower(s.stages, 2) || lower(s.block_m, 16, s.block_m / 2))) {
+  if (may_be_long) {
+    if (!variant.has_quantised_keys() && !is_small) s.block_n = 16;
+    make_room(variant, s, &Schedule::stages, 2);
+  }
+  while (!fits(variant, s) &&
+         (lower(s.block_n, 16, 16) || lower(s.stages, 2) || lower(s.block_m, 16, s.block_m / 2))) {
   }
   // A block that has its multiprocessor to itself needs a third stage to cover the ends of splits.
   Schedule deeper = s;
   deeper.stages = 3;
-  const bool is_alone = blocks_that_fit(variant.architecture, needs_of(variant, s)) == 1;
-  return s.stages == 2 && is_alone && fits(variant, deeper) ? deeper : s;
+  return s.stages == 2 && is_alone(variant, s) && fits(variant, deeper) ? deeper : s;
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
