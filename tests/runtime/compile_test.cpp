@@ -74,6 +74,16 @@ TEST_CASE("the portable forward spills two words at most at the usual head sizes
   }
 }
 
+TEST_CASE("latent decoding fits the registers without wgmma", "[.spills]") {
+  for (const int capability : {80, 120}) {
+    CAPTURE(capability);
+    generator::Variant latent{{capability}, DType::bf16, 576, 512, generator::BandKind::causal};
+    latent.features = {Feature::decoding, Feature::ragged, Feature::paged, Feature::values_in_keys};
+    latent.features.set(Feature::few_rows, capability == 120);
+    CHECK(resources_of(generate(latent, 0, {})).spilled_bytes == 0);
+  }
+}
+
 // The pair family's dqbias sits at its register limit.
 TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a few words",
           "[.spills]") {
