@@ -126,10 +126,10 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     }
   };
   // Lengths stand for packed sequences too.
-  const auto add_packings = [&](const generator::LengthClass& own, bool has_few_rows) {
+  const auto add_packings = [&](const generator::LengthClass& own, bool needs_no_plan) {
     like.features.set(Feature::invariant, variant.has(Feature::invariant));
     like.features.set(Feature::serving,
-                      is_serving(shape, like, bool(shape.q_starts), has_few_rows));
+                      is_serving(shape, like, bool(shape.q_starts), needs_no_plan));
     add_passes(own.bucket);
     if (backward || !own.decoding || !shape.is_ragged() || shape.q_starts) return;
     const generator::Features unpacked = like.features;
@@ -138,10 +138,11 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     if (like.features != unpacked) add_passes(own.bucket);
   };
   const auto add_row_counts = [&](const generator::LengthClass& own) {
-    like.features.set(Feature::few_rows, !variant.has_quantised_keys());
-    if (own.decoding) add_packings(own, true);
-    like.features.set(Feature::few_rows, own.few_queries);
-    add_packings(own, false);
+    for (const bool is_decoded : {own.decoding && !variant.has_quantised_keys(), false}) {
+      like.features.set(Feature::few_rows, is_decoded || own.few_queries);
+      if (own.decoding) add_packings(own, true);
+      add_packings(own, false);
+    }
   };
   for (const generator::LengthClass& own : classes_within(lengths, shape)) {
     for (const generator::Variant& biased : with_each_bias) {

@@ -29,6 +29,13 @@ bool has_few_tiles(const Shape& shape) {
   return rounds(256) <= (fills_last_tile ? 2 : 1) && 3 * rounds(128) < 5 * rounds(256);
 }
 
+// Whether no sequence can have enough rows to repay a plan and wgmma's tall tiles. In a packed
+// batch, one may have all the queries.
+bool has_few_rows(const Shape& shape, const generator::Variant& variant) {
+  const std::int64_t most_rows = variant.is_wide() ? generator::kFewRows / 4 : generator::kFewRows;
+  return shape.queries * shape.heads_per_key <= (shape.q_starts ? 2 : 1) * most_rows;
+}
+
 }  // namespace
 
 bool has_pair_form(const Shape& shape) {
@@ -84,16 +91,15 @@ bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
 }
 
 bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
-                bool has_few_rows) {
+                bool needs_no_plan) {
   using enum generator::Feature;
   if (variant.features.has_any({key_indices, invariant})) return true;
   // Other calls may come without the workspace that a plan needs.
   if (!shape.is_ragged()) return false;
   const bool reads_cache =
       variant.features.has_any({paged, decoding, values_in_keys}) || variant.has_quantised_keys();
-  if (!reads_cache || variant.is_wide()) return reads_cache;
-  // Equal sequences of few rows need no plan, and invariant ones keep their own splits.
-  return is_packed || !(has_few_rows || shape.batch_invariant);
+  // An invariant batch that is not packed keeps its own splits.
+  return reads_cache && !needs_no_plan && (is_packed || !shape.batch_invariant);
 }
 
 Layout kernel_layout(const Shape& shape, Layout of_matrices) {
@@ -129,16 +135,16 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   if (architecture.capability < 80) variant.features.set(Feature::tf32, false);
 
   const std::int64_t tile_queries = shape.key_indices ? 1 : shape.mean_queries();
-  const bool has_few_rows =
-      lengths.decoding && tile_queries * shape.heads_per_key <= generator::kFewRows;
-  const bool decodes_few_rows =
-      has_few_rows && !variant.has_quantised_keys() && !shape.batch_invariant;
+  const bool decodes_few_rows = lengths.decoding && !variant.has_quantised_keys() &&
+                                !shape.batch_invariant &&
+                                tile_queries * shape.heads_per_key <= generator::kFewRows;
   variant.features.set(Feature::pair_form, has_pair_form(shape));
   variant.features.set(Feature::additive_mask, has_additive_mask(shape));
   variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
   variant.features.set(Feature::decoding, lengths.decoding);
   variant.features.set(Feature::serving,
-                       is_serving(shape, variant, bool(shape.q_starts), has_few_rows));
+                       is_serving(shape, variant, bool(shape.q_starts),
+                                  lengths.decoding && has_few_rows(shape, variant)));
   variant.features.set(Feature::few_tiles,
                        may_have_few_tiles(shape, variant) && has_few_tiles(shape));
   variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);

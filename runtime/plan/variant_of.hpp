@@ -18,10 +18,10 @@ inline generator::LengthClass length_class(const Shape& shape) {
   return length_class(shape, shape.mean_queries(), shape.mean_keys());
 }
 
-// Whether a call like this one has the serving class, if it is packed or not, and if a decoded
-// sequence of it has few rows or not.
+// Whether a call like this one has the serving class, if it is packed or not, and if it has too few
+// rows to need a plan or not.
 bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
-                bool has_few_rows);
+                bool needs_no_plan);
 
 // The layout that kernels see. Rows that do not end on a whole vector count as unaligned.
 Layout kernel_layout(const Shape& shape, Layout of_matrices);

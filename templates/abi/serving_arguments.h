@@ -46,6 +46,9 @@ struct ServingArguments : DecodeArguments {
   Divisor key_heads;
   Divisor tile_rows;
   Divisor block_keys;
+  int box_rows = 0;  // that TMA copies at a time; a power of two, or zero if there are no maps
+  TensorMap key_boxes{};
+  TensorMap value_boxes{};
 };
 
 constexpr int kPlanThreads = 1024;

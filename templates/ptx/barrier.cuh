@@ -38,9 +38,9 @@ DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
                : "memory");
 }
 
-// Arrives once all of this thread's cp.async copies so far have landed.
-DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+// The phase cannot end until all of this thread's cp.async copies so far have landed.
+DEVICE void mbarrier_expect_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 // Returns once the phase of this parity is complete. A fresh barrier passes parity 1 at once.

@@ -43,11 +43,17 @@ DEVICE void pin(T (&values)[kCount]) {
   UNROLL for (int i = 0; i < kCount; ++i) pin(values[i]);
 }
 
-// The compiler neither moves nor reuses this.
+// The compiler neither moves nor reuses these two.
 DEVICE u32 lane_read_afresh() {
   u32 lane;
   asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
   return lane;
+}
+
+DEVICE u32 thread_read_afresh() {
+  u32 thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
 }
 
 // A word with its lowest `count` bits set; counts above 32 set all.

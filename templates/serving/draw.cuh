@@ -26,11 +26,12 @@ class Draw {
     }
     const bool exists = ticket < queue().work_items;
     const u32 tile = divide(ticket, args_.key_heads);
-    const int beyond = lane() - int(sizeof(PlannedTile) / 4);
+    const u32 own = ptx::lane_read_afresh();
+    const int beyond = int(own) - int(sizeof(PlannedTile) / 4);
     word_ = beyond == 0 && exists ? ticket - tile * args_.key_heads.value : exists;
     if (beyond == 2) word_ = args_.plan->has_splits;
     if (beyond < 0 && exists)
-      word_ = reinterpret_cast<const u32*>(args_.tiles + queue().first_tile + tile)[lane()];
+      word_ = reinterpret_cast<const u32*>(args_.tiles + queue().first_tile + tile)[own];
   }
 
   // For all the producer's warps, which thereby also say that they have done with the item before.
@@ -38,8 +39,8 @@ class Draw {
   DEVICE void publish(const Ring& items) const {
     if (threadIdx.x < kWarpSize) {
       items.wait_until_empty();
-      if (lane() * 4 < kQueuedTileBytes)
-        ptx::store_shared(items.tile().address + lane() * 4, word_);
+      const u32 byte = ptx::lane_read_afresh() * 4;
+      if (byte < kQueuedTileBytes) ptx::store_shared(items.tile().address + byte, word_);
     }
     items.publish();
   }

@@ -10,7 +10,7 @@
 // multiprocessor draws those work items:
 //
 //   plan      | lengths, splits, sorted tiles |
-//   producer                                  | draw | gather K, Q, V by cp.async | draw | ...
+//   producer                                  | draw | load K, Q and V, by block  | draw | ...
 //   consumers                                               | wgmma and softmax   | store | ...
 //   merge                                                     ... | the rows that were split |
 #pragma once
@@ -29,7 +29,7 @@ DEVICE void forward(const ServingArguments& args) {
   if (threadIdx.x == 0) storage.initialise();
   ptx::follow_previous_kernel();
   sm90::take_roles<Config, Config::kProducerWarps>(
-      [&](int /*warp*/) { Producer<Config>(args, storage).run(); },
+      [&](int warp) { Producer<Config>(args, storage, warp).run(); },
       [&](int warp) {
         if constexpr (Memory::kIsWide) {
           WideConsumer<Config>(args, storage, warp).run(warp < sm90::kGroupWarps);

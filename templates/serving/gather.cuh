@@ -26,10 +26,15 @@ class Gather {
 
  public:
   // Which of the matrix's rows this lane must find.
-  DEVICE static int own_row() { return first_row() + lane() % kWarpRows; }
+  DEVICE static int own_row() {
+    const u32 thread = ptx::thread_read_afresh();
+    return first_row(thread) + thread % kWarpSize % kWarpRows;
+  }
+
+  DEVICE static bool owns_row() { return lane() < kWarpRows; }  // later lanes repeat earlier ones
 
   DEVICE static void copy(Tile tile, OwnRow own) {
-    const u32 first = tile.chunk(first_row() + lane() / kRowLanes, lane() % kRowLanes);
+    const u32 first = first_chunk(tile);
     // Four rows on, the swizzle has flipped one bit.
     copy(own, [&](int round, int panel) {
       return (first ^ round % 2 * kRoundRows * kChunkBytes) + round * kRoundRows * kSwizzleBytes +
@@ -37,17 +42,18 @@ class Gather {
     });
   }
 
-  // Quantised rows first go to a raw block, in which each thread has its own chunks.
+  // Quantised rows first go to the warp's raw rows.
   DEVICE static void copy_raw(u32 raw, OwnRow own) {
+    raw += ptx::lane_read_afresh() * kChunkBytes;
     copy(own, [&](int round, int panel) { return raw_chunk(raw, round, panel); });
   }
 
-  // For the thread that copied them, once its copies have landed.
   DEVICE static void widen(Tile tile, u32 raw) {
     // Each load comes ahead of its arithmetic, since one warp has nothing else to hide them.
     constexpr int kChunks = kRounds * Tile::kPanels;
     constexpr int kAhead = 1;
-    const u32 first = tile.chunk(first_row() + lane() / kRowLanes, lane() % kRowLanes * 2);
+    const u32 first = first_chunk(tile);
+    raw += ptx::lane_read_afresh() * kChunkBytes;
     u32 bytes[kAhead + 1][4];
     UNROLL for (int i = -kAhead; i < kChunks; ++i) {
       if (const int next = i + kAhead; next < kChunks) {
@@ -71,20 +77,28 @@ class Gather {
   }
 
  private:
-  DEVICE static int first_row() { return threadIdx.x / kWarpSize * kWarpRows; }
+  DEVICE static u32 first_row(u32 thread) { return thread / kWarpSize * kWarpRows; }
 
-  DEVICE static u32 raw_chunk(u32 raw, int round, int panel) {
-    return raw +
-           ((round * Tile::kPanels + panel) * Config::kProducerWarps * kWarpSize + threadIdx.x) *
-               kChunkBytes;
+  // Where this thread's first chunk goes. Worked out ahead of the loops, such addresses would
+  // spill.
+  DEVICE static u32 first_chunk(Tile tile) {
+    const u32 thread = ptx::thread_read_afresh();
+    return tile.chunk(first_row(thread) + thread % kWarpSize / kRowLanes,
+                      thread % kRowLanes * (sm90::kElementBytes / kElementBytes));
+  }
+
+  DEVICE static u32 raw_chunk(u32 own, int round, int panel) {
+    return own + (panel * kRounds + round) * kWarpSize * kChunkBytes;
   }
 
   template <class Destination>
   DEVICE static void copy(OwnRow own, Destination destination) {
-    const int first_byte = lane() % kRowLanes * kChunkBytes;
+    const u32 own_lane = ptx::lane_read_afresh();
+    const int first_byte = own_lane % kRowLanes * kChunkBytes;
     const auto copy_round = [&](int round, int bytes) {
-      const char* const row = reinterpret_cast<const char*>(__shfl_sync(
-          kAllLanes, reinterpret_cast<u64>(own.address), round * kRoundRows + lane() / kRowLanes));
+      const char* const row =
+          reinterpret_cast<const char*>(__shfl_sync(kAllLanes, reinterpret_cast<u64>(own.address),
+                                                    round * kRoundRows + own_lane / kRowLanes));
       UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
         const int byte = panel * kPanelBytes + first_byte;
         if ((panel + 1) * sm90::kBoxColumns <= kColumns || byte < kColumns * kElementBytes)
@@ -96,7 +110,8 @@ class Gather {
       UNROLL for (int round = 0; round < kRounds; ++round) copy_round(round, kChunkBytes);
     } else {
       NO_UNROLL for (int round = 0; round < kRounds; ++round) {
-        copy_round(round, (present >> (round * kRoundRows + lane() / kRowLanes) & 1) * kChunkBytes);
+        copy_round(round,
+                   (present >> (round * kRoundRows + own_lane / kRowLanes) & 1) * kChunkBytes);
       }
     }
   }

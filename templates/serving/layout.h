@@ -18,7 +18,7 @@ constexpr int leading_columns(int value_size) { return value_size > 128 ? 128 : 
 
 constexpr int accumulators_for(int columns) { return columns > 256 ? 2 : 1; }
 
-// Of a block of quantised keys or values, before they are widened.
+// Of quantised keys or values before they are widened. They lie in panels of 64 columns.
 constexpr int raw_bytes(int keys, int columns) {
   return keys * round_up(columns, sm90::kBoxColumns);
 }
@@ -36,6 +36,7 @@ struct Sizes {
   int block_m;
   int block_n;
   int stages;
+  int producer_warps;
   bool values_in_keys;
   bool is_quantised;
 };
@@ -44,8 +45,7 @@ struct Layout {
   sm90::RingLayout keys;
   sm90::RingLayout values;
   sm90::RingLayout queries;  // its one stage has a matrix for every 64 rows
-  int raw_blocks;            // two, each with its keys first
-  int raw_block_bytes;       // a size
+  sm90::RingLayout raw;      // a ring for each of the producer's warps
   sm90::RingLayout handover;
   sm90::RingLayout queue;
   int bytes;
@@ -60,9 +60,10 @@ constexpr Layout layout_of(Sizes s) {
                                 sm90::tile_bytes(s.block_n, own_columns));
   at.queries =
       sm90::place_tiles(memory, 1, sm90::tile_bytes(s.block_m, s.head_size - s.held_columns));
-  at.raw_block_bytes =
-      s.is_quantised ? raw_bytes(s.block_n, s.head_size) + raw_bytes(s.block_n, own_columns) : 0;
-  at.raw_blocks = memory.place(2 * at.raw_block_bytes);
+  const int warp_keys = s.block_n / s.producer_warps;
+  at.raw = sm90::place_tiles(memory, s.is_quantised ? 2 : 0,
+                             raw_bytes(warp_keys, s.head_size) + raw_bytes(warp_keys, own_columns),
+                             s.producer_warps);
   at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 2 : 0,
                                   handover_bytes(s.block_n));
   // One tile is being stored, one worked on, one loaded, one widened and one drawn.
@@ -71,6 +72,7 @@ constexpr Layout layout_of(Sizes s) {
   sm90::place_barriers(memory, at.keys);
   sm90::place_barriers(memory, at.values);
   sm90::place_barriers(memory, at.queries);
+  sm90::place_barriers(memory, at.raw);
   sm90::place_barriers(memory, at.handover);
   at.bytes = memory.bytes;
   return at;

@@ -1,14 +1,15 @@
-// The loads. All warps of the producer go through each work item together: the last block's
-// keys, the queries, that block's values, and then the blocks before it. A lane looks up one key's
-// page a block ahead.
+// The loads. All warps of the producer go through each work item together: the last block's keys,
+// the queries, that block's values, and then the blocks before it.
 //
-// Quantised blocks are copied raw, and widened while the next block's copies are under way.
+// TMA copies the blocks that consist of whole boxes, since it leaves the multiprocessor's load path
+// to the consumers. Threads gather all others. Quantised blocks are copied raw, and widened while
+// the next block's copies are under way.
 #pragma once
 
-#include "indexing/pages.cuh"
 #include "loops/split_kv/packed_rows.cuh"
 #include "serving/draw.cuh"
 #include "serving/gather.cuh"
+#include "serving/key_rows.cuh"
 
 namespace attnjit::kernel::serving {
 
@@ -21,17 +22,21 @@ class Producer {
   using Queries = Gather<Config, sm90::kGroupRows, Config::kHeadSize - Config::kHeldColumns>;
 
  public:
-  DEVICE Producer(const ServingArguments& args, Memory storage)
+  DEVICE Producer(const ServingArguments& args, Memory storage, int warp)
       : args_(args),
         draw_(args),
         items_(storage.queue()),
         queries_(storage.queries()),
         keys_(storage.keys()),
         values_(storage.values()),
-        raw_blocks_(storage.base + Memory::kLayout.raw_blocks) {}
+        raw_(storage.raw(warp)) {}
 
   DEVICE void run() {
     draw_.take_ticket();
+    if (args_.box_rows > 0 && threadIdx.x == kWarpSize) {
+      ptx::prefetch_tensor_map(args_.key_boxes);
+      if (!Config::kValuesInKeys) ptx::prefetch_tensor_map(args_.value_boxes);
+    }
     draw_.fetch_item();
     NO_UNROLL for (;; items_.advance()) {
       draw_.publish(items_);
@@ -47,108 +52,114 @@ class Producer {
   }
 
  private:
-  // A key's row in its tensor.
-  struct Slot {
-    int batch;
-    int row;
-    bool is_present;
+  // This lane's key of a block.
+  struct OwnKey {
+    Slot slot;
+    int head;
+    int row;         // in the block
+    bool has_boxes;  // the block
+    bool starts_box;
+
+    DEVICE OwnRow row_in(const MatrixView& view) const {
+      return {row_address<Config::kEvenHeads>(view, slot.batch, head, slot.row), slot.is_present};
+    }
   };
 
   DEVICE void load(WorkItem& item) {
+    const KeyRows<Config> rows(args_, item);
     const int first = first_block_of<Config>(item);
     int block = last_block_of<Config>(item);
-    int entry = look_up(item, block);
+    const int own_row = Keys::own_row();
+    int found = rows.look_up(block + own_row);
     if (Config::kPaged && threadIdx.x == kWarpSize && item.sequence.queries.count > 0)
       item.sequence.is_broken |= args_.stray_pages[item.sequence.index];
     if (block == first) draw_.take_ticket();
     NO_UNROLL for (bool has_queries = false; block >= first; has_queries = true) {
-      const Slot slot = slot_of(item, block, entry);
+      const OwnKey key{rows.slot_of(block + own_row, found), rows.head, own_row,
+                       rows.has_boxes(block), Keys::owns_row() && rows.starts_box(own_row)};
       block -= Config::kBlockN;
       // Loads return in order, so these go before the copies.
-      if (block >= first) entry = look_up(item, block);
+      if (block >= first) found = rows.look_up(block + own_row);
       if (block == first) draw_.take_ticket();
       if (block < first) draw_.fetch_item();
 
-      const auto row_in = [&](const MatrixView& view) {
-        return OwnRow{row_address<Config::kEvenHeads>(view, slot.batch, item.key_head, slot.row),
-                      slot.is_present};
-      };
       if constexpr (Memory::kIsQuantised) {
-        const u32 raw = raw_block(blocks_);
-        Keys::copy_raw(raw, row_in(args_.k));
-        if (!Config::kValuesInKeys) Values::copy_raw(raw + kRawValues, row_in(args_.v));
+        copy_raw(key);
         widen_previous_block();
         if (!has_queries) copy_queries(item);
       } else {
-        fill(keys_, [&](auto tile) { Keys::copy(tile, row_in(args_.k)); });
+        copy<Keys>(keys_, args_.k, args_.key_boxes, key);
         if (!has_queries) copy_queries(item);
         if constexpr (!Config::kValuesInKeys)
-          fill(values_, [&](auto tile) { Values::copy(tile, row_in(args_.v)); });
+          copy<Values>(values_, args_.v, args_.value_boxes, key);
       }
     }
   }
 
-  // What the page table, or the query's list, says about this lane's key of a block.
-  DEVICE int look_up(const WorkItem& item, int block) const {
-    const int key = block + Keys::own_row();
-    if (Config::kKeyIndices) return listed_slot(args_, item, key);
-    if (!Config::kPaged || key >= item.end_key) return 0;
-    const Pages& pages = args_.call.pages;
-    return *address<int>(pages.table, item.sequence.index, 0,
-                         divide(item.sequence.keys.start + key, pages.size));
-  }
-
-  // Keys outside the item's own are not read, since a window's earlier pages may have been freed.
-  DEVICE Slot slot_of(const WorkItem& item, int block, int entry) const {
-    const int key = block + Keys::own_row();
-    const bool is_used = key >= item.first_key && key < item.end_key;
-    const int row = Config::kKeyIndices ? max(entry, 0) : item.sequence.keys.start + key;
-    if (!Config::kPaged && !Config::kKeyIndices) return {item.sequence.batch, row, is_used};
-    const Pages& pages = args_.call.pages;
-    const int earlier_pages = divide(row, pages.size);
-    const int page = Config::kKeyIndices ? earlier_pages : entry;
-    const bool is_in_pool = entry >= 0 && page <= pages.last;
-    return {is_in_pool ? page : 0, int(row - earlier_pages * pages.size.value),
-            is_used && is_in_pool};
-  }
-
-  template <class Ring, class Copy>
-  DEVICE static void fill(Ring& ring, Copy copy) {
+  template <class Matrix, class Ring>
+  DEVICE void copy(Ring& ring, const MatrixView& view, const TensorMap& boxes, const OwnKey& key) {
+    const auto tile = ring.tile();
     ring.wait_until_empty();
-    copy(ring.tile());
-    ring.publish_copies();
+    if (key.has_boxes) {
+      // The first warp speaks for all the bytes. The stage cannot be full before it has.
+      const u32 barrier = ring.publish_expecting(threadIdx.x == 0 ? tile.kBytes : 0);
+      if (key.starts_box) {
+        UNROLL for (int panel = 0; panel < tile.kPanels; ++panel) {
+          ptx::tma_load(tile.address + panel * tile.kPanelBytes + key.row * kSwizzleBytes, barrier,
+                        boxes, panel * sm90::kBoxColumns, key.slot.row, key.head, key.slot.batch);
+        }
+      }
+    } else {
+      Matrix::copy(tile, key.row_in(view));
+      ring.publish_copies();
+    }
     ring.advance();
   }
 
   DEVICE void copy_queries(const WorkItem& item) {
-    fill(queries_, [&](auto tile) {
-      const Sequence& sequence = item.sequence;
-      NO_UNROLL for (int group = 0; group * sm90::kGroupRows < item.rows; ++group) {
-        const int row = group * sm90::kGroupRows + Queries::own_row();
-        const auto [query, head] = split_kv::packed_row(args_.call, item.key_head,
-                                                        item.first_row + min(row, item.rows - 1));
-        Queries::copy(tile.rows(group),
-                      {row_address<Config::kEvenHeads>(args_.q, sequence.batch, head,
-                                                       sequence.queries.start + query) +
-                           Config::kHeldColumns * sm90::kElementBytes,
-                       row < item.rows && sequence.queries.count > 0});
+    const Sequence& sequence = item.sequence;
+    queries_.wait_until_empty();
+    NO_UNROLL for (int group = 0; group * sm90::kGroupRows < item.rows; ++group) {
+      const int row = group * sm90::kGroupRows + Queries::own_row();
+      const auto [query, head] =
+          split_kv::packed_row(args_.call, item.key_head, item.first_row + min(row, item.rows - 1));
+      const char* const first = row_address<Config::kEvenHeads>(args_.q, sequence.batch, head,
+                                                                sequence.queries.start + query);
+      Queries::copy(queries_.tile().rows(group),
+                    {first + Config::kHeldColumns * sm90::kElementBytes,
+                     row < item.rows && sequence.queries.count > 0});
+    }
+    queries_.publish_copies();
+    queries_.advance();
+  }
+
+  // A warp's rows are one box. It has itself widened what the stage held, two blocks ago.
+  DEVICE void copy_raw(const OwnKey& key) {
+    const auto raw = raw_.tile();
+    if (key.has_boxes) {
+      const u32 barrier = raw_.publish_expecting(raw.kBytes);
+      const auto [page, row, is_present] = key.slot;
+      if (lane() == 0) {
+        ptx::tma_load(raw.keys(), barrier, args_.key_boxes, 0, row, 0, key.head, page);
+        if (!Config::kValuesInKeys)
+          ptx::tma_load(raw.values(), barrier, args_.value_boxes, 0, row, 0, key.head, page);
       }
-    });
+    } else {
+      Keys::copy_raw(raw.keys(), key.row_in(args_.k));
+      if (!Config::kValuesInKeys) Values::copy_raw(raw.values(), key.row_in(args_.v));
+      raw_.publish_copies();
+    }
   }
 
-  static constexpr int kRawValues = raw_bytes(Config::kBlockN, Config::kHeadSize);
-
-  DEVICE u32 raw_block(u32 index) const {
-    return raw_blocks_ + index % 2 * Memory::kLayout.raw_block_bytes;
-  }
-
-  // Ends the present block's group of copies, which is empty after the last block.
   DEVICE void widen_previous_block() {
-    ptx::commit_copies();
-    if (blocks_++ == 0) return;
-    ptx::wait_for_copies<1>();
-    widen<Keys>(keys_, raw_block(blocks_));
-    if constexpr (!Config::kValuesInKeys) widen<Values>(values_, raw_block(blocks_) + kRawValues);
+    if (has_raw_block_) {
+      const auto previous = raw_.previous();
+      previous.wait();
+      widen<Keys>(keys_, previous.tile().keys());
+      if constexpr (!Config::kValuesInKeys) widen<Values>(values_, previous.tile().values());
+    }
+    has_raw_block_ = true;
+    raw_.advance();
   }
 
   template <class Matrix, class Ring>
@@ -166,8 +177,8 @@ class Producer {
   typename Memory::QueryRing queries_;
   typename Memory::KeyRing keys_;
   typename Memory::ValueRing values_;
-  u32 raw_blocks_;
-  u32 blocks_ = 0;  // that were copied raw
+  typename Memory::RawRing raw_;
+  bool has_raw_block_ = false;
 };
 
 }  // namespace attnjit::kernel::serving

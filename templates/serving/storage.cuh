@@ -55,6 +55,22 @@ struct QueryTile {
   DEVICE Rows rows(int group) const { return {address + group * Rows::kBytes}; }
 };
 
+// A producer warp's rows of a quantised block.
+template <class Config>
+struct RawRows {
+  static constexpr int kRows = Config::kBlockN / Config::kProducerWarps;
+  static constexpr int kKeyBytes = raw_bytes(kRows, Config::kHeadSize);
+  static constexpr int kBytes =
+      Config::kBytes == Bytes::none
+          ? 0
+          : kKeyBytes + (Config::kValuesInKeys ? 0 : raw_bytes(kRows, Config::kValueSize));
+
+  u32 address;
+
+  DEVICE u32 keys() const { return address; }
+  DEVICE u32 values() const { return address + kKeyBytes; }
+};
+
 // What the leader of a wide head leaves for the follower. Threads of the same index share rows.
 template <class Config>
 struct Handover {
@@ -65,11 +81,11 @@ struct Handover {
   DEVICE sm90::SharedTile<sm90::kGroupRows, Config::kBlockN> weights() const { return {address}; }
 
   // After an item's last block, the totals take the weights' place.
-  DEVICE u32 totals() const { return address + threadIdx.x % sm90::kGroupThreads * kChunkBytes; }
+  DEVICE u32 totals() const { return address + own_thread() * kChunkBytes; }
 
-  DEVICE u32 factors() const {
-    return address + weights_bytes(Config::kBlockN) + threadIdx.x % sm90::kGroupThreads * 8;
-  }
+  DEVICE u32 factors() const { return address + weights_bytes(Config::kBlockN) + own_thread() * 8; }
+
+  DEVICE static u32 own_thread() { return ptx::thread_read_afresh() % sm90::kGroupThreads; }
 };
 
 template <class Config>
@@ -82,6 +98,7 @@ struct Storage {
                                                .block_m = Config::kBlockM,
                                                .block_n = Config::kBlockN,
                                                .stages = Config::kStages,
+                                               .producer_warps = Config::kProducerWarps,
                                                .values_in_keys = Config::kValuesInKeys,
                                                .is_quantised = kIsQuantised});
   static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
@@ -93,6 +110,7 @@ struct Storage {
   using KeyRing = sm90::Ring<Keys, kLayout.keys>;
   using ValueRing = sm90::Ring<Values, kLayout.values>;
   using QueryRing = sm90::Ring<QueryTile<Config>, kLayout.queries>;
+  using RawRing = sm90::Ring<RawRows<Config>, kLayout.raw>;
   using HandoverRing = sm90::Ring<Handover<Config>, kLayout.handover>;
   using ItemQueue = sm90::Ring<QueuedItem, kLayout.queue>;
 
@@ -101,18 +119,18 @@ struct Storage {
   DEVICE KeyRing keys() const { return KeyRing(base); }
   DEVICE ValueRing values() const { return ValueRing(base); }
   DEVICE QueryRing queries() const { return QueryRing(base); }
+  DEVICE RawRing raw(int warp) const { return RawRing(base, warp); }
   DEVICE HandoverRing handover() const { return HandoverRing(base); }
   DEVICE ItemQueue queue() const { return ItemQueue(base); }
 
   DEVICE void initialise() const {
-    constexpr int kProducerThreads = Config::kProducerWarps * kWarpSize;
-    // Each thread reports its own copies, and each warp what it has written itself.
-    constexpr int kBlockWriters = kIsQuantised ? Config::kProducerWarps : kProducerThreads;
-    keys().initialise(kWarps, kBlockWriters);
-    values().initialise(kWarps, kBlockWriters);
-    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, kProducerThreads);
+    keys().initialise(kWarps, Config::kProducerWarps);
+    values().initialise(kWarps, Config::kProducerWarps);
+    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, Config::kProducerWarps);
+    UNROLL for (int warp = 0; warp < Config::kProducerWarps; ++warp) raw(warp).initialise(1);
     handover().initialise(sm90::kGroupWarps, sm90::kGroupWarps);
     queue().initialise(kWarps, Config::kProducerWarps);
+    ptx::fence_async_proxy();
   }
 };
 

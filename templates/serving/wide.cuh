@@ -163,8 +163,9 @@ class WideConsumer {
 
       handover_.wait_until_empty();
       const auto handed = handover_.tile().weights();
+      const u32 own_lane = ptx::lane_read_afresh();
       UNROLL for (int i = 0; i < weights.kSteps; ++i) {
-        write_step(weights.steps[i], lane(), [&](int row, int half) {
+        write_step(weights.steps[i], own_lane, [&](int row, int half) {
           return handed.chunk(strip_ * kStripRows + row, 2 * i + half);
         });
       }

@@ -76,8 +76,18 @@ class Ring {
 
   DEVICE void publish_alone() const { ptx::mbarrier_arrive(full()); }
 
-  // For each thread that fills a stage by cp.async. It counts once its copies have landed.
-  DEVICE void publish_copies() const { ptx::mbarrier_arrive_after_copies(full()); }
+  // The same for a warp that has started cp.async copies, which the stage also waits for.
+  DEVICE void publish_copies() const {
+    ptx::mbarrier_expect_copies(full());
+    publish();
+  }
+
+  // For one that is about to start TMA copies. Returns the barrier for those.
+  DEVICE u32 publish_expecting(int bytes) const {
+    if (lane() == 0) ptx::mbarrier_arrive_expecting(full(), bytes);
+    __syncwarp();
+    return full();
+  }
 
   // For the reading warps.
   DEVICE void wait() const {

@@ -85,7 +85,7 @@ reference::Inputs draw_step(int seed) {
   const bool is_latent = seed % 8 == 7;
   Case sizes = is_latent ? kLatent : Case{.head_size = draws.one_in(2) ? 128 : 64};
   sizes.seed = seed;
-  sizes.queries = draws.one_in(2) ? 0 : draws.between(1, 70);
+  sizes.queries = draws.one_in(3) ? 0 : draws.between(1, 140);
   sizes.dtype = draws.one_in(4) ? DType::f16 : DType::bf16;
   sizes.key_heads = is_latent ? 1 : draws.between(1, 3);
   sizes.heads = sizes.key_heads * draws.between(1, is_latent ? 24 : 8);
@@ -129,14 +129,14 @@ TEST_CASE("a step goes to one kernel, whatever its mix", "[serving]") {
     CHECK(found.warnings.empty());
     return found.kernel + found.schedule;
   };
-  CHECK(kernel_for({{1, 40}, {1, 900}}) == kernel_for({{2000, 2000}}));
+  CHECK(kernel_for(std::vector<Request>(50, {1, 90})) == kernel_for({{2000, 2000}}));
 }
 
 TEST_CASE("one long context among short ones is split, and merged", "[serving]") {
   Case sizes = kGrouped;
   sizes.heads = 3;
   sizes.key_heads = 1;
-  sizes.queries = 5;
+  sizes.queries = 45;
   reference::Inputs inputs =
       step(sizes, {{2, 9}, {GENERATE(1, 50), 4000}, {0, 0}, {3, 130}}, GENERATE(1, 48));
   sharpen(inputs);

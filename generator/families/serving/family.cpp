@@ -85,7 +85,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   hopper::define_pipeline(config, schedule, resources);
   config.define("kPingPong", schedule.ping_pong != 0);
   config.define("kHeldColumns", held_columns(variant, schedule));
-  config.define("kProducerWarps", producer_groups(variant, schedule) * kernel::sm90::kGroupWarps);
+  config.define("kProducerWarps", producer_warps(variant, schedule));
   config.define("kBytes",
                 fmt::format("attnjit::kernel::Bytes::{}",
                             variant.has_quantised_keys() ? name_of(variant.key_dtype()) : "none"));

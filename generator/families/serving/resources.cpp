@@ -7,11 +7,12 @@
 namespace attnjit::generator::serving {
 namespace {
 
-using hopper::kBoxColumns;
+using kernel::sm90::kBoxColumns;
+using kernel::sm90::kGroupWarps;
 
 // Of a producer's thread and a consumer's.
 std::pair<int, int> register_shares(const Variant& variant, const Schedule& schedule) {
-  if (producer_groups(variant, schedule) == 2) return {48, 208};
+  if (producer_warps(variant, schedule) > kGroupWarps) return {48, 208};
   return is_wide(variant) && !variant.has_quantised_keys() ? std::pair(40, 232)
                                                            : std::pair(56, 224);
 }
@@ -30,10 +31,10 @@ bool is_wide(const Variant& variant) {
   return kernel::serving::is_wide(variant.head_size, variant.value_size);
 }
 
-int producer_groups(const Variant& variant, const Schedule& schedule) {
+int producer_warps(const Variant& variant, const Schedule& schedule) {
   const bool has_room = !is_wide(variant) && variant.value_size <= 192 &&
                         schedule.tile_in_registers == 0 && schedule.block_n % 64 == 0;
-  return variant.has_quantised_keys() && has_room ? 2 : 1;
+  return variant.has_quantised_keys() && has_room ? 2 * kGroupWarps : kGroupWarps;
 }
 
 int held_columns(const Variant& variant, const Schedule& schedule) {
@@ -51,12 +52,12 @@ hopper::Resources resources_of(const Variant& variant, const Schedule& schedule)
                                      .block_m = schedule.block_m,
                                      .block_n = schedule.block_n,
                                      .stages = schedule.stages,
+                                     .producer_warps = producer_warps(variant, schedule),
                                      .values_in_keys = variant.has(Feature::values_in_keys),
                                      .is_quantised = variant.has_quantised_keys()};
-  const int producers = producer_groups(variant, schedule);
   const auto [producer, consumer] = register_shares(variant, schedule);
-  return {(producers + 2) * kernel::sm90::kGroupThreads, producer, consumer, layout_of(sizes).bytes,
-          false};
+  return {(sizes.producer_warps + 2 * kGroupWarps) * kernel::kWarpSize, producer, consumer,
+          layout_of(sizes).bytes, false};
 }
 
 int least_registers(const Variant& variant, const Schedule& schedule) {

@@ -8,7 +8,7 @@ namespace attnjit::generator::serving {
 bool is_wide(const Variant& variant);
 
 // A second warpgroup helps to widen quantised keys, where the registers allow.
-int producer_groups(const Variant& variant, const Schedule& schedule);
+int producer_warps(const Variant& variant, const Schedule& schedule);
 
 // Of a wide head's queries, that never pass through shared memory.
 int held_columns(const Variant& variant, const Schedule& schedule);

@@ -60,13 +60,12 @@ Action wait_for_copies(std::size_t pending) {
 
 // The warp's copies so far pass to the barrier. Only those since its last commit do, so that no
 // kernel can lean on this for a group that it also waits for.
-Action arrive_after_copies(Decoder& decoder) {
-  decoder.require({"arrive", "noinc", "shared::cta", "b64"});
+Action report_copies(Decoder& decoder) {
+  decoder.require({"arrive", "shared::cta", "b64"});
   return [&place = decoder.operand(0)](Warp& warp, LaneMask lanes) {
     MemoryBarrier& barrier =
         warp.block.memory_barrier(warp.address(place, std::countr_zero(lanes)));
     barrier.add_copy(0, [copies = std::exchange(warp.copy_groups.back(), {})] { land(copies); });
-    for_each_lane(lanes, [&](int /*lane*/) { barrier.arrive(0); });
     return Outcome::yield;
   };
 }
@@ -78,7 +77,7 @@ Action copy(Decoder& decoder) {
   decoder.demand_target(80, false);
   if (decoder.take("commit_group")) return whole_warp(commit_copies());
   if (decoder.take("wait_group")) return whole_warp(wait_for_copies(decoder.operand(0).number));
-  if (decoder.take("mbarrier")) return whole_warp(arrive_after_copies(decoder));
+  if (decoder.take("mbarrier")) return whole_warp(report_copies(decoder));
   return start(decoder);
 }
 

@@ -6,6 +6,7 @@
 #include "generator/families/serving/family.hpp"
 #include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
+#include "runtime/launch/families/serving/boxes.hpp"
 #include "runtime/launch/tiles/split_kv.hpp"
 #include "runtime/support/refuse.hpp"
 #include "templates/abi/serving_arguments.h"
@@ -91,6 +92,8 @@ class ServingLauncher final : public Launcher {
                                        divisor_of(loaded.kernel.schedule.block_n)};
     arguments.split_kv = {workspace.rows, workspace.slots, static_cast<unsigned>(all_rows(shape)),
                           1};
+
+    map_boxes(arguments, loaded.kernel, work.problem);
 
     const std::int64_t searchers = shape.page_table ? std::min(shape.sequences, blocks) : 0;
     if (!shape.reuses_plan)
