@@ -39,6 +39,20 @@ def _latent(name: str, heads: int, queries: int, target: float) -> Workload:
     return replace(row, v_dim=512, latent=True, page_size=64, scale=192**-0.5)
 
 
+def _and_invariant(row: Workload) -> list[Workload]:
+    name = f"{row.name}-invariant"
+    return [
+        row,
+        replace(row, name=name, batch_invariant=True, target={"fwd": 1}, within=(row, 1.1)),
+    ]
+
+
+def _top_k(name: str, keys: int) -> Workload:
+    """DeepSeek's sparse decoding. Peers get the chosen keys already gathered."""
+    dense = replace(_latent("as many dense keys", 128, 1, 1.05), kv_len=keys)
+    return replace(dense, name=name, listed_from=8192, target={"fwd": 0.8}, within=(dense, 1.3))
+
+
 def _triangle(name: str, crop: int, *target: float, **form: Any) -> Workload:
     """With the layout and the type of bias that cuEquivariance's callers have."""
     row = _row("protein", name, (crop, 4, 4, crop, crop, 32), *target, key_mask=True, residues=crop)
@@ -102,19 +116,24 @@ APPLICATIONS = [
     _triangle("triangle-padded", 384, 1.5, 1.7, residues=270, within=(_F32_BIAS, 1)),
     _triangle("triangle-spread", 384, 1.5, 1.7, spread=3, within=(_TRIANGLE, 1.1)),
     _triangle("triangle-tf32", 256, 1.3, 1.5, dtype="float32", tf32=True),
-    _serving("serve-mixed", [1024] + [1] * 127, [4096, *_between(127, 500, 6000)], 1.1),
-    _serving("serve-mostly-decode", [200] + [1] * 63, [200, *_between(63, 2000, 14000)], 1.1),
+    *_and_invariant(
+        _serving("serve-mixed", [1024] + [1] * 127, [4096, *_between(127, 500, 6000)], 1.1)
+    ),
+    *_and_invariant(
+        _serving("serve-mostly-decode", [200] + [1] * 63, [200, *_between(63, 2000, 14000)], 1.1)
+    ),
     _CHUNK,
     _serving("serve-chunk-pages-of-1", [2048], [16384], 1, page_size=1, within=(_CHUNK, 1.2)),
     _serving("serve-chunk-fp8", [2048], [16384], 1, eight_bits=True, within=(_CHUNK, 1.2)),
     _serving("serve-short-chunk", [128], [32768], 1.05),
-    _serving("serve-prompts", _between(24, 50, 700), _between(24, 50, 700), 1.1),
+    *_and_invariant(_serving("serve-prompts", _between(24, 50, 700), _between(24, 50, 700), 1.1)),
     _serving("serve-draft-4", [4] * 32, _between(32, 1000, 7000), 1),
     _serving("serve-draft-32", [32] * 32, _between(32, 1000, 7000), 1, heads=64),
     _serving("serve-decode", [1] * 128, _between(128, 100, 4000), 1),
     _latent("mla-128-heads", 128, 1, 1.05),
     _latent("mla-16-heads", 16, 1, 1),
     _latent("mla-2-queries", 64, 2, 1.05),
+    _top_k("mla-top-2048", 2048),
     _eight_bits("fp8-video-16k", (1, 24, 24, 16384, 16384, 128), 1.05),
     _eight_bits("fp8-gqa-8k-causal", (2, 32, 8, 8192, 8192, 128), 1.05, mask="causal"),
     _eight_bits("fp8-d256-8k", (2, 8, 8, 8192, 8192, 256), 1),

@@ -69,6 +69,15 @@ class Inputs:
         """q, k and v as [batch, length, heads, size]."""
         return [x.transpose(1, 2) for x in (self.q, self.k, self.v)]
 
+    def scattered(self) -> tuple[Tensor, Tensor]:
+        """A pool in which each sequence's keys lie among others, and their slots in it."""
+        w = self.workload
+        pool = self._noise(w.batch, w.listed_from, 1, w.head_dim)
+        places = torch.rand(w.batch, w.listed_from, device=self.device).topk(w.kv_len).indices
+        slots = places + w.listed_from * torch.arange(w.batch, device=self.device)[:, None]
+        pool.view(-1, 1, w.head_dim)[slots] = self.k.transpose(1, 2)
+        return pool.view(-1, w.page_size, 1, w.head_dim), slots.int()[:, None]
+
     def as_triangle(self, attend: Callable[..., Tensor]) -> Call:
         """A call of cuEquivariance's form, in which the batch is the rows of one crop."""
         assert self.bias is not None

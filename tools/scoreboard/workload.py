@@ -45,12 +45,14 @@ class Workload:
     layout: str = "bshd"  # or "bhsd", or "fused" for views of one projection
     page_size: int = 0
     latent: bool = False  # the values are the keys' first columns
+    listed_from: int = 0  # attnjit gets each query's keys as slots, of a context this long
     eight_bits: bool = False  # all values are e4m3's
     tf32: bool = False
     spread: float = 1  # multiplies the queries, and the keys
     common_part: float = 0  # of a head's keys, as a multiple of their own parts
 
     stand_in: str | None = None  # attnjit is called as "sdpa" or as "triangle" attention
+    batch_invariant: bool = False  # for attnjit alone
     lse: bool = True  # otherwise, whether it is asked for the LSE
 
     @property

@@ -50,13 +50,24 @@ def with_options(x: Inputs, **more: Any) -> Call:
         alibi_slopes=x.slopes if w.alibi else None,
         dropout=w.dropout,
         scale=w.scale,
+        batch_invariant=w.batch_invariant,
         **keys,
         **more,
     )
 
 
+def _with_key_indices(x: Inputs) -> Call:
+    pool, slots = x.scattered()
+    q, values = x.q.transpose(1, 2), pool[..., : x.workload.v_dim]
+    return lambda: attnjit.attention(q, pool, values, key_indices=slots, scale=x.scale).transpose(
+        1, 2
+    )
+
+
 def attend(x: Inputs) -> Call:
     w = x.workload
+    if w.listed_from:
+        return _with_key_indices(x)
     if w.stand_in == "sdpa":
         return lambda: attnjit.scaled_dot_product_attention(
             x.q, x.k, x.v, x.attn_mask, w.dropout, w.is_causal, enable_gqa=w.heads != w.kv_heads
