@@ -132,16 +132,16 @@ DEVICE void merge_splits(const DecodeArguments& args) {
     const bool expects_few = args.split_kv.count > warps;
     const u32 all = __ballot_sync(kAllLanes, own.splits > 0);
     const u32 many = __ballot_sync(kAllLanes, own.splits > split_kv::kFewSplits);
+    NO_UNROLL for (u32 pending = round < 0 ? u32(!expects_few) : many; pending != 0;
+                   pending &= pending - 1) {
+      merge_first_of(pending, split_kv::merge_many);
+    }
     NO_UNROLL for (u32 pending = round < 0 ? u32(expects_few) : all & ~many; pending != 0;) {
       u32 for_quarter = 0;
       UNROLL for (int i = 0; i < split_kv::kQuarters; ++i, pending &= pending - 1) {
         if (i == lane() / split_kv::kQuarterLanes) for_quarter = pending;
       }
       merge_first_of(for_quarter, split_kv::merge_few);
-    }
-    NO_UNROLL for (u32 pending = round < 0 ? u32(!expects_few) : many; pending != 0;
-                   pending &= pending - 1) {
-      merge_first_of(pending, split_kv::merge_many);
     }
   }
 }
