@@ -26,7 +26,8 @@ TEST_CASE("few queries against many keys go to the decode family", "[decode]") {
   CHECK_FALSE((decodes(16, 16) || decodes(33, 4096)));
 }
 
-TEST_CASE("few rows get a small tile, unless that could differ between batches", "[decode]") {
+TEST_CASE("few rows have a kernel of their own, unless that could differ between batches",
+          "[decode]") {
   const auto has_few_rows = [](Index queries, bool batch_invariant) {
     reference::Inputs inputs = decoding({.queries = queries, .heads = 16, .key_heads = 2});
     inputs.options.batch_invariant = batch_invariant;
@@ -172,9 +173,9 @@ TEST_CASE("pages and quantised keys combine with windows, sinks and functions", 
             [](double score, Position at) { return at.h % 2 == 0 ? score : 2 * score; });
   fill_unused_slots(inputs, NAN);
   quantise(inputs, DType::e4m3, {3, 2});
-  const Tensors outputs = run(inputs);
+  const Tensors outputs = run(inputs, "long_block_n=0");
   check_closely(inputs, outputs);
-  CHECK(same_bits(outputs, run(inputs)));
+  CHECK(same_bits(outputs, run(inputs, "long_block_n=0")));
 }
 
 TEST_CASE("prompts and decodes share a batch, each in the loop that suits it", "[mixed_decode]") {

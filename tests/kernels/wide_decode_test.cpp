@@ -27,7 +27,7 @@ reference::Inputs latent(std::int64_t heads, const std::vector<std::int64_t>& q_
   return inputs;
 }
 
-TEST_CASE("latent attention decodes any number of heads", "[decode]") {
+TEST_CASE("latent attention decodes any number of heads", "[wide_decode]") {
   if (!decodes_wide_heads()) return;
   const std::int64_t heads = GENERATE(20, 64);
   reference::Inputs inputs = latent(heads, {0, 1, 1, 4, 5}, {240, 9, 35, 0});
@@ -39,7 +39,7 @@ TEST_CASE("latent attention decodes any number of heads", "[decode]") {
   check(inputs, run(inputs));
 }
 
-TEST_CASE("a stray page makes all of its latent sequence NaN, and no other", "[decode]") {
+TEST_CASE("a stray page makes all of its latent sequence NaN, and no other", "[wide_decode]") {
   if (!decodes_wide_heads()) return;
   reference::Inputs inputs = latent(64, {0, 2, 3}, {193, 20});
   inputs.options.splits = 1;

@@ -93,7 +93,7 @@ Schedule key_parallel_schedule(const Variant& variant) {
              .stages = has_three ? 3 : 2};
   // Few rows may be the mean of a packed batch that has a prompt too.
   const bool may_be_long = variant.has(Feature::serving) || !variant.has(Feature::few_rows);
-  if (may_be_long && !variant.has(Feature::key_indices)) s.long_block_n = tall_block_n(variant);
+  if (may_be_long && may_have_long_loop(variant)) s.long_block_n = tall_block_n(variant);
   // Copies that pass through registers gain nothing from an early start.
   if (variant.architecture.capability < 80) s.stages = 1;
   if (may_be_long) {
@@ -110,11 +110,8 @@ Schedule key_parallel_schedule(const Variant& variant) {
 }
 
 Schedule default_schedule(const Variant& variant, int /*bucket*/) {
-  Schedule s = variant.is_wide()          ? wide_schedule(variant)
-               : is_row_parallel(variant) ? invariant_schedule(variant)
-                                          : key_parallel_schedule(variant);
-  if (variant.has(Feature::invariant)) s.conditional_rescale = 0;
-  return s;
+  if (variant.is_wide()) return wide_schedule(variant);
+  return is_row_parallel(variant) ? invariant_schedule(variant) : key_parallel_schedule(variant);
 }
 
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
@@ -126,13 +123,16 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
                  "needs a block_m that is a power of two, and a block_n of {}",
                  widest == kWarpSize ? "16 or 32" : "16, 32 or 64");
   reasons.add_if(sizes.warps() > 8, "needs a block_m of 64 at most for wide heads");
-  reasons.add_if(variant.has(Feature::invariant) && s.conditional_rescale != 0,
-                 "needs conditional_rescale=0 for batch invariance");
   reasons.add_if(s.polynomial_exp2 != 0, "has no use for polynomial exponentials");
   check_needs(variant.architecture, needs_of(variant, s), reasons);
 }
 
-Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
+Kernel kernel_of(const Variant& variant, const Schedule& asked) {
+  const LongLoop second = long_loop(variant, asked);
+  Schedule schedule = asked;
+  schedule.long_block_n = second.block_n;
+  // Whether row_max may lag is decided for all of a strip's rows together.
+  if (variant.has(Feature::invariant)) schedule.conditional_rescale = 0;
   const BlockNeeds needs = needs_of(variant, schedule);
   Variant baked = variant;
   if (variant.has(Feature::staged_bias)) baked.set_bias(Feature::direct_bias);
@@ -153,10 +153,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   config.define("kSharedBytes", kernel.shared_bytes);
   config.define("kRowParallel", sizes.is_row_parallel);
   config.define("kTeam", sizes.team);
-  const LongLoop second = long_loop(variant, schedule);
   config.define("kLongBlockN", second.block_n);
   config.define("kLongStages", second.stages);
-  kernel.schedule.long_block_n = second.block_n;
 
   SourceText source;
   source.include("decode/forward.cuh");
@@ -175,7 +173,8 @@ constexpr std::array kFields{
     kBlockN,
     kStages,
     ScheduleField{"late_loads", &Schedule::late_loads, has_softmax, 0, 1},
-    ScheduleField{"long_block_n", &Schedule::long_block_n, has_softmax, 0, 64, 16},
+    ScheduleField{"long_block_n", &Schedule::long_block_n, has_softmax, 0, 64, 16,
+                  may_have_long_loop},
     kConditionalRescale,
     kPolynomialExp2,
 };

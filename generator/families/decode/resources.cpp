@@ -44,10 +44,14 @@ Sizes sizes_of(const Variant& variant, const Schedule& schedule) {
           .has_key_indices = variant.has(Feature::key_indices)};
 }
 
+bool may_have_long_loop(const Variant& variant) {
+  return !is_row_parallel(variant) && !variant.has(Feature::key_indices);
+}
+
 LongLoop long_loop(const Variant& variant, const Schedule& schedule) {
   constexpr int kMostStages = 4;
+  if (!may_have_long_loop(variant)) return {};
   Sizes sizes = sizes_of(variant, schedule);
-  if (sizes.is_row_parallel || sizes.has_key_indices) return {};
   const int bytes = layout_of(sizes).bytes(schedule.stages);
   sizes.is_row_parallel = true;
   sizes.block_n = static_cast<int>(std::bit_floor(

@@ -22,6 +22,7 @@ struct LongLoop {
   int stages = 0;
 };
 
+bool may_have_long_loop(const Variant& variant);
 LongLoop long_loop(const Variant& variant, const Schedule& schedule);
 
 BlockNeeds needs_of(const Variant& variant, const Schedule& schedule);
