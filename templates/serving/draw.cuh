@@ -8,16 +8,16 @@ namespace attnjit::kernel::serving {
 
 class Draw {
  public:
-  DEVICE explicit Draw(const ServingArguments& args)
-      : args_(args), visit_(blockIdx.x < args.plan->prompt_blocks ? 0 : 1) {}
+  DEVICE Draw(const ServingArguments& args, int warp)
+      : args_(args), draws_(warp == 0), visit_(blockIdx.x < args.plan->prompt_blocks ? 0 : 1) {}
 
   DEVICE void take_ticket() {
-    if (threadIdx.x == 0) ticket_ = atomicAdd(&queue().ticket, 1u);
+    if (draws_ && lane() == 0) ticket_ = atomicAdd(&queue().ticket, 1u);
   }
 
   // Each lane loads one word of the item.
   DEVICE void fetch_item() {
-    if (threadIdx.x >= kWarpSize) return;
+    if (!draws_) return;
     u32 ticket = __shfl_sync(kAllLanes, ticket_, 0);
     if (ticket >= queue().work_items && visit_ < 2) {
       visit_ = 3 - visit_;
@@ -36,13 +36,13 @@ class Draw {
 
   // For all the producer's warps, which thereby also say that they have done with the item before.
   template <class Ring>
-  DEVICE void publish(const Ring& items) const {
-    if (threadIdx.x < kWarpSize) {
+  DEVICE void publish(Ring items) const {
+    if (draws_) {
       items.wait_until_empty();
       const u32 byte = ptx::lane_read_afresh() * 4;
       if (byte < kQueuedTileBytes) ptx::store_shared(items.tile().address + byte, word_);
     }
-    items.publish();
+    items.hand_over_if(true);
   }
 
   // Each block's draws have returned by now, so none can follow the clearing.
@@ -58,6 +58,7 @@ class Draw {
   }
 
   const ServingArguments& args_;
+  bool draws_;
   u32 visit_;  // odd at the decodes, and two or more at the block's second queue
   u32 ticket_ = 0;
   u32 word_ = 0;

@@ -28,15 +28,25 @@ DEVICE void forward(const ServingArguments& args) {
   const Memory storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
   ptx::follow_previous_kernel();
-  sm90::take_roles<Config, Config::kProducerWarps>(
-      [&](int warp) { Producer<Config>(args, storage, warp).run(); },
-      [&](int warp) {
-        if constexpr (Memory::kIsWide) {
-          WideConsumer<Config>(args, storage, warp).run(warp < sm90::kGroupWarps);
-        } else {
-          NarrowConsumer<Config>(args, storage, warp).run();
-        }
-      });
+  const auto produce = [&](int warp) { Producer<Config>(args, storage, warp).run(); };
+  if constexpr (Memory::kIsWide) {
+    __syncthreads();  // nobody may use a barrier before it is initialised
+    // As in sm90/roles.cuh, but the leader takes some of the follower's registers.
+    const int warp = warp_index();
+    if (warp < sm90::kGroupWarps) {
+      ptx::shrink_registers<Config::kProducerRegisters>();
+      produce(warp);
+    } else if (warp < 2 * sm90::kGroupWarps) {
+      ptx::grow_registers<Config::kConsumerRegisters>();
+      WideConsumer<Config>(args, storage, warp).lead();
+    } else {
+      ptx::grow_registers<kFollowerRegisters>();
+      WideConsumer<Config>(args, storage, warp).follow();
+    }
+  } else {
+    sm90::take_roles<Config, Config::kProducerWarps>(
+        produce, [&](int warp) { NarrowConsumer<Config>(args, storage, warp).run(); });
+  }
 }
 
 }  // namespace attnjit::kernel::serving

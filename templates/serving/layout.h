@@ -13,8 +13,22 @@ constexpr bool is_wide(long long head_size, long long value_size) {
   return head_size > 256 || value_size > 256;
 }
 
-// The columns of the output that the first of them has.
-constexpr int leading_columns(int value_size) { return value_size > 128 ? 128 : 64; }
+// The columns of the output that the second of them has. They are the first ones.
+constexpr int follower_columns(int value_size) { return value_size > 128 ? value_size - 128 : 64; }
+
+// The widths of a block's two matrices. A latent row is cut where the follower's values end, since
+// those are needed for longer than the rest.
+struct BlockColumns {
+  int keys;
+  int values;
+};
+
+constexpr BlockColumns block_columns(int head_size, int value_size, bool values_in_keys) {
+  const int cut = follower_columns(value_size);
+  return values_in_keys ? BlockColumns{head_size - cut, cut} : BlockColumns{head_size, value_size};
+}
+
+constexpr int kFollowerRegisters = 224;
 
 constexpr int accumulators_for(int columns) { return columns > 256 ? 2 : 1; }
 
@@ -38,6 +52,7 @@ struct Sizes {
   int stages;
   int producer_warps;
   bool values_in_keys;
+  bool follower_lags;
   bool is_quantised;
 };
 
@@ -52,19 +67,19 @@ struct Layout {
 };
 
 constexpr Layout layout_of(Sizes s) {
-  const int own_columns = s.values_in_keys ? 0 : s.value_size;
+  const BlockColumns columns = block_columns(s.head_size, s.value_size, s.values_in_keys);
   Packer memory;
   Layout at{};
-  at.keys = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
-  at.values = sm90::place_tiles(memory, s.values_in_keys ? 0 : s.stages,
-                                sm90::tile_bytes(s.block_n, own_columns));
+  at.keys = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, columns.keys));
+  at.values = sm90::place_tiles(memory, s.stages + s.follower_lags,
+                                sm90::tile_bytes(s.block_n, columns.values));
   at.queries =
       sm90::place_tiles(memory, 1, sm90::tile_bytes(s.block_m, s.head_size - s.held_columns));
   const int warp_keys = s.block_n / s.producer_warps;
-  at.raw = sm90::place_tiles(memory, s.is_quantised ? 2 : 0,
-                             raw_bytes(warp_keys, s.head_size) + raw_bytes(warp_keys, own_columns),
-                             s.producer_warps);
-  at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 2 : 0,
+  at.raw = sm90::place_tiles(
+      memory, s.is_quantised ? 2 : 0,
+      raw_bytes(warp_keys, columns.keys) + raw_bytes(warp_keys, columns.values), s.producer_warps);
+  at.handover = sm90::place_tiles(memory, is_wide(s.head_size, s.value_size) ? 1 : 0,
                                   handover_bytes(s.block_n));
   // One tile is being stored, one worked on, one loaded, one widened and one drawn.
   at.queue = sm90::place_tiles(memory, 5, kQueuedTileBytes);

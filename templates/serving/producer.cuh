@@ -17,14 +17,14 @@ template <class Config>
 class Producer {
   using Memory = Storage<Config>;
   static constexpr int kKeyBytes = Memory::kIsQuantised ? 1 : sm90::kElementBytes;
-  using Keys = Gather<Config, Config::kBlockN, Config::kHeadSize, kKeyBytes>;
-  using Values = Gather<Config, Config::kBlockN, Config::kValueSize, kKeyBytes>;
+  using Keys = Gather<Config, Config::kBlockN, kBlockColumns<Config>.keys, kKeyBytes>;
+  using Values = Gather<Config, Config::kBlockN, kBlockColumns<Config>.values, kKeyBytes>;
   using Queries = Gather<Config, sm90::kGroupRows, Config::kHeadSize - Config::kHeldColumns>;
 
  public:
   DEVICE Producer(const ServingArguments& args, Memory storage, int warp)
       : args_(args),
-        draw_(args),
+        draw_(args, warp),
         items_(storage.queue()),
         queries_(storage.queries()),
         keys_(storage.keys()),
@@ -35,7 +35,7 @@ class Producer {
     draw_.take_ticket();
     if (args_.box_rows > 0 && threadIdx.x == kWarpSize) {
       ptx::prefetch_tensor_map(args_.key_boxes);
-      if (!Config::kValuesInKeys) ptx::prefetch_tensor_map(args_.value_boxes);
+      ptx::prefetch_tensor_map(args_.value_boxes);
     }
     draw_.fetch_item();
     NO_UNROLL for (;; items_.advance()) {
@@ -88,10 +88,11 @@ class Producer {
         widen_previous_block();
         if (!has_queries) copy_queries(item);
       } else {
-        copy<Keys>(keys_, args_.k, args_.key_boxes, key);
+        const auto copy_keys = [&] { copy<Keys>(keys_, args_.k, args_.key_boxes, key); };
+        const auto copy_values = [&] { copy<Values>(values_, args_.v, args_.value_boxes, key); };
+        Config::kValuesInKeys ? copy_values() : copy_keys();  // a latent row starts with those
         if (!has_queries) copy_queries(item);
-        if constexpr (!Config::kValuesInKeys)
-          copy<Values>(values_, args_.v, args_.value_boxes, key);
+        Config::kValuesInKeys ? copy_keys() : copy_values();
       }
     }
   }
@@ -141,12 +142,11 @@ class Producer {
       const auto [page, row, is_present] = key.slot;
       if (lane() == 0) {
         ptx::tma_load(raw.keys(), barrier, args_.key_boxes, 0, row, 0, key.head, page);
-        if (!Config::kValuesInKeys)
-          ptx::tma_load(raw.values(), barrier, args_.value_boxes, 0, row, 0, key.head, page);
+        ptx::tma_load(raw.values(), barrier, args_.value_boxes, 0, row, 0, key.head, page);
       }
     } else {
       Keys::copy_raw(raw.keys(), key.row_in(args_.k));
-      if (!Config::kValuesInKeys) Values::copy_raw(raw.values(), key.row_in(args_.v));
+      Values::copy_raw(raw.values(), key.row_in(args_.v));
       raw_.publish_copies();
     }
   }
@@ -156,7 +156,7 @@ class Producer {
       const auto previous = raw_.previous();
       previous.wait();
       widen<Keys>(keys_, previous.tile().keys());
-      if constexpr (!Config::kValuesInKeys) widen<Values>(values_, previous.tile().values());
+      widen<Values>(values_, previous.tile().values());
     }
     has_raw_block_ = true;
     raw_.advance();
@@ -167,8 +167,7 @@ class Producer {
     ring.wait_until_empty();
     Matrix::widen(ring.tile(), raw);
     ptx::fence_async_proxy();
-    ring.publish();
-    ring.advance();
+    ring.hand_over_if(true);
   }
 
   const ServingArguments& args_;

@@ -46,6 +46,10 @@ DEVICE int listed_slot(const DecodeArguments& args, const WorkItem& item, int po
 }
 
 template <class Config>
+constexpr BlockColumns kBlockColumns = block_columns(Config::kHeadSize, Config::kValueSize,
+                                                     Config::kValuesInKeys);
+
+template <class Config>
 struct QueryTile {
   using Rows = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize - Config::kHeldColumns>;
   static constexpr int kBytes = Config::kBlockM / sm90::kGroupRows * Rows::kBytes;
@@ -59,11 +63,10 @@ struct QueryTile {
 template <class Config>
 struct RawRows {
   static constexpr int kRows = Config::kBlockN / Config::kProducerWarps;
-  static constexpr int kKeyBytes = raw_bytes(kRows, Config::kHeadSize);
-  static constexpr int kBytes =
-      Config::kBytes == Bytes::none
-          ? 0
-          : kKeyBytes + (Config::kValuesInKeys ? 0 : raw_bytes(kRows, Config::kValueSize));
+  static constexpr int kKeyBytes = raw_bytes(kRows, kBlockColumns<Config>.keys);
+  static constexpr int kBytes = Config::kBytes == Bytes::none
+                                    ? 0
+                                    : kKeyBytes + raw_bytes(kRows, kBlockColumns<Config>.values);
 
   u32 address;
 
@@ -100,13 +103,14 @@ struct Storage {
                                                .stages = Config::kStages,
                                                .producer_warps = Config::kProducerWarps,
                                                .values_in_keys = Config::kValuesInKeys,
+                                               .follower_lags = kIsWide && Config::kPingPong,
                                                .is_quantised = kIsQuantised});
   static_assert(kLayout.bytes == Config::kSharedBytes, "the launch must have the same layout");
   static constexpr int kGroups = 2;  // of consumers
   static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
-  using Keys = sm90::SharedTile<Config::kBlockN, Config::kHeadSize>;
-  using Values = sm90::SharedTile<Config::kBlockN, Config::kValuesInKeys ? 0 : Config::kValueSize>;
+  using Keys = sm90::SharedTile<Config::kBlockN, kBlockColumns<Config>.keys>;
+  using Values = sm90::SharedTile<Config::kBlockN, kBlockColumns<Config>.values>;
   using KeyRing = sm90::Ring<Keys, kLayout.keys>;
   using ValueRing = sm90::Ring<Values, kLayout.values>;
   using QueryRing = sm90::Ring<QueryTile<Config>, kLayout.queries>;
@@ -124,9 +128,12 @@ struct Storage {
   DEVICE ItemQueue queue() const { return ItemQueue(base); }
 
   DEVICE void initialise() const {
-    keys().initialise(kWarps, Config::kProducerWarps);
-    values().initialise(kWarps, Config::kProducerWarps);
-    queries().initialise(kIsWide ? sm90::kGroupWarps : kWarps, Config::kProducerWarps);
+    // Of a wide head, only the leader reads queries and keys. It has done with a latent row before
+    // the follower has.
+    constexpr int kScoringWarps = kIsWide ? sm90::kGroupWarps : kWarps;
+    keys().initialise(kScoringWarps, Config::kProducerWarps);
+    values().initialise(Config::kValuesInKeys ? sm90::kGroupWarps : kWarps, Config::kProducerWarps);
+    queries().initialise(kScoringWarps, Config::kProducerWarps);
     UNROLL for (int warp = 0; warp < Config::kProducerWarps; ++warp) raw(warp).initialise(1);
     handover().initialise(sm90::kGroupWarps, sm90::kGroupWarps);
     queue().initialise(kWarps, Config::kProducerWarps);

@@ -4,11 +4,12 @@
 // few columns, and keeps most of Q in registers instead: from shared memory, a product as narrow as
 // Q K^T takes half as long again.
 //
-//   leader    | S_j | softmax of S_j | P_j V_j, left | S_j+1 | softmax of S_j+1 |
-//   follower  |     | P_j-1 V_j-1    |                       | P_j V_j, right   |
+//   leader    | S_j | softmax of S_j | P_j V_j | S_j+1 | softmax of S_j+1 | P_j+1 V_j+1 |
+//   follower  |     | P_j-1 V_j-1    |                 | P_j V_j          |
 //
-// That is with `ping_pong`. Without, the follower starts on the weights at once, and frees their
-// stage sooner. With latent attention, V_j is the first columns of K_j, in the same stage.
+// That is with `ping_pong`, and one more stage of values. Without, the follower starts on the
+// weights at once. With latent attention, V_j is the first columns of K_j and is loaded once: the
+// ring of values holds the follower's columns, and that of keys all the others.
 #pragma once
 
 #include "serving/epilogue.cuh"
@@ -39,7 +40,6 @@ class OwnOutput {
     if (!is_empty && __any_sync(kAllLanes, shrink.rows[0] != 1 || shrink.rows[1] != 1)) {
       UNROLL for (auto& part : parts_) part.scale_rows(shrink.rows);
     }
-    values += sm90::tile_bytes(Config::kBlockN, kFirst);
     UNROLL for (int i = 0; i < kParts; ++i) {
       sm90::accumulate(parts_[i], is_empty, weights, Values{values + i * Values::kBytes});
     }
@@ -81,18 +81,23 @@ class HeldQueries {
     }
   }
 
-  // Starts scores = Q K^T.
-  template <class Rest, class Keys>
-  DEVICE void multiply(Accumulator<Config::kBlockN>& scores, Rest rest, Keys keys) {
+  // Starts scores += Q K^T over some columns, which `keys` holds.
+  template <int kFirstColumn, class Rest, int kColumns>
+  DEVICE void multiply(Accumulator<Config::kBlockN>& scores, Rest rest,
+                       sm90::SharedTile<Config::kBlockN, kColumns> keys) {
+    UNROLL for (int step = 0; step < kColumns / kStepDepth; ++step) {
+      if (const int own = kFirstColumn / kStepDepth + step; own < kHeldSteps) {
+        ptx::wgmma<false>(scores.values, held_[own], keys.column_step(step), own > 0);
+      } else {
+        ptx::wgmma<false>(scores.values, rest.column_step(own - kHeldSteps), keys.column_step(step),
+                          true);
+      }
+    }
+  }
+
+  DEVICE void fence() {
     ptx::pin(held_);
     ptx::wgmma_fence();
-    UNROLL for (int i = 0; i < kHeldSteps; ++i) {
-      ptx::wgmma<false>(scores.values, held_[i], keys.column_step(i), i > 0);
-    }
-    UNROLL for (int i = kHeldSteps; i < Config::kHeadSize / kStepDepth; ++i) {
-      ptx::wgmma<false>(scores.values, rest.column_step(i - kHeldSteps), keys.column_step(i), true);
-    }
-    ptx::wgmma_commit();
   }
 
   DEVICE void keep_alive() const { UNROLL for (const auto& step : held_) ptx::keep_alive(step); }
@@ -104,7 +109,7 @@ class HeldQueries {
 template <class Config>
 class WideConsumer {
   using Memory = Storage<Config>;
-  static constexpr int kLeadColumns = leading_columns(Config::kValueSize);
+  static constexpr int kCut = follower_columns(Config::kValueSize);
 
  public:
   DEVICE WideConsumer(const DecodeArguments& args, Memory storage, int warp)
@@ -116,13 +121,12 @@ class WideConsumer {
         values_(storage.values()),
         handover_(storage.handover()) {}
 
-  DEVICE void run(bool leads) {
-    if (leads) {
-      for_each_item<0, kLeadColumns>([&](auto& output) { return lead(output); });
-    } else {
-      for_each_item<kLeadColumns, Config::kValueSize - kLeadColumns>(
-          [&](auto& output) { return follow(output); });
-    }
+  DEVICE void lead() {
+    for_each_item<kCut, Config::kValueSize - kCut>([&](auto& output) { return lead(output); });
+  }
+
+  DEVICE void follow() {
+    for_each_item<0, kCut>([&](auto& output) { return follow(output); });
   }
 
  private:
@@ -135,7 +139,7 @@ class WideConsumer {
       items_.next().wait();  // the producer has then said whether the sequence is broken
       output.store(args_, items_.tile().item(), strip_, totals);
       __syncwarp();  // every lane has read the item
-      items_.release();
+      items_.release_if(true);
     }
   }
 
@@ -148,18 +152,22 @@ class WideConsumer {
     queries_.wait();
     NO_UNROLL for (bool is_first = true, more = true; more; is_first = false) {
       Accumulator<Config::kBlockN> scores ANY_VALUE;
-      keys_.wait();
-      query.multiply(scores, queries_.tile().rows(0), keys_.tile());
-      if (Config::kPingPong && !is_first) hand_over();
+      start_scores(query, scores);
+      handover_.hand_over_if(Config::kPingPong && !is_first);
       ptx::wgmma_wait<0>();
       ptx::pin(scores.values);
-      if (!Config::kValuesInKeys) keys_.release();
-      if (blocks.is_last()) queries_.release();
+      Config::kValuesInKeys ? values_.advance() : keys_.release_if(true);
+      queries_.release_if(blocks.is_last());
       blocks.finish(scores);
       more = blocks.advance();
       Shrink shrink;
       Operand<Config::kType, Config::kBlockN> weights;
-      softmax.update(scores, weights, shrink, keep_weights);
+      softmax.update(scores, weights, shrink, keep_weights, [] {});
+      if (!Config::kValuesInKeys) values_.wait();
+      output.start(shrink, is_first, weights,
+                   Config::kValuesInKeys
+                       ? keys_.tile().address
+                       : values_.tile().address + sm90::tile_bytes(Config::kBlockN, kCut));
 
       handover_.wait_until_empty();
       const auto handed = handover_.tile().weights();
@@ -170,11 +178,10 @@ class WideConsumer {
         });
       }
       ptx::store_shared(handover_.tile().factors(), shrink.rows[0], shrink.rows[1]);
-      output.start(shrink, is_first, weights, wait_for_values());
       ptx::fence_async_proxy();
-      if (!Config::kPingPong || !more) hand_over();
+      handover_.hand_over_if(!Config::kPingPong || !more);
       output.wait();
-      release_values();
+      Config::kValuesInKeys ? keys_.release_if(true) : values_.release_if(true);
     }
     query.keep_alive();
     const RowTotals totals = softmax.totals();
@@ -182,13 +189,20 @@ class WideConsumer {
     ptx::store_shared(handover_.tile().totals(), totals.row_max[0], totals.row_max[1]);
     ptx::store_shared(handover_.tile().totals() + 8, totals.sum[0], totals.sum[1]);
     ptx::store_shared(handover_.tile().factors(), __float_as_uint(totals.rounding));
-    hand_over();
+    handover_.hand_over_if(true);
     return totals;
   }
 
-  DEVICE void hand_over() {
-    handover_.publish();
-    handover_.advance();
+  DEVICE void start_scores(HeldQueries<Config>& query, Accumulator<Config::kBlockN>& scores) {
+    const auto rest = queries_.tile().rows(0);
+    Config::kValuesInKeys ? values_.wait() : keys_.wait();
+    query.fence();
+    if constexpr (Config::kValuesInKeys) {
+      query.template multiply<0>(scores, rest, values_.tile());
+      keys_.wait();
+    }
+    query.template multiply<(Config::kValuesInKeys ? kCut : 0)>(scores, rest, keys_.tile());
+    ptx::wgmma_commit();
   }
 
   template <class Output>
@@ -197,16 +211,15 @@ class WideConsumer {
     const int last = last_block_of<Config>(item);
     const int first = first_block_of<Config>(item);
     NO_UNROLL for (int key = last; key >= first; key -= Config::kBlockN) {
-      keys_.wait();
-      if (!Config::kValuesInKeys) keys_.release();
+      values_.wait();
       handover_.wait();
       Shrink shrink;
       ptx::load_shared(shrink.rows[0], shrink.rows[1], handover_.tile().factors());
       const auto weights = handover_.tile().weights();
-      output.start(shrink, key == last, weights, wait_for_values());
+      output.start(shrink, key == last, weights, values_.tile().address);
       output.wait();
-      handover_.release();
-      release_values();
+      handover_.release_if(true);
+      values_.release_if(true);
     }
     RowTotals totals;
     handover_.wait();
@@ -214,16 +227,9 @@ class WideConsumer {
     ptx::load_shared(totals.sum[0], totals.sum[1], handover_.tile().totals() + 8);
     totals.rounding = __uint_as_float(ptx::load_shared(handover_.tile().factors()));
     sm90::finish_reads();
-    handover_.release();
+    handover_.release_if(true);
     return totals;
   }
-
-  DEVICE u32 wait_for_values() const {
-    values_.wait();
-    return Config::kValuesInKeys ? keys_.tile().address : values_.tile().address;
-  }
-
-  DEVICE void release_values() { Config::kValuesInKeys ? keys_.release() : values_.release(); }
 
   const DecodeArguments& args_;
   int strip_;

@@ -79,7 +79,8 @@ class Ring {
   // The same for a warp that has started cp.async copies, which the stage also waits for.
   DEVICE void publish_copies() const {
     ptx::mbarrier_expect_copies(full());
-    publish();
+    __syncwarp();
+    ptx::mbarrier_arrive_if(lane() == 0, full());
   }
 
   // For one that is about to start TMA copies. Returns the barrier for those.
@@ -108,9 +109,14 @@ class Ring {
   // With no branch, which would cut the arithmetic around it in two.
   DEVICE void release_if(bool condition) {
     ptx::mbarrier_arrive_if(condition && lane() == 0, empty());
-    const Ring ahead = next();
-    stage_ = condition ? ahead.stage_ : stage_;
-    lap_ = condition ? ahead.lap_ : lap_;
+    advance_if(condition);
+  }
+
+  // Likewise for a writing warp, which also moves on.
+  DEVICE void hand_over_if(bool condition) {
+    __syncwarp();  // every lane has written
+    ptx::mbarrier_arrive_if(condition && lane() == 0, full());
+    advance_if(condition);
   }
 
   DEVICE void advance() {
@@ -135,6 +141,12 @@ class Ring {
   }
 
  private:
+  DEVICE void advance_if(bool condition) {
+    const Ring ahead = next();
+    stage_ = condition ? ahead.stage_ : stage_;
+    lap_ = condition ? ahead.lap_ : lap_;
+  }
+
   DEVICE u32 full() const { return barriers_ + kStageBarrierBytes * stage_; }
   DEVICE u32 empty() const { return full() + kBarrierBytes; }
 

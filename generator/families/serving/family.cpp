@@ -25,7 +25,6 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   Schedule s{.block_m = wide ? kGroupRows : 2 * kGroupRows,
              .block_n = wide ? 64 : 128,
              .tile_in_registers = wide || variant.has_quantised_keys() ? 0 : 1,
-             .ping_pong = wide ? 0 : 1,
              .conditional_rescale = variant.has(Feature::invariant) ? 0 : 1};
   while (!fits(variant, s) &&
          (lower(s.tile_in_registers, 0) || lower(s.block_n, kFewestBlockKeys, kFewestBlockKeys))) {
@@ -65,8 +64,8 @@ void check_variant(const Variant& variant, Reasons& reasons) {
 Products products_of(const Variant& variant, const Schedule& schedule) {
   if (!is_wide(variant))
     return usual_products(variant, schedule.block_n, schedule.tile_in_registers != 0);
-  const int leading = kernel::serving::leading_columns(static_cast<int>(variant.value_size));
-  const int others = static_cast<int>(variant.value_size) - leading;
+  const int others = kernel::serving::follower_columns(static_cast<int>(variant.value_size));
+  const int leading = static_cast<int>(variant.value_size) - others;
   return {{schedule.block_n, LeftOperand::registers},
           {schedule.block_n, LeftOperand::descriptor},
           {leading, LeftOperand::registers},

@@ -13,7 +13,7 @@ using kernel::sm90::kGroupWarps;
 // Of a producer's thread and a consumer's.
 std::pair<int, int> register_shares(const Variant& variant, const Schedule& schedule) {
   if (producer_warps(variant, schedule) > kGroupWarps) return {48, 208};
-  return is_wide(variant) && !variant.has_quantised_keys() ? std::pair(40, 232)
+  return is_wide(variant) && !variant.has_quantised_keys() ? std::pair(40, 240)
                                                            : std::pair(56, 224);
 }
 
@@ -21,7 +21,8 @@ std::pair<int, int> register_shares(const Variant& variant, const Schedule& sche
 int registers_beside_queries(const Variant& variant, const Schedule& schedule) {
   constexpr int kOtherRegisters = 24;
   const auto values = static_cast<int>(variant.value_size);
-  const int columns = is_wide(variant) ? kernel::serving::leading_columns(values) : values;
+  const int columns =
+      is_wide(variant) ? values - kernel::serving::follower_columns(values) : values;
   return (columns + schedule.block_n) / 2 + schedule.block_n / 4 + kOtherRegisters;
 }
 
@@ -39,7 +40,7 @@ int producer_warps(const Variant& variant, const Schedule& schedule) {
 
 int held_columns(const Variant& variant, const Schedule& schedule) {
   if (!is_wide(variant)) return 0;
-  constexpr int kSpare = 16;  // without which ptxas spills, and serialises the products
+  constexpr int kSpare = 8;  // without which ptxas spills, and serialises the products
   const int room = 4 * (register_shares(variant, schedule).second - kSpare -
                         registers_beside_queries(variant, schedule));
   return std::min(room, static_cast<int>(variant.head_size)) / kBoxColumns * kBoxColumns;
@@ -54,6 +55,7 @@ hopper::Resources resources_of(const Variant& variant, const Schedule& schedule)
                                      .stages = schedule.stages,
                                      .producer_warps = producer_warps(variant, schedule),
                                      .values_in_keys = variant.has(Feature::values_in_keys),
+                                     .follower_lags = is_wide(variant) && schedule.ping_pong != 0,
                                      .is_quantised = variant.has_quantised_keys()};
   const auto [producer, consumer] = register_shares(variant, schedule);
   return {(sizes.producer_warps + 2 * kGroupWarps) * kernel::kWarpSize, producer, consumer,

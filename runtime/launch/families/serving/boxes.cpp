@@ -61,8 +61,7 @@ void map_boxes(kernel::ServingArguments& arguments, const generator::Kernel& ker
   arguments.box_rows = box_rows_of(kernel, shape);
   if (arguments.box_rows == 0) return;
   map(arguments.key_boxes, problem.k, arguments.box_rows);
-  if (!kernel.variant.has(generator::Feature::values_in_keys))
-    map(arguments.value_boxes, problem.v, arguments.box_rows);
+  map(arguments.value_boxes, problem.v, arguments.box_rows);
 }
 
 }  // namespace attnjit::runtime::serving

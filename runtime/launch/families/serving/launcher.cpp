@@ -10,6 +10,7 @@
 #include "runtime/launch/tiles/split_kv.hpp"
 #include "runtime/support/refuse.hpp"
 #include "templates/abi/serving_arguments.h"
+#include "templates/serving/layout.h"
 
 namespace attnjit::runtime::serving {
 namespace {
@@ -67,6 +68,17 @@ struct PlanWorkspace {
   std::int64_t room = 0;
 };
 
+// With latent attention, k and v become the two parts of a row that the kernel loads.
+Problem as_loaded(Problem problem) {
+  const Shape& shape = problem.shape;
+  if (!shape.values_in_keys) return problem;
+  const auto [keys, values] = kernel::serving::block_columns(
+      static_cast<int>(shape.head_size), static_cast<int>(shape.value_size), true);
+  problem.v = problem.k.columns(0, values);
+  problem.k = problem.k.columns(values, keys);
+  return problem;
+}
+
 class ServingLauncher final : public Launcher {
   void reserve(const WorkspaceRequest& request, Scratch& scratch) const override {
     static_cast<void>(PlanWorkspace(request, scratch));
@@ -74,12 +86,13 @@ class ServingLauncher final : public Launcher {
 
   void forward(const LoadedKernel& loaded, const Work& work) const override {
     const Shape& shape = work.shape;
+    const Problem problem = as_loaded(work.problem);
     const Device& device = work.plan.device;
     const auto workspace = work.families.parts_of<PlanWorkspace>(kFamily);
     // A forward that may do nothing would leave the merge no rows.
     const std::int64_t room = work.problem.only_if != nullptr ? 0 : workspace.room;
     const std::int64_t blocks = resident_blocks(loaded.kernel, device, shape.sm_margin);
-    kernel::ServingArguments arguments{operands_of(work.problem),
+    kernel::ServingArguments arguments{operands_of(problem),
                                        workspace.plan,
                                        workspace.tiles,
                                        workspace.stray_pages,
@@ -93,14 +106,14 @@ class ServingLauncher final : public Launcher {
     arguments.split_kv = {workspace.rows, workspace.slots, static_cast<unsigned>(all_rows(shape)),
                           1};
 
-    map_boxes(arguments, loaded.kernel, work.problem);
+    map_boxes(arguments, loaded.kernel, problem);
 
     const std::int64_t searchers = shape.page_table ? std::min(shape.sequences, blocks) : 0;
     if (!shape.reuses_plan)
       work.queue.launch(work.plan.kernel(Pass::plan_serving), 1 + searchers, &arguments);
     work.queue.launch(loaded, blocks, &arguments);
     if (room == 0) return;
-    constexpr std::int64_t kMergeBlocks = 4;  // on each multiprocessor
+    constexpr std::int64_t kMergeBlocks = 3;  // on each multiprocessor
     arguments.only_if = &workspace.plan->has_splits;
     launch_merge(arguments, work,
                  divide_up(kMergeBlocks * blocks, kernel::merge_slices(arguments.value_size)));
