@@ -32,6 +32,10 @@ bool has_few_tiles(const Shape& shape) {
 // Whether no sequence can have enough rows to repay a plan and wgmma's tall tiles. In a packed
 // batch, one may have all the queries.
 bool has_few_rows(const Shape& shape, const generator::Variant& variant) {
+  // The decode family widens bytes in registers, which is faster while sequences have a query each.
+  if (variant.has_quantised_keys() && !variant.is_wide() && shape.q_starts &&
+      shape.queries <= shape.sequences && shape.heads_per_key <= generator::kFewRows)
+    return true;
   const std::int64_t most_rows = variant.is_wide() ? generator::kFewRows / 4 : generator::kFewRows;
   return shape.queries * shape.heads_per_key <= (shape.q_starts ? 2 : 1) * most_rows;
 }

@@ -113,7 +113,7 @@ class ServingLauncher final : public Launcher {
       work.queue.launch(work.plan.kernel(Pass::plan_serving), 1 + searchers, &arguments);
     work.queue.launch(loaded, blocks, &arguments);
     if (room == 0) return;
-    constexpr std::int64_t kMergeBlocks = 3;  // on each multiprocessor
+    constexpr std::int64_t kMergeBlocks = 2;  // on each multiprocessor
     arguments.only_if = &workspace.plan->has_splits;
     launch_merge(arguments, work,
                  divide_up(kMergeBlocks * blocks, kernel::merge_slices(arguments.value_size)));
