@@ -122,8 +122,9 @@ std::size_t SummaryWorkspace::kept_bytes(const Shape& shape) {
   if (!may_summarise(shape) || !shape.has_rows() || !shape.has_keys()) return 0;
   const generator::Variant variant = variant_of(shape, generator::kHopper);
   if (!variant.for_pass(Pass::forward).is_summarised()) return 0;
-  const Pass of_dq = generator::fuses_backward(variant, {}) ? Pass::dqkv : Pass::dq;
-  if (!variant.for_pass(of_dq).is_summarised()) return 0;
+  // Before a fused backward, the helper runs beside common_keys for free. In the forward, the
+  // transposed bits would delay the main kernel.
+  if (generator::fuses_backward(variant, {})) return 0;
   Scratch counter;
   add_table(shape, true, counter);
   return counter.bytes();

@@ -16,8 +16,8 @@ class SummaryWorkspace {
   SummaryWorkspace() = default;
   SummaryWorkspace(const Shape& shape, bool is_backward, Scratch& scratch);
 
-  // The room that a summary takes from the forward to the backward; none unless both read one. It
-  // goes by neither the device nor the caller's choice of kernels, so the two always agree.
+  // The room that a summary takes from the forward to the backward; none where nothing is gained.
+  // It goes by neither the device nor the caller's choice of kernels, so the two always agree.
   static std::size_t kept_bytes(const Shape& shape);
 
   // Whether it lies in the caller's `mask_summary`.
