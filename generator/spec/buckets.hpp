@@ -38,6 +38,10 @@ inline constexpr int kMostShortKeys = 256;
 // A wider block leaves the registers for two warpgroups only, and is slower than several blocks.
 inline constexpr int kMostSingleBlockKeys = 128;
 
+// Of keys and of head sizes. With few queries, many small blocks then finish a fused backward
+// sooner than a pipeline does, unless they must wait for a mask's bits.
+inline constexpr int kMostTinySize = 64;
+
 // Fewer queries may be decoding against a growing cache, which should not compile again and again.
 inline constexpr int kFewestSteadyQueries = 32;
 

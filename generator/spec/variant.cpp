@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "generator/spec/buckets.hpp"
 #include "generator/text/spelling.hpp"
 
 namespace attnjit::generator {
@@ -124,6 +125,10 @@ Variant Variant::for_pass(Pass wanted) const {
   if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
   if (!has(Feature::decoding) && variant.short_keys == 0)
     variant.features.set(Feature::few_rows, false);
+  if (wanted == Pass::dqkv &&
+      std::max<std::int64_t>({short_keys, head_size, value_size}) <= kMostTinySize &&
+      !has(Feature::boolean_mask))
+    variant.features.set(Feature::few_rows, has(Feature::few_rows));
   return variant;
 }
 

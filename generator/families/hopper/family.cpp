@@ -72,8 +72,9 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
 
 // Half of a tile would be empty, and its pipeline takes longer to start than a small block does.
 bool is_too_short(const Variant& variant) {
-  return variant.pass == Pass::forward && variant.has(Feature::few_rows) &&
-         variant.short_keys > 0 && variant.short_keys <= kGroupRows;
+  return (variant.pass == Pass::forward || variant.pass == Pass::dqkv) &&
+         variant.has(Feature::few_rows) && variant.short_keys > 0 &&
+         variant.short_keys <= kGroupRows;
 }
 
 bool has_resident_tile(Pass pass) {

@@ -19,6 +19,8 @@ constexpr Schedule kFewRows{.block_m = 64, .block_n = 64};
 
 Schedule fused_schedule(const Variant& variant) {
   const int keys = variant.short_keys;
+  // So few queries leave a pipeline little to overlap. More blocks on a multiprocessor hide more.
+  if (variant.has(Feature::few_rows)) return {.block_m = keys, .block_n = keys, .stages = 1};
   return {.block_m = keys, .block_n = keys > 32 ? 64 : 32, .strips = keys > 128 ? 2 : 1};
 }
 
