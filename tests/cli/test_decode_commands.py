@@ -74,7 +74,7 @@ def test_warmed_lengths_serve_a_packed_invariant_call(command, tmp_path):
     starts = torch.tensor([0, 100]).int()
     write_inputs(tmp_path, 100, 100, q_starts=starts, kv_starts=starts.clone())
     run = command(*RUN, "--batch-invariant", ATTNJIT_CACHE_DIR="kernels", ATTNJIT_COMPILE="off")
-    assert report_of(run)["family"] == "decode"
+    assert report_of(run)["family"] == "serving"
 
 
 def test_warming_covers_the_helpers_of_any_family_that_tuning_may_choose(command, tmp_path):
@@ -96,7 +96,8 @@ def test_a_page_outside_the_pool_is_refused(command, tmp_path):
     ("flags", "family"),
     [
         (["--queries=1", "--keys=4096", "--page-size=16"], "decode"),
-        (["--page-size=16"], "hopper"),
+        (["--page-size=16"], "serving"),
+        (["--page-size=16", "--with=key_mask"], "hopper"),
         (["--kv-dtype=e4m3"], "decode"),
         (["--splits=2"], "decode"),
     ],

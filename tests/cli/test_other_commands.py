@@ -40,7 +40,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
     ("flags", "phrase"),
     [
         (["--emit=cubin"], "-o FILE"),
-        (["--family=ampere"], "--family: expected one of pair, decode, hopper, portable"),
+        (["--family=ampere"], "--family: expected one of pair, serving, decode, hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
         (["--pass=dbias"], "its backward has common_keys, row_terms, dq, dkv"),

@@ -88,7 +88,7 @@ TEST_CASE("a refusal gives every reason of the nearest family, and no other's", 
   CHECK_THAT(refusal(quantised.for_pass(Pass::dq)),
              contains("has no backward for quantised keys and values"));
   CHECK_THAT(refusal(kVariant, {"ampere", ""}),
-             contains("'ampere'; the families are pair, decode, hopper, portable"));
+             contains("'ampere'; the families are pair, serving, decode, hopper, portable"));
 }
 
 TEST_CASE("a family declines each feature that it does not name", "[generator]") {

@@ -154,9 +154,9 @@ TEST_CASE("explain shows the inputs, and why a family was passed over", "[plan]"
   const Explanation explanation = explain(reference::describe(Case{.head_size = 13}.inputs()));
   CHECK(explanation.family == "portable");
   CHECK(explanation.inputs.at(0) == "q: bf16 [1, 70, 1, 13]");
-  REQUIRE(explanation.families.size() == 4);
-  CHECK_THAT(explanation.families[2].reasons.at(0), contains("multiple of 8 up to 512, found 13"));
-  CHECK(explanation.families[3].reasons.empty());
+  REQUIRE(explanation.families.size() == 5);
+  CHECK_THAT(explanation.families[3].reasons.at(0), contains("multiple of 8 up to 512, found 13"));
+  CHECK(explanation.families[4].reasons.empty());
 }
 
 }  // namespace
