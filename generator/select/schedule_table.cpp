@@ -67,9 +67,11 @@ const TableEntry* find(const ScheduleTable& table, const Variant& variant, int b
 
 bool TableEntry::serves(const Variant& wanted, int bucket) const {
   const Family& own = family_named(family);
-  // An entry that ignored `invariant` could move a call to a family that does not honour it.
-  const Features ignored =
-      Features{Feature::serving, Feature::values_in_keys} - own.shape_class - own.supports;
+  // An entry that ignored `invariant` could move a call to a family that does not honour it. One
+  // that was tuned on a plain step must not take mixed ones from the family that is made for them.
+  const Family* const first = family_for(wanted, "");
+  const Features ignored = Features{Feature::serving, Feature::values_in_keys} - own.supports -
+                           (first != nullptr ? first->shape_class : Features());
   const Features indifferent = own.indifferent_to | ignored;
   Variant like = wanted;
   like.features = (wanted.features - indifferent) | (variant.features & indifferent);

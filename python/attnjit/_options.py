@@ -124,7 +124,7 @@ class Options(TypedDict, total=False):
         bool | None, "Lets products of float32 tensors round their factors to 11 bits, for speed."
     ]
     family: Annotated[
-        str | None, 'Forces a kernel family: "pair", "decode", "hopper" or "portable".'
+        str | None, 'Forces a kernel family: "pair", "serving", "decode", "hopper" or "portable".'
     ]
     schedule: Annotated[
         str | None, 'Changes to the default schedules, such as "stages=2,dq.stages=2".'

@@ -48,9 +48,8 @@ Dims strides_of(const Input& tensor) {
 // Narrower heads gain nothing from it. Without addresses, only a v that is narrower than k and yet
 // has its strides is known to be a view.
 bool has_values_in_keys(const Attention& call, std::int64_t head_size, std::int64_t value_size) {
-  return head_size > 256 && call.v.data == call.k.data &&
-         (call.k.data != nullptr ? value_size <= head_size
-                                 : value_size < head_size && call.v.strides.size() != 0) &&
+  return may_have_values_in_keys(head_size, value_size) && call.v.data == call.k.data &&
+         (call.k.data != nullptr || (value_size < head_size && call.v.strides.size() != 0)) &&
          strides_of(call.v) == strides_of(call.k);
 }
 

@@ -23,6 +23,10 @@ constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
   return (count + size - 1) / size;
 }
 
+constexpr bool may_have_values_in_keys(std::int64_t head_size, std::int64_t value_size) {
+  return head_size > 256 && value_size <= head_size;
+}
+
 struct Shape {
   explicit Shape(const Attention& call);
 

@@ -103,10 +103,18 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
                                        const generator::Overrides& overrides,
                                        const LengthRange& lengths, bool backward) {
   check_lengths(lengths);
-  std::vector<generator::Variant> with_each_bias{variant};
+  std::vector<generator::Variant> forms{variant};
   if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts) {
-    with_each_bias.front().set_bias(Feature::staged_bias);
-    with_each_bias.emplace_back(variant).set_bias(Feature::direct_bias);
+    forms.front().set_bias(Feature::staged_bias);
+    forms.emplace_back(variant).set_bias(Feature::direct_bias);
+  }
+  // A wide v may be a view of k, whether the call says so or not.
+  if (!backward && !shape.values_in_keys &&
+      may_have_values_in_keys(shape.head_size, shape.value_size)) {
+    for (generator::Variant form : std::vector(forms)) {
+      form.features.set(Feature::values_in_keys);
+      forms.push_back(form);
+    }
   }
   const bool has_pair_sizes = (shape.bias || variant.has(generator::Feature::finite_key_mask)) &&
                               may_have_pair_form(shape) &&
@@ -145,8 +153,8 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     }
   };
   for (const generator::LengthClass& own : classes_within(lengths, shape)) {
-    for (const generator::Variant& biased : with_each_bias) {
-      like = biased;
+    for (const generator::Variant& form : forms) {
+      like = form;
       like.short_keys = own.short_keys;
       like.features.set(Feature::decoding, own.decoding);
       like.features.set(Feature::pair_form, false);

@@ -200,6 +200,7 @@ class WideConsumer {
     if constexpr (Config::kValuesInKeys) {
       query.template multiply<0>(scores, rest, values_.tile());
       keys_.wait();
+      ptx::wgmma_fence();  // ptxas asks for one after the wait's loop
     }
     query.template multiply<(Config::kValuesInKeys ? kCut : 0)>(scores, rest, keys_.tile());
     ptx::wgmma_commit();

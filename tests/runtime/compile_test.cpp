@@ -80,11 +80,11 @@ TEST_CASE("no serving kernel is serialised, or spills more than a few words", "[
       {{128, {}}, {128, {invariant}}, {128, {e4m3}}, {16, {}}, {576, {values_in_keys}}}));
   const generator::Kernel kernel =
       generator::generate({.architecture = generator::kHopper,
-                .head_size = size,
-                .value_size = std::min(size, 512),
-                .band = generator::BandKind::causal,
-                .features = features | generator::Features{serving, ragged, paged}},
-               0, {});
+                           .head_size = size,
+                           .value_size = std::min(size, 512),
+                           .band = generator::BandKind::causal,
+                           .features = features | generator::Features{serving, ragged, paged}},
+                          0, {});
   const Resources resources = resources_of(kernel);
   CAPTURE(kernel.entry_point, resources.warnings);
   CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);

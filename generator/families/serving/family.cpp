@@ -24,8 +24,7 @@ Schedule default_schedule(const Variant& variant, int /*bucket*/) {
   const bool wide = is_wide(variant);
   Schedule s{.block_m = wide ? kGroupRows : 2 * kGroupRows,
              .block_n = wide ? 64 : 128,
-             .tile_in_registers = wide || variant.has_quantised_keys() ? 0 : 1,
-             .conditional_rescale = variant.has(Feature::invariant) ? 0 : 1};
+             .tile_in_registers = wide || variant.has_quantised_keys() ? 0 : 1};
   while (!fits(variant, s) &&
          (lower(s.tile_in_registers, 0) || lower(s.block_n, kFewestBlockKeys, kFewestBlockKeys))) {
   }
@@ -40,8 +39,6 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
                  "has no room for a wide tile in registers");
   reasons.add_if(variant.has_quantised_keys() && s.block_n % 32 != 0,
                  "needs a block_n that is a multiple of 32 for quantised keys");
-  reasons.add_if(variant.has(Feature::invariant) && s.conditional_rescale != 0,
-                 "needs conditional_rescale=0 for batch_invariant");
   hopper::check_resources(resources_of(variant, s), least_registers(variant, s), reasons);
 }
 
@@ -72,7 +69,10 @@ Products products_of(const Variant& variant, const Schedule& schedule) {
           {others / kernel::serving::accumulators_for(others), LeftOperand::descriptor}};
 }
 
-Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
+Kernel kernel_of(const Variant& variant, const Schedule& asked) {
+  Schedule schedule = asked;
+  // It decides for all of a strip's rows together.
+  if (variant.has(Feature::invariant)) schedule.conditional_rescale = 0;
   const hopper::Resources resources = resources_of(variant, schedule);
   Kernel kernel{.variant = variant,
                 .schedule = schedule,

@@ -88,7 +88,8 @@ struct Attention {
   Workspace workspace{};  ///< Of `workspace_bytes`.
 
   bool tf32 = false;  ///< Lets products of f32 tensors round their factors to 11 bits, for speed.
-  std::string_view family{};  ///< Forces a kernel family: "pair", "decode", "hopper" or "portable".
+  /// Forces a kernel family: "pair", "serving", "decode", "hopper" or "portable".
+  std::string_view family{};
 
   /// If given, `key_mask` adds this to a false key's scores instead of hiding it, as OpenFold does
   /// with -1e9. A row whose keys are all false then gets a mean of their values.
