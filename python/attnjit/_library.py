@@ -151,6 +151,14 @@ def backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
     return run_backward(place_arguments(arguments), names)
 
 
+def _summarised_strides(arguments: dict[str, Any]) -> list[tuple[int, ...]]:
+    """A summary's layout goes by these. A hook that copies saved tensors may change them."""
+    if "mask_summary" not in arguments:
+        return []
+    masks = (arguments.get(name) for name in ("mask", "key_mask", "bias"))
+    return [x.stride() for x in masks if x is not None]
+
+
 def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     """The arguments hold the forward's results."""
     kept = {name: x for name, x in arguments.items() if name not in ("lse", "check")}
@@ -158,6 +166,7 @@ def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     context.save_for_backward(*map(savable, tensors.values()))
     context.saved_names = tuple(tensors)
     context.options = {name: x for name, x in kept.items() if name not in tensors}
+    context.summarised_strides = _summarised_strides(tensors)
     context.set_materialize_grads(False)
 
 
@@ -167,6 +176,8 @@ def input_gradients(
     """One for each of the context's input_names."""
     refuse_double_backward()
     arguments = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
+    if _summarised_strides(arguments) != context.summarised_strides:
+        del arguments["mask_summary"]
     names = [name for name, wanted in zip(context.input_names, needed, strict=True) if wanted]
     for name in names:
         if name.partition(".")[0] not in _DIFFERENTIABLE:

@@ -134,10 +134,10 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     }
   };
   // Lengths stand for packed sequences too.
-  const auto add_packings = [&](const generator::LengthClass& own, bool needs_no_plan) {
+  const auto add_packings = [&](const generator::LengthClass& own, bool is_small_step) {
     like.features.set(Feature::invariant, variant.has(Feature::invariant));
     like.features.set(Feature::serving,
-                      is_serving(shape, like, bool(shape.q_starts), needs_no_plan));
+                      is_serving(shape, like, bool(shape.q_starts), is_small_step));
     add_passes(own.bucket);
     if (backward || !own.decoding || !shape.is_ragged() || shape.q_starts) return;
     const generator::Features unpacked = like.features;

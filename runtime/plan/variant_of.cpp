@@ -31,7 +31,7 @@ bool has_few_tiles(const Shape& shape) {
 
 // Whether no sequence can have enough rows to repay a plan and wgmma's tall tiles. In a packed
 // batch, one may have all the queries.
-bool has_few_rows(const Shape& shape, const generator::Variant& variant) {
+bool is_small_step(const Shape& shape, const generator::Variant& variant) {
   // The decode family widens bytes in registers, which is faster while sequences have a query each.
   if (variant.has_quantised_keys() && !variant.is_wide() && shape.q_starts &&
       shape.queries <= shape.sequences && shape.heads_per_key <= generator::kFewRows)
@@ -95,7 +95,7 @@ bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
 }
 
 bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
-                bool needs_no_plan) {
+                bool is_small) {
   using enum generator::Feature;
   if (variant.features.has_any({key_indices, invariant})) return true;
   // Other calls may come without the workspace that a plan needs.
@@ -103,7 +103,7 @@ bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_p
   const bool reads_cache =
       variant.features.has_any({paged, decoding, values_in_keys}) || variant.has_quantised_keys();
   // An invariant batch that is not packed keeps its own splits.
-  return reads_cache && !needs_no_plan && (is_packed || !shape.batch_invariant);
+  return reads_cache && !is_small && (is_packed || !shape.batch_invariant);
 }
 
 Layout kernel_layout(const Shape& shape, Layout of_matrices) {
@@ -148,7 +148,7 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   variant.features.set(Feature::decoding, lengths.decoding);
   variant.features.set(Feature::serving,
                        is_serving(shape, variant, bool(shape.q_starts),
-                                  lengths.decoding && has_few_rows(shape, variant)));
+                                  lengths.decoding && is_small_step(shape, variant)));
   variant.features.set(Feature::few_tiles,
                        may_have_few_tiles(shape, variant) && has_few_tiles(shape));
   variant.features.set(Feature::few_rows, lengths.few_queries || decodes_few_rows);

@@ -21,7 +21,7 @@ inline generator::LengthClass length_class(const Shape& shape) {
 // Whether a call like this one has the serving class, if it is packed or not, and if it has too few
 // rows to need a plan or not.
 bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
-                bool needs_no_plan);
+                bool is_small);
 
 // The layout that kernels see. Rows that do not end on a whole vector count as unaligned.
 Layout kernel_layout(const Shape& shape, Layout of_matrices);

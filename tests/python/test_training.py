@@ -71,6 +71,15 @@ def test_autograd_keeps_a_mask_summary_unless_it_is_large(device):
         out.sum().backward()
 
 
+def test_a_hook_may_copy_an_expanded_mask_that_was_summarised(device):
+    qkv = [x.requires_grad_() for x in inputs(2, 70, 300, 2, 2, 64, device=device)]
+    mask = (noise(1, 1, 70, 300, device=device) > 0).expand(2, 2, 70, 300)
+    expected = torch.autograd.grad(attnjit.attention(*qkv, mask=mask).sum(), qkv)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().contiguous(), lambda x: x):
+        out = attnjit.attention(*qkv, mask=mask)
+    assert all(map(torch.equal, torch.autograd.grad(out.sum(), qkv), expected))
+
+
 def test_any_strides_on_the_output_gradient(device):
     tensors = dict(zip("qkv", inputs(2, 32, 32, 4, 1, 128, device=device), strict=True))
     transposed = noise(128, 4, 32, 2, device=device).permute(3, 2, 1, 0)
