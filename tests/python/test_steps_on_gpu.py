@@ -8,7 +8,7 @@ import torch
 
 import attnjit
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, for graphs")
+pytestmark = pytest.mark.gpu
 
 TOKENS, SEQUENCES, LONGEST = 768, 160, 6144
 
