@@ -46,6 +46,7 @@ struct ServingArguments : DecodeArguments {
   Divisor key_heads;
   Divisor tile_rows;
   Divisor block_keys;
+  unsigned rehearsing_blocks = 0;  // the first of the forward's grid; see serving/producer.cuh
   int box_rows = 0;  // that TMA copies at a time; a power of two, or zero if there are no maps
   TensorMap key_boxes{};
   TensorMap value_boxes{};

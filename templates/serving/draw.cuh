@@ -2,14 +2,23 @@
 // steps, between which it goes on with its copies, so that it seldom waits for memory.
 #pragma once
 
+#include "ptx/dependent_launch.cuh"
 #include "serving/storage.cuh"
 
 namespace attnjit::kernel::serving {
 
 class Draw {
  public:
-  DEVICE Draw(const ServingArguments& args, int warp)
-      : args_(args), draws_(warp == 0), visit_(blockIdx.x < args.plan->prompt_blocks ? 0 : 1) {}
+  DEVICE explicit Draw(const ServingArguments& args) : args_(args) {}
+
+  // Waits for the plan, and draws the first item. Before that, the other steps do nothing.
+  DEVICE void start(int warp) {
+    ptx::follow_previous_kernel();
+    draws_ = warp == 0;
+    visit_ = blockIdx.x < args_.plan->prompt_blocks ? 0 : 1;
+    take_ticket();
+    fetch_item();
+  }
 
   DEVICE void take_ticket() {
     if (draws_ && lane() == 0) ticket_ = atomicAdd(&queue().ticket, 1u);
@@ -58,8 +67,8 @@ class Draw {
   }
 
   const ServingArguments& args_;
-  bool draws_;
-  u32 visit_;  // odd at the decodes, and two or more at the block's second queue
+  bool draws_ = false;
+  u32 visit_ = 0;  // odd at the decodes, and two or more at the block's second queue
   u32 ticket_ = 0;
   u32 word_ = 0;
 };

@@ -36,7 +36,7 @@ DEVICE void store_item(const DecodeArguments& args, const WorkItem& item, int st
   bool exists[kThreadRows];
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = strip * kStripRows + row_in_warp(r);
-    exists[r] = row < item.rows;
+    exists[r] = row < item.rows && sequence_rows > 0;
     const bool leads = exists[r] && column == 0 && lane_in_quad() == 0;
     const auto [query, head] = rows.at(r);
     const split_kv::OutputRow to{sequence.batch, head, sequence.queries.start + query,

@@ -27,7 +27,7 @@ DEVICE void forward(const ServingArguments& args) {
   using Memory = Storage<Config>;
   const Memory storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
-  ptx::follow_previous_kernel();
+  if (blockIdx.x >= args.rehearsing_blocks) ptx::follow_previous_kernel();
   const auto produce = [&](int warp) { Producer<Config>(args, storage, warp).run(); };
   if constexpr (Memory::kIsWide) {
     __syncthreads();  // nobody may use a barrier before it is initialised

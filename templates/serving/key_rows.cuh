@@ -21,7 +21,7 @@ class KeyRows {
         args_(args),
         item_(item),
         first_(item.first_key),
-        end_(item.end_key),
+        end_(min(item.end_key, item.sequence.keys.count)),
         start_(item.sequence.keys.start),
         entry_(Config::kPaged ? item.sequence.index : item.sequence.batch) {}
 

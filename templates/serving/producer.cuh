@@ -24,7 +24,8 @@ class Producer {
  public:
   DEVICE Producer(const ServingArguments& args, Memory storage, int warp)
       : args_(args),
-        draw_(args, warp),
+        warp_(warp),
+        draw_(args),
         items_(storage.queue()),
         queries_(storage.queries()),
         keys_(storage.keys()),
@@ -32,13 +33,14 @@ class Producer {
         raw_(storage.raw(warp)) {}
 
   DEVICE void run() {
-    draw_.take_ticket();
     if (args_.box_rows > 0 && threadIdx.x == kWarpSize) {
       ptx::prefetch_tensor_map(args_.key_boxes);
       ptx::prefetch_tensor_map(args_.value_boxes);
     }
-    draw_.fetch_item();
-    NO_UNROLL for (;; items_.advance()) {
+    const bool rehearses = blockIdx.x < args_.rehearsing_blocks;
+    if (rehearses && threadIdx.x == 0) items_.tile().item() = rehearsal();
+    NO_UNROLL for (int item = rehearses ? -1 : 0;; ++item, items_.advance()) {
+      if (item == 0) draw_.start(warp_);
       draw_.publish(items_);
       items_.wait();
       if (!items_.tile().item().exists) break;
@@ -52,6 +54,16 @@ class Producer {
   }
 
  private:
+  // While the plan is made, a few blocks go through an item of an empty sequence, which reads and
+  // writes nothing. That brings the instructions to L2 for all, and saves a step up to 7 us.
+  DEVICE static WorkItem rehearsal() {
+    WorkItem item{};
+    item.rows = Config::kBlockM;
+    item.end_key = 2 * Config::kBlockN;
+    item.splits = item.exists = 1;
+    return item;
+  }
+
   // This lane's key of a block.
   struct OwnKey {
     Slot slot;
@@ -171,6 +183,7 @@ class Producer {
   }
 
   const ServingArguments& args_;
+  int warp_;
   Draw draw_;
   typename Memory::ItemQueue items_;
   typename Memory::QueryRing queries_;

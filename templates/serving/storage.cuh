@@ -41,7 +41,7 @@ DEVICE int last_block_of(const WorkItem& item) {
 // The slot that the item's query lists at this position. Past its list there are holes.
 DEVICE int listed_slot(const DecodeArguments& args, const WorkItem& item, int position) {
   const Sequence& query = item.sequence;
-  if (position >= item.end_key) return -1;
+  if (position >= min(item.end_key, query.keys.count)) return -1;
   return address<int>(args.key_indices, query.batch, 0, query.queries.start)[position];
 }
 

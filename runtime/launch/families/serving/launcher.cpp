@@ -106,6 +106,7 @@ class ServingLauncher final : public Launcher {
     arguments.split_kv = {workspace.rows, workspace.slots, static_cast<unsigned>(all_rows(shape)),
                           1};
 
+    arguments.rehearsing_blocks = shape.reuses_plan ? 0 : 2;
     map_boxes(arguments, loaded.kernel, problem);
 
     const std::int64_t searchers = shape.page_table ? std::min(shape.sequences, blocks) : 0;
