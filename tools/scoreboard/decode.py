@@ -1,11 +1,11 @@
-"""Times pages, quantised keys and an uneven batch against their plain forms.
+"""Times pages, quantised keys, an uneven batch, a shared plan and appending.
 
 python -m tools.scoreboard.decode
 """
 
 import dataclasses
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import torch
@@ -82,6 +82,39 @@ def run_uneven_batch() -> None:
     print(f"  a copy of as many bytes reads and writes {copying:.2f} TB/s")
 
 
+def run_layers() -> None:
+    sequences, keys, layers = 64, 1024, 32
+    q = torch.randn(1, sequences, 32, 128, device="cuda").bfloat16()
+    k, v = torch.randn(2, sequences * keys // 16, 16, 8, 128, device="cuda").bfloat16()
+    step: dict[str, Any] = {
+        "q_starts": torch.arange(sequences + 1, device="cuda").int(),
+        "kv_lengths": torch.full((sequences,), keys, device="cuda").int(),
+        "page_table": torch.randperm(len(k), device="cuda").int().view(sequences, -1),
+    }
+
+    def run(plan: attnjit.StepPlan | None) -> None:
+        for _ in range(layers):
+            attnjit.attention(q, k, v, plan=plan, **step)
+
+    race = Race(PASSES[:1])
+    alone, shared = (
+        race.microseconds_of(partial(run, plan)) for plan in (None, attnjit.StepPlan())
+    )
+    print(f"a layer of {sequences} decodes of {keys} keys: {alone / layers:.1f}", end="")
+    print(f", and {shared / layers:.1f} with one plan for {layers} layers")
+
+
+def run_appends() -> None:
+    race = Race(PASSES[:1])
+    for dtype, tokens in product((torch.bfloat16, torch.float8_e4m3fn), (128, 65536)):
+        new = torch.randn(2, 1, tokens, 8, 128, device="cuda").bfloat16()
+        pools = torch.empty(2, tokens // 16, 16, 8, 128, dtype=dtype, device="cuda")
+        slots = torch.randperm(tokens, device="cuda")
+        took = race.microseconds_of(partial(attnjit.append_kv, *new, *pools, slots=slots))
+        rate = (new.nbytes + pools.nbytes) / took / 1e6
+        print(f"appending {tokens} tokens in {dtype}: {took:.1f}, at {rate:.2f} TB/s")
+
+
 def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("these timings need a GPU, and PyTorch finds none")
@@ -98,6 +131,8 @@ def main() -> None:
     compare(_WORKLOADS["decode-32x4k"], pages | others)
     compare(_WORKLOADS["gqa-8k-causal"], pages)
     run_uneven_batch()
+    run_layers()
+    run_appends()
 
 
 if __name__ == "__main__":
