@@ -133,6 +133,24 @@ TEST_CASE("a sequence with a bad page, start or length gets NaN", "[decode]") {
   }
 }
 
+TEST_CASE("a fault in an engine's step spoils only its own sequences", "[serving]") {
+  reference::Inputs inputs =
+      Case{.queries = 140, .heads = 6, .key_heads = 2, .causal = Causal::bottom_right}.inputs();
+  add_pages(inputs, 4, 2, 256);
+  inputs["page_table"] = HostTensor::of_integers(DType::i32, {4, 2}, {7, 0, 3, -1, 1, 2, 4, 99});
+  inputs["q_starts"] = offsets({0, 100, 101, 104, 130});
+  inputs["kv_lengths"] = offsets({260, 96, 500, 26});
+  // The first tiles of the first sequence do not reach its second page.
+  for (const Damage& damage :
+       std::vector<Damage>{{"page_table", {7, 10, 3, -1, 1, 2, 4, 99}, {0, 100}},
+                           {"page_table", {7, 0, 3, -1, -5, 2, 4, 99}, {101, 104}},
+                           {"kv_lengths", {260, 513, 500, 26}, {100, 101}},
+                           {"q_starts", {0, 100, kFarOff, 104, 130}, {100, 104}},
+                           {"q_starts", {0, 100, 99, 104, 130}, {0, 104}}}) {
+    check_damage(inputs, damage);
+  }
+}
+
 TEST_CASE("a page that a window has left behind may be anything", "[decode]") {
   reference::Inputs inputs =
       Case{.queries = GENERATE(1, 70), .causal = Causal::bottom_right, .window = {26, 0}}.inputs();

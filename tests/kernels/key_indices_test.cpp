@@ -27,6 +27,7 @@ TEST_CASE("a query sees the slots that it lists, and no holes", "[key_indices]")
   const std::int64_t count = GENERATE(1, 30, 333);
   reference::Inputs inputs =
       listing({.batch = 2, .queries = 3, .heads = 6, .key_heads = 2, .head_size = 32}, count);
+  inputs.options.family = GENERATE("", "decode");
   inputs["sinks"] = floats({0, 1, 2, 3, -4, -INFINITY});
   inputs.options.softcap = 8;
   for (std::int64_t i = 0; i < count; ++i) set_index(inputs, 4 * count + i, INT32_MIN);
@@ -52,6 +53,19 @@ TEST_CASE("listed slots may be latent rows, with a scale each", "[key_indices]")
       {.queries = 3, .heads = 64, .head_size = 336, .value_size = 272, .values_in_keys = true},
       300);
   quantise(inputs, DType::e5m2, {kPages, kPageSize, 1});
+  fill_unused_slots(inputs, NAN);
+  check_closely(inputs, run(inputs));
+}
+
+TEST_CASE("many heads share one list of latent rows", "[key_indices]") {
+  if (!runs_hopper()) {
+    WARN("skipped: needs the serving family");
+    return;
+  }
+  reference::Inputs inputs = listing(
+      {.queries = 2, .heads = 70, .head_size = 576, .value_size = 512, .values_in_keys = true},
+      600);
+  inputs.options.family = "serving";
   fill_unused_slots(inputs, NAN);
   check_closely(inputs, run(inputs));
 }

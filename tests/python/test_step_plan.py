@@ -10,7 +10,7 @@ from tests.support.checks import inputs, noise
 @pytest.fixture
 def step(device):
     """A chunk, a long decode and a short one."""
-    q, k, v = inputs(1, 42, 96 * 16, 6, 2, device=device)
+    q, k, v = inputs(1, 52, 96 * 16, 6, 2, device=device)
 
     def integers(values):
         return torch.tensor(values, dtype=torch.int32, device=device)
@@ -19,7 +19,7 @@ def step(device):
         "q": q,
         "k": k.view(96, 16, 2, 64),
         "v": v.view(96, 16, 2, 64),
-        "q_starts": integers([0, 40, 41, 42]),
+        "q_starts": integers([0, 50, 51, 52]),
         "kv_lengths": integers([70, 1200, 9]),
         "page_table": integers([[(7 * i + j) % 96 for j in range(80)] for i in range(3)]),
         "causal": "bottom-right",
@@ -38,8 +38,8 @@ def test_layers_that_share_a_plan_give_the_same_bits(step, device):
 
 
 def test_a_later_layer_does_not_plan(step):
-    if attnjit.explain(**step)["family"] != "serving":
-        pytest.skip("only the serving family plans")
+    if attnjit.explain(**step)["architecture"] != "sm_90a":
+        pytest.skip("only Hopper's serving family plans")
     plan = attnjit.StepPlan()
     first = attnjit.attention(**step, plan=plan)
     step["kv_lengths"].data[2] = 3  # which PyTorch does not count as a write

@@ -273,9 +273,9 @@ TEST_CASE("C appends with every field, and then attends to listed keys", "[c]") 
 }
 
 TEST_CASE("a later layer from C reuses the plan of the first", "[c]") {
-  reference::Inputs inputs = Case{.queries = 3, .heads = 6, .key_heads = 2}.inputs();
+  reference::Inputs inputs = Case{.queries = 50, .heads = 6, .key_heads = 2}.inputs();
   add_pages(inputs, 2, 60, 16);
-  inputs["q_starts"] = offsets({0, 2, 3});
+  inputs["q_starts"] = offsets({0, 49, 50});
   inputs["kv_lengths"] = offsets({900, 30});
   inputs.options.causal = Causal::bottom_right;
   reference::StagedCall first(inputs);
