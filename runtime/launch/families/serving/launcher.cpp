@@ -55,7 +55,7 @@ struct PlanWorkspace {
 
   template <class Item>
   static Item* add(Scratch& scratch, std::int64_t count) {
-    const View view = scratch.add(DType::i32, {1, 1, 1, count, sizeof(Item) / sizeof(int)});
+    const View view = scratch.add(DType::i8, {1, 1, 1, count, sizeof(Item)});
     return reinterpret_cast<Item*>(row_view(view).data);
   }
 
