@@ -126,6 +126,8 @@ bool set_value(Attention& call, std::string_view name, nb::handle given) {
   if (set_option(call, name, given)) return true;
   if (name == "schedule") {
     call.schedule = converted<std::string_view>(name, given, "text such as 'stages=2'");
+  } else if (name == "f16_out") {
+    if (!runtime::is_present(call.out)) call.out.dtype = DType::f16;
   } else if (name == "dropout_state") {
     std::tie(call.dropout.seed, call.dropout.offset) =
         converted<std::pair<std::uint64_t, std::uint64_t>>(
@@ -214,6 +216,7 @@ DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
 }
 
 Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(takes_host_memory) {
+  call.out.dtype = DType::bf16;  // which counts for q in e4m3, if there is no output
   for (const auto [key, value] : given) {
     if (value.is_none()) continue;
     const auto name = nb::cast<std::string_view>(key);

@@ -23,6 +23,8 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kSparse", variant.is_sparse());
   define("kSummarised", variant.is_summarised());
   define("kMaySplit", may_split);
+  define("kEightBit", variant.has_eight_bit_products());
+  define("kKeyScales", variant.has_key_scales());
 
   define("kBlockM", schedule.block_m);
   define("kBlockN", schedule.block_n);
@@ -46,7 +48,7 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
   const Pass pass = kernel.variant.pass;
   const bool streams = is_helper(pass) && pass != Pass::list_tiles && pass != Pass::merge_splits &&
                        pass != Pass::summarise_mask && pass != Pass::plan_serving &&
-                       pass != Pass::append_kv;
+                       pass != Pass::append_kv && pass != Pass::write_slabs;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
   std::string opening;
   if (pass == Pass::forward)

@@ -18,6 +18,7 @@ using Products = std::set<std::pair<int, LeftOperand>>;
 // Those that make a pass's scores, and those that add to its results.
 Products usual_products(const Variant& variant, int score_columns, bool tile_in_registers);
 
+// For e4m3 and i8, they are named wgmma_bytes, and transpose nothing.
 std::string wgmma_wrappers(DType dtype, const Products& products);
 
 }  // namespace attnjit::generator

@@ -37,6 +37,9 @@ enum class Feature {
   i8,
   e5m2,
   token_scales,    // quantised keys and values have a scale for each token and head
+  eight_bit,       // 16-bit inputs are quantised for their products
+  e4m3_inputs,     // q, k and v come so; the features of a quantised cache are then absent
+  block_scales,    // such k or v has more than a scale for each head
   key_indices,     // each query lists the slots that it sees
   values_in_keys,  // latent attention: v is the first columns of k
   invariant,       // a query's bits go by neither the batch nor the other queries of its sequence
@@ -101,6 +104,9 @@ inline constexpr auto kFeatures = [] {
       Row{i8, "i8", "", "quantised keys and values", {no_backward}},
       Row{e5m2, "e5m2", "", "quantised keys and values", {no_backward}},
       Row{token_scales, "token_scales", "kTokenScales", "a scale for each token", {no_backward}},
+      Row{eight_bit, "eight_bit", "kInt8Scores", "", {hint, forward_alone}},
+      Row{e4m3_inputs, "e4m3_inputs", "", "q in e4m3", {no_backward}},
+      Row{block_scales, "block_scales", "", "scales for blocks of keys", {no_backward}},
       Row{key_indices, "key_indices", "kKeyIndices", "key_indices", {no_backward}},
       Row{values_in_keys, "latent", "kValuesInKeys", "", {hint, forward_alone}},
       Row{invariant, "invariant", "kInvariant", "", {hint, forward_alone}},
@@ -133,6 +139,9 @@ inline constexpr Features kHints = kFeaturesWith<FeatureTrait::hint>;
 
 // A variant's band and functions imply these.
 inline constexpr Features kImplied{Feature::band, Feature::mask_function, Feature::score_function};
+
+inline constexpr Features kEightBits{Feature::eight_bit, Feature::e4m3_inputs,
+                                     Feature::block_scales};
 
 // A variant has at most one of each of these. A staged bias comes through shared memory. Threads
 // read the other two themselves, which is slower and takes any layout.

@@ -42,7 +42,12 @@ using ScheduleFields = std::span<const ScheduleField>;
 inline constexpr ScheduleField kBlockN{"block_n", &Schedule::block_n, has_schedule, 16, 256, 16};
 inline constexpr ScheduleField kStages{"stages", &Schedule::stages, has_schedule, 1, 8};
 inline constexpr ScheduleField kConditionalRescale{
-    "conditional_rescale", &Schedule::conditional_rescale, has_softmax, 0, 1};
+    .name = "conditional_rescale",
+    .member = &Schedule::conditional_rescale,
+    .belongs_to = has_softmax,
+    .least = 0,
+    .most = 1,
+    .has_effect = [](const Variant& variant) { return !variant.has_eight_bit_products(); }};
 inline constexpr ScheduleField kPolynomialExp2{
     .name = "polynomial_exp2",
     .member = &Schedule::polynomial_exp2,

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "generator/spec/buckets.hpp"
+#include "generator/spec/eight_bit.hpp"
 #include "generator/text/spelling.hpp"
 
 namespace attnjit::generator {
@@ -105,6 +106,14 @@ Variant Variant::for_pass(Pass wanted) const {
             .pass = wanted,
             .features = {Feature::additive_mask}};
   }
+  if (wanted == Pass::write_slabs) {
+    return {.architecture = architecture,
+            .dtype = has(Feature::e4m3_inputs) ? DType::bf16 : dtype,
+            .head_size = head_size,
+            .value_size = value_size,
+            .pass = wanted,
+            .features = features & kEightBits};
+  }
   if (wanted == Pass::append_kv) return append_variant(architecture, dtype, key_dtype());
   if (is_helper(wanted)) {
     const bool runs_functions = (wanted == Pass::list_tiles && has_mask_function()) ||
@@ -118,6 +127,12 @@ Variant Variant::for_pass(Pass wanted) const {
   variant.pass = wanted;
   if (wanted != Pass::forward)
     variant.features = features - kFeaturesWith<FeatureTrait::forward_alone>;
+  if (variant.has(Feature::eight_bit)) {
+    Reasons against;
+    check_eight_bit_products(variant, against);
+    variant.features.set(Feature::eight_bit, !against.any());
+  }
+  if (has(Feature::e4m3_inputs)) variant.features.set(Feature::paged, false);  // slabs have none
   variant.features.set(Feature::few_heads, false);  // which only chooses among the passes
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);
   if (variant.has(Feature::decoding) || wanted == Pass::dbias || wanted == Pass::dqkv)

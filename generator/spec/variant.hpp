@@ -105,6 +105,14 @@ struct Variant {
     return has(Feature::e4m3) ? DType::e4m3 : has(Feature::i8) ? DType::i8 : dtype;
   }
 
+  // Of a pass's own variant, since for_pass decides whether the option holds.
+  [[nodiscard]] bool has_eight_bit_products() const {
+    return features.has_any({Feature::eight_bit, Feature::e4m3_inputs});
+  }
+  [[nodiscard]] bool has_key_scales() const {
+    return features.has_any({Feature::eight_bit, Feature::block_scales});
+  }
+
   // The worst of the matrices'.
   [[nodiscard]] Layout layout() const {
     if (has(Feature::unaligned)) return Layout::unaligned;

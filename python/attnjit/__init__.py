@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from attnjit._cache import clear_cache, configure_cache, list_cache, prune_cache, warm
 from attnjit._core import NotCachedError
 from attnjit._core import version as __version__
+from attnjit._eight_bit import use_eight_bit
 
 __all__ = [
     "BlockLists",
@@ -29,6 +30,7 @@ __all__ = [
     "trace",
     "tune",
     "tune_manifest",
+    "use_eight_bit",
     "warm",
 ]
 

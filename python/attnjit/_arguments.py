@@ -8,6 +8,7 @@ from torch import Tensor
 
 from attnjit import _core
 from attnjit._custom import flatten_custom
+from attnjit._eight_bit import switch
 from attnjit._options import Options
 from attnjit._tensors import autocast, capsules, stream_of
 
@@ -30,11 +31,13 @@ def _flatten_out_dtype(arguments: dict[str, Any]) -> None:
     out = arguments.get("out")
     if dtype is not None and isinstance(out, Tensor) and out.dtype != dtype:
         raise ValueError(f"out: expected the out_dtype, {dtype}, found {out.dtype}")
-    if dtype is None or dtype == own:
+    is_e4m3 = own == torch.float8_e4m3fn
+    if dtype is None or dtype == (torch.bfloat16 if is_e4m3 else own):
         return
-    if dtype != torch.float32:
-        raise ValueError(f"out_dtype: expected q's type, {own}, or torch.float32, found {dtype!r}")
-    arguments["f32_out"] = True
+    if dtype != torch.float32 and not (is_e4m3 and dtype == torch.float16):
+        expected = "torch.bfloat16, torch.float16" if is_e4m3 else f"q's type, {own},"
+        raise ValueError(f"out_dtype: expected {expected} or torch.float32, found {dtype!r}")
+    arguments["f32_out" if dtype == torch.float32 else "f16_out"] = True
 
 
 def flatten_arguments(
@@ -58,6 +61,8 @@ def flatten_arguments(
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(sorted(_NAMES))}")
         elif name in _OFFSETS and not (value is None or isinstance(value, Tensor)):
             arguments[name] = as_tensor(name, value)
+    if switch.is_on and arguments.get("eight_bit") is None:
+        arguments["eight_bit"] = True
     if "out_dtype" in arguments:
         _flatten_out_dtype(arguments)
     if is_custom:

@@ -103,7 +103,7 @@ def attention(
     q, k and v may also have no head axis, or two. Autocast casts them and the bias.
 
     Args:
-        q: [batch, queries, heads, head size], in float16, bfloat16 or float32.
+        q: [batch, queries, heads, head size], in float16, bfloat16, float32 or float8_e4m3fn.
         k: [batch, keys, key heads, head size]. The key heads divide the heads.
         v: [batch, keys, key heads, value size]. For latent attention, k[..., :value size].
         return_lse: Also return each row's log-sum-exp, [batch, heads, queries] in float32.

@@ -70,6 +70,11 @@ class Options(TypedDict, total=False):
         "[batch, queries, count] in int32: the keys that each query sees. k and v are then pools, "
         "and an entry is page * page size + row, or negative for none. There is no gradient.",
     ]
+    q_scale: Annotated[
+        Tensor | None,
+        "For q in float8_e4m3fn, which needs k and v so too, and has products in 8 bits. Each of "
+        "the three scales may then also have one row for every 2, 4, 8, ... of its tensor's.",
+    ]
     k_scale: Annotated[
         Tensor | None,
         "For k and v in float8_e4m3fn, float8_e5m2 or int8: what k's elements are multiplied by, "
@@ -118,10 +123,17 @@ class Options(TypedDict, total=False):
         "Where the output goes, in q's type or float32 and with any strides. There is no gradient.",
     ]
     out_dtype: Annotated[
-        torch.dtype | None, "torch.float32 keeps the output from being rounded to q's 16-bit type."
+        torch.dtype | None,
+        "torch.float32 keeps the output from being rounded to q's 16-bit type. For q in "
+        "float8_e4m3fn it is torch.bfloat16 by default, and may be torch.float16 too.",
     ]
     tf32: Annotated[
         bool | None, "Lets products of float32 tensors round their factors to 11 bits, for speed."
+    ]
+    eight_bit: Annotated[
+        bool | None,
+        "Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That is faster on "
+        "long sequences, and ten times less accurate. `use_eight_bit` sets its default.",
     ]
     family: Annotated[
         str | None, 'Forces a kernel family: "pair", "serving", "decode", "hopper" or "portable".'

@@ -21,6 +21,9 @@ def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> Non
         pass
     elif "f32_out" in arguments:
         arguments["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=torch.float32)
+    elif q.dtype is torch.float8_e4m3fn:
+        dtype = torch.float16 if "f16_out" in arguments else torch.bfloat16
+        arguments["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=dtype)
     elif value_size != q.shape[-1]:
         arguments["out"] = q.new_empty((*q.shape[:-1], value_size))
     elif "mirrors" in arguments or q.is_contiguous():  # for which PyTorch has a quicker call

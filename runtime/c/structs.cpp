@@ -178,7 +178,9 @@ Attention from_c(const attnjit_attention* given) {
           .sm_margin = call.sm_margin,
           .mask_summary = output_of("mask_summary", call.mask_summary),
           .key_indices = input_of("key_indices", call.key_indices),
-          .reuse_plan = call.reuse_plan};
+          .reuse_plan = call.reuse_plan,
+          .q_scale = input_of("q_scale", call.q_scale),
+          .eight_bit = call.eight_bit};
 }
 
 Gradients from_c(const attnjit_gradients* given) {

@@ -50,8 +50,8 @@ void share_rows(Attention& call) {
 }  // namespace
 
 DType CallDescription::cache_dtype() const {
-  return key_dtype.empty() ? generator::parse_dtype(dtype)
-                           : generator::parse_quantised_dtype(key_dtype);
+  const std::string& own = key_dtype.empty() ? query_dtype : key_dtype;
+  return own.empty() ? generator::parse_dtype(dtype) : generator::parse_quantised_dtype(own);
 }
 
 Attention CallDescription::call() const {
@@ -61,6 +61,12 @@ Attention CallDescription::call() const {
   const std::int64_t shared_heads = key_heads.value_or(heads);
   Attention call = options;
   call.q = {nullptr, type, {entries, queries, heads, head_size}};
+  if (!query_dtype.empty()) {
+    call.q.dtype = generator::parse_quantised_dtype(query_dtype);
+    if (call.q.dtype != DType::e4m3)
+      refuse("q_dtype: expected e4m3, found {}", generator::name_of(call.q.dtype));
+    if (call.out.dtype != DType::f32) call.out.dtype = type;
+  }
   call.k = {nullptr, cache_dtype(), {entries, length, shared_heads, head_size}};
   if (sequences) call.q_starts = call.kv_starts = {nullptr, DType::i32, {*sequences + 1}};
   if (has("key_indices")) {

@@ -32,7 +32,8 @@ struct CallDescription {
   std::optional<std::int64_t> value_size;
   std::optional<std::int64_t> sequences;  // if they are packed
   std::optional<std::int64_t> page_size;
-  std::string key_dtype;  // empty unless keys and values are quantised
+  std::string query_dtype;  // empty unless q, k and v are all in e4m3
+  std::string key_dtype;    // empty unless keys and values are quantised
   std::vector<std::string> with;
   bool values_in_keys = false;
   bool is_append = false;  // of which only the two types count
@@ -51,7 +52,8 @@ struct CallDescription {
 
   // An option for a whole manifest passes over the calls that cannot have one.
   [[nodiscard]] bool wants_backward(bool for_all) const {
-    return backward || (for_all && !page_size && key_dtype.empty() && !has("key_indices"));
+    return backward || (for_all && !page_size && query_dtype.empty() && key_dtype.empty() &&
+                        !has("key_indices"));
   }
 
   [[nodiscard]] bool has(std::string_view tensor) const {

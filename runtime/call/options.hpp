@@ -72,6 +72,11 @@ void for_each_option(Call& call, Visit visit) {
                    .feature = {Feature::tf32},
                    .sample = "true"},
         call.tf32);
+  visit(FlagOption{.name = "eight_bit",
+                   .help = "Quantise q, k and v for 8-bit products, for speed",
+                   .feature = {Feature::eight_bit},
+                   .sample = "true"},
+        call.eight_bit);
   visit(OutDtypeOption{.name = "out_dtype",
                        .python_name = "f32_out",
                        .help = "f32; default: the inputs' type",

@@ -40,7 +40,7 @@ struct Problem : Matrices {
     return joined(shape.blocks.views(), shape.functions.tensors(), q, k, v, out, lse, statistics,
                   shape.q_starts, shape.kv_starts, shape.kv_lengths, shape.mask, shape.key_mask,
                   shape.bias, shape.alibi_slopes, shape.sinks, shape.dropout_state,
-                  shape.page_table, shape.k_scale, shape.v_scale, shape.mask_summary,
+                  shape.page_table, shape.q_scale, shape.k_scale, shape.v_scale, shape.mask_summary,
                   shape.key_indices);
   }
 };

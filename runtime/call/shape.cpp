@@ -120,8 +120,12 @@ std::string_view forced_family(const Attention& call) {
 
 Shape::Shape(const Attention& call)
     : orders(axis_orders("q", call.q.sizes)),
-      dtype(call.q.dtype),
-      key_dtype(generator::is_quantised(call.k.dtype) ? call.k.dtype : dtype),
+      dtype(call.q.dtype != DType::e4m3    ? call.q.dtype
+            : call.out.dtype == DType::f16 ? DType::f16
+                                           : DType::bf16),
+      query_dtype(call.q.dtype),
+      key_dtype(generator::is_quantised(call.k.dtype) && !has_e4m3_inputs() ? call.k.dtype
+                                                                            : query_dtype),
       out_dtype(call.out.dtype == DType::f32 ? DType::f32 : dtype),
       causal(call.causal),
       diagonal(call.diagonal),
@@ -130,7 +134,7 @@ Shape::Shape(const Attention& call)
       splits(call.splits),
       sm_margin(call.sm_margin),
       batch_invariant(call.batch_invariant),
-      must_decode(key_dtype != dtype || is_present(call.key_indices) ||
+      must_decode(key_dtype != query_dtype || is_present(call.key_indices) ||
                   generator::is_for_decoding(forced_family(call))),
       functions(call.functions) {
   read_sizes(call);
@@ -138,7 +142,7 @@ Shape::Shape(const Attention& call)
   read_band(call);
   read_sequences(call);
   check_limits();
-  read_scales(call);
+  has_e4m3_inputs() ? read_input_scales(call) : read_scales(call);
   read_score_tensors(call);
   blocks = {call.blocks, {batch, heads(), queries, keys}};
   if (blocks && q_starts)
@@ -240,7 +244,26 @@ void Shape::read_key_indices(const Attention& call) {
   }
 }
 
+void Shape::read_input_scales(const Attention& call) {
+  const auto read = [&](const char* name, const Input& scale, const Input& tensor, int& shift) {
+    Extents extents = extents_of(tensor.sizes, orders.matrices);
+    if (!is_per_token(scale.sizes, tensor.sizes))
+      return View(name, scale,
+                  head_scale_form(orders, {sequences, extents[kGroup], extents[kHead], 1, 1}));
+    for (shift = 0; extents[kRow] > std::max<std::int64_t>(scale.sizes[1], 1); ++shift)
+      extents[kRow] = divide_up(extents[kRow], 2);
+    Form form = runtime::token_scale_form(orders, extents);
+    form.reason = "(its tensor's without the last axis, and a row for every 1, 2, 4, ... rows)";
+    return View(name, scale, form);
+  };
+  q_scale = read("q_scale", call.q_scale, call.q, scale_shifts.q);
+  k_scale = read("k_scale", call.k_scale, call.k, scale_shifts.k);
+  v_scale = read("v_scale", call.v_scale, call.v, scale_shifts.v);
+}
+
 void Shape::read_scales(const Attention& call) {
+  if (is_present(call.q_scale))
+    refuse("q_scale: expected q in e4m3, found {}", generator::name_of(dtype));
   const bool has_k_scale = is_present(call.k_scale);
   if ((has_k_scale || is_present(call.v_scale)) && key_dtype == dtype)
     refuse("{}: expected k and v in e4m3, e5m2 or i8, found {}",
@@ -327,7 +350,9 @@ void Shape::read_features() {
   features.set(Feature::band, band != BandKind::none);
   features.set(Feature::ragged, is_ragged());
   features.set(Feature::paged, bool(page_table));
-  if (key_dtype != dtype) features = features | generator::features_of_keys(key_dtype);
+  if (key_dtype != query_dtype) features = features | generator::features_of_keys(key_dtype);
+  features.set(Feature::e4m3_inputs, has_e4m3_inputs());
+  features.set(Feature::block_scales, scale_shifts.k >= 0 || scale_shifts.v >= 0);
   features.set(Feature::token_scales, has_token_scales);
   features.set(Feature::key_indices, bool(key_indices));
   features.set(Feature::values_in_keys, values_in_keys);
@@ -342,6 +367,7 @@ void Shape::read_features() {
   if (!std::isfinite(masked_score)) features.set(Feature::finite_key_mask, false);
   if (dropped_draws == 0) features.set(Feature::dropout, false);
   if (dtype != DType::f32) features.set(Feature::tf32, false);
+  if (has_e4m3_inputs()) features.set(Feature::eight_bit, false);
   // Queries with key_indices are packed without offsets.
   features.set(Feature::invariant, wants_invariance() && (q_starts || key_indices));
 }
@@ -368,7 +394,7 @@ std::int64_t Shape::most_tiles(std::int64_t rows, std::int64_t tile_rows) const 
 }
 
 Form Shape::query_form(std::int64_t columns, const char* reason) const {
-  return {dtype, orders.matrices, {batch, groups, group_heads, queries, columns}, reason};
+  return {query_dtype, orders.matrices, {batch, groups, group_heads, queries, columns}, reason};
 }
 
 Form Shape::key_form(std::int64_t columns, const char* reason) const {

@@ -41,7 +41,8 @@ struct Shape {
   std::int64_t keys = 0;
   std::int64_t head_size = 0;
   std::int64_t value_size = 0;
-  DType dtype;
+  DType dtype;  // of q; or if that is in e4m3, the 16-bit type of the output and the bias
+  DType query_dtype;
   DType key_dtype;
   DType out_dtype;
   std::int64_t pool_pages = 0;  // both are zero unless k and v are pools
@@ -79,7 +80,10 @@ struct Shape {
 
   std::int64_t sequences = 0;
   View q_starts, kv_starts, kv_lengths, mask, key_mask, bias, alibi_slopes, sinks, dropout_state;
-  View page_table, k_scale, v_scale;
+  View page_table, q_scale, k_scale, v_scale;
+  struct {
+    int q = -1, k = -1, v = -1;
+  } scale_shifts;    // for inputs in e4m3, as in kernel::Scales
   View key_indices;  // along the batch, rows and columns; a row's entries are contiguous
   BlockViews blocks;
   FunctionViews functions;
@@ -88,6 +92,7 @@ struct Shape {
   [[nodiscard]] std::int64_t key_heads() const { return groups * group_key_heads; }
   [[nodiscard]] bool has_rows() const { return batch > 0 && heads() > 0 && queries > 0; }
   [[nodiscard]] bool has_keys() const { return batch > 0 && heads() > 0 && keys > 0; }
+  [[nodiscard]] bool has_e4m3_inputs() const { return query_dtype == DType::e4m3; }
   [[nodiscard]] bool is_ragged() const { return q_starts || kv_lengths; }
 
   // Whether the call would have Feature::invariant if it were packed.
@@ -128,6 +133,7 @@ struct Shape {
   void read_pages(const Attention& call);
   void read_key_indices(const Attention& call);
   void read_scales(const Attention& call);
+  void read_input_scales(const Attention& call);
   void read_score_tensors(const Attention& call);
   void read_features();
   void check_limits() const;

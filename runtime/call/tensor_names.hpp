@@ -34,6 +34,7 @@ void for_each_input(Attention& call, Visit visit) {
   visit("kv_lengths", call.kv_lengths);
   visit("page_table", call.page_table);
   visit("key_indices", call.key_indices);
+  visit("q_scale", call.q_scale);
   visit("k_scale", call.k_scale);
   visit("v_scale", call.v_scale);
   visit("mask", call.mask);

@@ -38,8 +38,9 @@ void set_dtype(Call& call, const json& value) {
   call.dtype = generator::name_of(generator::parse_dtype(text_value(value)));
 }
 
-void set_key_dtype(Call& call, const json& value) {
-  call.key_dtype = generator::name_of(generator::parse_quantised_dtype(text_value(value)));
+template <auto kMember>
+void set_quantised_dtype(Call& call, const json& value) {
+  call.*kMember = generator::name_of(generator::parse_quantised_dtype(text_value(value)));
 }
 
 void set_layout(Call& call, const json& value) {
@@ -106,7 +107,8 @@ constexpr std::array kFields{
     Field{"queries", set_count<&Call::queries>},
     Field{"keys", set_count<&Call::keys>},
     Field{"page_size", set_count<&Call::page_size>},
-    Field{"kv_dtype", set_key_dtype},
+    Field{"q_dtype", set_quantised_dtype<&Call::query_dtype>},
+    Field{"kv_dtype", set_quantised_dtype<&Call::key_dtype>},
     Field{"latent", [](Call& call, const json& value) { call.values_in_keys = flag_value(value); }},
     Field{"with", set_tensors, true},
     Field{"tensors", set_named_tensors},

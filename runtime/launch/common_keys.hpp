@@ -1,5 +1,5 @@
-// The table of keys' common parts, with which kernels correct dQ. templates/scores/residue.cuh
-// explains.
+// The table of keys' common parts, with which kernels correct dQ, as
+// templates/scores/residue.cuh explains, and quantise keys more finely.
 #pragma once
 
 #include "runtime/call/problem.hpp"

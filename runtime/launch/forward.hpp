@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/launch/launcher.hpp"
+#include "runtime/launch/slabs.hpp"
 
 namespace attnjit::runtime {
 
@@ -10,7 +11,10 @@ class ForwardScratch {
 
  public:
   ForwardScratch(const Shape& shape, void* workspace)
-      : scratch_(workspace), tiles(shape, false, scratch_), families({shape, nullptr}, scratch_) {
+      : scratch_(workspace),
+        tiles(shape, false, scratch_),
+        families({shape, nullptr}, scratch_),
+        slabs(families.request(), scratch_) {
     // Only the splits of the decode family keep a sequence's bits, and know an unused row's sink.
     const generator::Variant& variant = families.request().on_hopper;
     if (shape.is_frugal || shape.splits == 1 || shape.batch_invariant ||
@@ -27,6 +31,7 @@ class ForwardScratch {
 
   TileWorkspace tiles;
   FamilyWorkspaces families;
+  Slabs slabs;
   ResultParts parts;
 };
 
@@ -38,8 +43,9 @@ inline void enqueue_forward(const Plan& plan, const Problem& problem, const Forw
   // A conditional forward is part of a backward, which finds a kept summary written.
   Progress progress;
   progress.has_summary = keeps_summary && problem.only_if != nullptr;
-  const Work work{plan,          problem, problem.shape, scratch.tiles, scratch.families,
-                  scratch.parts, queue,   progress};
+  Work work{plan,          problem, problem.shape, scratch.tiles, scratch.families,
+            scratch.parts, queue,   progress};
+  work.slabs = &scratch.slabs;
   if (keeps_summary) work.summarise_mask();  // whether or not this kernel reads it
   launcher_of(loaded.kernel.family).forward(loaded, work);
 }

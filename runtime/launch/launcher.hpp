@@ -58,6 +58,8 @@ struct ResultParts {
   Parts out, statistics, grad_q, grad_k, grad_v, grad_bias;
 };
 
+class Slabs;
+
 // A call that has passed every check, on its way to the stream.
 struct Work {
   const Plan& plan;
@@ -70,6 +72,7 @@ struct Work {
   Progress& progress;
   View grad_out{};  // in the inputs' type and layout
   View terms{};
+  const Slabs* slabs = nullptr;  // in a forward
 
   // Enqueues the helper, only once in a call.
   void summarise_mask() const;

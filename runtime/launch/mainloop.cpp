@@ -5,6 +5,7 @@
 
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/backward.hpp"
+#include "runtime/launch/slabs.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -131,6 +132,13 @@ void MainloopLauncher::describe_inputs(kernel::MainloopArguments& mainloop,
   if (kernel.variant.is_summarised()) {
     work.summarise_mask();
     mainloop.summary = work.tiles.summary.table();
+  }
+  if (kernel.variant.has_eight_bit_products()) {
+    const Slabs& slabs = *work.slabs;
+    slabs.write(mainloop, work);
+    return describe_operands(
+        mainloop, kernel,
+        {slabs.queries ? slabs.queries : problem.q, grad_out, slabs.keys, slabs.values}, work);
   }
   describe_operands(mainloop, kernel,
                     has_key_rows(kernel.variant.pass) ? Operands{problem.k, v, problem.q, grad_out}

@@ -36,7 +36,8 @@ std::set<generator::LengthClass> classes_within(const LengthRange& lengths, cons
       classes.insert(length_class(shape, queries, keys));
   }
   // Lengths stand for packed sequences too. The advice after a miss knows nothing of invariance.
-  if ((shape.batch_invariant || lengths == LengthRange()) && shape.is_ragged() && !shape.blocks)
+  if ((shape.batch_invariant || lengths == LengthRange()) && shape.is_ragged() && !shape.blocks &&
+      !shape.has_e4m3_inputs())
     classes.insert({generator::length_bucket(kLongestSequence, kLongestSequence), 0, false, true});
   return classes;
 }

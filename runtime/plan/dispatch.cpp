@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "generator/select/families.hpp"
+#include "generator/spec/eight_bit.hpp"
 #include "runtime/call/options.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/compile_log.hpp"
@@ -38,6 +39,18 @@ std::string input_line(const OutDtypeOption& option, const Attention& call) {
 // A tensor is called "mask" too.
 std::string input_line(const CodeOption& option, const std::string& code) {
   return fmt::format("{} function: {}", option.name, code);
+}
+
+std::vector<std::string> reasons_for_16_bits(const Attention& call,
+                                             const generator::Variant& variant) {
+  std::vector<std::string> texts;
+  if (call.eight_bit && variant.pass == generator::Pass::forward &&
+      !variant.has_eight_bit_products()) {
+    generator::Reasons reasons(texts);
+    check_eight_bit_products(variant, reasons);
+  }
+  for (std::string& text : texts) text.insert(0, "eight_bit has no effect, since it ");
+  return texts;
 }
 
 }  // namespace
@@ -100,7 +113,9 @@ std::vector<std::string> reasons_to_refuse(const Attention& call, const ContextS
 
 Explanation explanation_of(const Attention& call, const generator::Variant& variant,
                            const generator::Kernel& kernel, const Image& cubin) {
-  const Resources resources = read_compile_log(cubin.compilation.log);
+  Resources resources = read_compile_log(cubin.compilation.log);
+  for (const std::string& text : reasons_for_16_bits(call, variant))
+    resources.warnings.push_back(text);
   std::vector<FamilyReasons> families;
   for (const generator::Family* const family : generator::families()) {
     if (is_helper(kernel.variant.pass)) break;

@@ -20,7 +20,8 @@ void add_samples(nlohmann::json& entry, const generator::Variant& variant) {
 bool is_unpacked_invariant(const generator::Variant& variant) {
   const generator::Features& features = variant.features;
   return features.has(Feature::ragged) && features.has_any({Feature::paged, Feature::decoding}) &&
-         !features.has_any({Feature::serving, Feature::few_rows}) && !variant.has_quantised_keys();
+         !features.has_any({Feature::serving, Feature::few_rows}) &&
+         !variant.has_quantised_keys() && !features.has(Feature::e4m3_inputs);
 }
 
 void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
@@ -47,7 +48,7 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
         {variant.has(Feature::sinks), "sinks"},
         {variant.has(Feature::ragged) && !variant.has(Feature::paged), "kv_lengths"},
         {variant.has(Feature::key_indices), "key_indices"},
-        {variant.has(Feature::token_scales), "token_scales"},
+        {variant.features.has_any({Feature::token_scales, Feature::block_scales}), "token_scales"},
         {variant.has(Feature::block_lists) && !variant.has_mask_function(), "block_lists"}}) {
     if (has) tensors.emplace_back(name);
   }
@@ -60,6 +61,7 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
   add_if(variant.value_size != variant.head_size, "value_size", variant.value_size);
   add_if(variant.has(Feature::values_in_keys), "latent", true);
   add_if(!tensors.empty(), "with", tensors);
+  add_if(variant.has(Feature::e4m3_inputs), "q_dtype", "e4m3");
   if (variant.has_quantised_keys()) entry["kv_dtype"] = generator::name_of(variant.key_dtype());
   add_if(variant.layout() != generator::Layout::even_heads, "layout",
          kLayoutNames.at(static_cast<std::size_t>(variant.layout())));

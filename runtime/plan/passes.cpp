@@ -33,6 +33,11 @@ WantedGradients every_gradient(const Shape& shape) {
 Passes forward_passes(const generator::Variant& variant, const generator::Overrides& overrides) {
   Passes passes = helpers_of_family(variant, Pass::forward, overrides.family);
   passes.add_if(variant.is_summarised(), Pass::summarise_mask);
+  if (const generator::Variant own = variant.for_pass(Pass::forward);
+      own.has_eight_bit_products()) {
+    passes.add_if(own.has(generator::Feature::eight_bit), Pass::common_keys);
+    passes.add(Pass::write_slabs);
+  }
   passes.add(Pass::forward);
   return passes;
 }

@@ -77,7 +77,7 @@ bool may_have_additive_mask(const Shape& shape) {
   using enum generator::Feature;
   // Whether a lowered key counts would go by other sequences, or by scores that have no bound.
   return !shape.batch_invariant && !shape.is_ragged() && !shape.is_custom() &&
-         !shape.features.has_any({boolean_mask, key_mask, alibi});
+         !shape.features.has_any({boolean_mask, key_mask, alibi, e4m3_inputs});
 }
 
 bool may_summarise(const Shape& shape) {
@@ -97,6 +97,7 @@ bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant) {
 bool is_serving(const Shape& shape, const generator::Variant& variant, bool is_packed,
                 bool is_small) {
   using enum generator::Feature;
+  if (variant.has(e4m3_inputs)) return false;
   if (variant.features.has_any({key_indices, invariant})) return true;
   // Other calls may come without the workspace that a plan needs.
   if (!shape.is_ragged()) return false;
@@ -165,6 +166,7 @@ generator::LengthClass length_class(const Shape& shape, std::int64_t queries, st
   const bool has_few_queries =
       is_invariant_pack || (may_decode && generator::is_decoding(queries, keys));
   if (is_invariant_pack) queries = kLongestSequence;
+  if (shape.has_e4m3_inputs()) return {generator::length_bucket(queries, keys), 0, false, false};
   const bool decoding = shape.must_decode || (has_few_queries && !shape.blocks);
   const bool fits_one_tile = !shape.is_ragged() && !shape.is_custom() && !decoding;
   const int short_keys = fits_one_tile ? generator::short_key_bucket(queries, keys) : 0;

@@ -47,7 +47,8 @@ bool has_pair_form(const Shape& shape);
 
 // Whether other sizes could give it that form.
 inline bool may_have_pair_form(const Shape& shape) {
-  return !shape.is_custom() && !shape.page_table && !shape.must_decode && !shape.batch_invariant;
+  return !shape.is_custom() && !shape.page_table && !shape.must_decode && !shape.batch_invariant &&
+         !shape.has_e4m3_inputs();
 }
 
 }  // namespace attnjit::runtime

@@ -161,7 +161,9 @@ Inputs inputs_of(const Attention& call, Shape shape, bool backward) {
   inputs.values_in_keys = shape.values_in_keys;
   if (shape.key_indices) add_key_indices(inputs, shape);
   for (const char* const name : {"k_scale", "v_scale"}) {
-    if (!shape.has_token_scales) break;
+    if (!shape.features.has_any(
+            {generator::Feature::token_scales, generator::Feature::block_scales}))
+      break;
     add_form(name, shape.token_scale_form());
     HostTensor& scales = inputs[name];
     for (std::int64_t i = 0; i < scales.count(); ++i) scales.set(i, std::exp2(scales.get(i) / 4));

@@ -91,7 +91,7 @@ class Reference {
       : inputs_(inputs),
         outputs_(outputs),
         scorer_(inputs),
-        dtype_(inputs["q"].dtype),
+        dtype_(inputs["q"].dtype == DType::e4m3 ? DType::bf16 : inputs["q"].dtype),
         q_(inputs["q"]),
         k_(inputs["k"]),
         v_(inputs[inputs.values_in_keys ? "k" : "v"], inputs["v"]),
@@ -110,6 +110,7 @@ class Reference {
       add_row(out.data(), {key.weight, softmax.relative * key.weight + softmax.floor}, key.kept,
               v_.row(key.v_start));
     }
+    if (scorer_.has_eight_bits()) add_underflow_of_values(out, softmax);
     expectations_["lse"].emplace_back(lse_index(row), softmax.lse);
     for (Index c = 0; c < v_.columns; ++c)
       expectations_["out"].emplace_back(query_start(out_, row) + c, out[c]);
@@ -138,6 +139,16 @@ class Reference {
       sums[c].add(term, factor * values[c]);
   }
 
+  // In e4m3, a value far below the largest of its block is lost.
+  void add_underflow_of_values(std::vector<Expected>& out, const Softmax& softmax) {
+    double largest = 0;
+    for (const VisibleKey& key : softmax.keys) {
+      for (const double value : v_.row(key.v_start))
+        largest = std::max(largest, std::abs(key.kept * value));
+    }
+    for (Expected& column : out) column.allowance += 0x1p-13 * largest;
+  }
+
   // Null if that sum is not wanted.
   Expected* sum_at(const char* name, Index index) {
     const auto found = sums_.find(name);
@@ -155,20 +166,28 @@ class Reference {
     const Sequence& sequence = row.sequence;
     const Index key_head = row.head / (q_.heads / k_.heads);
     const Vector& query = q_.row(query_start(q_, row));
+    const double query_length = std::sqrt(dot(query, query).value);
+    const double query_scale = scale_of(
+        inputs_, "q", sequence,
+        sequence.batch * inputs_["q"].sizes[1] + sequence.first_query + row.query, row.head);
     std::vector<VisibleKey> keys;
     const Index slots = inputs_["k"].sizes[0] * inputs_["k"].sizes[1];
     const auto slot_of = [&](Index key) { return stored_row(inputs_, sequence, key, row.query); };
     const auto product = [&](Index key) -> Expected {
       const Index slot = slot_of(key);
       if (slot >= slots) return {NAN, 0};
+      const Vector& own = k_.row(k_.start(0, slot, key_head));
+      Expected unscaled = dot(query, own);
+      // In int8, each element's rounding goes by its whole row.
+      if (scorer_.has_eight_bits())
+        unscaled.allowance = query_length * std::sqrt(dot(own, own).value);
       Expected scaled;
-      scaled.add(dot(query, k_.row(k_.start(0, slot, key_head))),
-                 scale_of(inputs_, "k_scale", sequence, slot, key_head));
+      scaled.add(unscaled, query_scale * scale_of(inputs_, "k", sequence, slot, key_head));
       return scaled;
     };
     for (const auto& [key, score] : scorer_.scores(row, product)) {
       const Index slot = std::min(slot_of(key), slots - 1);
-      const double value_scale = scale_of(inputs_, "v_scale", sequence, slot, key_head);
+      const double value_scale = scale_of(inputs_, "v", sequence, slot, key_head);
       keys.push_back({key, k_.start(0, slot, key_head), v_.start(0, slot, key_head), score,
                       value_scale * dropout_factor(row, key)});
     }
@@ -202,6 +221,11 @@ class Reference {
                        std::min(2 * score_error, inputs_.options.tf32 ? 1 : 0.01);
     // bf16 weights are held up to 2^-31 low, so they underflow sooner than the type does.
     softmax.floor = (dtype_ == DType::f16 ? underflow_of(dtype_) : 0x1p-95) / sum;
+    if (scorer_.has_eight_bits()) {
+      // A weight and a value are each rounded to four bits.
+      softmax.relative += 0x1p-3 + std::expm1(2 * score_error);
+      softmax.floor += 0x1p-18 / sum;
+    }
     return softmax;
   }
 

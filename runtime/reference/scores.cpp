@@ -69,13 +69,17 @@ std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int
   return table->integer(sequence.index * table->sizes[1] + place / rows) * rows + place % rows;
 }
 
-double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence, std::int64_t slot,
-                std::int64_t key_head) {
-  const HostTensor* const scales = inputs.find(name);
+double scale_of(const Inputs& inputs, const std::string& tensor, const Sequence& sequence,
+                std::int64_t slot, std::int64_t head) {
+  const HostTensor* const scales = inputs.find(tensor + "_scale");
   if (scales == nullptr || sequence.index < 0) return 1;
-  if (runtime::is_per_token(scales->sizes, inputs["k"].sizes))
-    return scales->get(slot * Scorer::heads_of(inputs["k"]) + key_head);
-  return scales->get(index_of_head(*scales, inputs["k"].sizes, sequence, key_head));
+  const Dims& sizes = inputs[tensor].sizes;
+  if (!runtime::is_per_token(scales->sizes, sizes))
+    return scales->get(index_of_head(*scales, sizes, sequence, head));
+  std::int64_t block = 1;
+  while (block * scales->sizes[1] < sizes[1]) block *= 2;
+  const std::int64_t row = slot / sizes[1] * scales->sizes[1] + slot % sizes[1] / block;
+  return scales->get(row * Scorer::heads_of(inputs[tensor]) + head);
 }
 
 Scorer::Scorer(const Inputs& inputs)
@@ -85,9 +89,12 @@ Scorer::Scorer(const Inputs& inputs)
       q_(inputs["q"].sizes),
       scale_(options_.scale ? *options_.scale
                             : 1 / std::sqrt(static_cast<double>(q_[q_.size() - 1]))),
-      product_error_(inputs["q"].dtype != DType::f32 ? 0x1p-21
-                     : options_.tf32                 ? 0x1p-10
-                                                     : 0x1p-17),
+      has_eight_bits_(inputs["q"].dtype == DType::e4m3 ||
+                      (options_.eight_bit && inputs["q"].dtype != DType::f32)),
+      product_error_(has_eight_bits_                   ? 0x1p-7
+                     : inputs["q"].dtype != DType::f32 ? 0x1p-21
+                     : options_.tf32                   ? 0x1p-10
+                                                       : 0x1p-17),
       mask_(inputs.find("mask")),
       key_mask_(inputs.find("key_mask")),
       bias_(inputs.find("bias")),

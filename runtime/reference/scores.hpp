@@ -26,9 +26,9 @@ std::vector<Sequence> sequences_of(const Inputs& inputs);
 std::int64_t stored_row(const Inputs& inputs, const Sequence& sequence, std::int64_t key,
                         std::int64_t query = 0);
 
-// The factor in k_scale or v_scale for the key in that stored row, or one.
-double scale_of(const Inputs& inputs, const char* name, const Sequence& sequence, std::int64_t slot,
-                std::int64_t key_head);
+// The factor in the scales of "q", "k" or "v" for that stored row, or one.
+double scale_of(const Inputs& inputs, const std::string& tensor, const Sequence& sequence,
+                std::int64_t slot, std::int64_t head);
 
 // Heads are counted through all groups, and queries from the start of their sequence.
 struct Row {
@@ -54,6 +54,9 @@ class Scorer {
 
   // Of a product, relative to the sum of its terms' magnitudes.
   [[nodiscard]] double product_error() const { return product_error_; }
+
+  // Whether the products may be in 8 bits.
+  [[nodiscard]] bool has_eight_bits() const { return has_eight_bits_; }
 
   // The keys that a query sees, with their scores. `product(key)` gives the product with a key, and
   // as its allowance the sum of its terms' magnitudes.
@@ -85,6 +88,7 @@ class Scorer {
   const Attention& options_;
   const Dims& q_;
   double scale_;
+  bool has_eight_bits_;
   double product_error_;
   const HostTensor *mask_, *key_mask_, *bias_, *slopes_, *key_indices_;
 };

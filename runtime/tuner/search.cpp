@@ -22,6 +22,7 @@ constexpr double kLeastGain = 0.01;  // clocks drift by about as much between pr
 bool has_backward(const Passes& passes) { return passes.end() - passes.begin() > 1; }
 
 double rounding_of(const generator::Variant& variant) {
+  if (variant.for_pass(Pass::forward).has_eight_bit_products()) return 0x1p-6;
   return std::max(reference::epsilon_of(variant.dtype),
                   variant.has(generator::Feature::tf32) ? 0x1p-10 : 0x1p-16);
 }

@@ -19,9 +19,9 @@
 
 #include "epilogue/output.cuh"
 #include "hopper/producer.cuh"
+#include "hopper/scores.cuh"
 #include "loops/block_iterator.cuh"
 #include "scores/dropout.cuh"
-#include "scores/score_changes.cuh"
 #include "scores/softmax.cuh"
 #include "sm90/ping_pong.cuh"
 #include "sm90/products.cuh"
@@ -76,7 +76,7 @@ class Forward {
   // This is separate from `step`, because the few branches that it would add to the inner loop cost
   // 5%. Each path has its own wait: ptxas serialises every wgmma if one might still be in flight.
   DEVICE bool first_step(BlockIterator<Config>& iterator, bool has_previous) {
-    evaluate_mask(iterator);
+    mask_bits_ = iterator.mask_bits(warp_);
     acquire_queries();
     start_scores();
     if (has_previous) {
@@ -135,30 +135,15 @@ class Forward {
   // would otherwise delay its next turn.
   DEVICE bool advance(BlockIterator<Config>& iterator) {
     if (!iterator.advance()) return false;
-    evaluate_mask(iterator);
+    mask_bits_ = iterator.mask_bits(warp_);
     return true;
-  }
-
-  DEVICE void evaluate_mask(const BlockIterator<Config>& iterator) {
-    mask_bits_ =
-        iterator.mask.template evaluate_mask<Config::kBlockN>(iterator.place.for_warp(warp_));
   }
 
   DEVICE void finish_scores(const BlockIterator<Config>& iterator, bool last_use_of_queries) {
     ptx::pin(scores_.values);
     keys_.release();
     if (last_use_of_queries) queries_.release();
-    const Place place = iterator.place.for_warp(warp_);
-    Accumulator<Config::kBlockN> unused_derivatives;
-    const bool stages = Config::kStagedBias && adds_bias<Config>(iterator.mask);
-    if (stages) bias_.wait();
-    change_scores<Config>(call_, place, iterator.mask, StagedBias<Config>{bias_.tile(), warp_},
-                          scores_, unused_derivatives);
-    if (stages) {
-      sm90::finish_reads();
-      bias_.release();
-    }
-    apply(iterator.mask.with(mask_bits_), scores_, place, -infinity());
+    change_and_mask(call_, iterator, mask_bits_, bias_, warp_, scores_);
   }
 
   DEVICE void choose_dropout_stream(const Place& place) {

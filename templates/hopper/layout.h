@@ -2,7 +2,7 @@
 // layout is an offset in bytes, unless it says otherwise. What a kernel does not use takes no room.
 #pragma once
 
-#include "abi/arguments.h"
+#include "abi/slabs.h"
 #include "sm90/layout.h"
 
 namespace attnjit::kernel::hopper {
@@ -23,9 +23,18 @@ constexpr ResidentLayout resident_layout(int qk_columns, int vo_columns) {
   return {vo, memory.bytes};
 }
 
+// A slab of values may have more rows than a TMA box.
+constexpr int slab_box_rows(int rows) { return rows > 256 ? rows / 2 : rows; }
+
+// Of an 8-bit P V, with so many columns still to come.
+constexpr int slice_columns(int left, bool is_chained) {
+  return is_chained || left < 64 ? left : 64;
+}
+
 struct Sizes {
-  int head_size;
+  int head_size;  // in 16-bit elements
   int value_size;
+  int value_slab_rows;  // zero unless the values come in slabs
   int block_m;
   int block_n;
   int stages;
@@ -58,7 +67,9 @@ constexpr Layout layout_of(Sizes s) {
   Packer memory;
   Layout at{};
   at.qk = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
-  at.vo = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.value_size));
+  at.vo = sm90::place_tiles(memory, s.stages,
+                            s.value_slab_rows > 0 ? s.value_slab_rows * kSlabKeys
+                                                  : sm90::tile_bytes(s.block_n, s.value_size));
   at.bias = sm90::place_tiles(memory, s.bias_stages, bias);
   at.resident = sm90::place_tiles(memory, s.tile_stages, resident, groups);
   at.epilogue_buffers =

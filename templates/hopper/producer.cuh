@@ -37,10 +37,12 @@ DEVICE sm90::BoxSource<Config::kRagged> streamed_rows(const Call& call, const Pl
 }
 
 // For one thread, or with pages a whole warp.
-template <class Config, class Ring>
+template <class Config, int kSlabRows, class Ring>
 DEVICE void load_block(const MainloopArguments& mainloop, Ring& ring, const MappedTensor& tensor,
                        const Place& place) {
-  if constexpr (Config::kPaged) {
+  if constexpr (Config::kEightBit) {
+    ring.load(tensor, sm90::BoxSource<false>{slab_of(mainloop.call, place, kSlabRows)});
+  } else if constexpr (Config::kPaged) {
     load_pages<Config>(mainloop, ring, tensor, streamed_rows<Config>(mainloop.call, place));
   } else {
     ring.load(tensor, streamed_rows<Config>(mainloop.call, place));
@@ -91,7 +93,7 @@ DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage
         storage.near_end().announce();
         is_announced = true;
       }
-      load_block<Config>(mainloop, ring, mainloop.streamed_qk, blocks.place);
+      load_block<Config, kSlabKeys>(mainloop, ring, mainloop.streamed_qk, blocks.place);
     }
   });
 }
@@ -106,11 +108,15 @@ DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage
   auto bias = storage.bias();
   for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
-      if (!kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
+      const auto load_vo = [&] {
+        load_block<Config, kValueSlabRows<Config>>(mainloop, ring, mainloop.streamed_vo,
+                                                   blocks.place);
+      };
+      if (!kIsForward) load_vo();
       terms.load(mainloop.streamed_terms, streamed_rows<Config>(mainloop.call, blocks.place));
       if (adds_bias<Config>(blocks.mask) && lane() == 0)
         load_bias<Config>(mainloop, bias, blocks.place);
-      if (kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
+      if (kIsForward) load_vo();
     }
   });
 }

@@ -4,6 +4,7 @@
 #include "epilogue/store.cuh"
 #include "hopper/layout.h"
 #include "hopper/tile_queue.cuh"
+#include "indexing/slabs.cuh"
 #include "sm90/ring.cuh"
 #include "sm90/tile.cuh"
 
@@ -13,9 +14,9 @@ namespace attnjit::kernel::hopper {
 template <class Config>
 struct ResidentRows {
   static constexpr int kVoColumns = Config::kScoreGradient ? Config::kValueSize : 0;
-  using Qk = sm90::SharedTile<sm90::kGroupRows, Config::kHeadSize>;
+  using Qk = sm90::SharedTile<sm90::kGroupRows, kHalvesInHead<Config>>;
   using Vo = sm90::SharedTile<sm90::kGroupRows, kVoColumns>;
-  static constexpr ResidentLayout kLayout = resident_layout(Config::kHeadSize, kVoColumns);
+  static constexpr ResidentLayout kLayout = resident_layout(kHalvesInHead<Config>, kVoColumns);
   static constexpr int kBytes = kLayout.bytes;
 
   u32 address;
@@ -32,6 +33,19 @@ struct ResidentRows {
     } else {
       qk().load(barrier, mainloop.resident_qk, from);
       vo().load(barrier, mainloop.resident_vo, from);
+    }
+  }
+};
+
+template <class Config, bool kIsSlab = Config::kEightBit>
+struct VoBlock : sm90::SharedTile<Config::kBlockN, Config::kValueSize> {};
+
+template <class Config>
+struct VoBlock<Config, true> : sm90::SharedTile<kValueSlabRows<Config>, kSlabKeys / 2> {
+  DEVICE void load(u32 barrier, const MappedTensor& tensor, sm90::BoxSource<false> from) const {
+    constexpr int kBoxRows = slab_box_rows(kValueSlabRows<Config>);
+    UNROLL for (int row = 0; row < kValueSlabRows<Config>; row += kBoxRows, from.row += kBoxRows) {
+      this->load_box(barrier, tensor, from, row, kBoxRows);
     }
   }
 };
@@ -72,8 +86,9 @@ struct StagedBias {
 template <class Config>
 struct Storage {
   static constexpr Layout kLayout =
-      layout_of({.head_size = Config::kHeadSize,
+      layout_of({.head_size = kHalvesInHead<Config>,
                  .value_size = Config::kValueSize,
+                 .value_slab_rows = Config::kEightBit ? kValueSlabRows<Config> : 0,
                  .block_m = Config::kBlockM,
                  .block_n = Config::kBlockN,
                  .stages = Config::kStages,
@@ -86,8 +101,8 @@ struct Storage {
   static constexpr int kGroups = kLayout.resident.rings;
   static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
-  using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kHeadSize>, kLayout.qk>;
-  using VoRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kValueSize>, kLayout.vo>;
+  using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, kHalvesInHead<Config>>, kLayout.qk>;
+  using VoRing = sm90::Ring<VoBlock<Config>, kLayout.vo>;
   using BiasRing = sm90::Ring<BiasBlock<Config>, kLayout.bias>;
   using ResidentRing = sm90::Ring<ResidentRows<Config>, kLayout.resident>;
   using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;

@@ -57,6 +57,11 @@ class BlockIterator {
                       Config::kBlockN);
   }
 
+  // What a sparse or summarised mask hides from a warp in this block.
+  DEVICE MaskBits<Config::kBlockN> mask_bits(int warp) const {
+    return mask.template evaluate_mask<Config::kBlockN>(place.for_warp(warp));
+  }
+
   // Returns false instead of going past the last block.
   DEVICE bool advance() {
     if (is_last()) return false;

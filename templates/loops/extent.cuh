@@ -45,6 +45,7 @@ DEVICE Extent extent_of(const MainloopArguments& mainloop, const Tile& tile) {
     extent.cells = shown.cells;
     extent.has_values = shown.has_values;
   }
+  if (Config::kEightBit) seen.begin &= -Config::kBlockN;  // where slabs start
   u32 begin = 0;
   u32 end = Config::kSingleBlock ? 1 : u32(max(seen.end - 1 - seen.begin, 0)) / Config::kBlockN + 1;
   if constexpr (Config::kMaySplit) {

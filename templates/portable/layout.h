@@ -2,7 +2,7 @@
 // layout is an offset in bytes, unless it says otherwise. What a kernel does not use takes no room.
 #pragma once
 
-#include "abi/arguments.h"
+#include "abi/slabs.h"
 #include "warp_mma/layout.h"
 
 namespace attnjit::kernel::portable {
@@ -16,8 +16,9 @@ constexpr int terms_bytes(bool key_rows, int block_n) {
 
 struct Sizes {
   int element_bytes;
-  int head_size;
+  int head_size;  // in such elements
   int value_size;
+  int value_slab_rows;  // zero unless the values come in slabs
   int block_m;
   int block_n;
   int stages;
@@ -57,7 +58,8 @@ constexpr Layout layout_of(Sizes s) {
   const int bias = s.key_rows ? tile(s.block_n, s.block_m) : tile(s.block_m, s.block_n);
   Layout at{};
   Packer stage{tile(s.block_n, s.head_size)};
-  at.stage.vo = stage.place(tile(s.block_n, s.value_size));
+  at.stage.vo = stage.place(s.value_slab_rows > 0 ? s.value_slab_rows * kSlabKeys
+                                                  : tile(s.block_n, s.value_size));
   at.stage.bias = stage.place(s.staged_bias ? bias : 0);
   at.stage.terms = stage.place(terms_bytes(s.key_rows, s.block_n));
   at.stage.out = stage.place(s.fused ? tile(s.block_n, s.value_size) : 0);

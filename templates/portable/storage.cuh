@@ -3,6 +3,7 @@
 #pragma once
 
 #include "epilogue/store.cuh"
+#include "indexing/slabs.cuh"
 #include "loops/block_iterator.cuh"
 #include "portable/layout.h"
 #include "scores/score_changes.cuh"
@@ -14,8 +15,9 @@ namespace attnjit::kernel::portable {
 template <class Config>
 constexpr Sizes sizes_of() {
   return {.element_bytes = bytes_of(Config::kType),
-          .head_size = Config::kHeadSize,
+          .head_size = kHalvesInHead<Config>,
           .value_size = Config::kValueSize,
+          .value_slab_rows = Config::kEightBit ? kValueSlabRows<Config> : 0,
           .block_m = Config::kBlockM,
           .block_n = Config::kBlockN,
           .stages = Config::kStages,
@@ -31,8 +33,10 @@ template <class Config>
 struct Stage {
   static constexpr StageLayout kLayout = layout_of(sizes_of<Config>()).stage;
   static constexpr bool kKeyRows = Config::kKeyRows;
-  using Qk = warp_mma::SharedTile<Config, Config::kBlockN, Config::kHeadSize>;
-  using Vo = warp_mma::SharedTile<Config, Config::kBlockN, Config::kValueSize>;
+  using Qk = warp_mma::SharedTile<Config, Config::kBlockN, kHalvesInHead<Config>>;
+  using Vo =
+      warp_mma::SharedTile<Config, Config::kEightBit ? kValueSlabRows<Config> : Config::kBlockN,
+                           Config::kEightBit ? kSlabKeys / 2 : Config::kValueSize>;
   // Its rows are queries, whichever side is resident.
   using Bias = warp_mma::SharedTile<Config, kKeyRows ? Config::kBlockN : Config::kBlockM,
                                     !Config::kStagedBias ? 0
@@ -50,6 +54,11 @@ struct Stage {
   // All but the terms and the output.
   DEVICE void load(const MainloopArguments& mainloop, const Place& place,
                    bool with_bias = true) const {
+    if constexpr (Config::kEightBit) {
+      qk().load(mainloop.streamed_qk.view, slab_of(mainloop.call, place, kSlabKeys));
+      vo().load(mainloop.streamed_vo.view, slab_of(mainloop.call, place, kValueSlabRows<Config>));
+      return;
+    }
     const Source from = source_of(mainloop.call, place, !kKeyRows, place.column);
     qk().load(mainloop.streamed_qk.view, from);
     vo().load(mainloop.streamed_vo.view, from);
@@ -105,7 +114,7 @@ DEVICE auto own_rows(const Matrix& tile, int warp) {
 
 template <class Config>
 struct Storage {
-  using Qk = warp_mma::SharedTile<Config, Config::kBlockM, Config::kHeadSize>;
+  using Qk = warp_mma::SharedTile<Config, Config::kBlockM, kHalvesInHead<Config>>;
   using Vo = warp_mma::SharedTile<Config, Config::kBlockM,
                                   Config::kScoreGradient ? Config::kValueSize : 0>;
   using Gradients = warp_mma::SharedTile<Config, Config::kBlockM, Config::kBlockN>;
@@ -130,7 +139,10 @@ struct Storage {
 
   DEVICE void load_tile(const MainloopArguments& mainloop, const Place& place) const {
     const Source from = source_of(mainloop.call, place, Config::kKeyRows, place.row);
-    qk().load(mainloop.resident_qk.view, from);
+    // Queries in e4m3 are the caller's own, whose rows are not padded.
+    constexpr bool kIsE4m3 = Config::kEightBit && !Config::kInt8Scores;
+    qk().load(mainloop.resident_qk.view, from, 0,
+              kIsE4m3 ? Config::kHeadSize / 2 : kHalvesInHead<Config>);
     vo().load(mainloop.resident_vo.view, from);
   }
 

@@ -32,6 +32,12 @@ DEVICE float clamp(float x, float least, float most) {
 #endif
 }
 
+// From sm_80 on.
+DEVICE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Keeps the compiler from moving a use of a register across a fence or a wait.
 DEVICE void pin(float& value) { asm volatile("" : "+f"(value)); }
 DEVICE void pin(int& value) { asm volatile("" : "+r"(value)); }

@@ -33,6 +33,19 @@ DEVICE void mma(float* sums, const u32* a, const u32* b) {
   }
 }
 
+// Factors in e4m3, from sm_89 on.
+DEVICE void mma_bytes(float* sums, const u32* a, const u32* b) {
+  MMA("m16n8k32.row.col.f32.e4m3.e4m3");
+}
+
+// In int8.
+DEVICE void mma_bytes(int* sums, const u32* a, const u32* b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 // To bf16, where the largest floats would otherwise round to infinity. NVRTC 12.0 can only avoid
 // that by rounding towards zero.
 DEVICE u32 pack_finite(float low, float high) {

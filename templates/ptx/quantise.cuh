@@ -51,4 +51,14 @@ DEVICE u32 quantise(float low, float high) {
   }
 }
 
+// From sm_89 on. ptxas folds this move into the second conversion.
+DEVICE u32 four_e4m3(float first, float second, float third, float fourth) {
+  u32 word;
+  asm("mov.b32 %0, {%1, %2};"
+      : "=r"(word)
+      : "h"(static_cast<unsigned short>(quantise<Bytes::e4m3>(first, second))),
+        "h"(static_cast<unsigned short>(quantise<Bytes::e4m3>(third, fourth))));
+  return word;
+}
+
 }  // namespace attnjit::kernel::ptx

@@ -48,6 +48,19 @@ DEVICE float rounding_of(float weight) {
   return ptx::unpack<kType>(ptx::pack<kType>(weight, 0), false) - weight;
 }
 
+// Of this thread's columns. Two chains, so that each maximum need not wait for the one before.
+template <class Scores>
+DEVICE float own_max(Scores& scores, int r) {
+  float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
+  constexpr int kLast = Scores::kOwnColumns - 1;
+  UNROLL for (int j = 2; j < kLast - 1; j += 2) {
+    float& chain = chains[j / 2 % 2];
+    chain = ptx::max_of_three(chain, scores.at(r, j), scores.at(r, j + 1));
+  }
+  return fmaxf(ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)),
+               chains[1]);
+}
+
 // What is left of the softmax once all keys are seen.
 struct RowTotals {
   float row_max[kThreadRows];
@@ -265,18 +278,6 @@ class Softmax {
 
   DEVICE static float of_own_row(const float (&x)[kThreadRows]) {
     return ptx::lane_read_afresh() % 2 ? x[1] : x[0];
-  }
-
-  // Of this thread's columns. Two chains, so that each maximum need not wait for the one before.
-  DEVICE static float own_max(Scores& scores, int r) {
-    float chains[2] = {scores.at(r, 0), scores.at(r, 1)};
-    constexpr int kLast = Scores::kOwnColumns - 1;
-    UNROLL for (int j = 2; j < kLast - 1; j += 2) {
-      float& chain = chains[j / 2 % 2];
-      chain = ptx::max_of_three(chain, scores.at(r, j), scores.at(r, j + 1));
-    }
-    return fmaxf(ptx::max_of_three(chains[0], scores.at(r, kLast - 1), scores.at(r, kLast)),
-                 chains[1]);
   }
 
   // `take(shrink)` must call `rescale`, or have it called before the next exponentials.

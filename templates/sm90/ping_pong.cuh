@@ -18,20 +18,23 @@ class PingPongBarrier {
     if (group == kGroups - 1) pass_turn();
   }
 
-  DEVICE void wait_for_turn() const {
-    if (kEnabled) ptx::named_barrier_sync(ping_pong_barrier(group_), 2 * kGroupThreads);
+  // ptxas moves a barrier up through the arithmetic before it, by a distance that changes with
+  // unrelated code. It cannot move these two above `result`.
+  DEVICE void wait_for_turn(u32 result = 0) const {
+    if (kEnabled) ptx::named_barrier_sync(barrier_after(result, group_), 2 * kGroupThreads);
   }
 
-  // ptxas moves a barrier up through the arithmetic before it, by a distance that changes with
-  // unrelated code. It cannot move this one above `result`, since it does not know that grids have
-  // only one row.
   DEVICE void pass_turn(u32 result = 0) const {
     const int next = group_ + 1 == kGroups ? 0 : group_ + 1;
-    const int barrier = ping_pong_barrier(next) | int(result & blockIdx.y);
-    if (kEnabled) ptx::named_barrier_arrive(barrier, 2 * kGroupThreads);
+    if (kEnabled) ptx::named_barrier_arrive(barrier_after(result, next), 2 * kGroupThreads);
   }
 
  private:
+  // ptxas does not know that grids have only one row.
+  DEVICE static int barrier_after(u32 result, int group) {
+    return ping_pong_barrier(group) | int(result & blockIdx.y);
+  }
+
   int group_;
 };
 

@@ -23,15 +23,18 @@ class ResidentOperand {
   template <int kBlockRows>
   DEVICE void multiply(Accumulator<kBlockRows>& result, const Rows& rows,
                        const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
-    if constexpr (kInRegisters) ptx::pin(held_.steps);
-    ptx::wgmma_fence();
-    UNROLL for (int i = 0; i < held_.kSteps; ++i) {
-      if constexpr (kInRegisters) {
-        ptx::wgmma<false>(result.values, held_.steps[i], block.column_step(i), i > 0);
-      } else {
-        ptx::wgmma<false>(result.values, rows.column_step(i), block.column_step(i), i > 0);
-      }
-    }
+    for_each_step(rows, [&](const auto& left, int i) {
+      ptx::wgmma<false>(result.values, left, block.column_step(i), i > 0);
+    });
+  }
+
+  // The same, where each 16-bit element is really two bytes. The sums' type says of which kind.
+  template <class Sums, int kBlockRows>
+  DEVICE void multiply_bytes(Sums& sums, const Rows& rows,
+                             const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
+    for_each_step(rows, [&](const auto& left, int i) {
+      ptx::wgmma_bytes(sums, left, block.column_step(i), i > 0);
+    });
   }
 
   DEVICE void keep_alive() const {
@@ -39,6 +42,19 @@ class ResidentOperand {
   }
 
  private:
+  template <class Multiply>
+  DEVICE void for_each_step(const Rows& rows, Multiply multiply) {
+    if constexpr (kInRegisters) ptx::pin(held_.steps);
+    ptx::wgmma_fence();
+    UNROLL for (int i = 0; i < held_.kSteps; ++i) {
+      if constexpr (kInRegisters) {
+        multiply(held_.steps[i], i);
+      } else {
+        multiply(rows.column_step(i), i);
+      }
+    }
+  }
+
   Operand<kType, kColumns> held_ ANY_VALUE;
 };
 

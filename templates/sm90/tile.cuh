@@ -58,6 +58,12 @@ struct SharedTile {
     }
   }
 
+  // For a multiple of eight, in a tile of one panel.
+  DEVICE SharedTile from_row(int row) const {
+    static_assert(kPanels == 1);
+    return {address + row * kRowBytes};
+  }
+
   DEVICE u32 chunk(u32 row, u32 index) const {
     constexpr u32 kChunks = kRowBytes / kChunkBytes;
     return address + index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);

@@ -1,6 +1,5 @@
 """Appending to KV caches. ATTNJIT_TEST_SEEDS=FIRST,COUNT picks other random calls."""
 
-import os
 import random
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 import attnjit
 from tests.support.appending import LARGEST, append_slowly, assert_same, quantised
 from tests.support.checks import assert_right, inputs, noise
+from tests.support.seeds import seeds
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 TYPES = [
@@ -137,9 +137,8 @@ class RandomCall:
 
 @pytest.mark.parametrize(("dtype", "cache_dtype"), TYPES)
 def test_random_calls_write_the_right_elements_and_no_others(device, dtype, cache_dtype):
-    first, count = map(int, os.environ.get("ATTNJIT_TEST_SEEDS", "0,40").split(","))
-    first += count * TYPES.index((dtype, cache_dtype))
-    for seed in range(first, first + count):
+    for number in seeds(40):
+        seed = number + len(seeds(40)) * TYPES.index((dtype, cache_dtype))
         drawn = RandomCall(seed, dtype, cache_dtype)
         (found, call), (expected, plain) = drawn.copy_on(device), drawn.copy_on("cpu")
         assert attnjit.append_kv(**call) is call.get("q_out")

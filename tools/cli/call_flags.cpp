@@ -27,6 +27,8 @@ void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
   add_count(command, "--queries", call.queries, "Default: 4096");
   add_count(command, "--keys", call.keys, "Default: as --queries");
   add_count(command, "--page-size", call.page_size, "Keep keys and values in pages of so many");
+  command.add_option("--q-dtype", call.query_dtype,
+                     "e4m3, for k and v too; --dtype is the output's");
   command.add_option("--kv-dtype", call.key_dtype, "e4m3, e5m2 or i8; default: as --dtype");
   command.add_flag("--latent", call.values_in_keys, "The values are the first columns of the keys");
   const auto set_tensors = [&call](const std::vector<std::string>& names) {

@@ -132,6 +132,8 @@ void run(const RunOptions& options) {
     refuse("--keep-mask: expected --dropout above zero");
   reference::Inputs inputs{read_tensors(options), options.call};
   inputs.options.schedule = options.schedule;
+  if (inputs.options.out.dtype != DType::f32)
+    inputs.options.out.dtype = DType::bf16;  // for q in e4m3
   inputs.values_in_keys = options.value_size.has_value();
   const bool merges = holds_parts(inputs.tensors);
   if (merges && options.has_attention_flags)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 namespace attnjit::emulator {
@@ -48,5 +49,36 @@ inline std::uint16_t narrow(Half format, float value) {
 inline std::uint64_t narrow_pair(Half format, float low, float high) {
   return narrow(format, low) | std::uint64_t{narrow(format, high)} << 16;
 }
+
+// A float of 8 bits. Codes above that of its largest number are NaN, or in e5m2 first infinity.
+struct Float8 {
+  int fraction_bits;
+  int largest_code;
+
+  // Read as an f16 with the same fraction, a code is off by the difference of the two biases.
+  [[nodiscard]] float value(std::uint64_t byte) const {
+    const auto moved =
+        static_cast<std::uint16_t>((byte & 0x80) << 8 | (byte & 0x7f) << (10 - fraction_bits));
+    return (byte & 0x7f) == 0x7f ? NAN
+                                 : (fraction_bits == 3 ? 256.F : 1.F) * widen(Half::f16, moved);
+  }
+
+  // By search, so that it shares no arithmetic with the kernels' conversion for older GPUs.
+  [[nodiscard]] std::uint64_t nearest(float number) const {
+    if (std::isnan(number)) return 0x7f;
+    const float magnitude = std::abs(number);
+    int code = 0;
+    for (int step = 64; step > 0; step /= 2) {
+      const int next = code + step;
+      if (next > largest_code) continue;
+      const float middle = (value(next - 1) + value(next)) / 2;
+      if (magnitude > middle || (magnitude == middle && next % 2 == 0)) code = next;
+    }
+    return code | (std::signbit(number) ? 0x80 : 0);
+  }
+};
+
+inline constexpr Float8 kE4m3{3, 0x7e};
+inline constexpr Float8 kE5m2{2, 0x7b};
 
 }  // namespace attnjit::emulator

@@ -28,6 +28,7 @@ constexpr std::array kHelpers{
     Helper{Pass::restore_statistics, "helpers/restore_statistics.cuh",
            "RestoreStatisticsArguments"},
     Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
+    Helper{Pass::write_slabs, "helpers/slabs/write_slabs.cuh", "WriteSlabsArguments"},
     Helper{Pass::clear_tickets, "helpers/tickets.cuh", "ClearTicketsArguments", kWarpSize},
     Helper{Pass::list_tiles, "helpers/list_tiles.cuh", "ListTilesArguments", kernel::kListThreads},
     Helper{Pass::link_blocks, "helpers/sparse/list_runs.cuh", "LinkBlocksArguments"},
@@ -72,6 +73,14 @@ Kernel helper_kernel(const Variant& variant) {
     config.define("kType", variant.dtype);
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());
+  }
+  if (variant.pass == Pass::write_slabs) {
+    kernel.blocks_per_multiprocessor =
+        std::max(variant.head_size, variant.value_size) > 128 ? 2 : 3;
+    config.define("kType", variant.dtype);
+    config.define("kHeadSize", variant.head_size);
+    config.define("kValueSize", variant.value_size);
+    config.define("kKeyScales", variant.has_key_scales());
   }
   if (variant.pass == Pass::summarise_mask) config.define("kBiasType", variant.dtype);
   if (variant.pass == Pass::append_kv) {

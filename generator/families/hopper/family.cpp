@@ -9,14 +9,29 @@
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
+#include "generator/spec/eight_bit.hpp"
+#include "templates/hopper/layout.h"
 
 namespace attnjit::generator::hopper {
 namespace {
 
-Products products_of(const Variant& variant, const Schedule& schedule) {
-  Products products = usual_products(variant, schedule.block_n, schedule.tile_in_registers != 0);
-  if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
-  return products;
+std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
+  const bool holds_tile = schedule.tile_in_registers != 0;
+  if (!variant.has_eight_bit_products()) {
+    Products products = usual_products(variant, schedule.block_n, holds_tile);
+    if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
+    return wgmma_wrappers(variant.dtype, products);
+  }
+  Products in_e4m3;
+  for (auto left = static_cast<int>(variant.value_size); left > 0;) {
+    const int columns = kernel::hopper::slice_columns(left, schedule.chained != 0);
+    in_e4m3.emplace(columns, LeftOperand::registers);
+    left -= columns;
+  }
+  Products in_i8;
+  (variant.has(Feature::eight_bit) ? in_i8 : in_e4m3)
+      .emplace(schedule.block_n, holds_tile ? LeftOperand::registers : LeftOperand::descriptor);
+  return wgmma_wrappers(DType::e4m3, in_e4m3) + wgmma_wrappers(DType::i8, in_i8);
 }
 
 void check_variant(const Variant& variant, Reasons& reasons) {
@@ -31,6 +46,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                    "needs a {} size that is a multiple of 8 up to {}, found {}", kind, largest,
                    size);
   }
+  if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.has_bias(), "fuses the backward only without a bias");
@@ -59,13 +75,14 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   }
 
   const PassRow& pass = row_of(variant.pass);
+  const std::string_view loop =
+      variant.has_eight_bit_products() ? "eight_bit_forward" : pass.main_loop;
   SourceText source;
   source.include("core/base.cuh");
-  source.write("generated/wgmma.cuh",
-               wgmma_wrappers(variant.dtype, products_of(launched, schedule)));
-  source.include(fmt::format("hopper/{}.cuh", pass.main_loop));
+  source.write("generated/wgmma.cuh", wrappers_of(launched, schedule));
+  source.include(fmt::format("hopper/{}.cuh", loop));
   add_functions(source, config, variant);
-  config.instantiate(source, kernel, fmt::format("hopper::{}", pass.main_loop), pass.arguments);
+  config.instantiate(source, kernel, fmt::format("hopper::{}", loop), pass.arguments);
   kernel.source = source.text();
   return kernel;
 }
@@ -93,7 +110,10 @@ constexpr std::array kFields{
     Field{"tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
-    Field{"chained", &Schedule::chained, is_one_gradient, 0, 1},
+    Field{"chained", &Schedule::chained, sums_one_side, 0, 1, 1,
+          [](const Variant& variant) {
+            return variant.pass != Pass::forward || variant.has_eight_bit_products();
+          }},
     kConditionalRescale,
     kPolynomialExp2,
 };
@@ -104,9 +124,10 @@ constinit const Family kFamily{
     .name = "hopper",
     .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
                Pass::dkeybias},
-    .supports = kScoreChanges | Features{Feature::band, Feature::ragged, Feature::paged,
-                                         Feature::block_lists, Feature::mask_function,
-                                         Feature::sinks, Feature::dropout, Feature::f32_out},
+    .supports =
+        kScoreChanges | kEightBits |
+        Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,
+                 Feature::mask_function, Feature::sinks, Feature::dropout, Feature::f32_out},
     .fields = kFields,
     .check_variant = check_variant,
     .default_schedule = default_schedule,

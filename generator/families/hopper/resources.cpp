@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/spec/eight_bit.hpp"
 #include "generator/spec/occupancy.hpp"
 #include "templates/hopper/layout.h"
 
@@ -11,7 +12,7 @@ namespace {
 int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
 
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
-  const auto head_size = static_cast<int>(variant.head_size);
+  const int head_size = halves_in_head(variant);
   const auto value_size = static_cast<int>(value_slice(variant));
   if (variant.pass == Pass::dqkv) {
     const kernel::hopper::FusedSizes sizes{.head_size = head_size,
@@ -26,6 +27,7 @@ int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffer
   const kernel::hopper::Sizes sizes{
       .head_size = head_size,
       .value_size = value_size,
+      .value_slab_rows = value_slab_rows(variant),
       .block_m = s.block_m,
       .block_n = s.block_n,
       .stages = s.stages,
@@ -40,7 +42,7 @@ int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffer
 // Of the resident matrices, in whole steps.
 int resident_columns(const Variant& variant) {
   return static_cast<int>(
-      round_up(variant.head_size, kernel::kStepDepth) +
+      round_up(halves_in_head(variant), kernel::kStepDepth) +
       (needs_score_gradient(variant.pass) ? round_up(variant.value_size, kernel::kStepDepth) : 0));
 }
 
@@ -54,6 +56,9 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
   const int products = needs_score_gradient(pass) ? 2 * block : block;
   const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
   const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
+  // Unless it is chained, a block's own P V takes the registers of its scores.
+  if (variant.has_eight_bit_products())
+    return static_cast<int>(sums * (1 + schedule.chained) + block) / 2 + block / 8 + held / 4;
   return static_cast<int>(sums * (pass == Pass::dqkv ? fused_strips(variant) : 1) + products) / 2 +
          (factors + held) / 4;
 }
@@ -67,7 +72,7 @@ int feature_registers(const Variant& variant, const Schedule& schedule) {
   const int masks = int{variant.has(Feature::boolean_mask)} + int{variant.has(Feature::key_mask)};
   const bool has_mask_bits = has_summary(variant);
   const int direct_reads = int{direct_bias} + masks - int{has_mask_bits && masks > 0};
-  return (variant.has(Feature::dropout) ? 16 : 0) +
+  return (variant.has(Feature::dropout) || variant.has_eight_bit_products() ? 16 : 0) +
          direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
          (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
               ? schedule.block_n / 2
@@ -86,7 +91,7 @@ int registers_for_one_product(const Variant& variant, const Schedule& schedule) 
   constexpr int kBesideAccumulator = 30;
   const auto widest = std::max<std::int64_t>(
       {schedule.block_n, writes_dq_or_dk(variant.pass) ? variant.head_size : 0,
-       sums_values(variant.pass) ? value_slice(variant) : 0});
+       sums_values(variant.pass) && !variant.has_eight_bit_products() ? value_slice(variant) : 0});
   return static_cast<int>(widest) / 2 + kBesideAccumulator;
 }
 
@@ -138,6 +143,7 @@ void check_resources(const Resources& resources, int least_registers, Reasons& r
 void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
   const Resources resources = resources_of(variant, schedule);
   check_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
+  check_eight_bit_schedule(variant, schedule, reasons);
   const int for_one = registers_for_one_product(variant, schedule);
   reasons.add_if(for_one > registers_at_launch(resources.threads),
                  "needs {} registers for one product, and a thread starts with {}", for_one,
@@ -147,19 +153,22 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
                  "needs a block_m of 128 and a block_n of 64 to fuse the backward");
   // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
   const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
-  reasons.add_if(has_gradient_products(variant.pass) && looks_ahead && schedule.stages < 2,
+  reasons.add_if((has_gradient_products(variant.pass) || variant.has_eight_bit_products()) &&
+                     looks_ahead && schedule.stages < 2,
                  "needs two stages to chain products or take turns at them");
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
-  const int least_block = variant.pass == Pass::dqkv ? s.block_n : 16;
+  const bool has_bytes = variant.has_eight_bit_products();
+  const int least_block = variant.pass == Pass::dqkv || has_bytes ? s.block_n : 16;
   const auto lacks_registers = [&] {
     const Resources resources = resources_of(variant, s);
     return wanted_registers(variant, s) > resources.consumer_registers ||
            registers_for_one_product(variant, s) > registers_at_launch(resources.threads);
   };
-  while (lacks_registers() && (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
-                               lower(s.block_n, least_block, 16))) {
+  while (lacks_registers() &&
+         (lower(s.tile_in_registers, 0) || lower(s.block_m, 128, kGroupRows) ||
+          (has_bytes && lower(s.chained, 0)) || lower(s.block_n, least_block, 16))) {
   }
   while (shared_bytes(variant, s, false) > most_shared_bytes(kHopper) &&
          (lower(s.stages, 2) || lower(s.tile_stages, 1) ||

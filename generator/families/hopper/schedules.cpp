@@ -103,6 +103,8 @@ constexpr std::array kTable{
 }  // namespace
 
 Schedule default_schedule(const Variant& variant, int bucket) {
+  if (variant.has_eight_bit_products())
+    return fitted(variant, chained({.stages = 4, .tile_stages = 2}));
   if (variant.pass == Pass::forward && variant.short_keys > 0 &&
       variant.short_keys <= kMostSingleBlockKeys) {
     const bool is_short = variant.has(Feature::few_rows) || wants_short_tiles(variant);

@@ -6,12 +6,14 @@
 #include "generator/emit/config.hpp"
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
+#include "generator/spec/eight_bit.hpp"
 
 namespace attnjit::generator::portable {
 namespace {
 
 // The file and the function, where those are not the usual ones.
 std::pair<std::string_view, std::string> place_of(const PassRow& pass, const Variant& variant) {
+  if (variant.has_eight_bit_products()) return {"eight_bit_forward", "eight_bit_forward"};
   if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
   if (variant.is_wide() && variant.pass != Pass::dbias && variant.pass != Pass::dtensor)
     return {"wide", fmt::format("wide_{}", pass.main_loop)};
@@ -36,6 +38,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
     reasons.add_if(size < 1 || size > kLargestSize, "needs a {} size from 1 to {}, found {}", kind,
                    kLargestSize, size);
   }
+  if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
   if (variant.pass == Pass::dqkv) check_fusion(variant, reasons);
 }
 
@@ -102,7 +105,7 @@ constinit const Family kFamily{
     .name = "portable",
     .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
                Pass::dkeybias, Pass::dtensor},
-    .supports = kScoreChanges | kLayouts |
+    .supports = kScoreChanges | kLayouts | kEightBits |
                 Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,
                          Feature::mask_function, Feature::sinks, Feature::dropout, Feature::tf32,
                          Feature::f32_out},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/spec/eight_bit.hpp"
 #include "generator/spec/occupancy.hpp"
 #include "templates/portable/layout.h"
 
@@ -33,8 +34,9 @@ int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffer
     return chunked_layout_of(sizes).bytes;
   }
   const kernel::portable::Sizes sizes{.element_bytes = bytes_of(variant.dtype),
-                                      .head_size = static_cast<int>(variant.head_size),
+                                      .head_size = halves_in_head(variant),
                                       .value_size = static_cast<int>(variant.value_size),
+                                      .value_slab_rows = value_slab_rows(variant),
                                       .block_m = s.block_m,
                                       .block_n = s.block_n,
                                       .stages = s.stages,
@@ -60,7 +62,9 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
   const int products =
       s.strips * (1 + int{needs_score_gradient(variant.pass)} + in_parts) * block / 2;
   // The softmax may need a strip's scores again after it has made their weights.
-  const int weights = variant.pass == Pass::forward ? block * bytes / 8 : 0;
+  const int weights = variant.pass == Pass::forward
+                          ? block * (variant.has_eight_bit_products() ? 1 : bytes) / 8
+                          : 0;
   if (sums_score_gradients(variant.pass)) return products + s.strips * block / 2;
   if (variant.is_wide()) {
     return std::max(products + weights,
@@ -68,7 +72,7 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
   }
   const std::int64_t held =
       s.tile_in_registers * bytes *
-      (variant.head_size + (needs_score_gradient(variant.pass) ? variant.value_size : 0)) / 8;
+      (halves_in_head(variant) + (needs_score_gradient(variant.pass) ? variant.value_size : 0)) / 8;
   return s.strips * static_cast<int>(summed_columns(variant) / 2 / (1 + s.paired) + held) +
          products + weights;
 }
@@ -100,7 +104,7 @@ bool uses_tensor_cores(const Variant& variant) {
 
 bool stages_bias(const Variant& variant) {
   return variant.has(Feature::staged_bias) && variant.architecture.capability >= 80 &&
-         !streams_chunks(variant);
+         !streams_chunks(variant) && !variant.has_eight_bit_products();
 }
 
 bool can_pair(const Variant& variant) {
@@ -141,6 +145,9 @@ Resources resources_of(const Variant& variant, const Schedule& schedule) {
 void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons) {
   reasons.add_if(s.block_m % (s.strips * kStripRows) != 0,
                  "needs a block_m that is a multiple of 16 * strips");
+  check_eight_bit_schedule(variant, s, reasons);
+  reasons.add_if(variant.has_eight_bit_products() && s.strips + s.late_loads > 1,
+                 "needs one strip and no late loads for 8-bit products");
   if (reasons.any()) return;
   check_needs(variant.architecture,
               {warps_of(s), shared_bytes(variant, s, false), matrix_registers(variant, s) + 16},
@@ -176,7 +183,7 @@ Schedule fitted(const Variant& variant, Schedule s) {
   };
   // Paired warps need 16 columns each.
   const auto halve_block = [&](int least) {
-    return halve(s.block_n, std::max(least, 16 << s.paired));
+    return !variant.has_eight_bit_products() && halve(s.block_n, std::max(least, 16 << s.paired));
   };
   if (!uses_tensor_cores(variant)) s.tile_in_registers = 0;
   // Copies that pass through registers gain nothing from an early start.

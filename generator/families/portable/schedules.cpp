@@ -156,6 +156,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
 }  // namespace
 
 Schedule default_schedule(const Variant& variant, int bucket) {
+  if (variant.has_eight_bit_products()) return fitted(variant, {.tile_in_registers = 1});
   if (variant.pass == Pass::forward && variant.short_keys > 0 && uses_tensor_cores(variant)) {
     const Schedule single =
         fitted(variant, {.block_m = 64, .block_n = variant.short_keys, .stages = 1});

@@ -131,6 +131,8 @@ typedef struct attnjit_attention {
   attnjit_tensor mask_summary;
   bool reuse_plan;
   attnjit_tensor key_indices;
+  attnjit_tensor q_scale;
+  bool eight_bit;
 } attnjit_attention;
 
 typedef struct attnjit_gradients {

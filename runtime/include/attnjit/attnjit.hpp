@@ -61,7 +61,7 @@ struct Attention {
   Input k{};  ///< [batch, keys, key heads, head size]; key heads divide heads
   Input v{};  ///< [batch, keys, key heads, value size]
   /// [batch, queries, heads, value size], in q's type or f32. It must not overlap another tensor.
-  /// Calls that let it be left out still read whether its `dtype` is f32.
+  /// Calls that let it be left out still read whether its `dtype` is f32, or with q in e4m3, f16.
   Output out{};
   Output lse{};  ///< Optional: each row's natural log-sum-exp, [batch, heads, queries] in f32.
   Causal causal = Causal::none;
@@ -136,6 +136,15 @@ struct Attention {
   /// in the addresses and contents of tensors other than the offsets, lengths and page table. Their
   /// matrices must be aligned alike. A false promise gives wrong results, or a fault.
   bool reuse_plan = false;
+
+  /// For q in e4m3, which needs k and v in e4m3 too. Each of the three scales may then broadcast to
+  /// [sequences, heads], or have its tensor's shape without the last axis and with one row for
+  /// every 1, 2, 4, ... rows. Products are in 8 bits, and `out` is in f16, bf16 or f32.
+  Input q_scale{};
+
+  /// Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That is faster on long
+  /// sequences, and ten times less accurate. A call that cannot take it stays in 16 bits.
+  bool eight_bit = false;
 };
 
 /// The gradients of a loss. Each has the shape and type of its tensor, and all but `out` may be
@@ -301,7 +310,7 @@ struct Explanation {
   int registers = 0;     ///< Per thread at launch; warpgroups then trade them.
   int shared_bytes = 0;  ///< Per block.
   int spilled_bytes = 0;
-  std::vector<std::string> warnings;    ///< The assembler's, about lost speed.
+  std::vector<std::string> warnings;    ///< About lost speed, or an option without effect.
   std::string kernel;                   ///< Its name, as a profiler shows it.
   std::vector<std::string> inputs;      ///< What dispatch was given, a line for each.
   std::vector<FamilyReasons> families;  ///< In order of priority.

@@ -96,34 +96,6 @@ Action float_to_float(Decoder& decoder, Type to, Type from) {
   }));
 }
 
-// A float of 8 bits. Codes above that of its largest number are NaN, or in e5m2 first infinity.
-struct Float8 {
-  int fraction_bits;
-  int largest_code;
-
-  // Read as an f16 with the same fraction, a code is off by the difference of the two biases.
-  [[nodiscard]] float value(u64 byte) const {
-    const auto moved =
-        static_cast<std::uint16_t>((byte & 0x80) << 8 | (byte & 0x7f) << (10 - fraction_bits));
-    return (byte & 0x7f) == 0x7f ? NAN
-                                 : (fraction_bits == 3 ? 256.F : 1.F) * widen(Half::f16, moved);
-  }
-
-  // By search, so that it shares no arithmetic with the kernels' conversion for older GPUs.
-  [[nodiscard]] u64 nearest(float number) const {
-    if (std::isnan(number)) return 0x7f;
-    const float magnitude = std::abs(number);
-    int code = 0;
-    for (int step = 64; step > 0; step /= 2) {
-      const int next = code + step;
-      if (next > largest_code) continue;
-      const float middle = (value(next - 1) + value(next)) / 2;
-      if (magnitude > middle || (magnitude == middle && next % 2 == 0)) code = next;
-    }
-    return code | (std::signbit(number) ? 0x80 : 0);
-  }
-};
-
 Action convert_float8(Decoder& decoder, Float8 type) {
   decoder.require({"rn"});
   decoder.demand_target(89, false);
@@ -138,8 +110,8 @@ Action convert_float8(Decoder& decoder, Float8 type) {
 }
 
 Action convert(Decoder& decoder) {
-  if (decoder.take("e4m3x2")) return convert_float8(decoder, {3, 0x7e});
-  if (decoder.take("e5m2x2")) return convert_float8(decoder, {2, 0x7b});
+  if (decoder.take("e4m3x2")) return convert_float8(decoder, kE4m3);
+  if (decoder.take("e5m2x2")) return convert_float8(decoder, kE5m2);
   if (decoder.take("tf32")) return round_to_tf32(decoder);
   const Type to = decoder.take_type();
   const Type from = decoder.take_type();

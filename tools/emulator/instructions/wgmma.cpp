@@ -4,17 +4,14 @@
 #include <cstring>
 
 #include "tools/emulator/fault.hpp"
-#include "tools/emulator/instructions/decoder.hpp"
+#include "tools/emulator/instructions/tensor_core.hpp"
 
 namespace attnjit::emulator {
 namespace {
 
-constexpr int kDepth = 16;
+constexpr std::size_t kStepBytes = 32;
 constexpr int kWarpRows = 16;
-constexpr int kCore = 8;  // a core matrix is 8 x 8 elements: 8 chunks of 16 bytes
-
-// Eight columns of B, or rows of A, by depth.
-using Strip = std::array<std::array<float, kCore>, kDepth>;
+constexpr int kCore = 8;  // a core matrix is 8 chunks of 16 bytes
 
 class Descriptor {
  public:
@@ -30,17 +27,23 @@ class Descriptor {
     }
   }
 
-  [[nodiscard]] Strip strip(SharedMemory& shared, Half format, std::size_t index) const {
+  [[nodiscard]] Strip strip(SharedMemory& shared, Factors format, std::size_t index) const {
     Strip values;
-    for (std::size_t core = 0; core < kDepth / kCore; ++core) {
+    for (std::size_t core = 0; core < 2; ++core) {
       for (std::size_t line = 0; line < kCore; ++line) {
         std::array<std::uint16_t, kCore> chunk{};
         const std::uint64_t address = start_ + line * width_ + core_offset(index, core);
         std::memcpy(chunk.data(), shared.chunk_for_async_read(swizzled(address, width_)),
                     sizeof chunk);
         for (std::size_t i = 0; i < kCore; ++i) {
-          (transposed_ ? values[kCore * core + line][i] : values[kCore * core + i][line]) =
-              widen(format, chunk[i]);
+          const std::size_t depth = kCore * core + i;
+          if (format.bytes() == 1) {
+            values[2 * depth][line] = format.value(chunk[i]);
+            values[2 * depth + 1][line] = format.value(chunk[i] >> 8);
+          } else {
+            (transposed_ ? values[kCore * core + line][i] : values[depth][line]) =
+                format.value(chunk[i]);
+          }
         }
       }
     }
@@ -60,7 +63,7 @@ class Descriptor {
 };
 
 struct Product {
-  Half format;
+  Factors format;
   const std::vector<Register>& accumulator;
   const std::vector<Register>& a_registers;
   std::optional<Descriptor> a;
@@ -73,15 +76,9 @@ struct Product {
       return {a->strip(warp.block.shared, format, first),
               a->strip(warp.block.shared, format, first + 1)};
     }
-    std::array<Strip, 2> rows{};
-    for (int i = 0; i < 4; ++i) {
-      for (int lane = 0; lane < kWarpSize; ++lane) {
-        const std::uint64_t pair = warp.registers[a_registers[i]][lane];
-        const int depth = i / 2 * kCore + lane % 4 * 2;
-        rows[i % 2][depth][lane / 4] = widen(format, pair);
-        rows[i % 2][depth + 1][lane / 4] = widen(format, pair >> 16);
-      }
-    }
+    std::array<Strip, 2> rows;
+    for (std::size_t i = 0; i < 4; ++i)
+      format.read(rows[i % 2], warp.registers[a_registers[i]], i / 2);
     return rows;
   }
 
@@ -90,16 +87,15 @@ struct Product {
     for (std::size_t strip = 0; strip < accumulator.size() / 4; ++strip) {
       const Strip columns = b.strip(warp.block.shared, format, strip);
       for (int row = 0; row < kWarpRows; ++row) {
-        std::array<float, kCore> sums{};
-        for (int k = 0; k < kDepth; ++k) {
-          const float left = rows[row / kCore][k][row % kCore];
-          for (int i = 0; i < kCore; ++i) sums[i] += left * columns[k][i];
-        }
-        for (int i = 0; i < kCore; ++i) {
-          std::uint64_t& cell = warp.registers[accumulator[4 * strip + (row / kCore * 2 + i % 2)]]
-                                              [row % kCore * 4 + i / 2];
-          cell = as_bits(accumulate ? as_float(cell) + sums[i] : sums[i]);
-        }
+        const auto cell = [&](int i) -> std::uint64_t& {
+          return warp.registers[accumulator[4 * strip + (row / kCore * 2 + i % 2)]]
+                               [row % kCore * 4 + i / 2];
+        };
+        Sums sums{};
+        for (int i = 0; i < kCore && accumulate; ++i) sums[i] = cell(i);
+        format.add_products(sums, rows[row / kCore], row % kCore, columns,
+                            kStepBytes / format.bytes());
+        for (int i = 0; i < kCore; ++i) cell(i) = sums[i];
       }
     }
   }
@@ -114,20 +110,27 @@ std::uint64_t uniform(const Warp& warp, Register source) {
   return values[0];
 }
 
-// Operands: d, a, b, accumulate, 1, 1, transpose a (if a is a descriptor), transpose b.
+// Operands: d, a, b, accumulate, 1, 1, transpose a (if a is a descriptor), transpose b. Bytes are
+// never transposed, and integers also lack the two signs.
 Action multiply_tiles(Decoder& decoder) {
   const std::vector<Register>& d = decoder.operand(0).registers;
   const std::vector<Register>& a = decoder.operand(1).registers;
-  decoder.require({"mma_async", fmt::format("m64n{}k16", 2 * d.size()), "f32"});
-  const Type type = decoder.take_type();
-  decoder.demand(type.kind == Type::half && decoder.take_type().format == type.format &&
-                 decoder.operand(4).number == 1 && decoder.operand(5).number == 1 &&
-                 (a.size() == 1 || a.size() == 4));
-  const bool transpose_a = decoder.operand(6).number != 0;
-  const bool transpose_b = decoder.operand(a.size() == 1 ? 7 : 6).number != 0;
+  const Factors format(decoder);
+  const std::size_t columns = 2 * d.size();
+  decoder.require({"mma_async", fmt::format("m64n{}k{}", columns, kStepBytes / format.bytes()),
+                   format.sum_type()});
+  const bool has_halves = format.bytes() == 2;
+  const std::size_t flags = has_halves ? (a.size() == 1 ? 4 : 3) : format.is_integer() ? 0 : 2;
+  decoder.demand(format.bytes() <= 2 && (a.size() == 1 || a.size() == 4) &&
+                 decoder.operand_count() == 4 + flags);
+  decoder.demand(format.is_integer()
+                     ? columns <= 32 || columns % 16 == 0
+                     : decoder.operand(4).number == 1 && decoder.operand(5).number == 1);
+  const bool transpose_a = has_halves && decoder.operand(6).number != 0;
+  const bool transpose_b = has_halves && decoder.operand(3 + flags).number != 0;
   return [=, &d, &a, b = decoder.scalar(2), accumulate = decoder.scalar(3)](Warp& warp, LaneMask) {
     const Product product{
-        type.format,
+        format,
         d,
         a,
         a.size() == 1 ? std::optional(Descriptor(uniform(warp, a[0]), transpose_a)) : std::nullopt,

@@ -5,9 +5,11 @@
 #include <numeric>
 
 #include "generator/families/hopper/family.hpp"
+#include "generator/spec/eight_bit.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/tensor_maps.hpp"
+#include "templates/hopper/layout.h"
 
 namespace attnjit::runtime::hopper {
 namespace {
@@ -61,9 +63,15 @@ class HopperLauncher final : public MainloopLauncher {
     };
     map(mainloop.resident_qk, operands.resident_qk, kGroupRows);
     if (needs_score_gradient(pass)) map(mainloop.resident_vo, operands.resident_vo, kGroupRows);
-    mainloop.page_box_rows = shape.page_table ? page_box_rows(shape, block_n) : block_n;
-    map(mainloop.streamed_qk, operands.streamed_qk, mainloop.page_box_rows);
-    map(mainloop.streamed_vo, operands.streamed_vo, mainloop.page_box_rows);
+    if (const int slab_rows = value_slab_rows(kernel.variant); slab_rows > 0) {
+      map_rows(mainloop.streamed_qk, operands.streamed_qk, block_n, false, nullptr);
+      map_rows(mainloop.streamed_vo, operands.streamed_vo, kernel::hopper::slab_box_rows(slab_rows),
+               false, nullptr);
+    } else {
+      mainloop.page_box_rows = shape.page_table ? page_box_rows(shape, block_n) : block_n;
+      map(mainloop.streamed_qk, operands.streamed_qk, mainloop.page_box_rows);
+      map(mainloop.streamed_vo, operands.streamed_vo, mainloop.page_box_rows);
+    }
     if (has_key_rows(pass) && pass != Pass::dqkv) map(mainloop.streamed_terms, work.terms, block_n);
     if (kernel.variant.has(generator::Feature::staged_bias)) {
       map_rows(mainloop.staged_bias, expanded_bias(shape),
