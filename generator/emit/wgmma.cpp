@@ -16,7 +16,7 @@ std::string numbered(std::string_view pattern, int first, int count) {
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
-std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left) {
+std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left, bool sums_are_bits = false) {
   const bool in_registers = left == LeftOperand::registers;
   const bool has_bytes = !is_half(dtype);
   const bool is_integer = dtype == DType::i8;
@@ -40,13 +40,13 @@ std::string wgmma_wrapper(DType dtype, int columns, LeftOperand left) {
                has_bytes
                    ? "DEVICE void wgmma_bytes"
                    : "template <bool kTransposeB, bool kTransposeA = false>\nDEVICE void wgmma"),
-      fmt::arg("sum", is_integer ? "int" : "float"),
+      fmt::arg("sum", sums_are_bits ? "u32" : "float"),
       fmt::arg("sum_type", is_integer ? "s32" : "f32"), fmt::arg("outputs", outputs),
       fmt::arg("columns", columns), fmt::arg("depth", has_bytes ? 32 : 16),
       fmt::arg("type", is_integer ? "s8" : name_of(dtype)),
       fmt::arg("d", numbered("%{}", 0, outputs)),
       fmt::arg("d_bindings",
-               numbered(is_integer ? R"("+r"(d[{}]))" : R"("+f"(d[{}]))", 0, outputs)),
+               numbered(sums_are_bits ? R"("+r"(d[{}]))" : R"("+f"(d[{}]))", 0, outputs)),
       fmt::arg("a_parameter", in_registers ? "const u32 (&a)[4]" : "u64 a"),
       fmt::arg("a", in_registers ? "{" + numbered("%{}", outputs, 4) + "}"
                                  : numbered("%{}", outputs, 1)),
@@ -72,6 +72,10 @@ std::string wgmma_wrappers(DType dtype, const Products& products) {
   std::string text;
   for (const auto& [columns, left] : products) text += wgmma_wrapper(dtype, columns, left);
   return text;
+}
+
+std::string byte_scores_wrapper(DType dtype, int columns, LeftOperand left) {
+  return wgmma_wrapper(dtype, columns, left, true);
 }
 
 }  // namespace attnjit::generator

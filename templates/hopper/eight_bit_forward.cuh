@@ -22,7 +22,6 @@ template <class Config>
 class EightBitForward {
   using Softmax = BlockSoftmax<Config>;
   using Scores = typename Softmax::Scores;
-  using Products = typename Softmax::Products;
 
  public:
   DEVICE EightBitForward(const ForwardArguments& args, Storage<Config> storage, int warp)
@@ -93,7 +92,7 @@ class EightBitForward {
   // block follows.
   template <bool kChains>
   DEVICE bool weigh(BlockIterator<Config>& iterator, Softmax& softmax) {
-    auto& products = reinterpret_cast<Products&>(scores_);
+    auto& products = reinterpret_cast<ByteProducts&>(scores_);
     query_.multiply_bytes(products.values, queries_.tile().qk(), keys_.tile());
     ptx::wgmma_commit();
     if constexpr (kChains) start_values<0>();

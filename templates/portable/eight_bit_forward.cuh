@@ -38,12 +38,16 @@ DEVICE void eight_bit_forward(const ForwardArguments& args) {
       const Stage<Config> stage{blocks.acquire()};
       blocks.refill();
       if (!iterator.meets_rows(warp, kStripRows)) continue;
-      typename Softmax::Products products = {};
+      ByteProducts products = {};
       UNROLL for (int step = 0; step < stage.qk().kSteps; ++step) {
         u32 left[4];
         queries.read_left(left, 0, step);
         UNROLL for (int key = 0; key < kSlabKeys; key += 16) {
-          add_byte_step(products.values + key / 2, left, stage.qk(), key, step);
+          u32* const sums = products.values + key / 2;
+          if constexpr (Config::kInt8Scores)
+            add_byte_step(reinterpret_cast<int*>(sums), left, stage.qk(), key, step);
+          else
+            add_byte_step(reinterpret_cast<float*>(sums), left, stage.qk(), key, step);
         }
       }
 

@@ -38,7 +38,7 @@ DEVICE void mma_bytes(float* sums, const u32* a, const u32* b) {
   MMA("m16n8k32.row.col.f32.e4m3.e4m3");
 }
 
-// In int8.
+// The same in int8.
 DEVICE void mma_bytes(int* sums, const u32* a, const u32* b) {
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"

@@ -23,21 +23,14 @@ struct ByteWeights {
   u32 steps[kSteps][4];
 };
 
-// Q K^T as the tensor cores leave it, in an Accumulator's order.
-template <bool kIsInteger>
+// The bits of Q K^T, in an Accumulator's order. They are integers in int8, and floats in e4m3.
 struct ByteProducts {
-  float values[Accumulator<kSlabKeys>::kValues];
-};
-
-template <>
-struct ByteProducts<true> {
-  int values[Accumulator<kSlabKeys>::kValues];
+  u32 values[Accumulator<kSlabKeys>::kValues];
 };
 
 template <class Config>
 class BlockSoftmax {
  public:
-  using Products = ByteProducts<Config::kInt8Scores>;
   using Scores = Accumulator<kSlabKeys>;
   using Output = Accumulator<Config::kValueSize>;
 
@@ -58,9 +51,12 @@ class BlockSoftmax {
 
   // Where a kernel changes scores, they become q . k. Otherwise the row's factor waits for the
   // exponent. `values` is the address of the block's slab, in shared memory.
-  DEVICE Scores scores_of(const Products& products, u32 values) {
+  DEVICE Scores scores_of(const ByteProducts& products, u32 values) {
     Scores scores;
-    UNROLL for (int i = 0; i < scores.kValues; ++i) scores.values[i] = float(products.values[i]);
+    UNROLL for (int i = 0; i < scores.kValues; ++i) {
+      const u32 bits = products.values[i];
+      scores.values[i] = Config::kInt8Scores ? float(int(bits)) : __uint_as_float(bits);
+    }
     if constexpr (Config::kKeyScales) {
       const u32 scales = values + Config::kValueSize * kSlabKeys;
       value_scale_ = __uint_as_float(ptx::load_shared(scales + kSlabKeys * sizeof(float)));

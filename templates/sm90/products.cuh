@@ -28,9 +28,9 @@ class ResidentOperand {
     });
   }
 
-  // The same, where each 16-bit element is really two bytes. The sums' type says of which kind.
-  template <class Sums, int kBlockRows>
-  DEVICE void multiply_bytes(Sums& sums, const Rows& rows,
+  // The same, where each 16-bit element is really two bytes.
+  template <int kBlockRows>
+  DEVICE void multiply_bytes(u32 (&sums)[kBlockRows / 2], const Rows& rows,
                              const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
     for_each_step(rows, [&](const auto& left, int i) {
       ptx::wgmma_bytes(sums, left, block.column_step(i), i > 0);

@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import attnjit
 from attnjit._passes import run_forward
@@ -288,3 +289,25 @@ def test_bad_calls_in_e4m3_are_refused(device, changes, message):
     arguments |= {name: change(arguments.get(name)) for name, change in changes.items()}
     with pytest.raises(ValueError, match=message):
         attnjit.attention(**arguments)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("in_e4m3", [False, True])
+@pytest.mark.parametrize("size", [128, 256])
+def test_the_emulator_agrees_with_the_gpu(command, tmp_path, in_e4m3, size):
+    """Its exponential differs in the last bits, so a few weights round the other way."""
+    tensors = dict(zip("qkv", inputs(1, 128, 600, 1, size=size), strict=True))
+    save_file(e4m3_call(**tensors)[0] if in_e4m3 else tensors, tmp_path / "in")
+    for device in "off", "sm_90a":
+        flags = "--eight-bit", "--out-dtype=f32", "--splits=1"
+        run = command("run", "in", "-o", device, *flags, ATTNJIT_EMULATE=device)
+        assert run.returncode == 0, run.stderr
+    on_gpu, emulated = (load_file(tmp_path / device)["out"] for device in ("off", "sm_90a"))
+    print(
+        "APART",
+        in_e4m3,
+        size,
+        float((on_gpu - emulated).norm() / on_gpu.norm()),
+        float((on_gpu - emulated).abs().median() / on_gpu.abs().median()),
+    )
+    assert (on_gpu - emulated).norm() < 0.002 * on_gpu.norm()

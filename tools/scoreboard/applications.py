@@ -92,6 +92,8 @@ _eight_bits = partial(_row, "fp8", eight_bits=True)
 (_TRIANGLE,) = (w for w in load_workloads() if w.name == "triangle-384")
 _F32_BIAS = _triangle("triangle-f32-bias", 384, 1.5, 1.7, within=(_TRIANGLE, 1.1))
 _CHUNK = _serving("serve-chunk", [2048], [16384], 1.05)
+_FP8_CHUNK = _serving("serve-chunk-fp8", [2048], [16384], 1, eight_bits=True)
+_VIDEO = 1, 24, 24, 16384, 16384, 128
 
 APPLICATIONS = [
     _causal_matrix("mask-bool-causal", "boolean"),
@@ -124,7 +126,9 @@ APPLICATIONS = [
     ),
     _CHUNK,
     _serving("serve-chunk-pages-of-1", [2048], [16384], 1, page_size=1, within=(_CHUNK, 1.2)),
-    _serving("serve-chunk-fp8", [2048], [16384], 1, eight_bits=True, within=(_CHUNK, 1.2)),
+    replace(
+        _FP8_CHUNK, name="serve-chunk-fp8-cache", wide_queries=True, target={}, within=(_CHUNK, 1.2)
+    ),
     _serving("serve-short-chunk", [128], [32768], 1.05),
     *_and_invariant(_serving("serve-prompts", _between(24, 50, 700), _between(24, 50, 700), 1.1)),
     _serving("serve-draft-4", [4] * 32, _between(32, 1000, 7000), 1),
@@ -134,7 +138,15 @@ APPLICATIONS = [
     _latent("mla-16-heads", 16, 1, 1),
     _latent("mla-2-queries", 64, 2, 1.05),
     _top_k("mla-top-2048", 2048),
-    _eight_bits("fp8-video-16k", (1, 24, 24, 16384, 16384, 128), 1.05),
+    _FP8_CHUNK,
+    _eight_bits("fp8-video-16k", _VIDEO, 1.05),
     _eight_bits("fp8-gqa-8k-causal", (2, 32, 8, 8192, 8192, 128), 1.05, mask="causal"),
     _eight_bits("fp8-d256-8k", (2, 8, 8, 8192, 8192, 256), 1),
+    _row(
+        "fp8",
+        "quantised-video-16k",
+        _VIDEO,
+        quantised=True,
+        within=(_row("fp8", "bf16", _VIDEO), 0.8),
+    ),
 ]

@@ -134,7 +134,7 @@ class Race:
 
     def _enter(self, x: Inputs, contender: str, passes: Sequence[str]) -> None:
         entry = _Entry(Result(x.workload.name, contender))
-        if x.workload.eight_bits:
+        if x.workload.eight_bits or x.workload.quantised:
             entry.result.tolerance = _EIGHT_BIT_TOLERANCE
         elif x.workload.spread > 1:
             entry.result.tolerance = _SPREAD_TOLERANCE

@@ -47,6 +47,8 @@ class Workload:
     latent: bool = False  # the values are the keys' first columns
     listed_from: int = 0  # attnjit gets each query's keys as slots, of a context this long
     eight_bits: bool = False  # all values are e4m3's
+    wide_queries: bool = False  # attnjit gets only the keys and values so
+    quantised: bool = False  # attnjit gets 16 bits, and the option eight_bit
     tf32: bool = False
     spread: float = 1  # multiplies the queries, and the keys
     common_part: float = 0  # of a head's keys, as a multiple of their own parts

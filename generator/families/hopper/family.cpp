@@ -22,16 +22,16 @@ std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
     if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
     return wgmma_wrappers(variant.dtype, products);
   }
-  Products in_e4m3;
+  Products slices;
   for (auto left = static_cast<int>(variant.value_size); left > 0;) {
     const int columns = kernel::hopper::slice_columns(left, schedule.chained != 0);
-    in_e4m3.emplace(columns, LeftOperand::registers);
+    slices.emplace(columns, LeftOperand::registers);
     left -= columns;
   }
-  Products in_i8;
-  (variant.has(Feature::eight_bit) ? in_i8 : in_e4m3)
-      .emplace(schedule.block_n, holds_tile ? LeftOperand::registers : LeftOperand::descriptor);
-  return wgmma_wrappers(DType::e4m3, in_e4m3) + wgmma_wrappers(DType::i8, in_i8);
+  return wgmma_wrappers(DType::e4m3, slices) +
+         byte_scores_wrapper(variant.has(Feature::eight_bit) ? DType::i8 : DType::e4m3,
+                             schedule.block_n,
+                             holds_tile ? LeftOperand::registers : LeftOperand::descriptor);
 }
 
 void check_variant(const Variant& variant, Reasons& reasons) {

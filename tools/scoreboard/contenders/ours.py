@@ -10,8 +10,11 @@ from tools.scoreboard.inputs import MASKED_SCORE, Call, Inputs
 
 
 def _attention(x: Inputs, **options: Any) -> Call:
+    in_e4m3 = x.workload.eight_bits and not x.workload.wide_queries
+    stored = [x.stored(y.detach()) for y in x.by_token()] if in_e4m3 else None
+
     def call() -> Tensor:
-        q, k, v = x.by_token()
+        q, k, v = stored or x.by_token()
         if x.pages:
             k, v = x.pages.k, x.pages.v
         if x.workload.lse:
@@ -51,6 +54,7 @@ def with_options(x: Inputs, **more: Any) -> Call:
         dropout=w.dropout,
         scale=w.scale,
         batch_invariant=w.batch_invariant,
+        eight_bit=w.quantised,
         **keys,
         **more,
     )
