@@ -23,8 +23,9 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kSparse", variant.is_sparse());
   define("kSummarised", variant.is_summarised());
   define("kMaySplit", may_split);
+  define("kPaced", schedule.conditional_rescale != 0);
   define("kEightBit", variant.has_eight_bit_products());
-  define("kKeyScales", variant.has_key_scales());
+  define("kInt8Scores", variant.has_int8_scores());
 
   define("kBlockM", schedule.block_m);
   define("kBlockN", schedule.block_n);

@@ -45,7 +45,7 @@ int halves_in_head(const Variant& variant) {
 
 int value_slab_rows(const Variant& variant) {
   if (!variant.has_eight_bit_products()) return 0;
-  return kernel::value_slab_rows(static_cast<int>(variant.value_size), variant.has_key_scales());
+  return kernel::value_slab_rows(static_cast<int>(variant.value_size), variant.has_int8_scores());
 }
 
 }  // namespace attnjit::generator

@@ -109,7 +109,7 @@ struct Variant {
   [[nodiscard]] bool has_eight_bit_products() const {
     return features.has_any({Feature::eight_bit, Feature::e4m3_inputs});
   }
-  [[nodiscard]] bool has_key_scales() const {
+  [[nodiscard]] bool has_int8_scores() const {
     return features.has_any({Feature::eight_bit, Feature::block_scales});
   }
 

@@ -57,9 +57,9 @@ Slabs::Slabs(const WorkspaceRequest& request, Scratch& scratch) {
   values = scratch.add(DType::e4m3, {entries, 1, shape.key_heads(), slabs * value_rows, kSlabKeys});
   query_terms_ = scratch.add(DType::f32, {shape.batch, 1, shape.heads(), shape.queries,
                                           sizeof(kernel::QueryTerms) / sizeof(float)});
-  if (shape.has_e4m3_inputs()) return;
+  if (!variant.has_int8_scores()) return;
   queries = scratch.add(DType::i8, {shape.batch, 1, shape.heads(), shape.queries, columns});
-  common_keys_ = {shape, scratch};
+  if (!shape.has_e4m3_inputs()) common_keys_ = {shape, scratch};
 }
 
 void Slabs::write(kernel::MainloopArguments& mainloop, const Work& work) const {

@@ -14,7 +14,7 @@ class Slabs {
   // Enqueues the helpers, and tells a main loop how heads and queries' terms then lie.
   void write(kernel::MainloopArguments& mainloop, const Work& work) const;
 
-  View queries;  // absent if they are in e4m3 already
+  View queries;  // absent if kernels read the caller's
   View keys, values;
 
  private:

@@ -162,6 +162,19 @@ class Reference {
     return keep.integer(scorer_.index_in(keep, row, key)) != 0 ? 1 / (1 - rate) : 0;
   }
 
+  double longest_key(const Sequence& sequence, Index key_head) {
+    const auto [place, is_new] = longest_keys_.try_emplace({sequence.index, key_head});
+    for (Index key = 0; is_new && key < sequence.keys; ++key) {
+      const Index slot = stored_row(inputs_, sequence, key);
+      if (slot < 0 || slot >= inputs_["k"].sizes[0] * inputs_["k"].sizes[1]) continue;
+      const Vector& own = k_.row(k_.start(0, slot, key_head));
+      place->second =
+          std::fmax(place->second, std::sqrt(dot(own, own).value) *
+                                       std::abs(scale_of(inputs_, "k", sequence, slot, key_head)));
+    }
+    return place->second;
+  }
+
   std::vector<VisibleKey> visible_keys(const Row& row) {
     const Sequence& sequence = row.sequence;
     const Index key_head = row.head / (q_.heads / k_.heads);
@@ -176,13 +189,12 @@ class Reference {
     const auto product = [&](Index key) -> Expected {
       const Index slot = slot_of(key);
       if (slot >= slots) return {NAN, 0};
-      const Vector& own = k_.row(k_.start(0, slot, key_head));
-      Expected unscaled = dot(query, own);
-      // In int8, each element's rounding goes by its whole row.
-      if (scorer_.has_eight_bits())
-        unscaled.allowance = query_length * std::sqrt(dot(own, own).value);
       Expected scaled;
-      scaled.add(unscaled, query_scale * scale_of(inputs_, "k", sequence, slot, key_head));
+      scaled.add(dot(query, k_.row(k_.start(0, slot, key_head))),
+                 query_scale * scale_of(inputs_, "k", sequence, slot, key_head));
+      // In int8, an element's rounding goes by its whole row, and a key's by its neighbours too.
+      if (scorer_.has_eight_bits())
+        scaled.allowance = std::abs(query_scale) * query_length * longest_key(sequence, key_head);
       return scaled;
     };
     for (const auto& [key, score] : scorer_.scores(row, product)) {
@@ -318,6 +330,7 @@ class Reference {
   std::optional<Matrices> grad_out_;
   Expectations expectations_;
   std::map<std::pair<Index, Index>, Vector> common_parts_;  // by sequence and key head
+  std::map<std::pair<Index, Index>, double> longest_keys_;  // likewise
   // The gradients that many rows add to.
   std::map<std::string, std::vector<Expected>, std::less<>> sums_;
 };

@@ -2,8 +2,8 @@
 //
 // Keys and values lie in slabs of 128 keys, counted from the start of each sequence, with zeros in
 // place of unused keys. A slab of keys has a row for each key. A slab of values has a row for each
-// column, since the tensor cores transpose no bytes. Where keys have scales of their own, eight
-// more rows follow, with those and one for the slab's values. Queries keep their rows.
+// column, since the tensor cores transpose no bytes. Where keys are in int8, eight more rows
+// follow, which start with four SlabScales. Queries keep their rows.
 #pragma once
 
 #include "abi/arguments.h"
@@ -16,12 +16,18 @@ constexpr int kByteStepDepth = 32;  // the columns of A that one step of an 8-bi
 
 constexpr int byte_columns(int head_size) { return round_up(head_size, kByteStepDepth); }
 
-constexpr int value_slab_rows(int value_size, bool has_scales) {
-  return value_size + (has_scales ? 8 : 0);
+constexpr int value_slab_rows(int value_size, bool has_int8_keys) {
+  return value_size + (has_int8_keys ? 8 : 0);
 }
 
-// q . k = factor * (the product of their bytes * the key's scale) + offset. The factor and the
-// offset include ScoreScale::sign.
+// For one lane of each quad.
+struct SlabScales {
+  float of_keys;  // those whose scores it holds
+  float of_values;
+};
+
+// ScoreScale::sign * q . k = factor * (the product of their bytes * the key's scale) + offset. The
+// factor is not negative.
 struct alignas(16) QueryTerms {
   float factor;
   float offset;       // from the part that the keys have in common

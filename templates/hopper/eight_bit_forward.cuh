@@ -30,8 +30,7 @@ class EightBitForward {
         ping_pong_(warp / sm90::kGroupWarps),
         tiles_(storage.queue()),
         queries_(storage.resident(warp / sm90::kGroupWarps)),
-        keys_(storage.qk()),
-        values_(storage.vo()),
+        slabs_(storage.qk()),
         bias_(storage.bias()),
         buffer_(storage.epilogue_buffer(warp)) {}
 
@@ -62,10 +61,10 @@ class EightBitForward {
 
  private:
   DEVICE void run_chained(BlockIterator<Config>& iterator, Softmax& softmax) {
-    keys_.wait();
+    slabs_.wait();
     ping_pong_.wait_for_turn();
     NO_UNROLL for (bool more = weigh<false>(iterator, softmax); more;) {
-      keys_.wait();
+      slabs_.next().wait();
       ping_pong_.wait_for_turn();
       more = weigh<true>(iterator, softmax);
     }
@@ -77,12 +76,9 @@ class EightBitForward {
   DEVICE void run_serial(BlockIterator<Config>& iterator, Softmax& softmax) {
     ping_pong_.wait_for_turn();
     NO_UNROLL for (bool more = true; more;) {
-      keys_.wait();
+      slabs_.wait();
       more = weigh<false>(iterator, softmax);
-      u32 all_weights = 0;
-      UNROLL for (int i = 0; i < 4 * weights_.kSteps; ++i) all_weights |=
-          weights_.steps[i / 4][i % 4];
-      ping_pong_.wait_for_turn(all_weights);
+      ping_pong_.wait_for_turn(softmax.result(weights_));
       add_values(softmax);
     }
     ping_pong_.pass_turn();
@@ -92,25 +88,29 @@ class EightBitForward {
   // block follows.
   template <bool kChains>
   DEVICE bool weigh(BlockIterator<Config>& iterator, Softmax& softmax) {
+    const Slabs<Config> own = (kChains ? slabs_.next() : slabs_).tile();
     auto& products = reinterpret_cast<ByteProducts&>(scores_);
-    query_.multiply_bytes(products.values, queries_.tile().qk(), keys_.tile());
+    query_.multiply_bytes(products.values, queries_.tile().qk(), own.keys());
     ptx::wgmma_commit();
     if constexpr (kChains) start_values<0>();
     ping_pong_.pass_turn();
-    const auto own_values = kChains ? values_.next() : values_;
-    if (Config::kKeyScales) own_values.wait();
+    softmax.read_scales(own.values().address);
     ptx::wgmma_wait<kChains>();
     ptx::pin(products.values);
-    keys_.release_if(true);
     if (!Config::kTileInRegisters) queries_.release_if(iterator.is_last());
 
-    scores_ = softmax.scores_of(products, own_values.tile().address);
-    change_and_mask(args_.mainloop.call, iterator, mask_bits_, bias_, warp_, scores_);
+    scores_ = softmax.scores_of(products);
+    change_and_mask(args_.mainloop.call, iterator, mask_bits_, bias_, warp_, scores_,
+                    softmax.hidden());
     const bool has_more = iterator.advance();
     if (has_more) mask_bits_ = iterator.mask_bits(warp_);
     softmax.search(scores_, output_);
-    if constexpr (kChains) finish_values<0>(softmax);
-    softmax.exponentiate(scores_, weights_);
+    if constexpr (kChains) {
+      wait_for_values<0, false>();
+      softmax.exponentiate(scores_, weights_, &output_, &product_);
+    } else {
+      softmax.exponentiate(scores_, weights_);
+    }
     return has_more;
   }
 
@@ -133,27 +133,31 @@ class EightBitForward {
   // slice = weights V
   template <int kColumn>
   DEVICE void start_values() {
-    if (!Config::kKeyScales && kColumn == 0) values_.wait();
     ptx::pin(slice<kColumn>().values);
     ptx::pin(weights_.steps);
     ptx::wgmma_fence();
     UNROLL for (int i = 0; i < weights_.kSteps; ++i) {
       ptx::wgmma_bytes(slice<kColumn>().values, weights_.steps[i],
-                       values_.tile().from_row(kColumn).column_step(i), i > 0);
+                       slabs_.tile().values().from_row(kColumn).column_step(i), i > 0);
     }
     ptx::wgmma_commit();
   }
 
-  // Each slice is added under the next one's product. The weights depend on the slab's scales, so
-  // those have been read when it is released.
+  // The weights depend on the slab's scales, so those have been read when it is released.
+  template <int kColumn, bool kHasNext>
+  DEVICE void wait_for_values() {
+    ptx::wgmma_wait<kHasNext>();
+    ptx::pin(slice<kColumn>().values);
+    if (!kHasNext) slabs_.release_if(true);
+  }
+
+  // Each slice is added under the next one's product.
   template <int kColumn>
   DEVICE void finish_values(const Softmax& softmax) {
     constexpr int kNext = kColumn + slice_columns(Config::kValueSize - kColumn, Config::kChained);
     constexpr bool kHasNext = kNext < Config::kValueSize;
     if constexpr (kHasNext) start_values<kNext>();
-    ptx::wgmma_wait<kHasNext>();
-    ptx::pin(slice<kColumn>().values);
-    if (!kHasNext) values_.release_if(true);
+    wait_for_values<kColumn, kHasNext>();
     softmax.add(output_, slice<kColumn>(), kColumn);
     if constexpr (kHasNext) finish_values<kNext>(softmax);
   }
@@ -163,8 +167,7 @@ class EightBitForward {
   sm90::PingPongBarrier<Storage<Config>::kGroups, Config::kPingPong> ping_pong_;
   typename Storage<Config>::TileQueue tiles_;
   typename Storage<Config>::ResidentRing queries_;
-  typename Storage<Config>::QkRing keys_;
-  typename Storage<Config>::VoRing values_;
+  typename Storage<Config>::SlabRing slabs_;
   typename Storage<Config>::BiasRing bias_;
   EpilogueBuffer buffer_;
   MaskBits<kSlabKeys> mask_bits_;

@@ -66,10 +66,11 @@ constexpr Layout layout_of(Sizes s) {
   const int resident = resident_layout(s.head_size, s.score_gradient ? s.value_size : 0).bytes;
   Packer memory;
   Layout at{};
-  at.qk = sm90::place_tiles(memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size));
-  at.vo = sm90::place_tiles(memory, s.stages,
-                            s.value_slab_rows > 0 ? s.value_slab_rows * kSlabKeys
-                                                  : sm90::tile_bytes(s.block_n, s.value_size));
+  // Both slabs share a stage, which saves each step a wait.
+  at.qk = sm90::place_tiles(
+      memory, s.stages, sm90::tile_bytes(s.block_n, s.head_size) + s.value_slab_rows * kSlabKeys);
+  at.vo = sm90::place_tiles(memory, s.value_slab_rows > 0 ? 0 : s.stages,
+                            sm90::tile_bytes(s.block_n, s.value_size));
   at.bias = sm90::place_tiles(memory, s.bias_stages, bias);
   at.resident = sm90::place_tiles(memory, s.tile_stages, resident, groups);
   at.epilogue_buffers =

@@ -1,7 +1,7 @@
 // The loads. Rings that empty at different times each have a warp of their own, so a
 // full one never holds up the others:
 //
-//   warp 0  the blocks of Q or K
+//   warp 0  the blocks of Q or K, or both slabs
 //   warp 1  those of dO or V, with the row terms and the bias
 //   warp 2  the resident tiles, a lane for each consumer warpgroup
 //   warp 3  the tile scheduler
@@ -37,12 +37,10 @@ DEVICE sm90::BoxSource<Config::kRagged> streamed_rows(const Call& call, const Pl
 }
 
 // For one thread, or with pages a whole warp.
-template <class Config, int kSlabRows, class Ring>
+template <class Config, class Ring>
 DEVICE void load_block(const MainloopArguments& mainloop, Ring& ring, const MappedTensor& tensor,
                        const Place& place) {
-  if constexpr (Config::kEightBit) {
-    ring.load(tensor, sm90::BoxSource<false>{slab_of(mainloop.call, place, kSlabRows)});
-  } else if constexpr (Config::kPaged) {
+  if constexpr (Config::kPaged) {
     load_pages<Config>(mainloop, ring, tensor, streamed_rows<Config>(mainloop.call, place));
   } else {
     ring.load(tensor, streamed_rows<Config>(mainloop.call, place));
@@ -93,7 +91,10 @@ DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage
         storage.near_end().announce();
         is_announced = true;
       }
-      load_block<Config, kSlabKeys>(mainloop, ring, mainloop.streamed_qk, blocks.place);
+      if constexpr (Config::kEightBit)
+        ring.load(mainloop, blocks.place);
+      else
+        load_block<Config>(mainloop, ring, mainloop.streamed_qk, blocks.place);
     }
   });
 }
@@ -108,15 +109,11 @@ DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage
   auto bias = storage.bias();
   for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
-      const auto load_vo = [&] {
-        load_block<Config, kValueSlabRows<Config>>(mainloop, ring, mainloop.streamed_vo,
-                                                   blocks.place);
-      };
-      if (!kIsForward) load_vo();
+      if (!kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
       terms.load(mainloop.streamed_terms, streamed_rows<Config>(mainloop.call, blocks.place));
       if (adds_bias<Config>(blocks.mask) && lane() == 0)
         load_bias<Config>(mainloop, bias, blocks.place);
-      if (kIsForward) load_vo();
+      if (kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
     }
   });
 }

@@ -37,15 +37,25 @@ struct ResidentRows {
   }
 };
 
-template <class Config, bool kIsSlab = Config::kEightBit>
-struct VoBlock : sm90::SharedTile<Config::kBlockN, Config::kValueSize> {};
-
+// A block's two slabs, for 8-bit products.
 template <class Config>
-struct VoBlock<Config, true> : sm90::SharedTile<kValueSlabRows<Config>, kSlabKeys / 2> {
-  DEVICE void load(u32 barrier, const MappedTensor& tensor, sm90::BoxSource<false> from) const {
+struct Slabs {
+  using Keys = sm90::SharedTile<kSlabKeys, kHalvesInHead<Config>>;
+  using Values = sm90::SharedTile<kValueSlabRows<Config>, kSlabKeys / 2>;
+  static constexpr int kBytes = Keys::kBytes + Values::kBytes;
+
+  u32 address;
+
+  DEVICE Keys keys() const { return {address}; }
+  DEVICE Values values() const { return {address + Keys::kBytes}; }
+
+  DEVICE void load(u32 barrier, const MainloopArguments& mainloop, const Place& place) const {
+    keys().load(barrier, mainloop.streamed_qk,
+                sm90::BoxSource<false>{slab_of(mainloop.call, place, kSlabKeys)});
     constexpr int kBoxRows = slab_box_rows(kValueSlabRows<Config>);
+    sm90::BoxSource<false> from{slab_of(mainloop.call, place, kValueSlabRows<Config>)};
     UNROLL for (int row = 0; row < kValueSlabRows<Config>; row += kBoxRows, from.row += kBoxRows) {
-      this->load_box(barrier, tensor, from, row, kBoxRows);
+      values().load_box(barrier, mainloop.streamed_vo, from, row, kBoxRows);
     }
   }
 };
@@ -102,7 +112,8 @@ struct Storage {
   static constexpr int kWarps = kGroups * sm90::kGroupWarps;
 
   using QkRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, kHalvesInHead<Config>>, kLayout.qk>;
-  using VoRing = sm90::Ring<VoBlock<Config>, kLayout.vo>;
+  using VoRing = sm90::Ring<sm90::SharedTile<Config::kBlockN, Config::kValueSize>, kLayout.vo>;
+  using SlabRing = sm90::Ring<Slabs<Config>, kLayout.qk>;  // in place of those two
   using BiasRing = sm90::Ring<BiasBlock<Config>, kLayout.bias>;
   using ResidentRing = sm90::Ring<ResidentRows<Config>, kLayout.resident>;
   using TermsRing = sm90::Ring<TermsTile<Config::kBlockN>, kLayout.terms>;
@@ -110,7 +121,12 @@ struct Storage {
 
   u32 base;
 
-  DEVICE QkRing qk() const { return QkRing(base); }
+  DEVICE auto qk() const {
+    if constexpr (Config::kEightBit)
+      return SlabRing(base);
+    else
+      return QkRing(base);
+  }
   DEVICE VoRing vo() const { return VoRing(base); }
   DEVICE BiasRing bias() const { return BiasRing(base); }
   DEVICE TermsRing terms() const { return TermsRing(base); }

@@ -7,7 +7,7 @@
 namespace attnjit::kernel {
 
 template <class Config>
-constexpr int kValueSlabRows = value_slab_rows(Config::kValueSize, Config::kKeyScales);
+constexpr int kValueSlabRows = value_slab_rows(Config::kValueSize, Config::kInt8Scores);
 
 // Of a row of Q or K. Tiles in shared memory count 16-bit elements, and take two bytes for one.
 template <class Config>
@@ -15,10 +15,7 @@ constexpr int kHalvesInHead = Config::kEightBit ? byte_columns(Config::kHeadSize
                                                 : Config::kHeadSize;
 
 // A thread holds the weights of keys 2t, 2t + 1, 2t + 8 and 2t + 9 of every 16, and a product takes
-// them for four neighbours. So values and scales are stored in that order.
-DEVICE int slot_of_key(int key) {
-  return key / 16 * 16 + key % 8 / 2 * 4 + key / 8 % 2 * 2 + key % 2;
-}
+// them for four neighbours. So values are stored in that order.
 DEVICE int key_of_slot(int slot) {
   return slot / 16 * 16 + slot / 2 % 2 * 8 + slot % 16 / 4 * 2 + slot % 2;
 }

@@ -52,11 +52,12 @@ DEVICE void eight_bit_forward(const ForwardArguments& args) {
       }
 
       const Place place = iterator.place.for_warp(warp);
-      auto scores = softmax.scores_of(products, stage.vo().address);
+      softmax.read_scales(stage.vo().address);
+      auto scores = softmax.scores_of(products);
       typename Softmax::Scores unused_derivatives;
       change_scores<Config>(mainloop.call, place, iterator.mask, NoStagedBias{}, scores,
-                            unused_derivatives);
-      apply(iterator.mask, scores, place, -infinity());
+                            unused_derivatives, softmax.hidden());
+      apply(iterator.mask, scores, place, softmax.hidden());
       softmax.search(scores, output);
       ByteWeights weights;
       softmax.exponentiate(scores, weights);

@@ -167,4 +167,10 @@ DEVICE u32 multiply_pairs(u32 a, u32 b) {
   return a;
 }
 
+// Of f16 pairs.
+DEVICE u32 multiply_add_halves(u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 }  // namespace attnjit::kernel::ptx

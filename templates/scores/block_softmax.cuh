@@ -17,7 +17,7 @@
 
 namespace attnjit::kernel {
 
-// The left operand of P V, in the order of slot_of_key.
+// The left operand of P V, in the order of key_of_slot.
 struct ByteWeights {
   static constexpr int kSteps = kSlabKeys / kByteStepDepth;
   u32 steps[kSteps][4];
@@ -30,6 +30,12 @@ struct ByteProducts {
 
 template <class Config>
 class BlockSoftmax {
+  // Where nothing changes them, integer scores keep their bits up to the exponent. Their maximum
+  // then takes three at a time, and adding to the bits of 1.5 * 2^23 makes them floats.
+  static constexpr bool kKeepsIntegers = Config::kInt8Scores && !Config::kChangesScores;
+  static constexpr float kIntegerBase = 0x1.8p23f;
+  static constexpr u32 kIntegerBits = 0x4b400000;
+
  public:
   using Scores = Accumulator<kSlabKeys>;
   using Output = Accumulator<Config::kValueSize>;
@@ -38,41 +44,36 @@ class BlockSoftmax {
       : scale_(mainloop.call.scale) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const QueryTerms terms = terms_of(mainloop, warp, r);
-      factor_[r] = terms.factor;
+      factor_[r] = Config::kChangesScores ? terms.factor : positive(terms.factor * scale_.to_log2);
       offset_[r] = terms.offset;
       if (r == 0) value_scale_ = terms.value_scale;
-      if (Config::kChangesScores) continue;
-      // Zero would turn a hidden score into NaN.
-      const float magnitude = ptx::clamp(fabsf(terms.factor) * scale_.to_log2, 0x1p-126f, kLargest);
-      factor_[r] = terms.factor < 0 ? -magnitude : magnitude;
     }
-    has_negative_ = __any_sync(kAllLanes, factor_[0] < 0 || factor_[1] < 0);
   }
 
-  // Where a kernel changes scores, they become q . k. Otherwise the row's factor waits for the
-  // exponent. `values` is the address of the block's slab, in shared memory.
-  DEVICE Scores scores_of(const ByteProducts& products, u32 values) {
+  // What a mask must put in place of a score. As an integer it is below all others.
+  DEVICE static float hidden() {
+    return kKeepsIntegers ? __uint_as_float(0xff800000 - kIntegerBits) : -infinity();
+  }
+
+  // `values` is the address of the block's slab of those, in shared memory.
+  DEVICE void read_scales(u32 values) {
+    if constexpr (Config::kInt8Scores) {
+      ptx::load_shared(
+          key_scale_, value_scale_,
+          values + Config::kValueSize * kSlabKeys + lane_in_quad() * sizeof(SlabScales));
+    }
+  }
+
+  // Where a kernel changes scores, they become q . k. Otherwise the scales wait for the exponent.
+  DEVICE Scores scores_of(const ByteProducts& products) const {
     Scores scores;
     UNROLL for (int i = 0; i < scores.kValues; ++i) {
       const u32 bits = products.values[i];
-      scores.values[i] = Config::kInt8Scores ? float(int(bits)) : __uint_as_float(bits);
-    }
-    if constexpr (Config::kKeyScales) {
-      const u32 scales = values + Config::kValueSize * kSlabKeys;
-      value_scale_ = __uint_as_float(ptx::load_shared(scales + kSlabKeys * sizeof(float)));
-      UNROLL for (int j = 0; j < scores.kOwnColumns; j += 4) {
-        u32 own[4];
-        ptx::load_shared(own, scales + (j + lane_in_quad()) * kChunkBytes);
-        UNROLL for (int i = 0; i < 8; ++i) scores.at(i / 4, j + i % 4) *=
-            __uint_as_float(own[i % 4]);
-      }
-    }
-    if constexpr (Config::kChangesScores) {
-      UNROLL for (int i = 0; i < scores.kValues; ++i) {
-        scores.values[i] = fmaf(scores.values[i], factor_[i / 2 % 2], offset_[i / 2 % 2]);
-      }
-    } else if (has_negative_) {
-      scores.scale_rows({copysignf(1, factor_[0]), copysignf(1, factor_[1])});
+      const int r = i / 2 % 2;
+      scores.values[i] = !Config::kChangesScores ? __uint_as_float(bits)
+                         : Config::kInt8Scores
+                             ? fmaf(float(int(bits)), key_scale_ * factor_[r], offset_[r])
+                             : __uint_as_float(bits) * factor_[r];
     }
     return scores;
   }
@@ -82,9 +83,11 @@ class BlockSoftmax {
     float top[kThreadRows];
     bool is_usual = true;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      top[r] = quad_max(own_max(scores, r));
-      base_[r] = top[r] == -infinity() ? 0 : top[r] * to_log2(r);
-      is_usual = is_usual && top[r] <= bound_[r] && fabsf(base_[r]) <= kLargestFusedBase;
+      top[r] = quad_max(kKeepsIntegers ? value_of(own_integer_max(scores, r)) : own_max(scores, r));
+      slope_[r] = kKeepsIntegers ? positive(key_scale_ * to_log2(r)) : to_log2(r);
+      base_[r] = fmaf(finite(top[r]), to_log2(r), -kLog2TopWeight);
+      if (kKeepsIntegers) base_[r] = fmaf(kIntegerBase, slope_[r], base_[r]);
+      is_usual = is_usual && top[r] <= bound_[r] && !is_large(r);
     }
     if (!__all_sync(kAllLanes, is_usual)) {
       raise_bounds(top, output);
@@ -92,32 +95,63 @@ class BlockSoftmax {
     }
     const float headroom = Config::kType == Element::f16 ? 0 : scale_.headroom;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      base_[r] -= kLog2TopWeight;
       share_[r] = ptx::exp2(fmaf(top[r] - bound_[r], to_log2(r), -kLog2TopWeight - headroom));
     }
   }
 
-  // Only once the last block's product is added.
-  DEVICE void exponentiate(Scores& scores, ByteWeights& weights) {
+  // The last block's product must have been added, or else be given.
+  //
+  // ptxas would put all other arithmetic first. That runs at half its rate beside a product, and
+  // would leave the exponential unit idle. So each step of a row waits for the row's step before.
+  DEVICE void exponentiate(Scores& scores, ByteWeights& weights, Output* output = nullptr,
+                           Output* product = nullptr) {
+    constexpr int kSteps = ByteWeights::kSteps;
+    constexpr int kStepColumns = Scores::kOwnColumns / kSteps;
+    constexpr int kAddedColumns = round_up(Output::kOwnColumns, kSteps) / kSteps;
     ptx::SumOfPairs sums[kThreadRows];
-    UNROLL for (int word = 0; word < 4 * weights.kSteps; ++word) {
-      const int r = word % 2;
-      float own[2][2];
-      UNROLL for (int half = 0; half < 2; ++half) {
-        const int j = word / 2 * 4 + 2 * half;
-        ptx::multiply_add_two(own[half], &scores.at(r, j), to_log2(r), -base_[r]);
-        UNROLL for (int i = 0; i < 2; ++i) {
-          own[half][i] = scheduled_exp2<Config>(own[half][i], 4 * word + 2 * half + i);
+    UNROLL for (int part = 0; part < kThreadRows * kSteps; ++part) {
+      const int step = part / 2;
+      const int r = part % 2;
+      const bool waits = step > 0 && Config::kPaced;
+      const float earlier = waits ? sums[r].total() : 0;  // finite and not negative, or else NaN
+      const auto after = [&](float x) { return waits ? fmaf(earlier, 0, x) : x; };
+      const u32 integer_bits = kIntegerBits + (__float_as_uint(earlier) >> 31);
+      const float base = kKeepsIntegers ? base_[r] : after(base_[r]);
+      const float product_share = after(product_share_[r]);
+      float own[kStepColumns / 2][2];
+      UNROLL for (int pair = 0; pair < kStepColumns / 2; ++pair) {
+        const int j = step * kStepColumns + 2 * pair;
+        float given[2] = {scores.at(r, j), scores.at(r, j + 1)};
+        UNROLL for (int i = 0; i < 2 && kKeepsIntegers; ++i) {
+          given[i] = __uint_as_float(__float_as_uint(given[i]) + integer_bits);
         }
-        j == 0 ? sums[r].start(own[half]) : sums[r].add(own[half]);
+        ptx::multiply_add_two(own[pair], given, slope_[r], -base);
+        UNROLL for (int i = 0; i < 2; ++i) {
+          own[pair][i] = scheduled_exp2<Config>(own[pair][i], part * kStepColumns + 2 * pair + i);
+        }
+        j == 0 ? sums[r].start(own[pair]) : sums[r].add(own[pair]);
       }
-      weights.steps[word / 4][word % 4] =
-          ptx::four_e4m3(own[0][0], own[0][1], own[1][0], own[1][1]);
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const float* const low = own[2 * half];
+        const float* const high = own[2 * half + 1];
+        weights.steps[step][2 * half + r] = ptx::four_e4m3(low[0], low[1], high[0], high[1]);
+      }
+      UNROLL for (int j = step * kAddedColumns, i = 0; i < kAddedColumns; ++i, ++j) {
+        if (product && j < Output::kOwnColumns)
+          output->at(r, j) = fmaf(product->at(r, j), product_share, output->at(r, j));
+      }
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       sum_[r] = fmaf(sums[r].total(), share_[r], sum_[r]);
       product_share_[r] = share_[r] * value_scale_;
     }
+  }
+
+  // Depends on all that `exponentiate` computes.
+  DEVICE u32 result(const ByteWeights& weights) const {
+    u32 bits = __float_as_uint(sum_[0]) | __float_as_uint(sum_[1]);
+    UNROLL for (int i = 0; i < 4 * weights.kSteps; ++i) bits |= weights.steps[i / 4][i % 4];
+    return bits;
   }
 
   // Adds the weights' product with the values' columns from `column` on.
@@ -132,9 +166,11 @@ class BlockSoftmax {
   // The terms are read again, since the main loop has no registers to keep them in.
   DEVICE RowTotals totals(const MainloopArguments& mainloop, const Place& warp) const {
     RowTotals totals{{bound_[0], bound_[1]}, {sum_[0], sum_[1]}, 0};
-    UNROLL for (int r = 0; r < kThreadRows && !Config::kChangesScores; ++r) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      if (warp.sequence.keys.count == 0) totals.sum[r] = 0;  // its slab was never written
+      if (Config::kChangesScores) continue;
       const QueryTerms terms = terms_of(mainloop, warp, r);
-      totals.row_max[r] = fmaf(bound_[r], fabsf(terms.factor), terms.offset);
+      totals.row_max[r] = fmaf(bound_[r], terms.factor, terms.offset);
     }
     return totals;
   }
@@ -153,8 +189,32 @@ class BlockSoftmax {
                                 queries.start + row);
   }
 
-  DEVICE float to_log2(int r) const {
-    return Config::kChangesScores ? scale_.to_log2 : fabsf(factor_[r]);
+  // A factor of zero would turn a hidden score into NaN.
+  DEVICE static float positive(float factor) { return ptx::max_or_nan(factor, 0x1p-126f); }
+
+  DEVICE static float finite(float top) { return top == -infinity() ? 0 : top; }
+
+  DEVICE static float own_integer_max(Scores& scores, int r) {
+    const auto at = [&](int j) { return __float_as_int(scores.at(r, j)); };
+    int chains[2] = {at(0), at(1)};
+    UNROLL for (int j = 2; j < Scores::kOwnColumns; j += 2) {
+      chains[j / 2 % 2] = max(max(chains[j / 2 % 2], at(j)), at(j + 1));
+    }
+    return __int_as_float(max(chains[0], chains[1]));
+  }
+
+  // With the key's scale, but not the row's factor.
+  DEVICE float value_of(float integer_score) const {
+    const float raised = __uint_as_float(__float_as_uint(integer_score) + kIntegerBits);
+    return __fmul_rn(raised - kIntegerBase, key_scale_);
+  }
+
+  DEVICE float to_log2(int r) const { return Config::kChangesScores ? scale_.to_log2 : factor_[r]; }
+
+  // Whether the base rounds too coarsely. With integers, that rounding stays below a score's last
+  // unit, so it need only keep the top weight in range.
+  DEVICE bool is_large(int r) const {
+    return fabsf(base_[r]) > (kKeepsIntegers ? 0x1p19f : kLargestFusedBase);
   }
 
   DEVICE void raise_bounds(const float (&top)[kThreadRows], Output& output) {
@@ -170,25 +230,30 @@ class BlockSoftmax {
     output.scale_rows(shrink);
   }
 
-  // Folded into the exponent's multiply-add, a large maximum would round too coarsely.
+  // Takes the maximum off the scores first, where their base is large.
   DEVICE void subtract_large(const float (&top)[kThreadRows], Scores& scores) {
-    float large[kThreadRows];
+    if (!__any_sync(kAllLanes, is_large(0) || is_large(1))) return;
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const bool is_large = fabsf(base_[r]) > kLargestFusedBase;
-      large[r] = is_large ? top[r] : 0;
-      if (is_large) base_[r] = 0;
+      if (!is_large(r)) continue;
+      slope_[r] = to_log2(r);
+      base_[r] = -kLog2TopWeight;
+      UNROLL for (int j = 0; j < scores.kOwnColumns; ++j) {
+        float& score = scores.at(r, j);
+        score = __fadd_rn(kKeepsIntegers ? value_of(score) : score, -finite(top[r]));
+        if (kKeepsIntegers) score = __uint_as_float(__float_as_uint(score) - kIntegerBits);
+      }
     }
-    UNROLL for (int i = 0; i < scores.kValues; ++i) scores.values[i] -= large[i / 2 % 2];
   }
 
   const ScoreScale& scale_;
   float factor_[kThreadRows];  // the terms' own if scores are changed, and else times to_log2
   float offset_[kThreadRows];
+  float key_scale_ = 1;
   float value_scale_;
-  bool has_negative_;
   float bound_[kThreadRows] = {-kLargest, -kLargest};
   float sum_[kThreadRows] = {};  // still spread over the quad
-  float base_[kThreadRows];      // subtracted from score * to_log2
+  float slope_[kThreadRows];     // an exponent is score * slope - base
+  float base_[kThreadRows];
   float share_[kThreadRows];
   float product_share_[kThreadRows] = {};
 };

@@ -122,7 +122,8 @@ DEVICE TransformedScore transform_score(const ScoreChanges& changes, float produ
 // columns of a bias that the family has brought to shared memory.
 template <class Config, bool kIsNearZero = false, int kColumns, class StagedBias, class Action>
 DEVICE void for_each_changed_score(const Call& call, const Place& warp, const StagedBias& staged,
-                                   Accumulator<kColumns>& products, Action action) {
+                                   Accumulator<kColumns>& products, Action action,
+                                   float hidden = -infinity()) {
   constexpr bool kKeyRows = Config::kKeyRows;
   const ScoreChanges& changes = call.changes;
   const ScoreElements<kKeyRows> bias(changes.bias, call.heads, warp);
@@ -136,7 +137,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
   // Unless they are scaled here, the backward's scores have yet to get the scale's sign.
   const bool lacks_sign = !Config::kChangesScores && (Config::kScoreGradient || kKeyRows);
-  const float hidden = lacks_sign ? -infinity() * call.scale.signed_to_log2 : -infinity();
+  if (lacks_sign) hidden *= call.scale.signed_to_log2;
 
   u32 pairs[4];
   Pair<Element::f32> wide_pairs[kThreadRows];
@@ -177,11 +178,12 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   }
 }
 
-// In place. The forward ignores `derivatives`, which then cost nothing.
+// In place. The forward ignores `derivatives`, which then cost nothing. `hidden` counts only where
+// masks are all that there is to apply.
 template <class Config, int kColumns, class AnyMask, class StagedBias>
 DEVICE void change_scores(const Call& call, const Place& warp, const AnyMask& mask,
                           const StagedBias& staged, Accumulator<kColumns>& scores,
-                          Accumulator<kColumns>& derivatives) {
+                          Accumulator<kColumns>& derivatives, float hidden = -infinity()) {
   const auto change = [&](int r, int j, float score, float derivative) {
     scores.at(r, j) = score;
     derivatives.at(r, j) = derivative;
@@ -198,7 +200,7 @@ DEVICE void change_scores(const Call& call, const Place& warp, const AnyMask& ma
       return for_each_changed_score<WithBiasPairs<Config>>(call, warp, staged, scores, change);
   }
   if constexpr (Config::kChangesScores || kReadsMasks<Config>)
-    for_each_changed_score<Config>(call, warp, staged, scores, change);
+    for_each_changed_score<Config>(call, warp, staged, scores, change, hidden);
 }
 
 }  // namespace attnjit::kernel

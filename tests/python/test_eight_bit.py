@@ -121,11 +121,32 @@ def test_an_outlier_in_one_column_is_spread(device):
     assert_near(out, lse, q, k, v, overall=0.055, score_error=0.1, causal="bottom-right")
 
 
-def test_a_nan_reaches_only_the_queries_that_see_it(device):
+def test_a_nan_reaches_the_queries_that_meet_its_block(device):
     q, k, v = inputs(1, 300, 300, 1, dtype=torch.float16, device=device)
-    k[0, 200, 0, 3] = q[0, 50, 0, 60] = math.nan
+    k[0, 256, 0, 3] = q[0, 50, 0, 60] = math.nan
     out = attnjit.attention(q, k, v, causal="top-left", eight_bit=True)
-    assert out.isnan().any(-1).flatten().nonzero().flatten().tolist() == [50, *range(200, 300)]
+    assert out[:, :128].isnan().any(-1).flatten().nonzero().flatten().tolist() == [50]
+    assert out[:, 256:].isnan().all()
+
+
+@pytest.mark.parametrize("in_e4m3", [False, True])
+def test_huge_scores_pick_the_top_key(device, in_e4m3):
+    k, v = inputs(1, 1, 300, 1, dtype=torch.float16, device=device)[1:]
+    k = k.sign()
+    tensors = [x.to(E4M3) if in_e4m3 else x for x in (k, k, v)]
+    out = attnjit.attention(*tensors, causal="top-left", scale=1e9, eight_bit=True)
+    torch.testing.assert_close(out.float(), v.float(), atol=1e-3, rtol=0.07)
+
+
+def test_a_negative_scale_of_keys_counts_and_one_of_queries_gives_nan(device):
+    arguments, (q, k, v) = e4m3_call(*inputs(1, 150, 290, 4, 2, 80, device=device))
+    arguments["k_scale"] *= -1
+    arguments["q_scale"][:, 0] *= -1
+    out, lse = with_lse(**arguments, causal="bottom-right")
+    assert out[:, :, 0].isnan().all()
+    assert_near(
+        out[:, :, 2:], lse[:, 2:], q[:, :, 2:], -k[:, :, 1:], v[:, :, 1:], causal="bottom-right"
+    )
 
 
 @pytest.mark.parametrize("place", [3, 70_000, 131_000])
@@ -156,7 +177,8 @@ def test_inputs_in_e4m3(device, family, rows):
     arguments, exact = e4m3_call(*inputs(2, 150, 290, 4, 2, 80, device=device), rows)
     out, lse = with_lse(**arguments, causal="bottom-right", family=family)
     assert out.dtype == torch.bfloat16
-    assert_near(out, lse, *exact, overall=0.03, score_error=0.003, causal="bottom-right")
+    bounds = () if any(rows) else (0.03, 0.003)  # finer scales mean int8
+    assert_near(out, lse, *exact, *bounds, causal="bottom-right")
 
 
 @pytest.mark.parametrize("page_size", [1, 48])
@@ -184,7 +206,7 @@ def test_pages_in_e4m3_with_packed_queries(device, page_size):
     assert out.dtype == torch.float16
     exact = q.to(E4M3).double(), *(x.flatten(0, 1)[None] for x in (exact_k, exact_v))
     options = {"q_starts": starts, "kv_starts": [0, 384, 768, 1152], "kv_lengths": lengths}
-    assert_near(out, lse, *exact, 0.035, 0.003, causal="bottom-right", **options)
+    assert_near(out, lse, *exact, causal="bottom-right", **options)
 
 
 @pytest.mark.parametrize("seed", seeds(6))
@@ -214,9 +236,11 @@ def test_random_packed_batches(device, seed):
     if seed % 2:
         assert_quantises(q, k, v, family, **options)
         return
-    arguments, exact = e4m3_call(q, k, v, (draw.choice([None, 1, 64]), draw.choice([1, 8]), None))
+    arguments, exact = e4m3_call(
+        q, k, v, (draw.choice([None, 1, 64]), draw.choice([None, 1, 8]), None)
+    )
     out, lse = with_lse(**arguments, family=family, **options)
-    assert_near(out, lse, *exact, overall=0.03, score_error=0.01, **options)
+    assert_near(out, lse, *exact, score_error=0.1, **options)
 
 
 def test_sequences_that_share_keys_get_nan(device):

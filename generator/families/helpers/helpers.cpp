@@ -80,7 +80,7 @@ Kernel helper_kernel(const Variant& variant) {
     config.define("kType", variant.dtype);
     config.define("kHeadSize", variant.head_size);
     config.define("kValueSize", variant.value_size);
-    config.define("kKeyScales", variant.has_key_scales());
+    config.define("kInt8Scores", variant.has_int8_scores());
   }
   if (variant.pass == Pass::summarise_mask) config.define("kBiasType", variant.dtype);
   if (variant.pass == Pass::append_kv) {

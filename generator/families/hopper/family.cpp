@@ -29,8 +29,7 @@ std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
     left -= columns;
   }
   return wgmma_wrappers(DType::e4m3, slices) +
-         byte_scores_wrapper(variant.has(Feature::eight_bit) ? DType::i8 : DType::e4m3,
-                             schedule.block_n,
+         byte_scores_wrapper(variant.has_int8_scores() ? DType::i8 : DType::e4m3, schedule.block_n,
                              holds_tile ? LeftOperand::registers : LeftOperand::descriptor);
 }
 

@@ -1,4 +1,5 @@
-// Rounds queries and keys to int8, with a scale for each row.
+// Rounds queries and keys to int8. Each query has a scale. The 32 keys of a slab whose scores go to
+// the same lane of a quad share one, which then costs the main loop nothing.
 //
 // Two changes that leave the scores as they are make the rounding finer. The part c that a head's
 // keys have in common is taken off them, and q . c is kept in f32 to be added back. Then every 32
@@ -36,7 +37,7 @@ DEVICE void read_common_part(float (&part)[kChunkBytes], const WriteSlabsArgumen
   const CommonKeys& table = args.common_keys;
   const u32 slot =
       common_keys_slot(table, {sequence, int(key_head * args.call.heads.gqa_ratio.value), 0, 0});
-  const float fraction = table.fractions ? table.fractions[slot] : 0;
+  const float fraction = !Config::kE4m3Inputs && table.fractions ? table.fractions[slot] : 0;
   const char* const mean =
       fraction != 0 ? table.means + u64(slot) * common_key_columns(Config::kHeadSize) * 2 : nullptr;
   UNROLL for (int half = 0; half < 2; ++half) {
@@ -46,16 +47,32 @@ DEVICE void read_common_part(float (&part)[kChunkBytes], const WriteSlabsArgumen
   }
 }
 
-struct Int8Row {
-  Chunk bytes;  // this lane's
-  float scale;  // NaN or infinite if any element is
+// A lane's columns of a rotated row. They wait for their scale in f16, which halves their
+// registers.
+struct RotatedRow {
+  u32 pairs[kChunkBytes / 2];  // from -127 to 127
+  float unit;                  // what they are multiplied by; not finite if any element is not
   float product_with_common_part;
+
+  // Of the pairs times a factor from -1 to 1.
+  DEVICE Chunk bytes(float factor) const {
+    constexpr u32 kRounders = 0x66006600;  // 1536, which leaves the nearest integer in the low byte
+    const u32 factors = ptx::pack<Element::f16>(factor, factor);
+    const auto rounded = [&](int i) {
+      return ptx::multiply_add_halves(pairs[i], factors, kRounders);
+    };
+    Chunk chunk;
+    UNROLL for (int w = 0; w < 4; ++w) {
+      chunk.words[w] = ptx::pick_bytes<0x6420>(rounded(2 * w), rounded(2 * w + 1));
+    }
+    return chunk;
+  }
 };
 
-// Calls action(row, Int8Row) for each that this lane shares.
-template <class Config, bool kOfKeys, class Action>
-DEVICE void for_each_int8_row(const WriteSlabsArguments& args, const SlabRows& rows,
-                              Action action) {
+// Those that this lane shares.
+template <class Config, bool kOfKeys>
+DEVICE void read_rotated(RotatedRow (&rotated)[RowShare<Config>::kRounds],
+                         const WriteSlabsArguments& args, const SlabRows& rows) {
   using Share = RowShare<Config>;
   EightElements<Config> given[Share::kRounds][2];
   UNROLL for (int round = 0; round < Share::kRounds; ++round) {
@@ -69,30 +86,60 @@ DEVICE void for_each_int8_row(const WriteSlabsArguments& args, const SlabRows& r
                            kOfKeys ? rows.head : divide(rows.head, args.call.heads.gqa_ratio));
 
   UNROLL for (int round = 0; round < Share::kRounds; ++round) {
+    const int row = Share::row(round);
+    const bool is_used = rows.has(row);
+    const float scale = !Config::kE4m3Inputs || !is_used ? 1
+                        : kOfKeys ? rows.scale(args.k_scales, args.key_heads, row)
+                                  : rows.scale(args.q_scales, args.call.heads, row);
     float x[kChunkBytes];
     float product = 0;
     UNROLL for (int i = 0; i < kChunkBytes; ++i) {
-      x[i] = given[round][i / 8][i % 8];
-      kOfKeys ? x[i] -= common[i] : product = fmaf(x[i], common[i], product);
+      x[i] = given[round][i / 8][i % 8] * scale;
+      kOfKeys ? x[i] = fmaf(common[i], is_used ? -1 : 0, x[i])
+              : product = fmaf(x[i], common[i], product);
     }
-    if (!kOfKeys) product = Share::reduce(product, [](float a, float b) { return a + b; });
     rotate(x);
     float largest = 0x1p-110f;  // so that its inverse is finite
     UNROLL for (const float own : x) largest = ptx::max_or_nan(largest, fabsf(own));
-    largest = Share::reduce(largest, [](float a, float b) { return ptx::max_or_nan(a, b); });
 
-    // Adding this leaves the nearest integer in the lowest bits.
-    constexpr float kRounder = 0x1.8p23f;
-    const float scale = largest * (1.f / 127);
-    const float inverse = ptx::reciprocal(scale);
-    const auto bits = [&](int i) { return __float_as_uint(fmaf(x[i], inverse, kRounder)); };
-    Chunk bytes;
-    UNROLL for (int w = 0; w < 4; ++w) {
-      bytes.words[w] =
-          ptx::pick_bytes<0x5410>(ptx::pick_bytes<0x40>(bits(4 * w), bits(4 * w + 1)),
-                                  ptx::pick_bytes<0x40>(bits(4 * w + 2), bits(4 * w + 3)));
+    RotatedRow& own = rotated[round];
+    own.product_with_common_part =
+        kOfKeys ? 0 : Share::reduce(product, [](float a, float b) { return a + b; });
+    own.unit = Share::reduce(largest, [](float a, float b) { return ptx::max_or_nan(a, b); }) *
+               (1.f / 127);
+    const float inverse = ptx::reciprocal(own.unit);
+    UNROLL for (int i = 0; i < kChunkBytes; i += 2) {
+      own.pairs[i / 2] = ptx::pack<Element::f16>(x[i] * inverse, x[i + 1] * inverse);
     }
-    action(Share::row(round), Int8Row{bytes, scale, product});
+  }
+}
+
+// For all threads, once.
+template <class Config>
+DEVICE void write_int8_keys(const WriteSlabsArguments& args, const SlabRows& rows) {
+  using Share = RowShare<Config>;
+  RotatedRow rotated[Share::kRounds];
+  read_rotated<Config, true>(rotated, args, rows);
+
+  // Keys 2t and 2t + 1 of every eight share a scale, and so do all of one thread's.
+  constexpr int kRoundRows = kSlabKeys / Share::kRounds;
+  __shared__ float units[kRoundRows];
+  float scale = 0;
+  UNROLL for (const RotatedRow& row : rotated) scale = ptx::max_or_nan(scale, row.unit);
+  if (Share::column() == 0) units[Share::row(0)] = scale;
+  __syncthreads();  // every row's is there
+  const int group = Share::row(0) % 8 / 2;
+  UNROLL for (int i = 0; i < kRoundRows / 4; ++i) {
+    scale = ptx::max_or_nan(scale, units[i / 2 * 8 + 2 * group + i % 2]);
+  }
+
+  if (Share::column() == 0 && Share::row(0) == 2 * group)
+    rows.scales<Config>(args.value_slabs)[group].of_keys = scale;
+  char* const slab = rows.slab(args.key_slabs, kSlabKeys);
+  const float inverse = ptx::reciprocal(scale);
+  UNROLL for (int round = 0; round < Share::kRounds; ++round) {
+    const RotatedRow& own = rotated[round];
+    Share::store(slab + Share::row(round) * Share::kColumns, own.bytes(own.unit * inverse));
   }
 }
 

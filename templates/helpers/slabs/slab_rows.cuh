@@ -2,7 +2,6 @@
 #pragma once
 
 #include "abi/helper_arguments.h"
-#include "core/swizzle.cuh"
 #include "indexing/mask.cuh"
 #include "indexing/pages.cuh"
 #include "indexing/slabs.cuh"
@@ -73,12 +72,11 @@ class SlabRows {
     return address(slabs, to.batch, to.head, to.row);
   }
 
-  // Each key's slot has a scale, and the one after the last is the values'. They are stored
-  // swizzled, so that the copy to shared memory puts them in order.
+  // The swizzle leaves their row as it is.
   template <class Config>
-  DEVICE void write_scale(const RowView& value_slabs, u32 slot, float scale) const {
-    char* const scales = slab(value_slabs, kValueSlabRows<Config>) + Config::kValueSize * kSlabKeys;
-    reinterpret_cast<float*>(scales + swizzled(slot / 32, slot / 4 % 8))[slot % 4] = scale;
+  DEVICE SlabScales* scales(const RowView& value_slabs) const {
+    return reinterpret_cast<SlabScales*>(slab(value_slabs, kValueSlabRows<Config>) +
+                                         Config::kValueSize * kSlabKeys);
   }
 
   Sequence sequence;
@@ -101,7 +99,7 @@ class SlabRows {
 // Eight neighbours in a row of q, k or v. Those of a null row, or past a row's end, are zeros.
 template <class Config>
 class EightElements {
-  static constexpr int kBytes = Config::kInt8Scores ? 2 : 1;
+  static constexpr int kBytes = Config::kE4m3Inputs ? 1 : 2;
 
  public:
   DEVICE void load(const char* row, int column, int size) {
@@ -109,7 +107,7 @@ class EightElements {
   }
 
   DEVICE float operator[](int i) const {
-    if constexpr (Config::kInt8Scores) {
+    if constexpr (!Config::kE4m3Inputs) {
       return ptx::element_of<Config::kType>(own_.words, i);
     } else {
       const u32 word = own_.words[i / 4];

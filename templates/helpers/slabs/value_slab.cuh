@@ -39,21 +39,21 @@ DEVICE void write_value_slab(const WriteSlabsArguments& args, const SlabRows& ro
       given[round][i].load(row, first_column + round * kRoundColumns, Config::kValueSize);
     }
     factors[i] = 1;
-    if constexpr (Config::kKeyScales && !Config::kInt8Scores) {
+    if constexpr (Config::kE4m3Inputs && Config::kInt8Scores) {
       factors[i] = row ? rows.scale(args.v_scales, args.key_heads, key) : 0;
       largest = fmaxf(largest, fabsf(factors[i]));
     }
   }
-  if constexpr (Config::kInt8Scores) {
+  if constexpr (!Config::kE4m3Inputs) {
     UNROLL for (int i = 0; i < kRounds * 32; ++i) {
       largest = fmaxf(largest, fabsf(given[i / 32][i / 8 % 4][i % 8]));
     }
   }
-  if constexpr (Config::kKeyScales) {
+  if constexpr (Config::kInt8Scores) {
     float scale = block_max(largest);
-    if (Config::kInt8Scores) scale = __uint_as_float(__float_as_uint(scale) & 0x7f800000) / 128;
+    if (!Config::kE4m3Inputs) scale = __uint_as_float(__float_as_uint(scale) & 0x7f800000) / 128;
     UNROLL for (float& factor : factors) factor /= scale;
-    if (threadIdx.x == 0) rows.write_scale<Config>(args.value_slabs, kSlabKeys, scale);
+    if (threadIdx.x < 4) rows.scales<Config>(args.value_slabs)[threadIdx.x].of_values = scale;
   }
 
   char* const slab = rows.slab(args.value_slabs, kValueSlabRows<Config>) + first_slot;

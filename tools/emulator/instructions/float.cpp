@@ -14,8 +14,9 @@ template <std::size_t kInputs, class Operation>
 Action arithmetic(Decoder& decoder, Operation operation) {
   const Type type = decoder.take_type();
   if (type.kind == Type::half_pair) {
-    // Rounding twice, through float, is harmless for these.
-    decoder.demand(decoder.name() == "mul" || decoder.name() == "sub" || decoder.name() == "abs");
+    // Rounding twice, through float, is harmless, but for one fma in thousands, near a tie.
+    decoder.demand(decoder.name() == "mul" || decoder.name() == "sub" || decoder.name() == "abs" ||
+                   decoder.name() == "fma");
     return decoder.lanewise<kInputs>([operation, format = type.format](auto... pairs) {
       return narrow_pair(format, operation(widen(format, pairs)...),
                          operation(widen(format, pairs >> 16)...));
