@@ -35,7 +35,7 @@ LAYERS = [
     "runtime/support",
     "runtime/cuda",
     "runtime/call",
-    "runtime/plan",
+    "runtime/plan runtime/grids",
     "runtime/launch runtime/deploy",
     "runtime/masks",
     "runtime/api",
