@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE arguments.cpp cache.cpp module.cpp
-                    tuning.cpp)
+                    neighbourhood.cpp tuning.cpp)
 target_link_libraries(_core PRIVATE attnjit_runtime attnjit_reports)
 
 if(SKBUILD)

@@ -8,6 +8,7 @@
 #include "generator/spec/variant.hpp"
 #include "python/arguments.hpp"
 #include "python/cache.hpp"
+#include "python/neighbourhood.hpp"
 #include "python/results.hpp"
 #include "python/tuning.hpp"
 #include "runtime/api/plan_key.hpp"
@@ -198,5 +199,6 @@ NB_MODULE(_core, module) {
   module.def("reasons", run_reasons);
   module.def("option_samples", option_samples);
   bind_cache(module);
+  bind_neighbourhood(module);
   bind_tuning(module);
 }

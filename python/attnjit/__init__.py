@@ -24,9 +24,11 @@ __all__ = [
     "explain_backward",
     "list_cache",
     "merge",
+    "neighbourhood_mask",
     "prepare",
     "prune_cache",
     "scaled_dot_product_attention",
+    "token_order",
     "trace",
     "tune",
     "tune_manifest",
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from attnjit._custom import BlockLists
     from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
     from attnjit._merge import merge
+    from attnjit._neighbourhood import neighbourhood_mask, token_order
     from attnjit._sdpa import scaled_dot_product_attention
     from attnjit._step_plan import StepPlan
     from attnjit._trace_once import trace
@@ -53,7 +56,9 @@ else:
         "attention": "_attention",
         "build_blocks": "_building",
         "merge": "_merge",
+        "neighbourhood_mask": "_neighbourhood",
         "scaled_dot_product_attention": "_sdpa",
+        "token_order": "_neighbourhood",
         "trace": "_trace_once",
         "tune": "_tuning",
         "tune_manifest": "_tuning",

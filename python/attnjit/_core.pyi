@@ -37,6 +37,20 @@ def build_blocks(
 def draw_mask(
     arguments: dict[str, Any], batch: int, head: int, stream: int, /
 ) -> dict[str, Any]: ...
+def neighbourhood_mask(
+    grid: list[int],
+    window: list[int],
+    tile: list[int],
+    step: list[int],
+    text_before: int,
+    text_after: int,
+    query_block: int,
+    key_block: int,
+    /,
+) -> tuple[int, str, dict[str, int], list[list[int]], bytearray]: ...
+def token_order(
+    grid: list[int], tile: list[int], text_before: int, text_after: int, /
+) -> bytearray: ...
 def mentions(text: str, word: str, /) -> bool: ...
 def dropout_mask(arguments: dict[str, Any], keep: object, stream: int, /) -> None: ...
 def merge(parts: list[tuple[object, object]], out: object, lse: object, stream: int, /) -> None: ...
