@@ -28,7 +28,7 @@ set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # A library of its own, because its structs carry their size and so its soname never changes.
-add_library(attnjit_c SHARED c/functions.cpp c/structs.cpp)
+add_library(attnjit_c SHARED c/functions.cpp c/neighbourhood.cpp c/structs.cpp)
 add_library(attnjit::c ALIAS attnjit_c)
 target_link_libraries(attnjit_c PRIVATE attnjit attnjit_reports attnjit_fmt)
 set_target_properties(attnjit_c PROPERTIES EXPORT_NAME c SOVERSION 1 INSTALL_RPATH $ORIGIN)

@@ -1,5 +1,6 @@
 // The C interface. It uses only the public C++ one, and lets no exception through.
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
@@ -7,6 +8,7 @@
 
 #include "attnjit/device_buffer.hpp"
 #include "runtime/api/reports.hpp"
+#include "runtime/c/neighbourhood.hpp"
 #include "runtime/c/structs.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): its name is C's
@@ -186,6 +188,41 @@ attnjit_status attnjit_prune_cache(const attnjit_prune_options* options, char** 
 attnjit_status attnjit_clear_cache(const char* directory, char** json) {
   return reported(json, [&] { return clear_cache(or_empty(directory)); });
 }
+
+attnjit_status attnjit_token_order(const attnjit_neighbourhood* sizes, int64_t* order,
+                                   size_t count) {
+  return guarded([&] {
+    const std::vector<std::int64_t> found = token_order(from_c(sizes));
+    if (count != found.size())
+      runtime::refuse("count: expected {}, the tokens with the text, found {}", found.size(),
+                      count);
+    std::copy(found.begin(), found.end(), required("order", order));
+  });
+}
+
+attnjit_status attnjit_neighbourhood_mask_create(const attnjit_neighbourhood* sizes,
+                                                 int64_t query_block, int64_t key_block,
+                                                 attnjit_neighbourhood_mask** mask) {
+  return guarded([&] {
+    *required("mask", mask) = nullptr;
+    const BlockLists usual;
+    *mask = new attnjit_neighbourhood_mask(
+        neighbourhood_mask(from_c(sizes), query_block != 0 ? query_block : usual.query_block,
+                           key_block != 0 ? key_block : usual.key_block));
+  });
+}
+
+const attnjit_block_lists* attnjit_neighbourhood_mask_blocks(
+    const attnjit_neighbourhood_mask* mask) {
+  return mask != nullptr ? &mask->blocks : nullptr;
+}
+
+const attnjit_functions* attnjit_neighbourhood_mask_functions(
+    const attnjit_neighbourhood_mask* mask) {
+  return mask != nullptr ? &mask->functions : nullptr;
+}
+
+void attnjit_neighbourhood_mask_destroy(attnjit_neighbourhood_mask* mask) { delete mask; }
 
 attnjit_status attnjit_buffer_create(const void* host, size_t bytes, attnjit_buffer** buffer) {
   return guarded([&] {

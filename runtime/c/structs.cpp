@@ -215,6 +215,17 @@ Append from_c(const attnjit_append* given) {
           .q_out = output_of("q_out", call.q_out)};
 }
 
+Neighbourhood from_c(const attnjit_neighbourhood* given) {
+  const attnjit_neighbourhood sizes = sized_copy<120>("sizes", required("sizes", given));
+  const auto axes_of = [](std::span<const std::int64_t> all) {
+    std::vector<std::int64_t> axes(all.begin(), all.end());
+    while (!axes.empty() && axes.back() == 0) axes.pop_back();
+    return axes;
+  };
+  return {axes_of(sizes.grid), axes_of(sizes.window), axes_of(sizes.tile),
+          axes_of(sizes.step), sizes.text_before,     sizes.text_after};
+}
+
 LengthRange from_c(const attnjit_length_range* given) {
   if (given == nullptr) return {};
   const auto bound = [](std::int64_t most) { return most != 0 ? most : INT64_MAX; };

@@ -3,6 +3,7 @@
 
 #include "attnjit/attnjit.h"
 #include "attnjit/cache.hpp"
+#include "attnjit/neighbourhood.hpp"
 #include "attnjit/tuning.hpp"
 #include "runtime/support/refuse.hpp"
 
@@ -27,6 +28,7 @@ Output output_of(const char* name, const attnjit_tensor& tensor);
 Attention from_c(const attnjit_attention* given);
 Gradients from_c(const attnjit_gradients* given);
 Append from_c(const attnjit_append* given);
+Neighbourhood from_c(const attnjit_neighbourhood* given);
 
 // For these, null gives the defaults.
 Functions from_c(const attnjit_functions* pointer);

@@ -48,7 +48,16 @@ std::vector<Call> calls_of(const json& item, std::string& place) {
   std::vector<Call> calls(1);
   for (const auto& [name, given] : item.items()) {
     place = name;
-    calls = multiplied(calls, field_named(name), given);
+    if (name != "neighbourhood") calls = multiplied(calls, field_named(name), given);
+  }
+  // It comes last, since its lists go by the block size.
+  if (const json sizes = item.value("neighbourhood", json()); !sizes.is_null()) {
+    place = "neighbourhood";
+    for (const char* const length : {"queries", "keys", "sequences"}) {
+      if (!item.value(length, json()).is_null())
+        refuse("expected no {} beside it, since its grid gives the lengths", length);
+    }
+    calls = multiplied(calls, field_named(place), sizes);
   }
   place.clear();
   for (const Call& call : calls) {

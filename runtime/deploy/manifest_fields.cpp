@@ -9,6 +9,7 @@
 #include "runtime/call/options.hpp"
 #include "runtime/deploy/json_values.hpp"
 #include "runtime/deploy/option_fields.hpp"
+#include "runtime/grids/description.hpp"
 #include "runtime/plan/manifest_entry.hpp"
 
 namespace attnjit::runtime {
@@ -113,6 +114,8 @@ constexpr std::array kFields{
     Field{"with", set_tensors, true},
     Field{"tensors", set_named_tensors},
     Field{"scalars", set_named_scalars},
+    Field{"neighbourhood",
+          [](Call& call, const json& value) { grids::add_neighbourhood(text_value(value), call); }},
     Field{"layout", set_layout},
     Field{"schedule", set_schedule},
     Field{"min_queries", set_bound<&LengthRange::min_queries>},

@@ -1,5 +1,6 @@
 #include "tools/cli/call_flags.hpp"
 
+#include "runtime/grids/description.hpp"
 #include "tools/cli/choice_flags.hpp"
 #include "tools/cli/custom.hpp"
 #include "tools/cli/number_flags.hpp"
@@ -13,6 +14,17 @@ CLI::Option* add_build_flag(CLI::App& command, std::optional<Sampling>& sampling
     sampling = index == 0 ? Sampling::every_score : Sampling::five_points;
   };
   return add_choice(command, "--build-blocks", {"exact", "five-points"}, help, set);
+}
+
+CLI::Option* add_neighbourhood_flag(CLI::App& command,
+                                    const std::function<void(const std::string&)>& set) {
+  return command
+      .add_option_function<std::string>(
+          "--neighbourhood", set,
+          "A mask on a grid, such as grid=8x16x16,window=6x8x8; also tile, step, text_before and "
+          "text_after")
+      ->type_name("SIZES")
+      ->excludes("--mask");
 }
 
 void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
@@ -50,6 +62,9 @@ void add_call_flags(CLI::App& command, runtime::CallDescription& call) {
           "--tensors", [&call](const std::string& file) { add_tensors_from(file, call); },
           "A safetensors file of block lists and of what the functions read")
       ->type_name("FILE");
+  add_neighbourhood_flag(command, [&call](const std::string& text) {
+    blame_neighbourhood([&] { grids::add_neighbourhood(text, call); });
+  })->excludes("--queries", "--keys", "--sequences");
 }
 
 }  // namespace attnjit::cli

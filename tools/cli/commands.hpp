@@ -20,6 +20,7 @@ struct RunOptions {
   std::string schedule;
   std::optional<Sampling> sampling;        // if lists are to be built
   std::optional<std::int64_t> value_size;  // if the values are the first columns of the keys
+  std::optional<std::string> neighbourhood;
   bool has_attention_flags = false;
   bool keep = false;
   bool check = false;

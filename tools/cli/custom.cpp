@@ -4,6 +4,7 @@
 
 #include "runtime/call/shape.hpp"
 #include "runtime/call/tensor_names.hpp"
+#include "runtime/grids/description.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "runtime/support/refuse.hpp"
 #include "tools/cli/safetensors.hpp"
@@ -122,6 +123,41 @@ Tensors add_built_lists(reference::Inputs& inputs, Sampling sampling) {
                lists, sampling);
   for (auto& [name, tensor] : built) buffers.at(name).copy_to(tensor.bytes.data());
   inputs.tensors.insert(built.begin(), built.end());
+  return built;
+}
+
+void blame_neighbourhood(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const std::invalid_argument& error) {
+    runtime::refuse("--neighbourhood: {}", error.what());
+  }
+}
+
+Tensors add_neighbourhood(reference::Inputs& inputs, std::string_view text) {
+  Attention call = reference::describe(inputs);
+  Neighbourhood sizes;
+  NeighbourhoodMask mask;
+  blame_neighbourhood([&] {
+    sizes = grids::parse_neighbourhood(text);
+    mask = grids::add_mask_function(sizes, call);
+  });
+  if (const runtime::Shape shape(call); shape.queries != mask.tokens || shape.keys != mask.tokens) {
+    runtime::refuse("--neighbourhood: expected its {} tokens in both q and k, found {} and {}",
+                    mask.tokens, shape.queries, shape.keys);
+  }
+  inputs.options.functions.mask = call.functions.mask;
+  inputs.options.functions.scalars = call.functions.scalars;
+
+  Tensors built;
+  const BlockLists lists = mask.lists_in(mask.numbers.data());
+  runtime::for_each_list(lists, [&](const char* name, const Input& list) {
+    const std::size_t bytes = reference::element_count(list.sizes) * sizeof(std::int32_t);
+    built[name] = {list.dtype, list.sizes, {static_cast<const char*>(list.data), bytes}};
+  });
+  inputs.tensors.insert(built.begin(), built.end());
+  built["token_order"] =
+      reference::HostTensor::of_integers(DType::i64, {mask.tokens}, token_order(sizes));
   return built;
 }
 

@@ -1,6 +1,7 @@
 // Mask and score functions and block lists, as flags and files give them.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "runtime/call/call_description.hpp"
@@ -23,5 +24,11 @@ void add_tensors_from(const std::string& file, runtime::CallDescription& call);
 
 // Builds lists from the inputs' mask function, at their block size. Returns them too.
 reference::Tensors add_built_lists(reference::Inputs& inputs, Sampling sampling);
+
+// Runs the action, and names the flag in any refusal.
+void blame_neighbourhood(const std::function<void()>& action);
+
+// Gives the inputs a neighbourhood's function and lists. Returns the lists, and token_order.
+reference::Tensors add_neighbourhood(reference::Inputs& inputs, std::string_view text);
 
 }  // namespace attnjit::cli

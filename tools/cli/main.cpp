@@ -48,6 +48,9 @@ void add_run(CLI::App& app, RunOptions& options) {
   add_count(command, "--value-size", options.value_size,
             "For a file without v: take so many first columns of k", generator::kLargestSize);
   add_build_flag(command, options.sampling, "Build lists from --mask, use them and write them too");
+  add_neighbourhood_flag(command, [&options](const std::string& text) {
+    options.neighbourhood = text;
+  })->excludes("--build-blocks");
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");

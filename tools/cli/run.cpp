@@ -94,6 +94,7 @@ void check_against_reference(const reference::Inputs& inputs, const Tensors& out
 // Nothing is printed before the call has run, so that bad input gets its one message.
 Tensors attend(reference::Inputs& inputs, const RunOptions& options, Report& report) {
   Tensors lists = options.sampling ? add_built_lists(inputs, *options.sampling) : Tensors();
+  if (options.neighbourhood) lists = add_neighbourhood(inputs, *options.neighbourhood);
   const Attention call = reference::describe(inputs);
   check_sequences(call);
   check_blocks(call);

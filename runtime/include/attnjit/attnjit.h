@@ -1,7 +1,8 @@
 // attnjit from C99, and from any language that can call it. Link attnjit_c.
 //
-// Each function and field is that of the same name in attnjit.hpp, custom.hpp, cache.hpp and
-// tuning.hpp, which document them. Zero or NULL always means absent, or the default.
+// Each function and field is that of the same name in attnjit.hpp, custom.hpp, cache.hpp,
+// tuning.hpp and neighbourhood.hpp, which document them. Zero or NULL always means absent, or the
+// default.
 //
 // A struct that starts with `struct_size` may grow at its end. Set that to its sizeof and clear the
 // rest, as `attnjit_attention call = {.struct_size = sizeof call};` does. A compiled program then
@@ -263,6 +264,30 @@ ATTNJIT_EXPORT attnjit_status attnjit_list_cache(const char* directory, char** j
 ATTNJIT_EXPORT attnjit_status attnjit_prune_cache(const attnjit_prune_options* options,
                                                   char** json);
 ATTNJIT_EXPORT attnjit_status attnjit_clear_cache(const char* directory, char** json);
+
+/// With fewer than three axes, the arrays end in zeros.
+typedef struct attnjit_neighbourhood {
+  size_t struct_size;
+  int64_t grid[3], window[3], tile[3], step[3];
+  int64_t text_before, text_after;
+} attnjit_neighbourhood;
+
+/// `order` is host memory for `count` numbers, one for each token.
+ATTNJIT_EXPORT attnjit_status attnjit_token_order(const attnjit_neighbourhood* sizes,
+                                                  int64_t* order, size_t count);
+
+/// Owns a call's `blocks` and `functions`, with the lists where an attnjit_buffer would be. It
+/// must outlast the kernels that read them.
+typedef struct attnjit_neighbourhood_mask attnjit_neighbourhood_mask;
+ATTNJIT_EXPORT attnjit_status attnjit_neighbourhood_mask_create(const attnjit_neighbourhood* sizes,
+                                                                int64_t query_block,
+                                                                int64_t key_block,
+                                                                attnjit_neighbourhood_mask** mask);
+ATTNJIT_EXPORT const attnjit_block_lists* attnjit_neighbourhood_mask_blocks(
+    const attnjit_neighbourhood_mask* mask);
+ATTNJIT_EXPORT const attnjit_functions* attnjit_neighbourhood_mask_functions(
+    const attnjit_neighbourhood_mask* mask);
+ATTNJIT_EXPORT void attnjit_neighbourhood_mask_destroy(attnjit_neighbourhood_mask* mask);
 
 /// As DeviceBuffer, for programs that have no CUDA code of their own. `host` may be NULL.
 typedef struct attnjit_buffer attnjit_buffer;
