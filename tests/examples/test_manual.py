@@ -50,6 +50,8 @@ def test_python(page, text, device, monkeypatch, request):
         text = text.replace("4096, 16, 128", "32, 2, 64").replace("8192", "32")
         text = text.replace("4096", "32").replace('"cuda"', '"cpu"')
         text = re.sub(r"(attnjit\.(build_blocks|trace)\(.*)\)", r"\1, device='cpu')", text)
+    video = "(30, 48, 80), (18, 24, 24), (6, 8, 8), 256"
+    text = text.replace(video, "(2, 3, 4), (1, 2, 2), (1, 2, 2), 8")  # for the 32 tokens of q
     names = {"attnjit": attnjit, "torch": torch} | names_for(text, device)
     if "attnjit.distributed" in text:
         request.getfixturevalue("one_rank")
