@@ -53,7 +53,7 @@ def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
 
 
-def _causal_unfused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def causal_unfused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return unfused(q, k, v, causal_bias(q, k))
 
 
@@ -63,7 +63,7 @@ _CONTENDERS: dict[str, Attend] = {
     "cuDNN": partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
     "FlashAttention-2": partial(_sdpa, SDPBackend.FLASH_ATTENTION),
     "Unfused, in f32 inside": partial(_sdpa, SDPBackend.MATH),
-    "Unfused, in bf16": _causal_unfused,
+    "Unfused, in bf16": causal_unfused,
 }
 
 
@@ -71,7 +71,7 @@ def _measure(layer: Sequence[Tensor]) -> dict[str, list[float]]:
     tensors = [x.cuda() for x in layer]
     torch.manual_seed(0)
     grad_out = torch.randn_like(tensors[0])
-    exact = results_of(_causal_unfused, [x.double() for x in tensors], grad_out)
+    exact = results_of(causal_unfused, [x.double() for x in tensors], grad_out)
     return {
         name: errors_of(results_of(attend, tensors, grad_out), exact)
         for name, attend in _CONTENDERS.items()

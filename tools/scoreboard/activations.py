@@ -23,6 +23,16 @@ TOKENS = 1024
 Activations = dict[str, tuple[Tensor, ...]]
 
 
+def token_windows(name: str, count: int, tokens: int = TOKENS) -> Tensor:
+    """So many rows of consecutive tokens, from that chapter and two more."""
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    text = " ".join(" ".join(topics[x] for x in ("execmodel", "types", "specialnames")).split())
+    ids: Tensor = tokenizer(
+        text, return_tensors="pt", truncation=True, max_length=count * tokens
+    ).input_ids
+    return ids.view(count, tokens)
+
+
 def record(name: str, tokens: int = TOKENS) -> Activations:
     layers = []
 
@@ -34,10 +44,8 @@ def record(name: str, tokens: int = TOKENS) -> Activations:
     model = transformers.AutoModel.from_pretrained(
         name, attn_implementation="recorded", dtype=torch.float32
     )
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    text = " ".join(topics["execmodel"].split())
     with torch.no_grad():
-        model(tokenizer(text, return_tensors="pt", truncation=True, max_length=tokens).input_ids)
+        model(token_windows(name, 1, tokens))
     return {f"{name}:{i}": layers[i] for i in range(0, len(layers), MODELS[name])}
 
 

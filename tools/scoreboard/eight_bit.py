@@ -1,0 +1,104 @@
+"""Measures what the option `eight_bit` costs in accuracy, on pretrained models, which it downloads.
+
+It runs on a GPU, or on the emulator if ATTNJIT_EMULATE is set. An error is the distance from
+float64 attention on the same bf16 inputs, relative to that result's size.
+"""
+
+import argparse
+import math
+import os
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+import attnjit
+import attnjit.transformers  # which registers it
+from tools.scoreboard import activations
+from tools.scoreboard.accuracy import causal_unfused, errors_of, results_of
+
+_DEVICE = "cpu" if os.environ.get("ATTNJIT_EMULATE", "off") != "off" else "cuda"
+_MODELS = [name for name in activations.MODELS if name != activations.PYTHIA]  # whose heads have 32
+_LARGEST_E4M3 = 448
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    return attnjit.attention(q, k, v, causal="top-left", return_lse=False, **options).transpose(
+        1, 2
+    )
+
+
+def _with_one_scale_each(tensors: Sequence[Tensor]) -> Tensor:
+    scales = [x.abs().max().float() / _LARGEST_E4M3 for x in tensors]
+    q, k, v = (
+        (x.float() / s).to(torch.float8_e4m3fn) for x, s in zip(tensors, scales, strict=True)
+    )
+    return _attend(q, k, v, q_scale=scales[0], k_scale=scales[1], v_scale=scales[2])
+
+
+def layer_errors(layer: Sequence[Tensor]) -> list[float]:
+    """The output's with one scale for each tensor; then the option's output, dQ, dK and dV."""
+    tensors = [x.to(_DEVICE) for x in layer]
+    torch.manual_seed(0)
+    grad_out = torch.randn_like(tensors[0])
+    exact = results_of(causal_unfused, [x.double() for x in tensors], grad_out)
+    found = results_of(partial(_attend, eight_bit=True), tensors, grad_out)
+    return errors_of([_with_one_scale_each(tensors), *found], [exact[0], *exact])
+
+
+@torch.no_grad()
+def perplexities(name: str, tokens: int) -> list[float]:
+    """With SDPA in f32, and with attnjit under bf16 autocast: without the option, and with it."""
+
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model.to(_DEVICE)
+    windows = activations.token_windows(name, tokens // activations.TOKENS).to(_DEVICE)
+
+    def perplexity() -> float:
+        return math.exp(
+            statistics.mean(float(model(x[None], labels=x[None]).loss) for x in windows)
+        )
+
+    found = [perplexity()]
+    model.set_attn_implementation("attnjit")
+    for eight_bit in False, True:
+        with torch.autocast(_DEVICE, torch.bfloat16), attnjit.use_eight_bit(eight_bit):
+            found.append(perplexity())
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tools.scoreboard.eight_bit", description=__doc__)
+    parser.add_argument("file", nargs="?", type=Path, help="from tools.scoreboard.activations")
+    parser.add_argument("--tokens", type=int, default=3072, help="to measure the perplexity on")
+    options = parser.parse_args()
+    if _DEVICE == "cuda" and not torch.cuda.is_available():
+        parser.exit(1, "PyTorch finds no GPU; set ATTNJIT_EMULATE=sm_90a to use the emulator\n")
+    if options.tokens < activations.TOKENS:
+        parser.error(f"expected at least {activations.TOKENS} tokens")
+    layers = activations.load(options.file) if options.file else activations.record_all()
+
+    print("Per cent, as the mean of the layers (and the worst)")
+    print("| Model | One scale for each tensor | `eight_bit` | dQ | dK | dV |")
+    for model in _MODELS:
+        errors = [layer_errors(x) for name, x in layers.items() if name.startswith(model)]
+        cells = (
+            f"{100 * statistics.mean(x):.2f} ({100 * max(x):.2f})"
+            for x in zip(*errors, strict=True)
+        )
+        print(f"| {model.split('/')[1]} | {' | '.join(cells)} |", flush=True)
+    print("| Model | Perplexity in f32 | In bf16 | With `eight_bit` | Change |")
+    for model in _MODELS:
+        exact, plain, own = perplexities(model, options.tokens)
+        figures = f"{exact:.3f} | {plain:.3f} | {own:.3f} | {own / plain - 1:+.2%}"
+        print(f"| {model.split('/')[1]} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
