@@ -23,7 +23,6 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kSparse", variant.is_sparse());
   define("kSummarised", variant.is_summarised());
   define("kMaySplit", may_split);
-  define("kPaced", schedule.conditional_rescale != 0);
   define("kEightBit", variant.has_eight_bit_products());
   define("kInt8Scores", variant.has_int8_scores());
 

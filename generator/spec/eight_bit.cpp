@@ -28,9 +28,10 @@ void check_eight_bit_products(const Variant& variant, Reasons& reasons) {
       variant.features.has_any({paged, key_indices}) || variant.has_quantised_keys();
   reasons.add_if(reads_cache, "does not quantise a paged or quantised KV cache");
   reasons.add_if(!reads_cache && variant.features.has_any({decoding, serving}),
-                 "gains nothing in decoding, and cannot keep a packed batch invariant");
-  reasons.add_if(variant.short_keys > 0, "gains nothing on {} keys or fewer", kMostShortKeys);
-  reasons.add_if(variant.has(pair_form), "gains nothing where many batch entries share a bias");
+                 "is not for decoding, or for a packed batch that must be invariant");
+  reasons.add_if(variant.short_keys > 0, "is not for {} keys or fewer", kMostShortKeys);
+  reasons.add_if(variant.has(pair_form) && variant.head_size <= 64,
+                 "is not for small heads whose bias many batch entries share");
 }
 
 void check_eight_bit_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {

@@ -132,8 +132,8 @@ class Options(TypedDict, total=False):
     ]
     eight_bit: Annotated[
         bool | None,
-        "Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That is faster on "
-        "long sequences, and ten times less accurate. `use_eight_bit` sets its default.",
+        "Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That can be "
+        "faster on long sequences, and has 15 times the error. See `use_eight_bit` too.",
     ]
     family: Annotated[
         str | None, 'Forces a kernel family: "pair", "serving", "decode", "hopper" or "portable".'

@@ -73,7 +73,7 @@ void for_each_option(Call& call, Visit visit) {
                    .sample = "true"},
         call.tf32);
   visit(FlagOption{.name = "eight_bit",
-                   .help = "Quantise q, k and v for 8-bit products, for speed",
+                   .help = "Quantise q, k and v for 8-bit products",
                    .feature = {Feature::eight_bit},
                    .sample = "true"},
         call.eight_bit);

@@ -105,12 +105,8 @@ class EightBitForward {
     const bool has_more = iterator.advance();
     if (has_more) mask_bits_ = iterator.mask_bits(warp_);
     softmax.search(scores_, output_);
-    if constexpr (kChains) {
-      wait_for_values<0, false>();
-      softmax.exponentiate(scores_, weights_, &output_, &product_);
-    } else {
-      softmax.exponentiate(scores_, weights_);
-    }
+    if constexpr (kChains) finish_values<0>(softmax);
+    softmax.exponentiate(scores_, weights_);
     return has_more;
   }
 
@@ -143,21 +139,16 @@ class EightBitForward {
     ptx::wgmma_commit();
   }
 
-  // The weights depend on the slab's scales, so those have been read when it is released.
-  template <int kColumn, bool kHasNext>
-  DEVICE void wait_for_values() {
-    ptx::wgmma_wait<kHasNext>();
-    ptx::pin(slice<kColumn>().values);
-    if (!kHasNext) slabs_.release_if(true);
-  }
-
-  // Each slice is added under the next one's product.
+  // Each slice is added under the next one's product. The weights depend on the slab's scales, so
+  // those have been read when it is released.
   template <int kColumn>
   DEVICE void finish_values(const Softmax& softmax) {
     constexpr int kNext = kColumn + slice_columns(Config::kValueSize - kColumn, Config::kChained);
     constexpr bool kHasNext = kNext < Config::kValueSize;
     if constexpr (kHasNext) start_values<kNext>();
-    wait_for_values<kColumn, kHasNext>();
+    ptx::wgmma_wait<kHasNext>();
+    ptx::pin(slice<kColumn>().values);
+    if (!kHasNext) slabs_.release_if(true);
     softmax.add(output_, slice<kColumn>(), kColumn);
     if constexpr (kHasNext) finish_values<kNext>(softmax);
   }

@@ -99,47 +99,23 @@ class BlockSoftmax {
     }
   }
 
-  // The last block's product must have been added, or else be given.
-  //
-  // ptxas would put all other arithmetic first. That runs at half its rate beside a product, and
-  // would leave the exponential unit idle. So each step of a row waits for the row's step before.
-  DEVICE void exponentiate(Scores& scores, ByteWeights& weights, Output* output = nullptr,
-                           Output* product = nullptr) {
-    constexpr int kSteps = ByteWeights::kSteps;
-    constexpr int kStepColumns = Scores::kOwnColumns / kSteps;
-    constexpr int kAddedColumns = round_up(Output::kOwnColumns, kSteps) / kSteps;
+  // Only once the last block's product is added.
+  DEVICE void exponentiate(Scores& scores, ByteWeights& weights) {
     ptx::SumOfPairs sums[kThreadRows];
-    UNROLL for (int part = 0; part < kThreadRows * kSteps; ++part) {
-      const int step = part / 2;
-      const int r = part % 2;
-      const bool waits = step > 0 && Config::kPaced;
-      const float earlier = waits ? sums[r].total() : 0;  // finite and not negative, or else NaN
-      const auto after = [&](float x) { return waits ? fmaf(earlier, 0, x) : x; };
-      const u32 integer_bits = kIntegerBits + (__float_as_uint(earlier) >> 31);
-      const float base = kKeepsIntegers ? base_[r] : after(base_[r]);
-      const float product_share = after(product_share_[r]);
-      float own[kStepColumns / 2][2];
-      UNROLL for (int pair = 0; pair < kStepColumns / 2; ++pair) {
-        const int j = step * kStepColumns + 2 * pair;
-        float given[2] = {scores.at(r, j), scores.at(r, j + 1)};
-        UNROLL for (int i = 0; i < 2 && kKeepsIntegers; ++i) {
-          given[i] = __uint_as_float(__float_as_uint(given[i]) + integer_bits);
-        }
-        ptx::multiply_add_two(own[pair], given, slope_[r], -base);
+    UNROLL for (int word = 0; word < 4 * weights.kSteps; ++word) {
+      const int r = word % 2;
+      float own[2][2];
+      UNROLL for (int pair = 0; pair < 2; ++pair) {
+        const int j = word / 2 * 4 + 2 * pair;
+        const float given[2] = {as_float(scores.at(r, j)), as_float(scores.at(r, j + 1))};
+        ptx::multiply_add_two(own[pair], given, slope_[r], -base_[r]);
         UNROLL for (int i = 0; i < 2; ++i) {
-          own[pair][i] = scheduled_exp2<Config>(own[pair][i], part * kStepColumns + 2 * pair + i);
+          own[pair][i] = scheduled_exp2<Config>(own[pair][i], 4 * word + 2 * pair + i);
         }
         j == 0 ? sums[r].start(own[pair]) : sums[r].add(own[pair]);
       }
-      UNROLL for (int half = 0; half < 2; ++half) {
-        const float* const low = own[2 * half];
-        const float* const high = own[2 * half + 1];
-        weights.steps[step][2 * half + r] = ptx::four_e4m3(low[0], low[1], high[0], high[1]);
-      }
-      UNROLL for (int j = step * kAddedColumns, i = 0; i < kAddedColumns; ++i, ++j) {
-        if (product && j < Output::kOwnColumns)
-          output->at(r, j) = fmaf(product->at(r, j), product_share, output->at(r, j));
-      }
+      weights.steps[word / 4][word % 4] =
+          ptx::four_e4m3(own[0][0], own[0][1], own[1][0], own[1][1]);
     }
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       sum_[r] = fmaf(sums[r].total(), share_[r], sum_[r]);
@@ -203,10 +179,14 @@ class BlockSoftmax {
     return __int_as_float(max(chains[0], chains[1]));
   }
 
+  // An integer comes out greater by kIntegerBase.
+  DEVICE static float as_float(float score) {
+    return kKeepsIntegers ? __uint_as_float(__float_as_uint(score) + kIntegerBits) : score;
+  }
+
   // With the key's scale, but not the row's factor.
   DEVICE float value_of(float integer_score) const {
-    const float raised = __uint_as_float(__float_as_uint(integer_score) + kIntegerBits);
-    return __fmul_rn(raised - kIntegerBase, key_scale_);
+    return __fmul_rn(as_float(integer_score) - kIntegerBase, key_scale_);
   }
 
   DEVICE float to_log2(int r) const { return Config::kChangesScores ? scale_.to_log2 : factor_[r]; }

@@ -268,8 +268,8 @@ def test_the_backward_is_the_16_bit_one(device):
 @pytest.mark.parametrize(
     ("sizes", "options", "reason"),
     [
-        ((70, 150, 2), {}, "gains nothing on 256 keys or fewer"),
-        ((1, 300, 2), {}, "gains nothing in decoding"),
+        ((70, 150, 2), {}, "is not for 256 keys or fewer"),
+        ((1, 300, 2), {}, "is not for decoding"),
     ],
 )
 def test_a_call_that_cannot_take_the_option_stays_in_16_bits(device, sizes, options, reason):
@@ -327,11 +327,5 @@ def test_the_emulator_agrees_with_the_gpu(command, tmp_path, in_e4m3, size):
         run = command("run", "in", "-o", device, *flags, ATTNJIT_EMULATE=device)
         assert run.returncode == 0, run.stderr
     on_gpu, emulated = (load_file(tmp_path / device)["out"] for device in ("off", "sm_90a"))
-    print(
-        "APART",
-        in_e4m3,
-        size,
-        float((on_gpu - emulated).norm() / on_gpu.norm()),
-        float((on_gpu - emulated).abs().median() / on_gpu.abs().median()),
-    )
+    print(f"apart by {(on_gpu - emulated).norm() / on_gpu.norm():.1e}")
     assert (on_gpu - emulated).norm() < 0.002 * on_gpu.norm()

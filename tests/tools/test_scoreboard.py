@@ -37,7 +37,7 @@ def results_of(workload, **times):
         small("a band with lengths", batch=3),
         small("triangle-padded", batch=4, residues=30),
         small("packed-sentences", batch=1, lengths=[9, 31]),
-        small("serve-chunk-fp8", batch=1, q_len=6, lengths=[5, 1], kv_lengths=[17, 23]),
+        small("serve-chunk-fp8-cache", batch=1, q_len=6, lengths=[5, 1], kv_lengths=[17, 23]),
         small("mla-2-queries", kv_heads=1, q_len=2, head_dim=48, page_size=8),
     ],
     ids=lambda workload: workload.name,

@@ -72,7 +72,9 @@ int feature_registers(const Variant& variant, const Schedule& schedule) {
   const int masks = int{variant.has(Feature::boolean_mask)} + int{variant.has(Feature::key_mask)};
   const bool has_mask_bits = has_summary(variant);
   const int direct_reads = int{direct_bias} + masks - int{has_mask_bits && masks > 0};
-  return (variant.has(Feature::dropout) || variant.has_eight_bit_products() ? 16 : 0) +
+  // With 8-bit products, this only keeps the producer from taking those that two warpgroups need.
+  const bool is_tight = variant.has_eight_bit_products() && consumer_groups(schedule) == 2;
+  return (variant.has(Feature::dropout) || is_tight ? 16 : 0) +
          direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
          (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
               ? schedule.block_n / 2

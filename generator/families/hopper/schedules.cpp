@@ -100,11 +100,20 @@ constexpr std::array kTable{
     Entry{Pass::dkeybias, 256, {.block_n = 64, .stages = 3, .ping_pong = 0}},
 };
 
+// A third warpgroup hides more than chaining does, but leaves no register for anything but a band.
+Schedule eight_bit_schedule(const Variant& variant) {
+  const bool has_room = variant.value_size <= 128 && !wants_short_tiles(variant) &&
+                        !variant.all_features().has_any(kScoreChanges);
+  Schedule schedule = fitted(variant, has_room ? Schedule{.block_m = 192, .stages = 4}
+                                               : chained({.stages = 4, .tile_stages = 2}));
+  schedule.ping_pong = schedule.chained != 0 ? 0 : 1;
+  return schedule;
+}
+
 }  // namespace
 
 Schedule default_schedule(const Variant& variant, int bucket) {
-  if (variant.has_eight_bit_products())
-    return fitted(variant, chained({.stages = 4, .tile_stages = 2}));
+  if (variant.has_eight_bit_products()) return eight_bit_schedule(variant);
   if (variant.pass == Pass::forward && variant.short_keys > 0 &&
       variant.short_keys <= kMostSingleBlockKeys) {
     const bool is_short = variant.has(Feature::few_rows) || wants_short_tiles(variant);

@@ -142,8 +142,8 @@ struct Attention {
   /// every 1, 2, 4, ... rows. Products are in 8 bits, and `out` is in f16, bf16 or f32.
   Input q_scale{};
 
-  /// Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That is faster on long
-  /// sequences, and ten times less accurate. A call that cannot take it stays in 16 bits.
+  /// Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That can be faster on
+  /// long sequences, and has 15 times the error. A call that cannot take it stays in 16 bits.
   bool eight_bit = false;
 };
 
