@@ -272,6 +272,20 @@ TEST_CASE("C appends with every field, and then attends to listed keys", "[c]") 
   check(listed, attention.outputs());
 }
 
+TEST_CASE("C takes queries in e4m3, with their scale", "[c]") {
+  reference::Inputs inputs = Case{.dtype = DType::e4m3}.inputs();
+  inputs["q_scale"] = floats({1.5F});
+  inputs.options.out.dtype = DType::bf16;
+  reference::StagedCall staged(inputs);
+  staged.reserve_workspace();
+  attnjit_attention call = plain_c_call(staged.call);
+  call.q_scale = in_c(staged.call.q_scale);
+  call.workspace = staged.call.workspace.data;
+  call.workspace_bytes = staged.call.workspace.bytes;
+  expect_ok(attnjit_forward(&call, nullptr));
+  CHECK(check(inputs, staged.outputs()).relative_error < 0.03);
+}
+
 TEST_CASE("a later layer from C reuses the plan of the first", "[c]") {
   reference::Inputs inputs = Case{.queries = 50, .heads = 6, .key_heads = 2}.inputs();
   add_pages(inputs, 2, 60, 16);

@@ -92,6 +92,28 @@ TEST_CASE("no serving kernel is serialised, or spills more than a few words", "[
   CHECK(resources.warnings.empty());
 }
 
+TEST_CASE("no kernel with 8-bit products is serialised, or spills more than a few words",
+          "[.spills]") {
+  using enum Feature;
+  const auto [capability, size, feature] =
+      GENERATE(table<int, int, Feature>({{90, 128, eight_bit},
+                                         {90, 256, e4m3_inputs},
+                                         {89, 128, eight_bit},
+                                         {120, 64, e4m3_inputs}}));
+  const generator::Kernel kernel = generator::generate({{capability},
+                                                        DType::bf16,
+                                                        size,
+                                                        size,
+                                                        generator::BandKind::causal,
+                                                        generator::Pass::forward,
+                                                        {feature}},
+                                                       0, {});
+  const Resources resources = resources_of(kernel);
+  CAPTURE(capability, kernel.entry_point, resources.warnings);
+  CHECK(resources.spilled_bytes <= 64);
+  CHECK(resources.warnings.empty());
+}
+
 TEST_CASE("latent decoding fits the registers without wgmma", "[.spills]") {
   for (const int capability : {80, 120}) {
     CAPTURE(capability);
