@@ -24,11 +24,15 @@ void check_eight_bit_products(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.has(dropout), "has no 8-bit products with dropout");
   if (variant.has(e4m3_inputs)) return;
 
+  // A backward would pair its own scores with the forward's LSE and output, and where rows are
+  // peaked its error would have no bound. Scales go by the other keys of a block, padding included.
+  reasons.add_if(variant.has(exact), "is not for calls that train, or must be batch invariant");
   const bool reads_cache =
       variant.features.has_any({paged, key_indices}) || variant.has_quantised_keys();
   reasons.add_if(reads_cache, "does not quantise a paged or quantised KV cache");
-  reasons.add_if(!reads_cache && variant.features.has_any({decoding, serving}),
-                 "is not for decoding, or for a packed batch that must be invariant");
+  reasons.add_if(
+      !reads_cache && !variant.has(exact) && variant.features.has_any({decoding, serving}),
+      "is not for decoding");
   reasons.add_if(variant.short_keys > 0, "is not for {} keys or fewer", kMostShortKeys);
   reasons.add_if(variant.has(pair_form) && variant.head_size <= 64,
                  "is not for small heads whose bias many batch entries share");

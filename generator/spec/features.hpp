@@ -38,6 +38,7 @@ enum class Feature {
   e5m2,
   token_scales,    // quantised keys and values have a scale for each token and head
   eight_bit,       // 16-bit inputs are quantised for their products
+  exact,           // the call has that option, but trains or must be batch invariant
   e4m3_inputs,     // q, k and v come so; the features of a quantised cache are then absent
   block_scales,    // such k or v has more than a scale for each head
   key_indices,     // each query lists the slots that it sees
@@ -105,6 +106,7 @@ inline constexpr auto kFeatures = [] {
       Row{e5m2, "e5m2", "", "quantised keys and values", {no_backward}},
       Row{token_scales, "token_scales", "kTokenScales", "a scale for each token", {no_backward}},
       Row{eight_bit, "eight_bit", "", "", {hint, forward_alone}},
+      Row{exact, "exact", "", "", {shape_class}},
       Row{e4m3_inputs, "e4m3_inputs", "kE4m3Inputs", "q in e4m3", {no_backward}},
       Row{block_scales, "block_scales", "", "scales for blocks of keys", {no_backward}},
       Row{key_indices, "key_indices", "kKeyIndices", "key_indices", {no_backward}},

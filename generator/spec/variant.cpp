@@ -132,6 +132,7 @@ Variant Variant::for_pass(Pass wanted) const {
     check_eight_bit_products(variant, against);
     variant.features.set(Feature::eight_bit, !against.any());
   }
+  variant.features.set(Feature::exact, false);
   if (has(Feature::e4m3_inputs)) variant.features.set(Feature::paged, false);  // slabs have none
   variant.features.set(Feature::few_heads, false);  // which only chooses among the passes
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);

@@ -59,7 +59,7 @@ def backward_from_lse(
         out = out.to(q.dtype)
     if grad_out.dtype != out.dtype:
         grad_out = grad_out.to(q.dtype)
-    arguments |= {"out": out, "lse": lse.contiguous(), "grad_out": grad_out}
+    arguments |= {"out": out, "lse": lse.contiguous(), "grad_out": grad_out, "eight_bit": False}
     return backward(arguments, ("q", "k", "v"))
 
 

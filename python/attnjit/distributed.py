@@ -178,7 +178,7 @@ def ring_attention(
     _rank_and_size(group)
     q, k, v = autocast(q), autocast(k), autocast(v)
     scale, softcap = number_of("scale", scale), number_of("softcap", softcap)
-    options = {"scale": scale, "softcap": softcap, "out_dtype": torch.float32}
+    options = {"scale": scale, "softcap": softcap, "out_dtype": torch.float32, "eight_bit": False}
     if check:
         tensors = {"q": q, "k": k, "v": v}
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())

@@ -22,6 +22,10 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
   const bool from_lse = !problem.statistics;
   if (from_lse && !problem.lse)
     refuse("statistics: expected those that the forward wrote, or else its lse");
+  if (from_lse && call.eight_bit)
+    refuse(
+        "statistics: expected those that the forward wrote, since they keep a call with eight_bit "
+        "in 16 bits");
   const GradientViews grad(gradients, shape);
   const Plan plan =
       recorded_plan(call, shape, std::max(problem.layout(), grad.layout()), context, Pass::dq);

@@ -55,7 +55,7 @@ DType CallDescription::cache_dtype() const {
 }
 
 Attention CallDescription::call() const {
-  const DType type = generator::parse_dtype(dtype);
+  DType type = generator::parse_dtype(dtype);
   const std::int64_t entries = sequences ? 1 : batch;
   std::int64_t length = keys.value_or(queries);
   const std::int64_t shared_heads = key_heads.value_or(heads);
@@ -65,7 +65,12 @@ Attention CallDescription::call() const {
     call.q.dtype = generator::parse_quantised_dtype(query_dtype);
     if (call.q.dtype != DType::e4m3)
       refuse("q_dtype: expected e4m3, found {}", generator::name_of(call.q.dtype));
-    if (call.out.dtype != DType::f32) call.out.dtype = type;
+    if (call.out.dtype == DType::f32 || type == DType::f32) {
+      call.out.dtype = DType::f32;
+      type = DType::bf16;  // of a bias
+    } else {
+      call.out.dtype = type;
+    }
   }
   call.k = {nullptr, cache_dtype(), {entries, length, shared_heads, head_size}};
   if (sequences) call.q_starts = call.kv_starts = {nullptr, DType::i32, {*sequences + 1}};

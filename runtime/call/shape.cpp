@@ -153,6 +153,8 @@ Shape::Shape(const Attention& call)
         "alone serves them");
   if (has_rows() || has_keys()) functions.require_elements();
   read_features();
+  features.set(generator::Feature::exact, features.has(generator::Feature::eight_bit) &&
+                                              (batch_invariant || is_present(call.statistics)));
   if (const Output& room = call.mask_summary; is_present(room)) {
     if (room.sizes.size() != 1 || room.sizes[0] < 0)
       refuse("mask_summary: expected the shape [bytes], found {}", text_of(room.sizes));
@@ -247,9 +249,11 @@ void Shape::read_key_indices(const Attention& call) {
 void Shape::read_input_scales(const Attention& call) {
   const auto read = [&](const char* name, const Input& scale, const Input& tensor, int& shift) {
     Extents extents = extents_of(tensor.sizes, orders.matrices);
-    if (!is_per_token(scale.sizes, tensor.sizes))
-      return View(name, scale,
-                  head_scale_form(orders, {sequences, extents[kGroup], extents[kHead], 1, 1}));
+    if (!is_per_token(scale.sizes, tensor.sizes)) {
+      Form form = head_scale_form(orders, {sequences, extents[kGroup], extents[kHead], 1, 1});
+      form.reason = "(sequences, and its tensor's heads)";
+      return View(name, scale, form);
+    }
     for (shift = 0; extents[kRow] > std::max<std::int64_t>(scale.sizes[1], 1); ++shift)
       extents[kRow] = divide_up(extents[kRow], 2);
     Form form = runtime::token_scale_form(orders, extents);
@@ -259,6 +263,8 @@ void Shape::read_input_scales(const Attention& call) {
   q_scale = read("q_scale", call.q_scale, call.q, scale_shifts.q);
   k_scale = read("k_scale", call.k_scale, call.k, scale_shifts.k);
   v_scale = read("v_scale", call.v_scale, call.v, scale_shifts.v);
+  if (batch_invariant && (scale_shifts.k >= 0 || scale_shifts.v >= 0))
+    refuse("batch_invariant: expected k_scale and v_scale for each head, since q is in e4m3");
 }
 
 void Shape::read_scales(const Attention& call) {

@@ -117,6 +117,13 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       forms.push_back(form);
     }
   }
+  // A forward that trains stays in 16 bits.
+  if (!backward && variant.has(Feature::eight_bit) && !shape.batch_invariant) {
+    for (generator::Variant form : std::vector(forms)) {
+      form.features.set(Feature::exact, !form.has(Feature::exact));
+      forms.push_back(form);
+    }
+  }
   const bool has_pair_sizes = (shape.bias || variant.has(generator::Feature::finite_key_mask)) &&
                               may_have_pair_form(shape) &&
                               lengths.max_queries >= generator::kFewestSteadyQueries;

@@ -47,7 +47,8 @@ std::vector<std::string> reasons_for_16_bits(const Attention& call,
   if (call.eight_bit && variant.pass == generator::Pass::forward &&
       !variant.has_eight_bit_products()) {
     generator::Reasons reasons(texts);
-    check_eight_bit_products(variant, reasons);
+    check_eight_bit_products(variant_of(Shape(call), variant.architecture, variant.layout()),
+                             reasons);
   }
   for (std::string& text : texts) text.insert(0, "eight_bit has no effect, since it ");
   return texts;

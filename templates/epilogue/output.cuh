@@ -36,7 +36,10 @@ DEVICE void store_output(const ForwardArguments& args, const Tile& tile, int war
     const int row = warp_row + row_in_warp(r);
     const float sum = quad_sum(tile.sequence.is_broken ? not_a_number() : totals.sum[r]);
     rows.empty[r] = sum == 0;
-    rows.factor[r] = normaliser<Config::kType>(output, r, totals.normaliser(r, sum));
+    // Scaled values may truly be beyond the type's range, and must then overflow.
+    rows.factor[r] = Config::kE4m3Inputs
+                         ? ptx::reciprocal(sum)
+                         : normaliser<Config::kType>(output, r, totals.normaliser(r, sum));
     RowStatistics statistics{rows.empty[r] ? 0 : totals.row_max[r],
                              ptx::log2(Softmax<Config>::unscaled(sum, call.scale))};
     float lse = log_sum_exp(statistics, call.scale);

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import attnjit
-from attnjit._passes import run_forward
-from tests.support.checks import gradients_of, inputs, noise, with_lse
+from attnjit._passes import run_backward, run_forward
+from tests.support.checks import assert_trains, inputs, noise, with_lse
 from tests.support.reference import reference
 from tests.support.seeds import seeds
 
@@ -254,15 +254,43 @@ def test_sequences_that_share_keys_get_nan(device):
     assert_near(out[:, 300:], lse[..., 300:], q[:, 300:], k[:, 500:], v[:, 500:])
 
 
-def test_the_backward_is_the_16_bit_one(device):
-    tensors = dict(
-        zip("qkv", inputs(1, 150, 290, 2, 1, dtype=torch.float16, device=device), strict=True)
-    )
-    grad_out, options = noise(1, 150, 2, 64, device=device, seed=7), {"causal": "bottom-right"}
-    found = gradients_of(with_lse, tensors | options | {"eight_bit": True}, grad_out)[2]
-    exact = {name: x.double() for name, x in tensors.items()}
-    for name, expected in gradients_of(reference, exact | options, grad_out)[2].items():
-        assert (found[name] - expected).norm() < 0.015 * expected.norm()
+def test_a_call_that_trains_stays_in_16_bits(device):
+    """On rows as peaked as these, gradients from an 8-bit forward would be about 100% off."""
+    q, k, v = inputs(1, 70, 300, 1, dtype=torch.float16, device=device)
+    with attnjit.use_eight_bit():
+        assert_trains(64 * q, k, v)
+
+
+def test_a_backward_from_the_lse_refuses_the_option(device):
+    q, k, v = inputs(device=device)
+    call = {"q": q, "k": k, "v": v, "out": q, "grad_out": q, "lse": q.new_zeros(1, 2, 70).float()}
+    with pytest.raises(ValueError, match="keep a call with eight_bit in 16 bits"):
+        run_backward(call | {"eight_bit": True}, ["q"])
+
+
+def test_keys_that_a_key_mask_hides_may_hold_anything(device):
+    q, k, v = inputs(2, 70, 300, 2, 1, device=device)
+    key_mask = torch.arange(300, device=device) >= torch.tensor([[7], [150]], device=device)
+    out = assert_quantises(q, k, v, key_mask=key_mask)
+    k[~key_mask], v[~key_mask] = math.nan, 1e30
+    assert torch.equal(attnjit.attention(q, k, v, key_mask=key_mask, eight_bit=True), out)
+
+
+def test_a_row_of_zeros_with_a_large_scale_costs_its_block_nothing(device):
+    arguments, (q, k, v) = e4m3_call(*inputs(2, 150, 290, 4, 2, 80, device=device), (1, 1, 1))
+    arguments["v"][:, 5::128] = v[:, 5::128] = 0
+    arguments["v_scale"][:, 5::128] = 1e5
+    assert_near(*with_lse(**arguments, causal="bottom-right"), q, k, v, causal="bottom-right")
+
+
+def test_a_column_beyond_f16_overflows_alone(device):
+    arguments, _ = e4m3_call(*inputs(device=device))
+    arguments["v_scale"][:] = 1000
+    before = attnjit.attention(**arguments, out_dtype=torch.float16)
+    arguments["v"][..., 0] = 400
+    after = attnjit.attention(**arguments, out_dtype=torch.float16)
+    assert after[..., 0].isinf().all()
+    assert torch.equal(after[..., 1:], before[..., 1:])
 
 
 @pytest.mark.parametrize(
@@ -270,6 +298,7 @@ def test_the_backward_is_the_16_bit_one(device):
     [
         ((70, 150, 2), {}, "is not for 256 keys or fewer"),
         ((1, 300, 2), {}, "is not for decoding"),
+        ((70, 300, 2), {"batch_invariant": True}, "is not for calls that train, or must be batch"),
     ],
 )
 def test_a_call_that_cannot_take_the_option_stays_in_16_bits(device, sizes, options, reason):
@@ -293,6 +322,7 @@ def test_the_switch_reaches_the_stand_ins_and_ends(device):
         assert torch.equal(attnjit.attention(q, k, v, causal="top-left", eight_bit=False), before)
     assert torch.equal(inside, attnjit.attention(q, k, v, causal="top-left", eight_bit=True))
     assert not torch.equal(inside, before)
+    assert torch.equal(attnjit.use_eight_bit()(sdpa)(), inside)
     assert torch.equal(sdpa(), before)
 
 
@@ -302,6 +332,10 @@ def test_the_switch_reaches_the_stand_ins_and_ends(device):
         ({"k": lambda k: k.bfloat16()}, "k: expected the type e4m3"),
         ({"q": lambda q: q.bfloat16()}, "q_scale: expected q in e4m3, found bf16"),
         ({"k_scale": lambda x: x.new_ones(1, 4, 2)}, "a row for every 1, 2, 4"),
+        (
+            {"k_scale": lambda x: x.new_ones(1, 2, 2), "batch_invariant": lambda _: True},
+            "for each head",
+        ),
         ({"dropout": lambda _: 0.1}, "has no 8-bit products with dropout"),
         ({"out_dtype": lambda _: E4M3}, "expected torch.bfloat16, torch.float16 or torch.float32"),
         ({"schedule": lambda _: "block_n=64"}, "needs a block_n of 128"),

@@ -9,7 +9,6 @@ import math
 import os
 import statistics
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from torch import Tensor
 import attnjit
 import attnjit.transformers  # which registers it
 from tools.scoreboard import activations
-from tools.scoreboard.accuracy import causal_unfused, errors_of, results_of
+from tools.scoreboard.accuracy import causal_unfused, errors_of
 
 _DEVICE = "cpu" if os.environ.get("ATTNJIT_EMULATE", "off") != "off" else "cuda"
 _MODELS = [name for name in activations.MODELS if name != activations.PYTHIA]  # whose heads have 32
@@ -43,13 +42,10 @@ def _with_one_scale_each(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def layer_errors(layer: Sequence[Tensor]) -> list[float]:
-    """The output's with one scale for each tensor; then the option's output, dQ, dK and dV."""
-    tensors = [x.to(_DEVICE) for x in layer]
-    torch.manual_seed(0)
-    grad_out = torch.randn_like(tensors[0])
-    exact = results_of(causal_unfused, [x.double() for x in tensors], grad_out)
-    found = results_of(partial(_attend, eight_bit=True), tensors, grad_out)
-    return errors_of([_with_one_scale_each(tensors), *found], [exact[0], *exact])
+    """With one scale for each tensor, and with the option."""
+    q, k, v = (x.to(_DEVICE) for x in layer)
+    found = _with_one_scale_each((q, k, v)), _attend(q, k, v, eight_bit=True)
+    return errors_of(found, [causal_unfused(q.double(), k.double(), v.double())] * 2)
 
 
 @torch.no_grad()
@@ -85,7 +81,7 @@ def main() -> None:
     layers = activations.load(options.file) if options.file else activations.record_all()
 
     print("Per cent, as the mean of the layers (and the worst)")
-    print("| Model | One scale for each tensor | `eight_bit` | dQ | dK | dV |")
+    print("| Model | One scale for each tensor | `eight_bit` |")
     for model in _MODELS:
         errors = [layer_errors(x) for name, x in layers.items() if name.startswith(model)]
         cells = (

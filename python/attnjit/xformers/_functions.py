@@ -60,6 +60,8 @@ def _forward(inputs: Inputs, ops: AttentionOp, wants_lse: bool) -> tuple[Tensor,
     ):
         refuse(inputs, backward, True)
     try:
+        if wants_lse:  # for a backward, which needs it from 16-bit products
+            options["eight_bit"] = False
         out, lse = attend(q, k, v, options, wants_lse, backward_family=backward_family)
     except ValueError as error:
         refuse(inputs, forward, False, str(error))

@@ -143,7 +143,8 @@ struct Attention {
   Input q_scale{};
 
   /// Quantises 16-bit q, k and v, and runs the forward's products in 8 bits. That can be faster on
-  /// long sequences, and has 15 times the error. A call that cannot take it stays in 16 bits.
+  /// long sequences, and has 15 times the error. A call that cannot take it stays in 16 bits, as
+  /// does one that has `statistics`.
   bool eight_bit = false;
 };
 

@@ -24,8 +24,10 @@ DEVICE int sequence_of_slab(const Offsets& offsets, int slab) {
 
 class SlabRows {
  public:
-  DEVICE SlabRows(const Call& call, const SlabGrid& grid, u32 block, bool of_keys)
-      : call_(call), of_keys_(of_keys) {
+  DEVICE SlabRows(const WriteSlabsArguments& args, u32 block, bool of_keys)
+      : call_(args.call), of_keys_(of_keys) {
+    const Call& call = args.call;
+    const SlabGrid& grid = of_keys ? args.key_grid : args.query_grid;
     const SequenceLayout& layout = call.sequences;
     const u32 rest = divide(block, grid.heads);
     const int entry = divide(rest, grid.slabs);
@@ -40,14 +42,21 @@ class SlabRows {
     if (of_keys) {
       const BandMask<true, true> band(call.band, sequence, false);
       used_ = {band.begin(0), band.seen_by(0, sequence.queries.count).end};
+      if (call.changes.key_mask.data && call.changes.masked_score == -infinity())
+        key_mask_ = address(call.changes.key_mask, args.key_heads, sequence.batch, head);
     }
   }
 
   DEVICE Span span() const { return rows_of(sequence, of_keys_); }
   DEVICE bool exist() const { return uses(span(), first); }
 
-  // Keys that the band hides from every query count as unused, since they may hold anything.
-  DEVICE bool has(int row) const { return used_.begin <= first + row && first + row < used_.end; }
+  // Keys that the band or the key mask hides from every query count as unused, since they may hold
+  // anything.
+  DEVICE bool has(int row) const {
+    const int key = first + row;
+    return used_.begin <= key && key < used_.end &&
+           (!key_mask_ || key_mask_[(span().start + key) * call_.changes.key_mask.column_stride]);
+  }
 
   // Null for an unused row.
   DEVICE const char* at(const MatrixView& view, int row) const {
@@ -94,6 +103,7 @@ class SlabRows {
   const Call& call_;
   bool of_keys_;
   Columns used_;
+  const char* key_mask_ = nullptr;
 };
 
 // Eight neighbours in a row of q, k or v. Those of a null row, or past a row's end, are zeros.
@@ -105,6 +115,9 @@ class EightElements {
   DEVICE void load(const char* row, int column, int size) {
     own_ = row && column < size ? *reinterpret_cast<const Words*>(row + column * kBytes) : Words{};
   }
+
+  // For bytes: whether any is not zero.
+  DEVICE bool has_any() const { return ((own_.words[0] | own_.words[1]) & 0x7f7f7f7f) != 0; }
 
   DEVICE float operator[](int i) const {
     if constexpr (!Config::kE4m3Inputs) {

@@ -40,7 +40,10 @@ DEVICE void write_value_slab(const WriteSlabsArguments& args, const SlabRows& ro
     }
     factors[i] = 1;
     if constexpr (Config::kE4m3Inputs && Config::kInt8Scores) {
-      factors[i] = row ? rows.scale(args.v_scales, args.key_heads, key) : 0;
+      // Quantisers give a row of zeros a scale of one, however small the others are.
+      bool has_any = false;
+      UNROLL for (int round = 0; round < kRounds; ++round) has_any |= given[round][i].has_any();
+      factors[i] = has_any ? rows.scale(args.v_scales, args.key_heads, key) : 0;
       largest = fmaxf(largest, fabsf(factors[i]));
     }
   }

@@ -77,7 +77,7 @@ DEVICE void write_slabs(const WriteSlabsArguments& args) {
   const u32 of_keys = args.key_grid.blocks;
   const bool has_values = blockIdx.x < of_keys;
   const bool has_queries = blockIdx.x >= 2 * of_keys;
-  const SlabRows rows(args.call, has_queries ? args.query_grid : args.key_grid,
+  const SlabRows rows(args,
                       blockIdx.x - (has_queries  ? 2
                                     : has_values ? 0
                                                  : 1) *
