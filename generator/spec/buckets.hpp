@@ -39,7 +39,8 @@ inline constexpr int kMostShortKeys = 256;
 inline constexpr int kMostSingleBlockKeys = 128;
 
 // Of keys and of head sizes. With few queries, many small blocks then finish a fused backward
-// sooner than a pipeline does, unless they must wait for a mask's bits.
+// sooner than a pipeline does, unless they must wait for a mask's bits, or are too few to share a
+// multiprocessor.
 inline constexpr int kMostTinySize = 64;
 
 // Fewer queries may be decoding against a growing cache, which should not compile again and again.

@@ -143,7 +143,7 @@ Variant Variant::for_pass(Pass wanted) const {
     variant.features.set(Feature::few_rows, false);
   if (wanted == Pass::dqkv &&
       std::max<std::int64_t>({short_keys, head_size, value_size}) <= kMostTinySize &&
-      !has(Feature::boolean_mask))
+      !features.has_any({Feature::boolean_mask, Feature::few_tiles}))
     variant.features.set(Feature::few_rows, has(Feature::few_rows));
   return variant;
 }

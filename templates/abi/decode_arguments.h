@@ -33,6 +33,7 @@ struct DecodeGrid {
   // A key head with several tiles of query heads counts as so many key heads, also in the call's
   // gqa_ratio. One worker's blocks then fetch its rows at the same time, and L2 serves all but one.
   Divisor head_parts;
+  unsigned usual_splits;  // the most that a tile has, if all sequences fill their room
 };
 
 // The slots of a row's splits are `first`, and then those from `second` on at even steps.

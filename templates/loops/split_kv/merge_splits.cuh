@@ -129,7 +129,8 @@ DEVICE void merge_splits(const DecodeArguments& args) {
       merge(args, held(index), slice,
             {holders != 0 ? splits : 0, held(own.first), held(own.second), held(own.value_scale)});
     };
-    const bool expects_few = args.split_kv.count > warps;
+    const bool expects_few =
+        args.split_kv.count > warps || args.grid.usual_splits <= split_kv::kFewSplits;
     const u32 all = __ballot_sync(kAllLanes, own.splits > 0);
     const u32 many = __ballot_sync(kAllLanes, own.splits > split_kv::kFewSplits);
     NO_UNROLL for (u32 pending = round < 0 ? u32(!expects_few) : many; pending != 0;

@@ -73,15 +73,20 @@ kernel::DecodeGrid grid_of(const generator::Kernel& kernel, const Problem& probl
   std::int64_t workers = resident / head_group_blocks;
   const auto grid = [&](SplitMode split_mode, std::int64_t splits, std::int64_t room) {
     const std::int64_t work_items = units * (split_mode == SplitMode::stream_k ? stages : splits);
-    return kernel::DecodeGrid{divisor_of(head_group_blocks),
-                              static_cast<unsigned>(std::min(workers, work_items)),
-                              static_cast<unsigned>(key_heads / head_group_blocks),
-                              split_mode,
-                              static_cast<unsigned>(splits),
-                              static_cast<unsigned>(room),
-                              static_cast<unsigned>(short_room),
-                              may_be_long ? 1 : 0,
-                              divisor_of(parts)};
+    return kernel::DecodeGrid{
+        divisor_of(head_group_blocks),
+        static_cast<unsigned>(std::min(workers, work_items)),
+        static_cast<unsigned>(key_heads / head_group_blocks),
+        split_mode,
+        static_cast<unsigned>(splits),
+        static_cast<unsigned>(room),
+        static_cast<unsigned>(short_room),
+        may_be_long ? 1 : 0,
+        divisor_of(parts),
+        static_cast<unsigned>(
+            split_mode == SplitMode::stream_k
+                ? divide_up(std::min(workers, work_items), std::max<std::int64_t>(units, 1)) + 1
+                : splits)};
   };
   if (workspace.split_mode != SplitMode::stream_k)
     return grid(workspace.split_mode, workspace.splits, workspace.room);
