@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import attnjit
 from attnjit._passes import run_backward, run_forward
-from tests.support.checks import assert_trains, inputs, noise, with_lse
+from tests.support.checks import gradients_of, inputs, noise, with_lse
 from tests.support.reference import reference
 from tests.support.seeds import seeds
 
@@ -257,8 +257,12 @@ def test_sequences_that_share_keys_get_nan(device):
 def test_a_call_that_trains_stays_in_16_bits(device):
     """On rows as peaked as these, gradients from an 8-bit forward would be about 100% off."""
     q, k, v = inputs(1, 70, 300, 1, dtype=torch.float16, device=device)
-    with attnjit.use_eight_bit():
-        assert_trains(64 * q, k, v)
+
+    def results():
+        out, lse, gradients = gradients_of(with_lse, {"q": 64 * q, "k": k, "v": v}, q)
+        return out, lse, *gradients.values()
+
+    assert all(map(torch.equal, attnjit.use_eight_bit()(results)(), results()))
 
 
 def test_a_backward_from_the_lse_refuses_the_option(device):
@@ -353,7 +357,7 @@ def test_bad_calls_in_e4m3_are_refused(device, changes, message):
 @pytest.mark.parametrize("in_e4m3", [False, True])
 @pytest.mark.parametrize("size", [128, 256])
 def test_the_emulator_agrees_with_the_gpu(command, tmp_path, in_e4m3, size):
-    """Its exponential differs in the last bits, so a few weights round the other way."""
+    """Its reciprocal and exponential differ in the last bits, so a few bytes round otherwise."""
     tensors = dict(zip("qkv", inputs(1, 128, 600, 1, size=size), strict=True))
     save_file(e4m3_call(**tensors)[0] if in_e4m3 else tensors, tmp_path / "in")
     for device in "off", "sm_90a":
@@ -361,5 +365,4 @@ def test_the_emulator_agrees_with_the_gpu(command, tmp_path, in_e4m3, size):
         run = command("run", "in", "-o", device, *flags, ATTNJIT_EMULATE=device)
         assert run.returncode == 0, run.stderr
     on_gpu, emulated = (load_file(tmp_path / device)["out"] for device in ("off", "sm_90a"))
-    print(f"apart by {(on_gpu - emulated).norm() / on_gpu.norm():.1e}")
-    assert (on_gpu - emulated).norm() < 0.002 * on_gpu.norm()
+    assert (on_gpu - emulated).norm() < (1e-4 if in_e4m3 else 0.005) * on_gpu.norm()

@@ -17,7 +17,6 @@ import transformers
 from torch import Tensor
 
 import attnjit
-import attnjit.transformers  # which registers it
 from tools.scoreboard import activations
 from tools.scoreboard.accuracy import causal_unfused, errors_of
 
@@ -48,25 +47,26 @@ def layer_errors(layer: Sequence[Tensor]) -> list[float]:
     return errors_of(found, [causal_unfused(q.double(), k.double(), v.double())] * 2)
 
 
+def _attend_in_bf16(_: Any, q: Tensor, k: Tensor, v: Tensor, *__: Any, **given: Any) -> Any:
+    out = _attend(q.bfloat16(), k.bfloat16(), v.bfloat16(), scale=given.get("scaling"))
+    return out.transpose(1, 2).to(q.dtype), None
+
+
 @torch.no_grad()
 def perplexities(name: str, tokens: int) -> list[float]:
-    """With SDPA in f32, and with attnjit under bf16 autocast: without the option, and with it."""
-
+    """Of the model in f32; then with its attention in bf16, without the option and with it."""
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model.to(_DEVICE)
     windows = activations.token_windows(name, tokens // activations.TOKENS).to(_DEVICE)
 
     def perplexity() -> float:
-        return math.exp(
-            statistics.mean(float(model(x[None], labels=x[None]).loss) for x in windows)
-        )
+        losses = (float(model(x[None], labels=x[None]).loss) for x in windows)
+        return math.exp(statistics.mean(losses))
 
     found = [perplexity()]
-    model.set_attn_implementation("attnjit")
-    for eight_bit in False, True:
-        with torch.autocast(_DEVICE, torch.bfloat16), attnjit.use_eight_bit(eight_bit):
-            found.append(perplexity())
-    return found
+    transformers.AttentionInterface.register("in_bf16", _attend_in_bf16)
+    model.set_attn_implementation("in_bf16")
+    return found + [attnjit.use_eight_bit(each)(perplexity)() for each in (False, True)]
 
 
 def main() -> None:
