@@ -103,6 +103,8 @@ TEST_CASE("a family declines each feature that it does not name", "[generator]")
       CAPTURE(family->name, row.name);
       Variant variant = served;
       variant.features.set(row.feature);
+      if (row.feature == Feature::e4m3_inputs && family->supports.has(row.feature))
+        variant.head_size = variant.value_size = 64;
       const std::vector<std::string> expected{"does not support " + std::string(row.words)};
       CHECK(reasons_to_decline(*family, variant, "") ==
             (family->supports.has(row.feature) ? std::vector<std::string>() : expected));
