@@ -9,7 +9,8 @@ from torch.autograd.graph import increment_version
 
 from attnjit import _core
 from attnjit._arguments import as_tensor
-from attnjit._library import PACKED, pack, refuse_meta, unpack
+from attnjit._library import refuse_meta
+from attnjit._packing import PACKED, pack, unpack
 from attnjit._tensors import (
     capsules,
     check_written,
@@ -128,7 +129,7 @@ def append_kv(
     if q is not None and q_out is None:
         q_out = arguments["q_out"] = empty_like(q)
     arguments["rotary_interleaved"] = rotary_interleaved
-    refuse_transforms(arguments.values())
+    refuse_transforms("append_kv", arguments.values())
     names = _names_written(arguments)
     check_written("append_kv", arguments, names)
     if needs_dispatcher(k_cache, arguments.values()):

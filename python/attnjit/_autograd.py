@@ -7,16 +7,26 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from attnjit._arguments import place_arguments
+from attnjit._flops import register_flop_formulas
 from attnjit._library import (
     attention_operator,
     input_gradients,
     into_operator,
-    pack,
+    last_backward,
     save_arguments,
 )
+from attnjit._packing import pack
 from attnjit._passes import add_outputs, run_forward
 from attnjit._step_plan import StepPlan
-from attnjit._tensors import any_requires_grad, check_written, needs_dispatcher, refuse_transforms
+from attnjit._tensors import (
+    any_requires_grad,
+    check_written,
+    is_transformed,
+    needs_dispatcher,
+    refuse_tangents,
+    refuse_transforms,
+)
+from attnjit._transforms import transformed_backward, transformed_forward
 
 
 class _Attention(torch.autograd.Function):
@@ -35,7 +45,26 @@ class _Attention(torch.autograd.Function):
         context: Any, grad_out: Tensor | None, grad_lse: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         needed = context.needs_input_grad[2:]
-        return None, None, *input_gradients(context, needed, grad_out, grad_lse)
+        run = transformed_backward if is_transformed() else last_backward
+        return None, None, *input_gradients(context, needed, grad_out, grad_lse, run)
+
+
+def _has_dtensor(arguments: dict[str, Any]) -> bool:
+    """By name, since that class takes long to import."""
+    return any(type(x).__name__ == "DTensor" for x in arguments.values())
+
+
+def _dispatch(arguments: dict[str, Any], wants_lse: bool) -> tuple[Tensor, Any]:
+    if _has_dtensor(arguments):
+        from attnjit._sharding import sharded_forward
+
+        return sharded_forward(arguments, lambda own: forward(own, wants_lse, None))
+    register_flop_formulas()
+    if (out := arguments.pop("out", None)) is not None:
+        return out, into_operator(out, *pack(arguments))
+    packed = pack(arguments)
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in packed[0])
+    return attention_operator(*packed, trains)[:2]  # type: ignore[no-any-return]
 
 
 def _infer(arguments: dict[str, Any], wants_lse: bool, plan: StepPlan | None) -> tuple[Tensor, Any]:
@@ -53,10 +82,10 @@ def _forward_into(
     out = arguments["out"]
     if not isinstance(out, Tensor):
         raise TypeError(f"out: expected a PyTorch tensor, found {type(out).__name__}")
+    refuse_transforms("a call with out", arguments.values())
     check_written("a call with out", arguments, ("out",))
     if needs_dispatcher(arguments["q"], arguments.values()):
-        del arguments["out"]
-        return out, into_operator(out, *pack(arguments))
+        return _dispatch(arguments, wants_lse)
     increment_version(out)
     return _infer(place_arguments(arguments), wants_lse, plan)
 
@@ -67,13 +96,13 @@ def forward(
     """The output, and the LSE if it is wanted. Operators and calls that train take no plan."""
     if plan is not None and not isinstance(plan, StepPlan):
         raise TypeError(f"plan: expected a StepPlan, found {type(plan).__name__}")
-    refuse_transforms(arguments.values())
     if arguments.get("out") is not None:
         return _forward_into(arguments, wants_lse, plan)
+    if is_transformed():
+        return transformed_forward(arguments)
+    refuse_tangents(arguments.values())
     if needs_dispatcher(arguments["q"], arguments.values()):
-        packed = pack(arguments)
-        trains = torch.is_grad_enabled() and any(x.requires_grad for x in packed[0])
-        return attention_operator(*packed, trains)[:2]  # type: ignore[no-any-return]
+        return _dispatch(arguments, wants_lse)
     place_arguments(arguments)
     if torch.is_grad_enabled() and any_requires_grad(*arguments.values()):
         return _Attention.apply(wants_lse, tuple(arguments), *arguments.values())  # type: ignore[no-any-return,no-untyped-call]

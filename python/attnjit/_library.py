@@ -1,79 +1,20 @@
-"""Differentiable operators of torch.library, for PyTorch's compiler, tracers and dispatch modes.
+"""Differentiable operators of torch.library, for PyTorch's compiler, tracers and dispatch modes."""
 
-An operator takes a call's arguments as lists of tensors, integers and floats, with a text that says
-which is which. Exported programs store that, so a new option must not change the schemas.
-"""
-
-import ast
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from numbers import Integral, Real
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from attnjit._arguments import place_arguments
+from attnjit._flops import register_flop_formulas
+from attnjit._packing import PACKED, pack, unpack
 from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
 from attnjit._tensors import needs_dispatcher, refuse_double_backward, savable
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
-_FORMAT = 1
-PACKED = "Tensor[] tensors, SymInt[] integers, float[] floats, str layout"
 
-Packed = tuple[list[Tensor], list[int], list[float], str]
-
-
-def _form_of(name: str, value: Any, lists: dict[str, list[Any]]) -> Any:
-    """The name of the list that took the value; or the value in a tuple; or a list of forms."""
-    if isinstance(value, (tuple, list)):
-        return [_form_of(name, item, lists) for item in value]
-    if isinstance(value, (bool, str)):
-        return (value,)
-    # The compiler shows NumPy's numbers like this.
-    if type(value).__name__ == "ndarray" and value.ndim == 0:
-        return _form_of(name, value.item(), lists)
-    if isinstance(value, Tensor):
-        kind = "tensor"
-    elif isinstance(value, (Integral, torch.SymInt)):
-        if not -(2**63) <= value < 2**63:  # type: ignore[operator]
-            return (int(value),)
-        kind = "integer"
-    elif isinstance(value, (Real, torch.SymFloat)):
-        kind = "float"
-    else:
-        raise TypeError(
-            f"{name}: expected a tensor, a number or text, found {type(value).__name__}"
-        )
-    lists[kind].append(value)
-    return kind
-
-
-def pack(arguments: dict[str, Any]) -> Packed:
-    lists: dict[str, list[Any]] = {"tensor": [], "integer": [], "float": []}
-    forms = [(name, _form_of(name, x, lists)) for name, x in arguments.items() if x is not None]
-    return lists["tensor"], lists["integer"], lists["float"], repr((_FORMAT, forms))
-
-
-@lru_cache(maxsize=1024)
-def _read_forms(layout: str) -> list[tuple[str, Any]]:
-    version, forms = ast.literal_eval(layout)
-    if version != _FORMAT:
-        raise ValueError(f"expected a call exported in format {_FORMAT}, found format {version}")
-    return forms  # type: ignore[no-any-return]
-
-
-def _value_of(form: Any, lists: dict[str, Iterator[Any]]) -> Any:
-    if isinstance(form, list):
-        return tuple(_value_of(item, lists) for item in form)
-    return form[0] if isinstance(form, tuple) else next(lists[form])
-
-
-def unpack(
-    tensors: Sequence[Tensor], integers: Sequence[int], floats: Sequence[float], layout: str
-) -> dict[str, Any]:
-    lists = {"tensor": iter(tensors), "integer": iter(integers), "float": iter(floats)}
-    return {name: _value_of(form, lists) for name, form in _read_forms(layout)}
+Backward = Callable[[dict[str, Any], Sequence[str]], Sequence[Tensor]]
 
 
 def refuse_meta(arguments: dict[str, Any], lead: str) -> None:
@@ -147,6 +88,7 @@ def _(*operands: Any) -> list[Tensor]:
 def backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
     """Runs the backward directly, unless something has to see it."""
     if needs_dispatcher(arguments["q"], arguments.values()):
+        register_flop_formulas()
         return backward_operator(*pack(arguments), " ".join(names))  # type: ignore[no-any-return]
     return run_backward(place_arguments(arguments), names)
 
@@ -170,11 +112,20 @@ def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     context.set_materialize_grads(False)
 
 
+def last_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
+    """For autograd, which must not expect to differentiate it."""
+    refuse_double_backward()
+    return backward(arguments, names)
+
+
 def input_gradients(
-    context: Any, needed: Sequence[bool], grad_out: Tensor | None, grad_lse: Tensor | None
+    context: Any,
+    needed: Sequence[bool],
+    grad_out: Tensor | None,
+    grad_lse: Tensor | None,
+    run: Backward = last_backward,
 ) -> list[Tensor | None]:
     """One for each of the context's input_names."""
-    refuse_double_backward()
     arguments = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
     if _summarised_strides(arguments) != context.summarised_strides:
         del arguments["mask_summary"]
@@ -192,7 +143,7 @@ def input_gradients(
     if grad_out is None or torch._is_zerotensor(grad_out):
         grad_out = out.new_zeros(out.shape[-1]).expand_as(out)
     arguments |= {"grad_out": grad_out, "grad_lse": grad_lse}
-    found = dict(zip(names, backward(arguments, names), strict=True))
+    found = dict(zip(names, run(arguments, names), strict=True))
     return [found.get(name) for name in context.input_names]
 
 
@@ -214,3 +165,4 @@ def _operator_gradients(
 
 
 attention_operator.register_autograd(_operator_gradients, setup_context=_save_operator)
+register_flop_formulas()

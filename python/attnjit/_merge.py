@@ -83,7 +83,7 @@ def merge(
     parts = outs + lses
     if not all(isinstance(x, Tensor) for x in parts):
         raise TypeError("expected outs and lses to hold PyTorch tensors")
-    refuse_transforms(parts)
+    refuse_transforms("merge", parts)
     trains = torch.is_grad_enabled() and any(x.requires_grad for x in parts)
     if trains or needs_dispatcher(outs[0], parts):
         return merge_operator(outs, lses, dtype)  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnjit._jagged import attend_jagged
 from attnjit._stand_in import (
     InputError,
     attend_for_library,
@@ -71,6 +72,13 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """PyTorch's function of this name: attention on [..., heads, length, size]."""
+    if scale is not None or type(dropout_p) is not float:
+        scale, dropout_p = number_of("scale", scale), number_of("dropout_p", dropout_p)
+    options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
+    if getattr(query, "is_nested", False):
+        if attn_mask is not None:
+            raise InputError("attn_mask: expected none with nested tensors")
+        return attend_jagged(query, key, value, options, enable_gqa)
     require_tensors(query=query, key=key, value=value)
     q, k, v, shape, key_shape = query, key, value, query.shape, key.shape
     # The usual call has nothing to broadcast, which would take as long as its launch.
@@ -85,9 +93,6 @@ def scaled_dot_product_attention(
     else:
         q, k, v, leading = _broadcast(q, k, v, enable_gqa)
 
-    if scale is not None or type(dropout_p) is not float:
-        scale, dropout_p = number_of("scale", scale), number_of("dropout_p", dropout_p)
-    options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
     if attn_mask is not None:
         options.update(_mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal))
     out, _ = attend_for_library(

@@ -14,6 +14,8 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+NO_JVP = "attnjit has no forward-mode derivative (jvp)"
+NO_SECOND_DERIVATIVE = "attnjit has no second derivative"
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
 _PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family"))
@@ -34,6 +36,7 @@ def _scan_for_gradients(*values: Any) -> bool:
 
 
 any_requires_grad = getattr(torch._C, "_any_requires_grad", _scan_for_gradients)  # since 2.8
+is_transformed = torch._C._are_functorch_transforms_active
 
 
 def _public_stream(device: int) -> int:
@@ -96,14 +99,18 @@ def needs_dispatcher(first: Tensor, values: Iterable[Any]) -> bool:
     return first.is_meta
 
 
-def refuse_transforms(values: Iterable[Any]) -> None:
-    """An operator would drop a tangent without a word."""
-    if torch._C._are_functorch_transforms_active():
-        raise NotImplementedError("attnjit does not support torch.func's transforms, such as vmap")
+def refuse_transforms(what: str, values: Iterable[Any]) -> None:
+    if is_transformed():
+        raise NotImplementedError(f"{what} does not support torch.func's transforms, such as vmap")
+    refuse_tangents(values)
+
+
+def refuse_tangents(values: Iterable[Any]) -> None:
+    """An operator would drop them without a word."""
     if forward_ad._current_level >= 0:
         for x in values:
             if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
-                raise NotImplementedError("attnjit has no forward-mode derivative (jvp)")
+                raise NotImplementedError(NO_JVP)
 
 
 def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) -> None:
@@ -122,7 +129,7 @@ def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) ->
 
 def refuse_double_backward() -> None:
     if torch.is_grad_enabled():
-        raise NotImplementedError("attnjit has no second derivative: use create_graph=False")
+        raise NotImplementedError(f"{NO_SECOND_DERIVATIVE}: use create_graph=False")
 
 
 def savable(x: Tensor) -> Tensor:

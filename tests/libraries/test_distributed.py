@@ -1,4 +1,4 @@
-"""Ring attention under torchrun, with gloo. On a GPU, the ranks share it."""
+"""Ring attention and DTensors under torchrun, with gloo. On a GPU, the ranks share it."""
 
 import sys
 
@@ -25,6 +25,10 @@ def torchrun(execute, root, build):
 
 def test_one_two_and_four_ranks_give_the_one_rank_result(torchrun, root, device):
     assert torchrun(4, root / "tests/libraries/ring_worker.py", device).count("is right") == 4
+
+
+def test_dtensors_give_the_results_of_whole_tensors(torchrun, root, device):
+    assert torchrun(4, root / "tests/libraries/dtensor_worker.py", device).count("is right") == 4
 
 
 def test_the_example(torchrun, root, device):

@@ -13,8 +13,9 @@ from torch.utils import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import attnjit
-from attnjit._library import attention_operator, backward_operator, pack
+from attnjit._library import attention_operator, backward_operator
 from attnjit._merge import merge_operator
+from attnjit._packing import pack
 from tests.support.checks import assert_right, assert_stands_in, inputs, noise
 from tests.support.reference import reference
 
@@ -184,13 +185,6 @@ def test_a_numpy_scale_compiles(device):
 
     tensors = inputs(device=device)
     assert torch.equal(torch.compile(attend, backend="aot_eager")(*tensors), attend(*tensors))
-
-
-def test_torch_func_is_refused_by_name(device):
-    q, k, v = inputs(device=device)
-    for transformed in torch.vmap(causal), torch.func.grad(causal):
-        with pytest.raises(NotImplementedError, match=r"torch\.func"):
-            transformed(q, k, v)
 
 
 def test_bad_offsets_are_reported_from_compiled_code(device):

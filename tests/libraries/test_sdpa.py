@@ -9,7 +9,7 @@ from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as stock
 
 from attnjit import scaled_dot_product_attention as attend
-from tests.support.checks import assert_stands_in, noise
+from tests.support.checks import assert_stands_in, inputs, noise
 
 
 def tensors_of(device, *leading_shapes):
@@ -90,9 +90,52 @@ def test_bad_input_is_a_runtime_error_with_its_cause(device):
     ]:
         with pytest.raises(RuntimeError, match=message):
             attend(*arguments)
-    nested = torch.nested.nested_tensor([k[0], k[1]], layout=torch.jagged)
-    with pytest.raises(NotImplementedError, match="nested"):
-        attend(nested, nested, nested)
+
+
+def jagged(rows, offsets, lengths=None):
+    return torch.nested.nested_tensor_from_jagged(rows, offsets, lengths).transpose(1, 2)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_jagged_tensors_are_a_packed_batch(device, is_causal):
+    starts = [0, 30, 30, 70], [0, 99, 110, 150]
+    q_offsets, offsets = (torch.tensor(x, device=device) for x in starts)
+    options = {"is_causal": is_causal, "enable_gqa": True, "scale": 0.1}
+
+    def nested(q, k, v):
+        query = jagged(q, q_offsets)
+        out = attend(query, jagged(k, offsets), jagged(v, offsets), **options)
+        assert out.shape == query.shape  # or a residual could not be added
+        return out.transpose(1, 2).values()
+
+    def one_by_one(q, k, v):
+        parts = (
+            x.transpose(0, 1).tensor_split(own[1:-1], 1)
+            for x, own in [(q, starts[0]), (k, starts[1]), (v, starts[1])]
+        )
+        return torch.cat([stock(*x, **options) for x in zip(*parts, strict=True)], 1).transpose(
+            0, 1
+        )
+
+    tensors = [x[0] for x in inputs(heads=4, key_heads=2, device=device)]
+    out = assert_stands_in(nested, one_by_one, *tensors)
+    if is_causal:
+        assert torch.equal(torch.compile(nested, backend="aot_eager")(*tensors), out)
+
+
+def test_jagged_tensors_that_are_no_packed_batch_are_refused(device):
+    rows, offsets = noise(9, 4, 64, device=device), torch.tensor([0, 4, 9], device=device)
+    x, narrow = jagged(rows, offsets), jagged(rows[:, :2], offsets)
+    for arguments, message in [
+        ((x, rows, x), "key: expected a nested tensor"),
+        ((x.transpose(1, 2), x, x), "query: expected the shape"),
+        ((x, jagged(rows, offsets, offsets.diff() - 1), x), "key: expected no gaps"),
+        ((x, x, jagged(rows, offsets + (offsets == 4))), "the key's own offsets"),
+        ((x, narrow, narrow), "enable_gqa"),
+        ((x, x, x, rows), "attn_mask"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            attend(*arguments)
 
 
 @pytest.mark.parametrize("name", ["scale", "dropout_p"])
