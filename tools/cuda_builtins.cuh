@@ -44,6 +44,8 @@ float __fmul_rz(float, float);
 void* memcpy(void*, const void*, unsigned long);
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);
+float __int_as_float(int);
+int __float_as_int(float);
 unsigned __umulhi(unsigned, unsigned), __funnelshift_r(unsigned, unsigned, unsigned);
 unsigned long __cvta_generic_to_shared(const void*);
 void* __cvta_shared_to_generic(unsigned long);

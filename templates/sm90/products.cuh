@@ -3,6 +3,13 @@
 
 #include "sm90/tile.cuh"
 
+// The generator writes only the overloads that a kernel uses, but the names must always exist.
+namespace attnjit::kernel::ptx {
+template <bool kTransposeB, bool kTransposeA = false>
+__device__ void wgmma();
+__device__ void wgmma_bytes();
+}  // namespace attnjit::kernel::ptx
+
 namespace attnjit::kernel::sm90 {
 
 // A warpgroup's resident rows of one matrix, read from shared memory or held in registers.
