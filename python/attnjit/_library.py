@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from attnjit._arguments import place_arguments
+from attnjit._axes import tensors_of
 from attnjit._flops import register_flop_formulas
 from attnjit._packing import PACKED, pack, unpack
 from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
@@ -104,7 +105,7 @@ def _summarised_strides(arguments: dict[str, Any]) -> list[tuple[int, ...]]:
 def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     """The arguments hold the forward's results."""
     kept = {name: x for name, x in arguments.items() if name not in ("lse", "check")}
-    tensors = {name: x for name, x in kept.items() if isinstance(x, Tensor)}
+    tensors = tensors_of(kept)
     context.save_for_backward(*map(savable, tensors.values()))
     context.saved_names = tuple(tensors)
     context.options = {name: x for name, x in kept.items() if name not in tensors}
@@ -150,7 +151,7 @@ def input_gradients(
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     arguments = unpack(*inputs[:4])
     out, _, statistics = output
-    ctx.input_names = [name for name, x in arguments.items() if isinstance(x, Tensor)]
+    ctx.input_names = list(tensors_of(arguments))
     ctx.mark_non_differentiable(statistics)
     save_arguments(ctx, arguments | {"out": out, "statistics": statistics})
 
