@@ -6,6 +6,7 @@
 #include "runtime/plan/variant_of.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/emulator/load_ptx.hpp"
+#include "tests/emulator/small_kernel.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/emulator/numbers.hpp"
@@ -14,13 +15,6 @@ namespace attnjit::testing {
 namespace {
 
 using runtime::driver;
-
-bool is_skipped() {
-  const bool runs = driver().emulated && architecture() == generator::kHopper;
-  if (!runs)
-    WARN("skipped: these faults need the emulator as sm_90a, and would ruin a GPU's context");
-  return !runs;
-}
 
 // What goes wrong when `original` in the kernel's source becomes `replacement`; empty if nothing.
 std::string outcome_of_change(const std::string& original, const std::string& replacement,
@@ -61,13 +55,13 @@ std::string outcome_of_change(const std::string& original, const std::string& re
 }
 
 TEST_CASE("the kernel that the faults are planted in is right", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   for (const char* const family : {"hopper", "portable"})
     CHECK(outcome_of_change("#line", "#line", family).empty());
 }
 
 TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   CHECK_THAT(outcome_of_change("u32(row) < u32(span.slots)", "u32(row) <= u32(span.slots)"),
              contains("out-of-bounds") && contains("global memory") && contains("output.cuh:"));
   CHECK_THAT(
@@ -77,7 +71,7 @@ TEST_CASE("an out-of-bounds or misaligned access is reported with its place", "[
 }
 
 TEST_CASE("a missing wait is caught", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   SECTION("for a product") {
     CHECK_THAT(outcome_of_change("ptx::wgmma_wait<1>();", ""), contains("wrong result"));
   }
@@ -99,7 +93,7 @@ TEST_CASE("a missing wait is caught", "[emulator]") {
 }
 
 TEST_CASE("a missing wait or barrier around cp.async is caught", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   for (const char* const line : {"ptx::wait_for_copies<(kStages > 1 ? kStages - 2 : 0)>();",
                                  "__syncthreads();  // everybody's copies have landed"}) {
     CHECK_THAT(outcome_of_change(line, "//", "portable"), contains("wrong result"));
@@ -107,13 +101,13 @@ TEST_CASE("a missing wait or barrier around cp.async is caught", "[emulator]") {
 }
 
 TEST_CASE("a missing proxy fence is caught", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   CHECK_THAT(outcome_of_change("ptx::fence_async_proxy();\n    ptx::named", "ptx::named"),
              contains("no fence.proxy.async"));
 }
 
 TEST_CASE("a deadlock is reported with every warp's place", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   CHECK_THAT(outcome_of_change("reading_warps);", "reading_warps + 1);"),
              contains("deadlock") && contains("mbarrier.try_wait") && contains("producer.cuh:") &&
                  contains("forward.cuh:"));
@@ -129,7 +123,7 @@ std::string ptx_kernel(const std::string& body, const std::string& target = "sm_
 }
 
 TEST_CASE("what the emulator does not model is an error", "[emulator]") {
-  if (is_skipped()) return;
+  if (lacks_emulated_hopper()) return;
   CHECK_THROWS_WITH(load_ptx(ptx_kernel("fns.b32 a, a, a, a;"), "test"),
                     contains("unknown instruction fns.b32 at PTX line 6"));
   CHECK_THROWS_WITH(load_ptx(ptx_kernel("add.sat.s32 a, a, a;"), "test"),

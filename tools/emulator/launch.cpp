@@ -55,8 +55,9 @@ std::size_t shared_end(const Launch& launch) {
 
 class RunningBlock {
  public:
-  RunningBlock(const Launch& launch, const GlobalMemory& memory, std::uint64_t number)
-      : number_(number), block_(memory, parameters_of(launch), shared_end(launch)) {
+  RunningBlock(const Launch& launch, const GlobalMemory& memory, Watchdog& watchdog,
+               std::uint64_t number)
+      : number_(number), block_(memory, watchdog, parameters_of(launch), shared_end(launch)) {
     const Extent& grid = launch.grid;
     const Extent index{static_cast<unsigned>(number % grid[0]),
                        static_cast<unsigned>(number / grid[0] % grid[1]),
@@ -72,6 +73,9 @@ class RunningBlock {
     bool progress = false;
     try {
       for (RunningWarp& warp : warps_) progress = warp.run_slice() || progress;
+      if (finished()) {
+        for (RunningWarp& warp : warps_) warp.finish_bulk_stores();
+      }
     } catch (const Fault& fault) {
       throw Fault(fault.code(), "block {}, {}", number_, fault.what());
     }
@@ -89,7 +93,7 @@ class RunningBlock {
                        [](const auto& warp) { return warp.finished(); });
   }
 
-  [[noreturn]] void report_deadlock() const {
+  [[nodiscard]] std::string whereabouts() const {
     std::map<std::string, std::vector<int>> waiting;
     for (int warp = 0; warp < std::ssize(warps_); ++warp) {
       if (!warps_[warp].finished()) waiting[warps_[warp].whereabouts()].push_back(warp);
@@ -98,7 +102,7 @@ class RunningBlock {
     for (const auto& [place, warps] : waiting) {
       text += fmt::format("\n  warp {}: {}", fmt::join(warps, ", "), place);
     }
-    throw Fault(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock in block {}:{}", number_, text);
+    return fmt::format("block {}:{}", number_, text);
   }
 
  private:
@@ -106,6 +110,12 @@ class RunningBlock {
   Block block_;
   std::deque<RunningWarp> warps_;
 };
+
+std::string whereabouts_of(const std::list<RunningBlock>& blocks) {
+  std::string text;
+  for (const RunningBlock& block : blocks) text += "\n" + block.whereabouts();
+  return text;
+}
 
 }  // namespace
 
@@ -118,16 +128,25 @@ Kernel::Kernel(const Function& source, const Module& module)
 
 void run(const Launch& launch, const GlobalMemory& memory) {
   check_limits(launch);
+  Watchdog watchdog;
   std::list<RunningBlock> resident;
   for (std::uint64_t next = 0; next < volume(launch.grid) || !resident.empty();) {
     while (next < volume(launch.grid) && resident.size() < kMultiprocessors) {
-      resident.emplace_back(launch, memory, next++);
+      resident.emplace_back(launch, memory, watchdog, next++);
     }
     bool progress = false;
     for (RunningBlock& block : resident) progress = block.run_round() || progress;
     const auto ended =
         resident.remove_if([](const RunningBlock& block) { return block.finished(); });
-    if (!progress && ended == 0) resident.front().report_deadlock();
+    if (!progress && ended == 0) {
+      throw Fault(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock in {}", resident.front().whereabouts());
+    }
+    if (watchdog.end_round(ended > 0)) {
+      throw Fault(CUDA_ERROR_LAUNCH_TIMEOUT,
+                  "deadlock: threads spin on memory that no running block changes, and {} blocks "
+                  "have yet to start{}",
+                  volume(launch.grid) - next, whereabouts_of(resident));
+    }
   }
 }
 

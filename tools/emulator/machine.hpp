@@ -12,9 +12,11 @@
 #include <vector>
 
 #include "tools/emulator/barriers.hpp"
+#include "tools/emulator/bulk_stores.hpp"
 #include "tools/emulator/global_memory.hpp"
 #include "tools/emulator/parser/ptx.hpp"
 #include "tools/emulator/shared_memory.hpp"
+#include "tools/emulator/watchdog.hpp"
 
 namespace attnjit::emulator {
 
@@ -27,11 +29,15 @@ void for_each_lane(LaneMask lanes, Action action) {
 }
 
 struct Block {
-  Block(const GlobalMemory& memory, std::vector<std::byte> launch_parameters,
-        std::size_t shared_end)
-      : global(memory), parameters(std::move(launch_parameters)), shared(shared_end) {}
+  Block(const GlobalMemory& memory, Watchdog& launch_watchdog,
+        std::vector<std::byte> launch_parameters, std::size_t shared_end)
+      : global(memory),
+        watchdog(launch_watchdog),
+        parameters(std::move(launch_parameters)),
+        shared(shared_end) {}
 
   const GlobalMemory& global;
+  Watchdog& watchdog;
   std::vector<std::byte> parameters;
   SharedMemory shared;
   std::array<NamedBarrier, 16> named_barriers;
@@ -71,6 +77,7 @@ struct Warp {
   // Products run when they are waited for. The last group is the one not yet committed.
   std::deque<std::vector<std::function<void()>>> product_groups{1};
   std::deque<std::vector<PendingCopy>> copy_groups{1};  // likewise
+  std::array<BulkStores, kWarpSize> bulk_stores;
 
   // Throws Fault for an access that is out of bounds or not aligned to its size.
   std::byte* access(Space space, int lane, std::uint64_t address, std::size_t bytes, bool store);
@@ -82,6 +89,7 @@ enum class Outcome {
   next,   // the lanes go on to the next instruction
   yield,  // likewise, but other warps run first, so that a race shows
   rest,   // likewise, for long enough that others can act on a signal that came too early
+  spin,   // likewise, but they polled in vain, so the warp's other lanes run first too
   stall,  // nothing happened; the lanes try again later
   jump,   // to the first operand
   exit,

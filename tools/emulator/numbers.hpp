@@ -17,6 +17,12 @@ inline double as_double(std::uint64_t bits) { return std::bit_cast<double>(bits)
 
 inline std::uint64_t as_bits(double value) { return std::bit_cast<std::uint64_t>(value); }
 
+// The adders beside global memory flush subnormal terms and sums to zero.
+inline float add_in_global_memory(float a, float b) {
+  const auto flushed = [](float x) { return std::abs(x) < 0x1p-126F ? std::copysign(0.F, x) : x; };
+  return flushed(flushed(a) + flushed(b));
+}
+
 inline constexpr std::uint32_t kTf32Bits = 0xffffe000;
 
 enum class Half { f16, bf16 };

@@ -66,8 +66,11 @@ bool RunningWarp::run_slice() {
     return true;
   }
   int done = 0;
+  LaneMask spinning = 0;
   for (std::size_t path = 0; path < paths_.size() && done < kSliceLength;) {
-    const Outcome outcome = step(path);
+    const LaneMask lanes = paths_[path].lanes;
+    const Outcome outcome = (lanes & spinning) != 0 ? Outcome::stall : step(path);
+    if (outcome == Outcome::spin) spinning |= lanes;
     if (outcome == Outcome::rest) resting_slices_ = kSlicesOfRest;
     if (outcome == Outcome::yield || outcome == Outcome::rest) return true;
     path = outcome == Outcome::stall ? path + 1 : 0;
@@ -106,6 +109,14 @@ void RunningWarp::add_path(std::size_t statement, LaneMask lanes) {
     later->lanes |= lanes;
   } else {
     paths_.insert(later, {statement, lanes});
+  }
+}
+
+void RunningWarp::finish_bulk_stores() {
+  try {
+    for (BulkStores& stores : warp_.bulk_stores) stores.finish();
+  } catch (const Fault& fault) {
+    throw Fault(fault.code(), "warp {}: {}", warp_.index, fault.what());
   }
 }
 

@@ -22,6 +22,9 @@ class RunningWarp {
 
   [[nodiscard]] bool finished() const { return paths_.empty(); }
 
+  // For when the whole block has finished.
+  void finish_bulk_stores();
+
   // The instructions that its lanes are at.
   [[nodiscard]] std::string whereabouts() const;
 

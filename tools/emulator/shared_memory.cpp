@@ -1,5 +1,6 @@
 #include "tools/emulator/shared_memory.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "tools/emulator/fault.hpp"
@@ -38,6 +39,21 @@ const std::byte* SharedMemory::chunk_for_async_read(std::uint64_t address) {
         std::countr_zero(warps), address - kSharedStart);
   }
   return data;
+}
+
+AsyncSource::AsyncSource(SharedMemory& shared, std::uint32_t address, std::size_t bytes)
+    : address_(address), place_(shared.at(address, bytes)), data_(place_, place_ + bytes) {
+  for (std::size_t at = 0; at < bytes; at += SharedMemory::kChunkBytes) {
+    shared.chunk_for_async_read(address + at);
+  }
+}
+
+void AsyncSource::check_unchanged() const {
+  const std::byte* const changed = std::mismatch(data_.begin(), data_.end(), place_).second;
+  if (changed == place_ + data_.size()) return;
+  throw Fault(CUDA_ERROR_LAUNCH_FAILED,
+              "shared memory at offset {} was overwritten while a bulk copy could still read it",
+              address_ - kSharedStart + (changed - place_));
 }
 
 }  // namespace attnjit::emulator

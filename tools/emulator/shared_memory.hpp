@@ -30,4 +30,19 @@ class SharedMemory {
   std::vector<std::uint32_t> unfenced_warps_;  // a bit for each warp, for each chunk
 };
 
+// The shared memory that a bulk copy reads. Hardware may do so at any time from the copy's issue to
+// its completion, so the bytes must be fenced at the first and still the same at the second.
+class AsyncSource {
+ public:
+  AsyncSource(SharedMemory& shared, std::uint32_t address, std::size_t bytes);
+
+  void check_unchanged() const;
+  [[nodiscard]] const std::vector<std::byte>& data() const { return data_; }
+
+ private:
+  std::uint32_t address_;
+  const std::byte* place_;
+  std::vector<std::byte> data_;
+};
+
 }  // namespace attnjit::emulator

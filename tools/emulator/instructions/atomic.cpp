@@ -36,26 +36,45 @@ Update take_update(Decoder& decoder, Type type) {
   return [](u64 /*old*/, u64 operand) { return operand; };
 }
 
+Update take_float_update(Decoder& decoder, Space space) {
+  decoder.require({"add"});
+  decoder.demand(space == Space::global || space == Space::generic);
+  return [](u64 old, u64 operand) -> u64 {
+    return as_bits(add_in_global_memory(as_float(old), as_float(operand)));
+  };
+}
+
 Action update_atomically(Decoder& decoder) {
   const bool returns = decoder.name() == "atom";
-  decoder.take_any({"relaxed", "acquire", "release", "acq_rel"});
-  decoder.take_any({"cta", "gpu", "sys"});
+  const bool signals = !decoder.take_any({"relaxed", "acquire", "release", "acq_rel"}).empty();
+  decoder.take_scope();
+  const Space space = decoder.take_space();
   const Type type = decoder.take_type();
-  decoder.demand(type.is_integer() && type.bits >= 32);
+  const bool is_float = type.kind == Type::f32;
+  decoder.demand(is_float || (type.is_integer() && type.bits >= 32));
+  const std::size_t width = decoder.take("v4") ? 4 : decoder.take("v2") ? 2 : 1;
+  if (width > 1) decoder.demand_target(90, false);
   const std::size_t place_index = returns ? 1 : 0;
-  return [=, update = take_update(decoder, type), space = decoder.take_space(),
-          result = decoder.scalar(0), &place = decoder.operand(place_index),
-          operand = decoder.scalar(place_index + 1)](Warp& warp, LaneMask lanes) {
+  const std::vector<Register>& results = decoder.operand(0).registers;
+  const std::vector<Register>& operands = decoder.operand(place_index + 1).registers;
+  decoder.demand((width == 1 || is_float) && operands.size() == width &&
+                 (!returns || results.size() == width));
+  return [=, update = is_float ? take_float_update(decoder, space) : take_update(decoder, type),
+          &results, &operands, &place = decoder.operand(place_index)](Warp& warp, LaneMask lanes) {
     const std::size_t bytes = type.bits / 8;
+    bool spins = false;
     for_each_lane(lanes, [&](int lane) {
-      std::byte* const word = warp.access(space, lane, warp.address(place, lane), bytes, true);
-      u64 old = 0;
-      std::memcpy(&old, word, bytes);
-      const u64 fresh = update(type.extend(old), type.extend(warp.registers[operand][lane]));
-      std::memcpy(word, &fresh, bytes);
-      if (returns) warp.registers[result][lane] = old;
+      std::byte* word = warp.access(space, lane, warp.address(place, lane), bytes * width, true);
+      if (returns) spins = warp.block.watchdog.poll(word, bytes);
+      for (std::size_t i = 0; i < width; ++i, word += bytes) {
+        u64 old = 0;
+        std::memcpy(&old, word, bytes);
+        const u64 fresh = update(type.extend(old), type.extend(warp.registers[operands[i]][lane]));
+        std::memcpy(word, &fresh, bytes);
+        if (returns) warp.registers[results[i]][lane] = old;
+      }
     });
-    return Outcome::yield;
+    return spins ? Outcome::spin : signals && !is_float ? Outcome::rest : Outcome::yield;
   };
 }
 

@@ -1,4 +1,4 @@
-// Barriers and fences.
+// Barriers.
 
 #include <cstring>
 
@@ -95,28 +95,13 @@ Action memory_barrier(Decoder& decoder) {
   return decoder.take("arrive") ? arrive(decoder) : try_wait(decoder);
 }
 
-Action fence(Decoder& decoder) {
-  decoder.require({"proxy", "async"});
-  decoder.take("shared::cta");
-  return [](Warp& warp, LaneMask /*lanes*/) {
-    warp.block.shared.fence(warp.index);
-    return Outcome::next;
-  };
-}
-
-// The kernel before has always ended.
-Action grid_dependence(Decoder& decoder) {
-  decoder.demand(!decoder.take_any({"launch_dependents", "wait"}).empty());
-  decoder.demand_target(90, false);
-  return [](Warp& /*warp*/, LaneMask /*lanes*/) { return Outcome::next; };
-}
-
 }  // namespace
 
 const InstructionSet& barrier_instructions() {
   static const InstructionSet set{
-      {"bar", named_barrier}, {"barrier", named_barrier},          {"mbarrier", memory_barrier},
-      {"fence", fence},       {"griddepcontrol", grid_dependence},
+      {"bar", named_barrier},
+      {"barrier", named_barrier},
+      {"mbarrier", memory_barrier},
   };
   return set;
 }

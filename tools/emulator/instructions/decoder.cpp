@@ -77,6 +77,8 @@ Space Decoder::take_space() {
   return take("param") || take("param::entry") ? Space::param : Space::generic;
 }
 
+bool Decoder::take_scope() { return !take_any({"cta", "gpu", "sys"}).empty(); }
+
 void Decoder::demand(bool condition) const {
   if (condition) return;
   throw Fault(CUDA_ERROR_INVALID_PTX, "unknown instruction {} at {}", statement_.opcode,
@@ -114,11 +116,13 @@ Action decode(const Statement& statement, const Module& module) {
   const InstructionSet& arithmetic = decoder.is_on_floats() ? float_instructions()
                                      : decoder.has("cc")    ? carry_instructions()
                                                             : integer_instructions();
+  const InstructionSet& copies = decoder.has("tensor") ? tma_instructions()
+                                 : decoder.has("bulk") ? bulk_copy_instructions()
+                                                       : copy_instructions();
   for (const InstructionSet* const set :
        {&arithmetic, &carry_instructions(), &bit_instructions(), &conversion_instructions(),
         &move_instructions(), &atomic_instructions(), &warp_instructions(), &barrier_instructions(),
-        decoder.has("bulk") ? &tma_instructions() : &copy_instructions(), &mma_instructions(),
-        &wgmma_instructions()}) {
+        &fence_instructions(), &copies, &mma_instructions(), &wgmma_instructions()}) {
     if (const auto found = set->find(decoder.name()); found != set->end()) {
       action = found->second(decoder);
       break;

@@ -54,6 +54,8 @@ class Decoder {
   void require(std::initializer_list<std::string_view> modifiers);
   Type take_type();
   Space take_space();
+  // Whether there was one. Every scope holds here, so it does not matter which.
+  bool take_scope();
 
   // Refuses the instruction unless the condition holds.
   void demand(bool condition) const;
@@ -102,7 +104,9 @@ const InstructionSet& move_instructions();
 const InstructionSet& atomic_instructions();
 const InstructionSet& warp_instructions();
 const InstructionSet& barrier_instructions();
+const InstructionSet& fence_instructions();
 const InstructionSet& copy_instructions();
+const InstructionSet& bulk_copy_instructions();
 const InstructionSet& mma_instructions();
 const InstructionSet& tma_instructions();
 const InstructionSet& wgmma_instructions();

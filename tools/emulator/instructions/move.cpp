@@ -46,16 +46,23 @@ Action convert_address(Decoder& decoder) {
 Action load_or_store(Decoder& decoder) {
   const bool store = decoder.name() == "st";
   const Space space = decoder.take_space();
-  decoder.take_any({"nc", "volatile"});
+  // Threads signal to each other with these.
+  const bool is_ordered = decoder.take("relaxed") || decoder.take(store ? "release" : "acquire");
+  decoder.demand(decoder.take_scope() == is_ordered);
+  const bool signals = is_ordered || decoder.take("volatile");
+  if (!signals) decoder.take("cg");
+  if (!signals && !store) decoder.take("nc");
   decoder.take_any({"v2", "v4"});
   const Type type = decoder.take_type();
   const Operand& place = decoder.operand(store ? 0 : 1);
   const std::vector<Register>& values = decoder.operand(store ? 1 : 0).registers;
   return [=, &place, &values](Warp& warp, LaneMask lanes) {
     const std::size_t bytes = type.bits / 8;
+    bool spins = false;
     for_each_lane(lanes, [&](int lane) {
       std::byte* data =
           warp.access(space, lane, warp.address(place, lane), bytes * values.size(), store);
+      if (signals && !store) spins = warp.block.watchdog.poll(data, bytes * values.size());
       for (const Register value : values) {
         u64& held = warp.registers[value][lane];
         if (store) {
@@ -67,7 +74,7 @@ Action load_or_store(Decoder& decoder) {
         data += bytes;
       }
     });
-    return Outcome::next;
+    return spins ? Outcome::spin : signals && store ? Outcome::rest : Outcome::next;
   };
 }
 
@@ -120,9 +127,11 @@ Action move_matrices(Decoder& decoder) {
 
 // There is no cache to steer.
 Action create_policy(Decoder& decoder) {
-  decoder.require({"fractional", "L2::evict_first", "b64"});
+  decoder.require({"fractional", "b64"});
+  decoder.demand(
+      !decoder.take_any({"L2::evict_first", "L2::evict_normal", "L2::evict_last"}).empty());
   decoder.demand_target(80, false);
-  decoder.demand(decoder.operand_count() == 1);
+  decoder.demand(decoder.operand_count() <= 2);
   return [policy = decoder.scalar(0)](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) { warp.registers[policy][lane] = 0; });
     return Outcome::next;

@@ -18,6 +18,13 @@ Action trap(Decoder& /*decoder*/) {
   };
 }
 
+// It may sleep for no time at all, so no kernel can depend on how long.
+Action nanosleep(Decoder& decoder) {
+  decoder.require({"u32"});
+  decoder.demand_target(70, false);
+  return [](Warp& /*warp*/, LaneMask /*lanes*/) { return Outcome::next; };
+}
+
 Action shuffle(Decoder& decoder) {
   const std::string_view mode = decoder.take_any({"bfly", "idx"});
   decoder.demand(!mode.empty());
@@ -86,6 +93,7 @@ const InstructionSet& warp_instructions() {
       {"ret", transfer<Outcome::exit>},
       {"exit", transfer<Outcome::exit>},
       {"trap", trap},
+      {"nanosleep", nanosleep},
       {"shfl", shuffle},
       {"vote", vote},
       {"setmaxnreg", set_register_allowance},
