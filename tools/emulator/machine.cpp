@@ -1,5 +1,7 @@
 #include "tools/emulator/machine.hpp"
 
+#include <algorithm>
+
 #include "tools/emulator/fault.hpp"
 
 namespace attnjit::emulator {
@@ -25,6 +27,14 @@ MemoryBarrier& Block::memory_barrier(std::uint64_t address) {
                 static_cast<std::int32_t>(address - kSharedStart));
   }
   return found->second;
+}
+
+void Block::receive(std::uint32_t destination, std::vector<std::byte> data, std::uint32_t barrier) {
+  std::byte* const target = shared.at(destination, data.size());
+  std::fill_n(target, data.size(), std::byte{0xff});
+  const std::int64_t bytes = std::ssize(data);
+  memory_barrier(barrier).add_copy(
+      bytes, [target, data = std::move(data)] { std::copy(data.begin(), data.end(), target); });
 }
 
 std::uint64_t Warp::address(const Operand& operand, int lane) const {

@@ -47,6 +47,10 @@ struct Block {
 
   // Throws Fault if none was initialised there.
   MemoryBarrier& memory_barrier(std::uint64_t address);
+
+  // Starts a bulk copy into shared memory. The destination turns to NaN at once, and gets its data
+  // when the barrier is waited for, so both an early read and a late one go wrong.
+  void receive(std::uint32_t destination, std::vector<std::byte> data, std::uint32_t barrier);
 };
 
 enum class Space { generic, global, shared, local, param };

@@ -28,6 +28,20 @@ auto transfer_reader(const Decoder& decoder) {
   };
 }
 
+Action load_in_bulk(Decoder& decoder) {
+  decoder.require({"shared::cluster", "global", "mbarrier::complete_tx::bytes"});
+  decoder.demand(decoder.operand_count() == (decoder.take("L2::cache_hint") ? 5 : 4));
+  return [transfer_of = transfer_reader(decoder), &barrier = decoder.operand(3)](Warp& warp,
+                                                                                 LaneMask lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      const auto [to, from, bytes] = transfer_of(warp, lane);
+      const std::byte* const source = warp.block.global.at(from, bytes);
+      warp.block.receive(to, {source, source + bytes}, warp.address(barrier, lane));
+    });
+    return Outcome::yield;
+  };
+}
+
 Action store_in_bulk(Decoder& decoder) {
   const bool reduces = decoder.take("reduce");
   if (reduces) decoder.require({"add", "f32"});
@@ -65,8 +79,7 @@ Action bulk_copy(Decoder& decoder) {
   decoder.demand_target(90, false);
   if (decoder.take("commit_group")) return commit_bulk_stores();
   if (decoder.take("wait_group")) return wait_for_bulk_stores(decoder);
-  decoder.require({"bulk_group"});
-  return store_in_bulk(decoder);
+  return decoder.take("bulk_group") ? store_in_bulk(decoder) : load_in_bulk(decoder);
 }
 
 }  // namespace

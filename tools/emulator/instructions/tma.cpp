@@ -1,5 +1,4 @@
-// Tensor copies into shared memory. The destination turns to NaN when a copy is issued, and gets
-// its data when the barrier is waited for, so both an early read and a late one go wrong.
+// Tensor copies into shared memory.
 
 #include <algorithm>
 #include <cstring>
@@ -65,7 +64,7 @@ struct Box {
   }
 };
 
-void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryBarrier& barrier) {
+void issue_load(Block& block, const Box& box, std::uint32_t destination, std::uint32_t barrier) {
   constexpr unsigned kAlignment = 128;
   if (destination % kAlignment != 0) {
     throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: a box needs {} bytes", kAlignment);
@@ -76,11 +75,7 @@ void issue_load(Block& block, const Box& box, std::uint32_t destination, MemoryB
     box.read_chunk(block.global, offset,
                    &data.at(swizzled(destination + offset, box.map.swizzle_bytes) - destination));
   }
-  std::byte* const target = block.shared.at(destination, data.size());
-  std::memset(target, 0xff, data.size());
-  const std::int64_t bytes = std::ssize(data);
-  barrier.add_copy(
-      bytes, [target, data = std::move(data)] { std::copy(data.begin(), data.end(), target); });
+  block.receive(destination, std::move(data), barrier);
 }
 
 Action tensor_copy(Decoder& decoder) {
@@ -101,7 +96,7 @@ Action tensor_copy(Decoder& decoder) {
           &barrier = decoder.operand(2)](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
       issue_load(warp.block, Box(warp, lane, source), warp.address(destination, lane),
-                 warp.block.memory_barrier(warp.address(barrier, lane)));
+                 warp.address(barrier, lane));
     });
     return Outcome::yield;
   };

@@ -1,10 +1,10 @@
-// Bulk copies and reductions from shared to global memory.
+// Bulk copies and reductions between shared and global memory.
 
 #include <bit>
 
 #include "tests/emulator/small_kernel.hpp"
 
-namespace attnjit::testing::bulk_store {
+namespace attnjit::testing::bulk_copy {
 namespace {
 
 const std::string kFill = "st.shared.v4.b32 [tile], {1, 2, 3, 4};";
@@ -87,5 +87,19 @@ TEST_CASE("every block's floats are added to global memory", "[emulator]") {
              contains("misaligned"));
 }
 
+TEST_CASE("a bulk load lands when its barrier is waited for", "[emulator]") {
+  if (lacks_emulated_hopper()) return;
+  const SmallKernel kernel{R"(
+      mbarrier.init.shared.b64 [tile+128], 1;
+      mbarrier.arrive.expect_tx.shared.b64 _, [tile+128], 16;
+      cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+          [tile], [words], 16, [tile+128];
+      ld.shared.u32 a, [tile+12];
+      mbarrier.try_wait.parity.shared.b64 p, [tile+128], 0;
+      ld.shared.u32 b, [tile+12];
+      st.global.v2.u32 [words], {a, b};)"};
+  CHECK(kernel.run({1, 2, 3, 4}) == Words{~0U, 4, 3, 4});
+}
+
 }  // namespace
-}  // namespace attnjit::testing::bulk_store
+}  // namespace attnjit::testing::bulk_copy
