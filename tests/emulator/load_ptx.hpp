@@ -3,6 +3,9 @@
 #include <string>
 
 #include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cuda/nvrtc_search.hpp"
+#include "tests/support/attention.hpp"
 
 namespace attnjit::testing {
 
@@ -15,6 +18,12 @@ inline CUkernel load_ptx(const std::string& ptx, const std::string& name) {
       "load");
   driver().check(driver().library_get_kernel(&kernel, library, name.c_str()), "load");
   return kernel;
+}
+
+// The kernel named "test" in CUDA C++.
+inline CUkernel compiled(const std::string& source) {
+  const auto& nvrtc = runtime::Nvrtc::at(runtime::find_nvrtc(runtime::kNewestNvrtc).value());
+  return load_ptx(nvrtc.compile(source, {architecture()}, runtime::Format::ptx).image, "test");
 }
 
 }  // namespace attnjit::testing

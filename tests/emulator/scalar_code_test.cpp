@@ -10,8 +10,6 @@
 
 #include "attnjit/device_buffer.hpp"
 #include "runtime/cuda/device.hpp"
-#include "runtime/cuda/nvrtc.hpp"
-#include "runtime/cuda/nvrtc_search.hpp"
 #include "tests/emulator/load_ptx.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
@@ -81,11 +79,6 @@ struct Expression {
 bool lacks_emulator() {
   if (!runtime::driver().emulated) WARN("skipped: this tests the emulator");
   return !runtime::driver().emulated;
-}
-
-CUkernel compiled(const std::string& source) {
-  const auto& nvrtc = runtime::Nvrtc::at(runtime::find_nvrtc(runtime::kNewestNvrtc).value());
-  return load_ptx(nvrtc.compile(source, {architecture()}, runtime::Format::ptx).image, "test");
 }
 
 // Runs `body` in a thread t for each set of operands. `results` is copied there and back.

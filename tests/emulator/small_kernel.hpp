@@ -32,12 +32,14 @@ struct SmallKernel {
   std::string body;
   unsigned blocks = 1;
   unsigned threads = 1;
+  unsigned cluster = 0;  // its blocks, if the launch has that attribute
+  std::string directives{};
 
   [[nodiscard]] std::string ptx() const {
     return fmt::format(R"(.version 8.3
       .target sm_90a
       .address_size 64
-      .visible .entry test(.param .u64 argument) {{
+      .visible .entry test(.param .u64 argument) {} {{
         .shared .align 128 .b8 storage[256];
         .reg .b32 a, b, c, d, tile, thread, block;
         .reg .b64 words;
@@ -51,7 +53,7 @@ struct SmallKernel {
         {}
         ret;
       }})",
-                       body);
+                       directives, body);
   }
 
   // Returns what the kernel makes of the words. Throws std::runtime_error if it faults.
@@ -60,10 +62,15 @@ struct SmallKernel {
     const DeviceBuffer buffer(words.data(), words.size() * sizeof words[0]);
     void* address = buffer.data();
     void* argument = &address;
-    runtime::driver().check(runtime::driver().launch_kernel(
-                                reinterpret_cast<CUfunction>(load_ptx(ptx(), "test")), blocks, 1, 1,
-                                threads, 1, 1, 0, nullptr, &argument, nullptr),
-                            "run the kernel");
+    CUlaunchAttribute attribute{};
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {cluster, 1, 1};
+    const CUlaunchConfig config{blocks, 1, 1,       threads,    1,
+                                1,      0, nullptr, &attribute, cluster > 0 ? 1U : 0U};
+    auto* const function = reinterpret_cast<CUfunction>(load_ptx(ptx(), "test"));
+    runtime::driver().check(
+        runtime::driver().launch_with_attributes(&config, function, &argument, nullptr),
+        "run the kernel");
     buffer.copy_to(words.data());
     return words;
   }

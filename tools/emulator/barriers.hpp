@@ -34,6 +34,12 @@ class MemoryBarrier {
 
   [[nodiscard]] bool has_copies() const { return !copies_.empty(); }
 
+  // Other blocks may use it once a release, and then the cluster's barrier, follow its
+  // initialisation.
+  void release() { is_released_ = true; }
+  void publish() { is_published_ = is_released_; }
+  [[nodiscard]] bool is_published() const { return is_published_; }
+
  private:
   struct Copy {
     std::int64_t bytes;
@@ -47,6 +53,8 @@ class MemoryBarrier {
   std::int64_t bytes_ = 0;
   unsigned parity_ = 0;  // of the phase in progress
   std::vector<Copy> copies_;
+  bool is_released_ = false;
+  bool is_published_ = false;
 };
 
 }  // namespace attnjit::emulator

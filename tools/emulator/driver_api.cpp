@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <new>
+#include <span>
 
 #include "tools/emulator/contexts.hpp"
 #include "tools/emulator/fault.hpp"
@@ -167,12 +168,31 @@ void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsign
       device().memory);
 }
 
-// Kernels run one after another here, which every attribute allows.
+// Kernels run one after another here, which every attribute but the cluster's allows.
+Launch launch_of(const CUlaunchConfig& config, CUfunction function, void** arguments) {
+  Launch launch{*reinterpret_cast<const Kernel*>(function),
+                {config.gridDimX, config.gridDimY, config.gridDimZ},
+                {config.blockDimX, config.blockDimY, config.blockDimZ},
+                config.sharedMemBytes,
+                arguments};
+  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
+    if (device().capability < 90) throw Fault(CUDA_ERROR_NOT_SUPPORTED, "clusters need sm_90");
+    const auto& [x, y, z] = attribute.value.clusterDim;
+    launch.cluster = {x, y, z};
+  }
+  return launch;
+}
+
 void launch_with_attributes(const CUlaunchConfig* config, CUfunction function, void** arguments,
-                            void** extra) {
-  launch_kernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
-                config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
-                arguments, extra);
+                            void** /*extra*/) {
+  require_context(config->hStream);
+  run(launch_of(*config, function, arguments), device().memory);
+}
+
+void count_resident_clusters(int* count, CUfunction function, const CUlaunchConfig* config) {
+  require_context();
+  *count = static_cast<int>(resident_clusters(launch_of(*config, function, nullptr)));
 }
 
 // Gives a function above the driver's form: one call at a time, and a result for an exception.
@@ -231,6 +251,7 @@ void* find_call(std::string_view symbol) {
       ATTNJIT_CALL(cuTensorMapEncodeTiled, 12000, encode_tensor_map),
       ATTNJIT_CALL(cuLaunchKernel, 4000, launch_kernel),
       ATTNJIT_CALL(cuLaunchKernelEx, 11060, launch_with_attributes),
+      ATTNJIT_CALL(cuOccupancyMaxActiveClusters, 11070, count_resident_clusters),
       ATTNJIT_CALL(cuMemAlloc, 3020, allocate),
       ATTNJIT_CALL(cuMemFree, 3020, release),
       ATTNJIT_CALL(cuMemcpyHtoD, 3020, copy_to_device),

@@ -3,21 +3,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 #include <list>
 
 #include "tools/emulator/fault.hpp"
 #include "tools/emulator/instructions/decoder.hpp"
-#include "tools/emulator/running_warp.hpp"
+#include "tools/emulator/running_cluster.hpp"
 
 namespace attnjit::emulator {
 namespace {
 
 constexpr std::size_t kSharedBytesWithoutOptIn = std::size_t{48} * 1024;
-
-std::uint64_t volume(const Extent& extent) {
-  return std::uint64_t{extent[0]} * extent[1] * extent[2];
-}
+constexpr unsigned kMostBlocksInCluster = 8;  // the portable limit
 
 void check_limits(const Launch& launch) {
   const Extent& grid = launch.grid;
@@ -36,84 +32,31 @@ void check_limits(const Launch& launch) {
   }
 }
 
-std::vector<std::byte> parameters_of(const Launch& launch) {
+void check_clusters(const Launch& launch) {
   const Function& function = launch.kernel.function;
-  std::vector<std::byte> bytes(function.parameter_bytes);
-  for (std::size_t i = 0; i < function.parameters.size(); ++i) {
-    std::memcpy(&bytes[function.parameters[i].offset], launch.arguments[i],
-                function.parameters[i].bytes);
+  const Extent extent = launch.cluster_extent();
+  if (function.needs_cluster && !launch.has_clusters()) {
+    throw Fault(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the kernel needs a cluster's dimensions");
   }
-  return bytes;
+  if (function.cluster && extent != *function.cluster) {
+    throw Fault(CUDA_ERROR_INVALID_CLUSTER_SIZE, "a cluster cannot be {}: the kernel's is {}",
+                fmt::join(extent, " x "), fmt::join(*function.cluster, " x "));
+  }
+  const unsigned most = std::min(function.most_blocks_in_cluster, kMostBlocksInCluster);
+  if (volume(extent) == 0 || volume(extent) > most) {
+    throw Fault(CUDA_ERROR_INVALID_CLUSTER_SIZE,
+                "a cluster cannot be {}: the kernel takes {} blocks at most",
+                fmt::join(extent, " x "), most);
+  }
+  if (modulo(launch.grid, extent) != Extent{}) {
+    throw Fault(CUDA_ERROR_INVALID_CLUSTER_SIZE, "clusters of {} do not divide a grid of {}",
+                fmt::join(extent, " x "), fmt::join(launch.grid, " x "));
+  }
 }
 
-std::size_t shared_end(const Launch& launch) {
-  const Function& function = launch.kernel.function;
-  return launch.dynamic_shared_bytes > 0
-             ? dynamic_shared_start(function) + launch.dynamic_shared_bytes
-             : kSharedStart + function.static_shared_bytes;
-}
-
-class RunningBlock {
- public:
-  RunningBlock(const Launch& launch, const GlobalMemory& memory, Watchdog& watchdog,
-               std::uint64_t number)
-      : number_(number), block_(memory, watchdog, parameters_of(launch), shared_end(launch)) {
-    const Extent& grid = launch.grid;
-    const Extent index{static_cast<unsigned>(number % grid[0]),
-                       static_cast<unsigned>(number / grid[0] % grid[1]),
-                       static_cast<unsigned>(number / grid[0] / grid[1])};
-    block_.threads = volume(launch.block);
-    for (int warp = 0; warp * kWarpSize < static_cast<int>(block_.threads); ++warp) {
-      warps_.emplace_back(launch, index, block_, warp);
-    }
-  }
-
-  // Gives each warp a slice, and returns whether any did anything.
-  bool run_round() {
-    bool progress = false;
-    try {
-      for (RunningWarp& warp : warps_) progress = warp.run_slice() || progress;
-      if (finished()) {
-        for (RunningWarp& warp : warps_) warp.finish_bulk_stores();
-      }
-    } catch (const Fault& fault) {
-      throw Fault(fault.code(), "block {}, {}", number_, fault.what());
-    }
-    for (const auto& [address, barrier] : block_.memory_barriers) {
-      if (barrier.has_copies() && finished()) {
-        throw Fault(CUDA_ERROR_LAUNCH_FAILED, "block {} ends with a copy that nobody waited for",
-                    number_);
-      }
-    }
-    return progress;
-  }
-
-  [[nodiscard]] bool finished() const {
-    return std::all_of(warps_.begin(), warps_.end(),
-                       [](const auto& warp) { return warp.finished(); });
-  }
-
-  [[nodiscard]] std::string whereabouts() const {
-    std::map<std::string, std::vector<int>> waiting;
-    for (int warp = 0; warp < std::ssize(warps_); ++warp) {
-      if (!warps_[warp].finished()) waiting[warps_[warp].whereabouts()].push_back(warp);
-    }
-    std::string text;
-    for (const auto& [place, warps] : waiting) {
-      text += fmt::format("\n  warp {}: {}", fmt::join(warps, ", "), place);
-    }
-    return fmt::format("block {}:{}", number_, text);
-  }
-
- private:
-  std::uint64_t number_;
-  Block block_;
-  std::deque<RunningWarp> warps_;
-};
-
-std::string whereabouts_of(const std::list<RunningBlock>& blocks) {
+std::string whereabouts_of(const std::list<RunningCluster>& clusters) {
   std::string text;
-  for (const RunningBlock& block : blocks) text += "\n" + block.whereabouts();
+  for (const RunningCluster& cluster : clusters) text += "\n" + cluster.whereabouts();
   return text;
 }
 
@@ -126,26 +69,33 @@ Kernel::Kernel(const Function& source, const Module& module)
   for (const Statement& statement : source.statements) actions.push_back(decode(statement, module));
 }
 
+std::size_t resident_clusters(const Launch& launch) {
+  check_clusters(launch);
+  return std::max<std::size_t>(kMultiprocessors / volume(launch.cluster_extent()), 1);
+}
+
 void run(const Launch& launch, const GlobalMemory& memory) {
   check_limits(launch);
+  const std::size_t room = resident_clusters(launch);
+  const std::uint64_t blocks_in_cluster = volume(launch.cluster_extent());
+  const std::uint64_t clusters = volume(launch.grid) / blocks_in_cluster;
   Watchdog watchdog;
-  std::list<RunningBlock> resident;
-  for (std::uint64_t next = 0; next < volume(launch.grid) || !resident.empty();) {
-    while (next < volume(launch.grid) && resident.size() < kMultiprocessors) {
-      resident.emplace_back(launch, memory, watchdog, next++);
-    }
+  std::list<RunningCluster> resident;
+  for (std::uint64_t next = 0; next < clusters || !resident.empty();) {
+    while (next < clusters && resident.size() < room)
+      resident.emplace_back(launch, next++, memory, watchdog);
     bool progress = false;
-    for (RunningBlock& block : resident) progress = block.run_round() || progress;
-    const auto ended =
-        resident.remove_if([](const RunningBlock& block) { return block.finished(); });
-    if (!progress && ended == 0) {
+    for (RunningCluster& cluster : resident) progress = cluster.run_round() || progress;
+    if (!progress) {
       throw Fault(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock in {}", resident.front().whereabouts());
     }
+    const auto ended =
+        resident.remove_if([](const RunningCluster& cluster) { return cluster.finished(); });
     if (watchdog.end_round(ended > 0)) {
       throw Fault(CUDA_ERROR_LAUNCH_TIMEOUT,
                   "deadlock: threads spin on memory that no running block changes, and {} blocks "
                   "have yet to start{}",
-                  volume(launch.grid) - next, whereabouts_of(resident));
+                  (clusters - next) * blocks_in_cluster, whereabouts_of(resident));
     }
   }
 }

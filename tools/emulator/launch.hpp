@@ -1,9 +1,10 @@
 // Runs a grid to its end.
 #pragma once
 
-#include <array>
+#include <optional>
 #include <vector>
 
+#include "tools/emulator/extent.hpp"
 #include "tools/emulator/machine.hpp"
 
 namespace attnjit::emulator {
@@ -19,15 +20,23 @@ struct Kernel {
   std::size_t dynamic_shared_limit;
 };
 
-using Extent = std::array<unsigned, 3>;
-
 struct Launch {
   const Kernel& kernel;
   Extent grid;
   Extent block;
   std::size_t dynamic_shared_bytes;
   void** arguments;
+  std::optional<Extent> cluster{};  // if an attribute gives one
+
+  [[nodiscard]] bool has_clusters() const { return cluster || kernel.function.cluster; }
+  [[nodiscard]] Extent cluster_extent() const {
+    return cluster.value_or(kernel.function.cluster.value_or(Extent{1, 1, 1}));
+  }
 };
+
+// How many clusters run at once: at least one, even if it has more blocks than there are
+// multiprocessors. Throws Fault if the launch cannot have such clusters.
+std::size_t resident_clusters(const Launch& launch);
 
 // Throws Fault, with the block, the warp and the source line.
 void run(const Launch& launch, const GlobalMemory& memory);

@@ -28,16 +28,38 @@ void for_each_lane(LaneMask lanes, Action action) {
   for (; lanes != 0; lanes &= lanes - 1) action(std::countr_zero(lanes));
 }
 
+struct Block;
+struct Warp;
+
+struct Cluster {
+  std::vector<Block*> blocks;  // by rank
+  std::vector<Warp*> warps;
+  bool has_synchronised = false;  // until then, no block can know that the others have started
+};
+
+// A block's own shared memory has the same addresses in the cluster's space. In those of another
+// block, the bits from this one up hold its rank plus one.
+inline constexpr int kRankShift = 24;
+
+constexpr std::uint32_t address_in_owner(std::uint32_t address) {
+  return address % (1U << kRankShift);
+}
+
 struct Block {
-  Block(const GlobalMemory& memory, Watchdog& launch_watchdog,
+  Block(const GlobalMemory& memory, Watchdog& launch_watchdog, Cluster& owner,
         std::vector<std::byte> launch_parameters, std::size_t shared_end)
       : global(memory),
         watchdog(launch_watchdog),
+        cluster(owner),
+        rank(owner.blocks.size()),
         parameters(std::move(launch_parameters)),
         shared(shared_end) {}
 
   const GlobalMemory& global;
   Watchdog& watchdog;
+  Cluster& cluster;
+  unsigned rank;
+  bool has_ended = false;
   std::vector<std::byte> parameters;
   SharedMemory shared;
   std::array<NamedBarrier, 16> named_barriers;
@@ -47,16 +69,20 @@ struct Block {
 
   // Throws Fault if none was initialised there.
   MemoryBarrier& memory_barrier(std::uint64_t address);
+  void release_memory_barriers();
 
-  // Starts a bulk copy into shared memory. The destination turns to NaN at once, and gets its data
-  // when the barrier is waited for, so both an early read and a late one go wrong.
-  void receive(std::uint32_t destination, std::vector<std::byte> data, std::uint32_t barrier);
+  // These work with addresses in the cluster's space. They throw Fault for a rank that it lacks,
+  // and the last two for a block or barrier that may not exist at this time.
+  [[nodiscard]] std::uint32_t address_in(std::uint32_t other_rank, std::uint32_t address) const;
+  Block& owner_of(std::uint32_t address);
+  MemoryBarrier& memory_barrier_in_cluster(std::uint32_t address);
 };
 
-enum class Space { generic, global, shared, local, param };
+enum class Space { generic, global, shared, cluster, local, param };
 
 // Where a space appears among generic addresses: far from any host address.
 constexpr std::uint64_t window_of(Space space) {
+  if (space == Space::cluster) return window_of(Space::shared);
   return space <= Space::global ? 0 : static_cast<std::uint64_t>(space) << 60;
 }
 
@@ -76,6 +102,10 @@ struct Warp {
   std::array<std::vector<std::byte>, kWarpSize> local;
   std::array<bool, kWarpSize> carries{};
   std::optional<std::uint64_t> barrier_generation;  // set while it waits at a named barrier
+  // From their arrival at the cluster's barrier to the end of their wait, lanes are in one of
+  // these.
+  LaneMask arrived_in_cluster = 0;
+  LaneMask passed_by_cluster = 0;
   int register_allowance = 0;
 
   // Products run when they are waited for. The last group is the one not yet committed.

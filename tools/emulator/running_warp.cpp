@@ -14,15 +14,20 @@ constexpr int kRegistersPerMultiprocessor = 65536;
 std::uint64_t special_register(std::string_view name, const Launch& launch,
                                const Extent& block_index, unsigned thread) {
   if (name == "%laneid") return thread % kWarpSize;
-  const Extent& block = launch.block;
-  const Extent thread_index{thread % block[0], thread / block[0] % block[1],
-                            thread / block[0] / block[1]};
   const std::size_t axis = std::string_view("xyz").find(name.back());
   const std::string_view vector = axis < 3 ? name.substr(0, name.size() - 2) : "";
-  if (vector == "%tid") return thread_index[axis];
-  if (vector == "%ntid") return block[axis];
+  if (vector == "%tid") return index_in(launch.block, thread)[axis];
+  if (vector == "%ntid") return launch.block[axis];
   if (vector == "%ctaid") return block_index[axis];
   if (vector == "%nctaid") return launch.grid[axis];
+  const Extent cluster = launch.cluster_extent();
+  if (vector == "%clusterid") return quotient(block_index, cluster)[axis];
+  if (vector == "%nclusterid") return quotient(launch.grid, cluster)[axis];
+  if (vector == "%cluster_ctaid") return modulo(block_index, cluster)[axis];
+  if (vector == "%cluster_nctaid") return cluster[axis];
+  if (name == "%cluster_ctarank") return number_in(cluster, modulo(block_index, cluster));
+  if (name == "%cluster_nctarank") return volume(cluster);
+  if (name == "%is_explicit_cluster") return launch.has_clusters() ? 1 : 0;
   throw Fault(CUDA_ERROR_INVALID_PTX, "unknown register {}", name);
 }
 
@@ -57,6 +62,7 @@ RunningWarp::RunningWarp(const Launch& launch, const Extent& block_index, Block&
               : special_register(preset.special, launch, block_index, first_thread + lane);
     }
   }
+  block.cluster.warps.push_back(&warp_);
   add_path(0, warp_.live);
 }
 

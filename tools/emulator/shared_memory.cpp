@@ -28,6 +28,17 @@ std::byte* SharedMemory::for_store(std::uint64_t address, std::size_t bytes, int
 
 void SharedMemory::fence(int warp) {
   for (std::uint32_t& warps : unfenced_warps_) warps &= ~(1U << warp);
+  unfenced_ranks_.clear();
+}
+
+std::byte* SharedMemory::for_remote_store(std::uint64_t address, std::size_t bytes, unsigned rank) {
+  std::byte* const data = at(address, bytes);
+  unfenced_ranks_[address / kChunkBytes] = rank;
+  return data;
+}
+
+void SharedMemory::fence_remote_stores(unsigned rank) {
+  std::erase_if(unfenced_ranks_, [&](const auto& entry) { return entry.second == rank; });
 }
 
 const std::byte* SharedMemory::chunk_for_async_read(std::uint64_t address) {
@@ -37,6 +48,13 @@ const std::byte* SharedMemory::chunk_for_async_read(std::uint64_t address) {
         CUDA_ERROR_LAUNCH_FAILED,
         "warp {} wrote shared memory at offset {} with no fence.proxy.async before this read",
         std::countr_zero(warps), address - kSharedStart);
+  }
+  if (const auto writer = unfenced_ranks_.find(address / kChunkBytes);
+      writer != unfenced_ranks_.end()) {
+    throw Fault(CUDA_ERROR_LAUNCH_FAILED,
+                "the block of rank {} wrote shared memory at offset {} with no fence.proxy.async "
+                "before this read",
+                writer->second, address - kSharedStart);
   }
   return data;
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 namespace attnjit::emulator {
@@ -25,9 +26,14 @@ class SharedMemory {
   void fence(int warp);
   const std::byte* chunk_for_async_read(std::uint64_t address);
 
+  // What another block of the cluster stores, a fence in either block lets them see.
+  std::byte* for_remote_store(std::uint64_t address, std::size_t bytes, unsigned rank);
+  void fence_remote_stores(unsigned rank);
+
  private:
   std::vector<std::byte> bytes_;
-  std::vector<std::uint32_t> unfenced_warps_;  // a bit for each warp, for each chunk
+  std::vector<std::uint32_t> unfenced_warps_;         // a bit for each warp, for each chunk
+  std::map<std::uint64_t, unsigned> unfenced_ranks_;  // by chunk
 };
 
 // The shared memory that a bulk copy reads. Hardware may do so at any time from the copy's issue to

@@ -1,4 +1,4 @@
-// Barriers.
+// Named barriers and mbarriers.
 
 #include <cstring>
 
@@ -58,13 +58,17 @@ Action initialise(Decoder& decoder) {
   };
 }
 
-Action arrive(Decoder& decoder) {
+Action arrive(Decoder& decoder, Space space) {
+  decoder.take_any({"release", "relaxed"});
   const auto bytes = decoder.take("expect_tx") ? std::optional(decoder.scalar(2)) : std::nullopt;
   decoder.demand(decoder.operand_count() == (bytes ? 3 : 2));
-  return [&place = decoder.operand(1), bytes](Warp& warp, LaneMask lanes) {
+  return [&place = decoder.operand(1), bytes, space](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
-      warp.block.memory_barrier(warp.address(place, lane))
-          .arrive(bytes ? static_cast<std::uint32_t>(warp.registers[*bytes][lane]) : 0);
+      const std::uint32_t address = warp.address(place, lane);
+      MemoryBarrier& barrier = space == Space::cluster
+                                   ? warp.block.memory_barrier_in_cluster(address)
+                                   : warp.block.memory_barrier(address);
+      barrier.arrive(bytes ? static_cast<std::uint32_t>(warp.registers[*bytes][lane]) : 0);
     });
     return bytes ? Outcome::yield : Outcome::rest;
   };
@@ -74,6 +78,7 @@ Action arrive(Decoder& decoder) {
 // turns an endless spin into a deadlock that can be reported.
 Action try_wait(Decoder& decoder) {
   decoder.require({"try_wait", "parity"});
+  decoder.take_any({"acquire", "relaxed"});
   return [result = decoder.scalar(0), &place = decoder.operand(1), parity = decoder.scalar(2)](
              Warp& warp, LaneMask lanes) {
     bool any = false;
@@ -89,10 +94,13 @@ Action try_wait(Decoder& decoder) {
 
 Action memory_barrier(Decoder& decoder) {
   decoder.demand_target(90, false);
-  decoder.demand(decoder.take_space() == Space::shared);
   decoder.require({"b64"});
+  const Space space = decoder.take_space();
+  const bool arrives = decoder.take("arrive");
+  decoder.demand(space == Space::shared || (arrives && space == Space::cluster));
   if (decoder.take("init")) return initialise(decoder);
-  return decoder.take("arrive") ? arrive(decoder) : try_wait(decoder);
+  decoder.take_any({"cta", "cluster"});
+  return arrives ? arrive(decoder, space) : try_wait(decoder);
 }
 
 }  // namespace

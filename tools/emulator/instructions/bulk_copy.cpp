@@ -1,7 +1,7 @@
 // Bulk copies of contiguous bytes, which need no tensor map.
 
 #include "tools/emulator/fault.hpp"
-#include "tools/emulator/instructions/decoder.hpp"
+#include "tools/emulator/instructions/delivery.hpp"
 
 namespace attnjit::emulator {
 namespace {
@@ -29,14 +29,39 @@ auto transfer_reader(const Decoder& decoder) {
 }
 
 Action load_in_bulk(Decoder& decoder) {
-  decoder.require({"shared::cluster", "global", "mbarrier::complete_tx::bytes"});
-  decoder.demand(decoder.operand_count() == (decoder.take("L2::cache_hint") ? 5 : 4));
-  return [transfer_of = transfer_reader(decoder), &barrier = decoder.operand(3)](Warp& warp,
-                                                                                 LaneMask lanes) {
+  decoder.require({"global"});
+  return [transfer_of = transfer_reader(decoder), delivery = Delivery(decoder, 3)](Warp& warp,
+                                                                                   LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
-      const auto [to, from, bytes] = transfer_of(warp, lane);
-      const std::byte* const source = warp.block.global.at(from, bytes);
-      warp.block.receive(to, {source, source + bytes}, warp.address(barrier, lane));
+      const Transfer transfer = transfer_of(warp, lane);
+      const std::byte* const source = warp.block.global.at(transfer.from, transfer.bytes);
+      delivery.start(warp, lane, {source, source + transfer.bytes});
+    });
+    return Outcome::yield;
+  };
+}
+
+// Only the receiver's wait tells that the source has been read, so the source must last until then.
+Action copy_between_blocks(Decoder& decoder) {
+  decoder.demand(decoder.operand_count() == 4);
+  return [transfer_of = transfer_reader(decoder), delivery = Delivery(decoder, 3)](Warp& warp,
+                                                                                   LaneMask lanes) {
+    Block& sender = warp.block;
+    for_each_lane(lanes, [&](int lane) {
+      const Transfer transfer = transfer_of(warp, lane);
+      if (&sender.owner_of(transfer.to) == &sender) {
+        throw Fault(CUDA_ERROR_LAUNCH_FAILED, "a copy from shared memory must go to another block");
+      }
+      const AsyncSource source(sender.shared, transfer.from, transfer.bytes);
+      delivery.start(warp, lane, source.data(), [source, &sender] {
+        if (sender.has_ended) {
+          throw Fault(
+              CUDA_ERROR_LAUNCH_FAILED,
+              "the block of rank {} ended while a bulk copy could still read its shared memory",
+              sender.rank);
+        }
+        source.check_unchanged();
+      });
     });
     return Outcome::yield;
   };
@@ -79,7 +104,8 @@ Action bulk_copy(Decoder& decoder) {
   decoder.demand_target(90, false);
   if (decoder.take("commit_group")) return commit_bulk_stores();
   if (decoder.take("wait_group")) return wait_for_bulk_stores(decoder);
-  return decoder.take("bulk_group") ? store_in_bulk(decoder) : load_in_bulk(decoder);
+  if (decoder.take("bulk_group")) return store_in_bulk(decoder);
+  return decoder.take("shared::cta") ? copy_between_blocks(decoder) : load_in_bulk(decoder);
 }
 
 }  // namespace

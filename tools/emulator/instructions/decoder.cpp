@@ -73,11 +73,18 @@ Type Decoder::take_type() {
 Space Decoder::take_space() {
   if (take("global") || take("const")) return Space::global;
   if (take("shared") || take("shared::cta")) return Space::shared;
+  if (take("shared::cluster")) {
+    demand_target(90, false);
+    return Space::cluster;
+  }
   if (take("local")) return Space::local;
   return take("param") || take("param::entry") ? Space::param : Space::generic;
 }
 
-bool Decoder::take_scope() { return !take_any({"cta", "gpu", "sys"}).empty(); }
+bool Decoder::take_scope() {
+  if (has("cluster")) demand_target(90, false);
+  return !take_any({"cta", "cluster", "gpu", "sys"}).empty();
+}
 
 void Decoder::demand(bool condition) const {
   if (condition) return;
@@ -119,10 +126,13 @@ Action decode(const Statement& statement, const Module& module) {
   const InstructionSet& copies = decoder.has("tensor") ? tma_instructions()
                                  : decoder.has("bulk") ? bulk_copy_instructions()
                                                        : copy_instructions();
+  const bool is_of_cluster =
+      decoder.name() == "mapa" || statement.opcode.starts_with("barrier.cluster");
   for (const InstructionSet* const set :
        {&arithmetic, &carry_instructions(), &bit_instructions(), &conversion_instructions(),
-        &move_instructions(), &atomic_instructions(), &warp_instructions(), &barrier_instructions(),
-        &fence_instructions(), &copies, &mma_instructions(), &wgmma_instructions()}) {
+        &move_instructions(), &atomic_instructions(), &warp_instructions(),
+        is_of_cluster ? &cluster_instructions() : &barrier_instructions(), &fence_instructions(),
+        &copies, &mma_instructions(), &wgmma_instructions()}) {
     if (const auto found = set->find(decoder.name()); found != set->end()) {
       action = found->second(decoder);
       break;

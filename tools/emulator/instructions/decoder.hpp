@@ -104,6 +104,7 @@ const InstructionSet& move_instructions();
 const InstructionSet& atomic_instructions();
 const InstructionSet& warp_instructions();
 const InstructionSet& barrier_instructions();
+const InstructionSet& cluster_instructions();
 const InstructionSet& fence_instructions();
 const InstructionSet& copy_instructions();
 const InstructionSet& bulk_copy_instructions();

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "tools/emulator/fault.hpp"
-#include "tools/emulator/instructions/decoder.hpp"
+#include "tools/emulator/instructions/delivery.hpp"
 #include "tools/emulator/tensor_map.hpp"
 
 namespace attnjit::emulator {
@@ -64,7 +64,9 @@ struct Box {
   }
 };
 
-void issue_load(Block& block, const Box& box, std::uint32_t destination, std::uint32_t barrier) {
+// The box as it will lie at `destination`.
+std::vector<std::byte> read_box(const GlobalMemory& memory, const Box& box,
+                                std::uint32_t destination) {
   constexpr unsigned kAlignment = 128;
   if (destination % kAlignment != 0) {
     throw Fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned copy: a box needs {} bytes", kAlignment);
@@ -72,10 +74,10 @@ void issue_load(Block& block, const Box& box, std::uint32_t destination, std::ui
   // The swizzle goes by the address, and not by the place in the box.
   std::vector<std::byte> data(box.bytes());
   for (std::size_t offset = 0; offset < data.size(); offset += kChunkBytes) {
-    box.read_chunk(block.global, offset,
+    box.read_chunk(memory, offset,
                    &data.at(swizzled(destination + offset, box.map.swizzle_bytes) - destination));
   }
-  block.receive(destination, std::move(data), barrier);
+  return data;
 }
 
 Action tensor_copy(Decoder& decoder) {
@@ -90,13 +92,12 @@ Action tensor_copy(Decoder& decoder) {
       return Outcome::next;
     };
   }
-  decoder.require({"shared::cluster", "mbarrier::complete_tx::bytes"});
-  decoder.demand(decoder.operand_count() == (decoder.take("L2::cache_hint") ? 4 : 3));
-  return [&destination = decoder.operand(0), &source = decoder.operand(1),
-          &barrier = decoder.operand(2)](Warp& warp, LaneMask lanes) {
+  return [delivery = Delivery(decoder, 2), &source = decoder.operand(1)](Warp& warp,
+                                                                         LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
-      issue_load(warp.block, Box(warp, lane, source), warp.address(destination, lane),
-                 warp.address(barrier, lane));
+      delivery.start(
+          warp, lane,
+          read_box(warp.block.global, Box(warp, lane, source), delivery.destination(warp, lane)));
     });
     return Outcome::yield;
   };

@@ -62,6 +62,15 @@ class FunctionParser {
                 : constant(kSharedStart + variable.place_in(function_.static_shared_bytes)));
   }
 
+  Extent parse_extent() {
+    Extent extent{1, 1, 1};
+    for (unsigned& size : extent) {
+      size = tokens_.number();
+      if (!tokens_.accept(",")) break;
+    }
+    return extent;
+  }
+
   void parse_header() {
     tokens_.expect("(");
     while (!tokens_.accept(")")) {
@@ -73,8 +82,13 @@ class FunctionParser {
     }
     while (!tokens_.accept("{")) {
       if (tokens_.accept(".maxntid")) {
-        function_.most_threads = tokens_.number();
-        while (tokens_.accept(",")) function_.most_threads *= tokens_.number();
+        function_.most_threads = volume(parse_extent());
+      } else if (tokens_.accept(".reqnctapercluster")) {
+        function_.cluster = parse_extent();
+      } else if (tokens_.accept(".explicitcluster")) {
+        function_.needs_cluster = true;
+      } else if (tokens_.accept(".maxclusterrank")) {
+        function_.most_blocks_in_cluster = tokens_.number();
       } else if (tokens_.accept(".minnctapersm")) {
         tokens_.number();
       } else {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "tools/emulator/extent.hpp"
 #include "tools/emulator/global_memory.hpp"
 
 namespace attnjit::emulator {
@@ -49,6 +51,9 @@ struct Function {
   std::size_t static_shared_bytes = 0;
   std::size_t local_bytes = 0;
   unsigned most_threads = 1024;
+  std::optional<Extent> cluster;
+  bool needs_cluster = false;  // from the launch, if it has none of its own
+  unsigned most_blocks_in_cluster = ~0U;
   Register register_count = 0;
   std::vector<Preset> presets;
   std::vector<Statement> statements;
