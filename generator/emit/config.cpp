@@ -12,6 +12,7 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kScoreGradient", needs_score_gradient(variant.pass));
   define("kQkGradient", writes_dq_or_dk(variant.pass));
   define("kVoGradient", writes_dv(variant.pass));
+  define("kOrdered", variant.pass == Pass::dkvq);
   define("kHasResidue", variant.has_residue() && writes_dq(variant.pass));
   define_features(variant);
   define("kBoundedLeft", variant.band == BandKind::window);

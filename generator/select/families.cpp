@@ -144,7 +144,7 @@ bool fuses_backward(const Variant& variant, const Overrides& overrides) {
   // A fused kernel streams the output through shared memory, in the inputs' type.
   if (variant.short_keys == 0 || variant.has(Feature::f32_out)) return false;
   // Whoever gives a schedule for a pass means to run it.
-  for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv}) {
+  for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dkvq}) {
     if (names_pass(overrides.schedule, pass)) return false;
   }
   // It would also read a shared bias once for each batch entry.
@@ -155,6 +155,13 @@ bool fuses_backward(const Variant& variant, const Overrides& overrides) {
   return !variant.has(Feature::few_heads) &&
          (variant.has(Feature::few_rows) ||
           fusing == family_for(variant.for_pass(Pass::dq), overrides.family));
+}
+
+bool orders_backward(const Variant& variant, const Overrides& overrides) {
+  const auto names = [&](Pass pass) { return names_pass(overrides.schedule, pass); };
+  return variant.has(Feature::ordered) &&
+         (names(Pass::dkvq) || !(names(Pass::dq) || names(Pass::dkv))) &&
+         family_for(variant.for_pass(Pass::dkvq), overrides.family) != nullptr;
 }
 
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced) {

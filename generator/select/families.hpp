@@ -45,6 +45,9 @@ std::string text_of_reasons(const Variant& variant, std::string_view forced);
 // Whether one kernel, dqkv, takes the place of dq and dkv.
 bool fuses_backward(const Variant& variant, const Overrides& overrides);
 
+// Whether dkvq runs first, and leaves dq and dkv only the heads that need correcting.
+bool orders_backward(const Variant& variant, const Overrides& overrides);
+
 // Whether one kernel, dqbias, can take the place of dq and dbias.
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced);
 

@@ -32,6 +32,7 @@ enum class Feature {
   few_rows,   // a small tile holds a sequence's, in decoding or for short keys
   few_heads,  // too few for a kernel that has one tile for each
   few_tiles,  // too few of the forward's tallest to keep the multiprocessors evenly busy
+  ordered,    // its backward is worth the pass dkvq
   paged,
   e4m3,
   i8,
@@ -100,6 +101,7 @@ inline constexpr auto kFeatures = [] {
       Row{few_rows, "few_rows", "", "", {shape_class, forward_alone}},
       Row{few_heads, "few_heads", "", "", {shape_class}},
       Row{few_tiles, "few_tiles", "", "", {shape_class, forward_alone}},
+      Row{ordered, "ordered", "", "", {shape_class}},
       Row{paged, "paged", "kPaged", "pages", {no_backward}},
       Row{e4m3, "e4m3", "", "quantised keys and values", {no_backward}},
       Row{i8, "i8", "", "quantised keys and values", {no_backward}},

@@ -18,6 +18,7 @@ enum class Pass {
   dk,  // dk and dv take the place of dkv where the two gradients do not fit the registers together
   dv,
   dqkv,  // in place of all those, where the keys fit one tile
+  dkvq,  // for long sequences: dK, dV and dQ of the heads that need no correction
   dbias,
   dqbias,    // in place of dq and dbias, where many batch entries share the bias
   dkeybias,  // for a bias that all queries share
@@ -87,6 +88,8 @@ inline constexpr auto kPasses = [] {
       Row{dv, "dv", {backward, key_rows, sums_dv}, "gradient", "GradientArguments"},
       Row{dqkv, "dqkv", with(kOfKeys, sums_dq, sums_dk, sums_dv), "fused_gradient",
           "FusedGradientArguments"},
+      Row{dkvq, "dkvq", with(kOfKeys, sums_dk, sums_dv), "ordered_gradient",
+          "OrderedGradientArguments"},
       Row{dbias, "dbias", kOfQueries, "bias_gradient", "BiasGradientArguments"},
       Row{dqbias, "dqbias", with(kOfQueries, sums_dq), "bias_gradient",
           "PairBiasGradientArguments"},

@@ -87,8 +87,9 @@ bool Variant::is_summarised() const {
 }
 
 bool Variant::may_split() const {
-  const bool has_long_loop =
-      pass == Pass::forward ? short_keys == 0 : has_gradient_products(pass) && pass != Pass::dqkv;
+  const bool has_long_loop = pass == Pass::forward ? short_keys == 0
+                                                   : has_gradient_products(pass) &&
+                                                         pass != Pass::dqkv && pass != Pass::dkvq;
   return has_long_loop && !is_wide();
 }
 
@@ -134,7 +135,8 @@ Variant Variant::for_pass(Pass wanted) const {
   }
   variant.features.set(Feature::exact, false);
   if (has(Feature::e4m3_inputs)) variant.features.set(Feature::paged, false);  // slabs have none
-  variant.features.set(Feature::few_heads, false);  // which only chooses among the passes
+  // These only choose among the passes.
+  variant.features = variant.features - Features{Feature::few_heads, Feature::ordered};
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);
   if (variant.has(Feature::decoding) || wanted == Pass::dbias || wanted == Pass::dqkv)
     variant.features.set(Feature::additive_mask, false);

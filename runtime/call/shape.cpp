@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "generator/select/families.hpp"
+#include "generator/select/schedule_text.hpp"
 #include "runtime/call/option_checks.hpp"
 #include "runtime/support/refuse.hpp"
 
@@ -136,6 +137,7 @@ Shape::Shape(const Attention& call)
       batch_invariant(call.batch_invariant),
       must_decode(key_dtype != query_dtype || is_present(call.key_indices) ||
                   generator::is_for_decoding(forced_family(call))),
+      asks_for_order(generator::names_pass(call.schedule, generator::Pass::dkvq)),
       functions(call.functions) {
   read_sizes(call);
   read_options(call);

@@ -64,7 +64,8 @@ struct Shape {
   std::int64_t splits;
   std::int64_t sm_margin;
   bool batch_invariant;
-  bool must_decode;  // whatever its lengths
+  bool must_decode;     // whatever its lengths
+  bool asks_for_order;  // its schedule names dkvq
 
   // A forward whose workspace is too small takes only what it cannot do without. That includes the
   // summary of a boolean mask, if its kernel reads one.

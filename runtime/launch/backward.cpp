@@ -21,6 +21,8 @@ void enqueue_row_terms(const BackwardWork& work) {
   if (!shape.has_rows()) return;
   kernel::RowTermsArguments arguments = row_terms_arguments(work);
   arguments.tickets = work.tickets_to_clear();
+  if (orders_backward(work.plan.variant, work.plan.overrides))
+    arguments.ordered = work.scratch.ordered.table();
   work.queue.launch(work.plan.kernel(Pass::row_terms),
                     divide_up(arguments.tiles, arguments.heads_in_block), &arguments);
 }
@@ -116,7 +118,8 @@ kernel::RowTermsArguments row_terms_arguments(const BackwardWork& work) {
       .queries = call.sequences.queries,
       .scale = call.scale,
       .grad_out_type = element_of(work.gradients.out.dtype),
-      .tickets = nullptr};
+      .tickets = nullptr,
+      .ordered = {}};
 }
 
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,

@@ -69,6 +69,9 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
     row_gradients = add(DType::f32, shape.queries, sizeof(kernel::RowGradient) / sizeof(float));
   if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
+  if (gradients.q && (gradients.k || gradients.v) &&
+      families.request().on_hopper.has(generator::Feature::ordered))
+    ordered = {shape, scratch_};
   tensor_sums = add_tensor_sums(shape, gradients.tensors, scratch_);
   if (!from_lse) return;
   scratch_.skip(ForwardScratch(shape, nullptr).bytes());

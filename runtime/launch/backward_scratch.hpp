@@ -4,6 +4,7 @@
 #include "runtime/call/problem.hpp"
 #include "runtime/launch/common_keys.hpp"
 #include "runtime/launch/launcher.hpp"
+#include "runtime/launch/ordered_blocks.hpp"
 #include "runtime/launch/restored_statistics.hpp"
 
 namespace attnjit::runtime {
@@ -22,6 +23,7 @@ class BackwardScratch {
   FamilyWorkspaces families;
   ResultParts parts;
   View fused_sums, terms, grad_out, sink_gradients, row_gradients, key_gradients, tensor_sums;
+  OrderedBlocks ordered;
   CommonKeys common_keys;
   RestoredStatistics restored;
 };

@@ -49,6 +49,7 @@ class FamilyWorkspaces {
 struct Progress {
   bool has_summary = false;
   bool has_clear_tickets = false;
+  bool is_ordered = false;  // dkvq has taken the heads that need no correction
   int used_tickets = 0;
   SplitResults split_results;
 };

@@ -68,6 +68,12 @@ View expanded_bias(const Shape& shape) {
   return expanded;
 }
 
+void describe_overlap(kernel::MainloopArguments& mainloop, const BackwardWork& work) {
+  mainloop.overlaps_previous = follows_other_gradient(work.queue) ? 1 : 0;
+  mainloop.shares_heads = work.progress.is_ordered && work.common_keys.fractions != nullptr ? 1 : 0;
+  mainloop.follows_correction = follows_correction(work) ? 1 : 0;
+}
+
 void MainloopLauncher::forward(const LoadedKernel& loaded, const Work& work) const {
   const Problem& problem = work.problem;
   for_each_value_slice(loaded.kernel, [&](auto slice_of) {
@@ -165,15 +171,15 @@ void MainloopLauncher::one_side(const LoadedKernel& loaded, std::int64_t heads, 
     describe_side(arguments, loaded.kernel, heads, qk, slice_of(vo), slice_of(work.grad_out), work);
     const Pass pass = loaded.kernel.variant.pass;
     const Parts& qk_parts = writes_dq(pass) ? work.parts.grad_q : work.parts.grad_k;
-    const kernel::Splits splits = arguments.mainloop.splits =
-        splits_of(loaded.kernel, qk_parts || (writes_dv(pass) && work.parts.grad_v), work);
+    const kernel::Splits splits = arguments.mainloop.splits = splits_of(
+        loaded.kernel,
+        !work.progress.is_ordered && (qk_parts || (writes_dv(pass) && work.parts.grad_v)), work);
     SplitResults& results = work.progress.split_results;
     if (writes_dq_or_dk(pass)) arguments.qk_parts = results.add(qk, qk_parts, splits.count.value);
     if (writes_dv(pass))
       arguments.vo_parts = results.add(vo, work.parts.grad_v, splits.count.value);
     const std::int64_t blocks = schedule(arguments.mainloop, loaded.kernel, heads, work);
-    arguments.mainloop.overlaps_previous = follows_other_gradient(work.queue) ? 1 : 0;
-    arguments.mainloop.follows_correction = follows_correction(work) ? 1 : 0;
+    describe_overlap(arguments.mainloop, work);
     work.queue.launch(loaded, blocks, &arguments);
   });
 }

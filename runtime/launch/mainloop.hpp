@@ -18,6 +18,9 @@ struct Operands {
 // The bias with every axis in full, and its groups and heads as one.
 View expanded_bias(const Shape& shape);
 
+// Says whether the next gradient's kernel must wait for the one before it.
+void describe_overlap(kernel::MainloopArguments& mainloop, const BackwardWork& work);
+
 class MainloopLauncher : public Launcher {
  public:
   void forward(const LoadedKernel& loaded, const Work& work) const override;

@@ -62,11 +62,16 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   } else {
     const bool together = variant.fits_dk_and_dv();
     passes.add(Pass::row_terms);
-    passes.add_if(wanted.q && (!has_dqbias || wanted.bias == BiasGradient::any), Pass::dq);
-    passes.add_if(has_dqbias, Pass::dqbias);
-    passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);
-    passes.add_if(!together && wanted.k, Pass::dk);
-    passes.add_if(!together && wanted.v, Pass::dv);
+    const bool orders = wanted.q && (wanted.k || wanted.v) && orders_backward(variant, overrides);
+    passes.add_if(orders, Pass::dkvq);
+    // The heads that need correcting are left to these.
+    if (!orders || (wanted.correction && variant.has_residue())) {
+      passes.add_if(wanted.q && (!has_dqbias || wanted.bias == BiasGradient::any), Pass::dq);
+      passes.add_if(has_dqbias, Pass::dqbias);
+      passes.add_if(together && (wanted.k || wanted.v), Pass::dkv);
+      passes.add_if(!together && wanted.k, Pass::dk);
+      passes.add_if(!together && wanted.v, Pass::dv);
+    }
   }
   passes.add_if(bias_is(BiasGradient::per_score) && !has_dqbias, Pass::dbias);
   passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "generator/spec/ordered.hpp"
+
 namespace attnjit::runtime {
 namespace {
 
@@ -40,7 +42,30 @@ bool is_small_step(const Shape& shape, const generator::Variant& variant) {
   return shape.queries * shape.heads_per_key <= (shape.q_starts ? 2 : 1) * most_rows;
 }
 
+// The first and the last query see the fewest.
+bool shows_every_query_a_key(const Shape& shape) {
+  const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : shape.keys - shape.queries;
+  return shape.window.left + shape.window.right >= 0 && diagonal + shape.window.right >= 0 &&
+         shape.queries + diagonal - shape.window.left <= shape.keys;
+}
+
+// That pass splits no tile, and its tiles start one after the other. Only a tile that meets a query
+// can write its dQ.
+bool is_ordered(const Shape& shape, const generator::Variant& variant, int bucket) {
+  constexpr std::int64_t kTileKeys = 128;
+  const std::int64_t tiles = shape.batch * shape.key_heads() * divide_up(shape.keys, kTileKeys);
+  return may_be_ordered(shape, variant, bucket) && shape.has_rows() && shape.has_keys() &&
+         (shape.asks_for_order || tiles >= 3 * kUsualMultiprocessors) &&
+         shows_every_query_a_key(shape);
+}
+
 }  // namespace
+
+bool may_be_ordered(const Shape& shape, const generator::Variant& variant, int bucket) {
+  // Whether it runs would go by the batch, and its sums differ from the other kernels'.
+  return shape.asks_for_order ? can_order(variant)
+                              : !shape.batch_invariant && gains_by_order(variant, bucket);
+}
 
 bool has_pair_form(const Shape& shape) {
   if (shape.queries < generator::kFewestSteadyQueries || shape.keys < 2 || !shape.has_rows() ||
@@ -146,6 +171,7 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   variant.features.set(Feature::pair_form, has_pair_form(shape));
   variant.features.set(Feature::additive_mask, has_additive_mask(shape));
   variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
+  variant.features.set(Feature::ordered, is_ordered(shape, variant, lengths.bucket));
   variant.features.set(Feature::decoding, lengths.decoding);
   variant.features.set(Feature::serving,
                        is_serving(shape, variant, bool(shape.q_starts),

@@ -41,6 +41,9 @@ bool may_summarise(const Shape& shape);
 // Whether a smaller batch could give the variant the few_tiles class.
 bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant);
 
+// Whether a large enough batch could give it the ordered class.
+bool may_be_ordered(const Shape& shape, const generator::Variant& variant, int bucket);
+
 // Whether many batch entries or groups, each of some length, share a bias with a value for each
 // score. Without a bias, a finite key mask makes the form.
 bool has_pair_form(const Shape& shape);

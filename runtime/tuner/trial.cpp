@@ -34,6 +34,12 @@ std::int64_t first_different_row(const HostTensor& found, const HostTensor& expe
   return -1;
 }
 
+// A small call then has the workspace for the passes of a large one.
+const Attention& with_schedule(Attention& call, const Plan& plan) {
+  call.schedule = plan.overrides.schedule;
+  return call;
+}
+
 }  // namespace
 
 Trial::Trial(const reference::Inputs& inputs, bool wants_keep, const Plan& usual,
@@ -41,7 +47,7 @@ Trial::Trial(const reference::Inputs& inputs, bool wants_keep, const Plan& usual
     : staged_(inputs, wants_keep),
       usual_(usual),
       passes_(passes),
-      shape_(staged_.call),
+      shape_(with_schedule(staged_.call, usual)),
       problem_(staged_.call, shape_) {
   staged_.reserve_workspace();
   if (is_present(staged_.gradients.out)) gradients_.emplace(staged_.gradients, shape_);
@@ -53,12 +59,14 @@ void Trial::enqueue(Pass pass, const Plan& plan) const {
     return enqueue_forward(plan, problem_, {problem_.shape, workspace}, Queue(nullptr));
   const BackwardScratch scratch(shape_, gradients_.value(), plan.variant.layout(), false,
                                 workspace);
+  if (pass == Pass::dkvq && !scratch.ordered) return;  // shorter lengths left a query with no key
   enqueue_backward(plan, problem_, *gradients_, scratch, std::span(&pass, 1), Queue(nullptr));
 }
 
 void Trial::run(Pass tried, const Plan& plan) {
   staged_.clear_outputs();
   for (const Pass pass : passes_) enqueue(pass, pass == tried ? plan : usual_);
+  if (tried == Pass::dkvq) enqueue(tried, plan);  // dq and dkv have written over its results
   staged_.write_keep_mask();
   driver().check(driver().stream_synchronize(nullptr), "run the attention kernel");
 }

@@ -189,6 +189,17 @@ struct RegularTiles {
   int first_row;  // of each head's first tile; zero or negative
 };
 
+// The same for a kernel whose tiles of keys hand dQ on to each other. A section is a few planes
+// (heads of a batch entry) that run together, and its tiles are numbered plane fastest.
+struct OrderedTiles {
+  unsigned items;
+  Divisor section_items;
+  Divisor section_planes;
+  Divisor last_planes;  // the last section has those that are left
+  unsigned last_section;
+  Divisor heads;
+};
+
 struct ListedTile {
   Sequence sequence;
   int row;
@@ -353,6 +364,8 @@ struct MainloopArguments {
   CommonKeys common_keys;
   int follows_correction;  // set if the kernel before changes the terms wherever it corrects dQ
   MaskSummary summary;
+  OrderedTiles ordered;
+  int shares_heads;  // set if an ordered backward leaves those that need correcting to dq and dkv
 };
 
 struct ForwardArguments {

@@ -2,7 +2,7 @@
 // work.
 #pragma once
 
-#include "abi/arguments.h"
+#include "abi/ordered_arguments.h"
 
 namespace attnjit::kernel {
 
@@ -62,6 +62,7 @@ struct RowTermsArguments {
   ScoreScale scale;
   Element grad_out_type;  // read only beside an output in f32
   unsigned* tickets;
+  OrderedBlocks ordered;  // all zeros unless the backward is ordered
 };
 
 struct RestoreStatisticsArguments {

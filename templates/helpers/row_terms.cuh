@@ -140,6 +140,22 @@ DEVICE float output_product(const RowTermsArguments& args, int batch, int head, 
   return sum;
 }
 
+// A block's first query clears its turns, and the last of all fills the rest of its block.
+DEVICE void prepare_ordered_block(const RowTermsArguments& args, int batch, int head, int row,
+                                  RowTerms terms) {
+  const OrderedBlocks& all = args.ordered;
+  const u64 block = (batch * all.heads + head) * all.blocks + (row >> (__ffs(all.queries) - 1));
+  const int own = row & (all.queries - 1);
+  UNROLL for (int i = 0; i < kBlockPieces && own == 0; ++i) all.turns[block * kBlockPieces + i] = 0;
+  const int end = row + 1 < args.queries ? own + 1 : all.queries;
+  NO_UNROLL for (int query = own; query < end; ++query, terms = {}) {
+    float* const first = all.terms + block * (kTermKinds * all.queries) + place_of_term(query);
+    first[int(TermKind::base) * all.queries] = terms.base;
+    first[int(TermKind::delta) * all.queries] = terms.delta;
+    first[int(TermKind::offset) * all.queries] = terms.offset;
+  }
+}
+
 template <class Config>
 DEVICE void row_terms(const RowTermsArguments& args) {
   // This needs nothing from the helpers before it. One block waits, so that the next kernel can
@@ -170,6 +186,7 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   const float grad_lse = read_grad_lse(args, statistics, batch, head, row);
   const RowTerms terms = terms_of(statistics, args.scale, product - grad_lse);
   *address<RowTerms>(args.terms, batch, head, row) = terms;
+  if (args.ordered.terms) prepare_ordered_block(args, batch, head, row, terms);
 
   // The gradients of all of a row's logits, its sink's included, add up to that of its LSE.
   float share = 0;

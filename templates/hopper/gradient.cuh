@@ -228,6 +228,13 @@ class Gradient {
 
 template <class Config>
 DEVICE void gradient(const GradientArguments& args) {
+  // An ordered backward mostly leaves it no head.
+  if (Config::kMayShareHeads && args.mainloop.shares_heads &&
+      !has_any_common_part(args.mainloop.common_keys)) {
+    ptx::let_next_kernel_start();
+    if (blockIdx.x == 0) ptx::wait_for_previous_kernel();  // for whose end this kernel's stands
+    return;
+  }
   sm90::run_roles<Config, Storage<Config>>(
       args.mainloop,
       [&](auto storage, int warp) { load_tiles_and_blocks(args.mainloop, storage, warp); },

@@ -2,6 +2,7 @@
 // layout is an offset in bytes, unless it says otherwise. What a kernel does not use takes no room.
 #pragma once
 
+#include "abi/ordered_arguments.h"
 #include "abi/slabs.h"
 #include "sm90/layout.h"
 
@@ -146,6 +147,42 @@ constexpr FusedLayout fused_layout_of(FusedSizes s) {
   sm90::place_barriers(memory, at.queries);
   sm90::place_barriers(memory, at.gradients);
   sm90::place_barriers(memory, at.terms);
+  at.bytes = memory.bytes;
+  return at;
+}
+
+constexpr int ordered_term_bytes(int queries) { return kTermKinds * queries * int{sizeof(float)}; }
+
+struct OrderedLayout {
+  sm90::RingLayout keys;
+  sm90::RingLayout queries;
+  int gradients;            // of the scores, in two stages
+  sm90::RingLayout pieces;  // of dQ: a ring of one stage for each warpgroup
+  int terms;                // for each stage of the queries
+  sm90::RingLayout queue;
+  int near_end;
+  int bytes;
+};
+
+constexpr OrderedLayout ordered_layout_of(int head_size, int value_size, int stages,
+                                          int tile_stages) {
+  const int block = ordered_block(head_size);
+  Packer memory;
+  OrderedLayout at{};
+  at.keys = sm90::place_tiles(memory, tile_stages,
+                              kBlockPieces * resident_layout(head_size, value_size).bytes);
+  at.queries = sm90::place_tiles(
+      memory, stages, sm90::tile_bytes(block, head_size) + sm90::tile_bytes(block, value_size));
+  at.gradients = memory.place(2 * sm90::tile_bytes(kBlockPieces * sm90::kGroupRows, block));
+  at.pieces =
+      sm90::place_tiles(memory, 1, piece_floats(head_size) * int{sizeof(float)}, kBlockPieces);
+  at.terms = memory.place(stages * ordered_term_bytes(block));
+  at.queue = sm90::place_tiles(memory, tile_stages + 3, kQueuedTileBytes);
+  sm90::place_barriers(memory, at.queue);
+  sm90::place_barriers(memory, at.keys);
+  sm90::place_barriers(memory, at.queries);
+  sm90::place_barriers(memory, at.pieces);
+  at.near_end = memory.place(sm90::kBarrierBytes);
   at.bytes = memory.bytes;
   return at;
 }

@@ -55,24 +55,27 @@ DEVICE void load_bias(const MainloopArguments& mainloop, Ring& ring, const Place
   ring.load(mainloop.staged_bias, from, kKeyRows ? place.row : place.column);
 }
 
-// The rows of this lane's warpgroup. The place's head is a query head.
-template <class Config, class Ring>
-DEVICE void load_resident(const MainloopArguments& mainloop, Ring& ring, const Place& place) {
-  const sm90::BoxSource<Config::kRagged> from{
-      source_of(mainloop.call, place, Config::kKeyRows, place.row + lane() * sm90::kGroupRows)};
-  // A single stage is free only just before the next tile needs it: too late to go to DRAM.
+// A consumer warpgroup's rows. The place's head is a query head.
+template <class Config>
+DEVICE sm90::BoxSource<Config::kRagged> resident_rows(const Call& call, const Place& place,
+                                                      int group) {
+  return {source_of(call, place, Config::kKeyRows, place.row + group * sm90::kGroupRows)};
+}
+
+// A single stage is free only just before the next tile needs it: too late to go to DRAM.
+template <class Config>
+DEVICE void prefetch_resident(const MainloopArguments& mainloop, const Place& place, int group) {
   if constexpr (Config::kTileStages == 1 && !Config::kTileInRegisters) {
+    const auto from = resident_rows<Config>(mainloop.call, place, group);
     ResidentRows<Config>::Qk::prefetch(mainloop.resident_qk, from);
     ResidentRows<Config>::Vo::prefetch(mainloop.resident_vo, from);
   }
-  ring.load(mainloop, from);
 }
 
 // Calls action(iterator) for each tile in the queue, with the iterator at its first block.
-template <class Config, bool kIsWholeWarp, class Action>
-DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Storage<Config> storage,
-                                 Action action) {
-  NO_UNROLL for (auto queue = storage.queue();;) {
+template <class Config, bool kIsWholeWarp, class Queue, class Action>
+DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Queue queue, Action action) {
+  NO_UNROLL while (true) {
     queue.wait();
     if (!queue.tile().exists()) return;
     action(queue.tile().blocks(mainloop));
@@ -84,7 +87,7 @@ template <class Config>
 DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage) {
   ptx::prefetch_tensor_map(mainloop.streamed_qk.map);
   auto ring = storage.qk();
-  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
+  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage.queue(), [&](auto blocks) {
     bool is_announced = mainloop.ticket == nullptr;
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
       if (!is_announced && blocks.is_within(NearEnd::kBlocksBefore)) {
@@ -107,7 +110,7 @@ DEVICE void stream_vo(const MainloopArguments& mainloop, Storage<Config> storage
   auto ring = storage.vo();
   auto terms = storage.terms();
   auto bias = storage.bias();
-  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage, [&](auto blocks) {
+  for_each_queued_tile<Config, Config::kPaged>(mainloop, storage.queue(), [&](auto blocks) {
     NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
       if (!kIsForward) load_block<Config>(mainloop, ring, mainloop.streamed_vo, blocks.place);
       terms.load(mainloop.streamed_terms, streamed_rows<Config>(mainloop.call, blocks.place));
@@ -131,8 +134,9 @@ DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Con
     ptx::prefetch_tensor_map(mainloop.resident_qk.map);
     if (Config::kScoreGradient) ptx::prefetch_tensor_map(mainloop.resident_vo.map);
     auto ring = storage.resident(lane());
-    for_each_queued_tile<Config, false>(mainloop, storage, [&](const auto& blocks) {
-      load_resident<Config>(mainloop, ring, blocks.place);
+    for_each_queued_tile<Config, false>(mainloop, storage.queue(), [&](const auto& blocks) {
+      prefetch_resident<Config>(mainloop, blocks.place, lane());
+      ring.load(mainloop, resident_rows<Config>(mainloop.call, blocks.place, lane()));
     });
   }
 }

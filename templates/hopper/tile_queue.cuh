@@ -64,6 +64,16 @@ class NearEnd {
   u32 lap_ = 0;
 };
 
+// An ordered backward leaves the heads whose keys have a common part to the kernels that correct
+// for it. Without a mask tensor, the heads of a group see the same keys, and so agree.
+template <class Config>
+DEVICE bool is_for_other_kernel(const MainloopArguments& mainloop, const Tile& tile) {
+  const int head = Config::kKeyRows ? tile.head * mainloop.heads_per_tile : tile.head;
+  const CommonKeys& table = mainloop.common_keys;
+  return (table.fractions[common_keys_slot(table, {tile.sequence, head, 0, 0})] != 0) ==
+         Config::kOrdered;
+}
+
 // For a whole warp.
 template <class Config, class Ring>
 DEVICE void queue_tiles(const MainloopArguments& mainloop, Ring queue, NearEnd near_end) {
@@ -72,8 +82,14 @@ DEVICE void queue_tiles(const MainloopArguments& mainloop, Ring queue, NearEnd n
   const auto draw = [&] {
     scheduler.go_to(__shfl_sync(kAllLanes, lane() == 0 ? atomicAdd(mainloop.ticket, 1u) : 0, 0));
   };
+  const auto move_on = [&] { draws&& scheduler.ends_item() ? draw() : scheduler.advance(); };
   if (draws) draw();
   NO_UNROLL while (true) {
+    if (Config::kMayShareHeads && mainloop.shares_heads && scheduler.valid() &&
+        is_for_other_kernel<Config>(mainloop, scheduler.tile())) {
+      move_on();
+      continue;
+    }
     queue.wait_until_empty();
     // Every lane writes the same. In parts, the record fits the producer's few registers.
     auto& record = queue.tile().record();
@@ -84,11 +100,7 @@ DEVICE void queue_tiles(const MainloopArguments& mainloop, Ring queue, NearEnd n
     if (!exists) return;
     queue.advance();
     if (draws) near_end.wait();
-    if (draws && scheduler.ends_item()) {
-      draw();
-    } else {
-      scheduler.advance();
-    }
+    move_on();
   }
 }
 

@@ -29,7 +29,12 @@ DEVICE int part_of(const Splits& splits, const Tile& tile) {
   return tile.head * splits.count.value + tile.split;
 }
 
-template <class Config, bool kListed = Config::kRagged || Config::kSparse>
+enum class TileOrder { regular, listed, ordered };
+
+template <class Config, TileOrder kOrder = Config::kOrdered ? TileOrder::ordered
+                                           : Config::kRagged || Config::kSparse
+                                               ? TileOrder::listed
+                                               : TileOrder::regular>
 class TileScheduler;
 
 // Rounds of work items go through the blocks forwards and backwards alternately, which evens out a
@@ -45,7 +50,7 @@ DEVICE u32 next_work_item(u32 item, u32 rank, u32 blocks) {
 // Pairs are too coarse to end on, so the last heads' tiles follow singly, from the longest to the
 // shortest. A summarised mask gets that order too, since it is often causal.
 template <class Config>
-class TileScheduler<Config, false> {
+class TileScheduler<Config, TileOrder::regular> {
   static constexpr bool kBanded = Config::kBoundedRight || Config::kSummarised;
 
  public:
@@ -98,7 +103,7 @@ class TileScheduler<Config, false> {
 // alternately, so the work of a tile is always close to that of the one before. The last section
 // goes down, and so ends on the shortest tiles.
 template <class Config>
-class TileScheduler<Config, true> {
+class TileScheduler<Config, TileOrder::listed> {
  public:
   DEVICE explicit TileScheduler(const MainloopArguments& mainloop)
       : mainloop_(&mainloop),
@@ -151,6 +156,37 @@ class TileScheduler<Config, true> {
   const MainloopArguments* mainloop_;
   bool is_heavy_;  // only a sparse mask sets heavy tiles apart
   u32 index_;
+};
+
+// For tiles of keys that hand dQ on to each other, and so must be drawn in the order of their keys.
+// The planes of a section take turns, so that a tile starts a few blocks after the one that it
+// follows: late enough not to wait, and soon enough to find their data in L2.
+template <class Config>
+class TileScheduler<Config, TileOrder::ordered> {
+ public:
+  DEVICE explicit TileScheduler(const MainloopArguments& mainloop) : mainloop_(&mainloop) {}
+
+  DEVICE bool valid() const { return index_ < mainloop_->ordered.items; }
+  DEVICE bool ends_item() const { return true; }
+  DEVICE void go_to(u32 item) { index_ = item; }
+  DEVICE void advance() {}  // such a grid always draws
+
+  DEVICE Tile tile() const {
+    const OrderedTiles& order = mainloop_->ordered;
+    const u32 section = min(divide(index_, order.section_items), order.last_section);
+    const u32 item = index_ - section * order.section_items.value;
+    const Divisor& planes =
+        section == order.last_section ? order.last_planes : order.section_planes;
+    const u32 tile = divide(item, planes);
+    const u32 plane = section * order.section_planes.value + item - tile * planes.value;
+    const u32 batch = divide(plane, order.heads);
+    return {whole_entry(mainloop_->call.sequences, batch), int(plane - batch * order.heads.value),
+            int(tile) * Config::kBlockM};
+  }
+
+ private:
+  const MainloopArguments* mainloop_;
+  u32 index_ = 0;
 };
 
 }  // namespace attnjit::kernel

@@ -1,6 +1,7 @@
 // Iterates over the blocks that a tile meets, from the last to the first, so that under a causal
 // mask a row's nearest keys come first. Under GQA, a tile of keys meets them once for each of its
-// query heads.
+// query heads. In an ordered backward it takes each block in all those heads at once, so that the
+// tiles of a causal head keep pace with each other.
 #pragma once
 
 #include "loops/extent.cuh"
@@ -21,6 +22,7 @@ class BlockIterator {
         first_(extent.first),
         last_(Config::kSingleBlock ? extent.first : extent.last),
         last_head_(extent.last_head),
+        group_heads_(mainloop.heads_per_tile),
         cells_(extent.cells) {
     if constexpr (Config::kAdditiveMask) mask.has_values = extent.has_values;
     place.column = start_head();
@@ -47,6 +49,9 @@ class BlockIterator {
 
   // Whether fewer than so many blocks follow this one. A sparse mask's are not known, so they may.
   DEVICE bool is_within(int blocks) const {
+    if (Config::kOrdered)
+      return (place.column - first_) / Config::kBlockN * group_heads_ + last_head_ - place.head <
+             blocks;
     return (Config::kSparse || place.column - first_ < blocks * Config::kBlockN) &&
            (!Config::kKeyRows || place.head == last_head_);
   }
@@ -65,6 +70,12 @@ class BlockIterator {
   // Returns false instead of going past the last block.
   DEVICE bool advance() {
     if (is_last()) return false;
+    if constexpr (Config::kOrdered) {
+      const bool next_block = place.head == last_head_;
+      place.head += next_block ? 1 - group_heads_ : 1;
+      place.column -= next_block ? Config::kBlockN : 0;
+      return true;
+    }
     const bool next_head = Config::kKeyRows && ends_head();
     place.head += next_head;
     place.column = next_head ? start_head() : next_column();
@@ -105,6 +116,7 @@ class BlockIterator {
   int first_;
   int last_;
   int last_head_;
+  int group_heads_;
   u32 cells_;
 };
 

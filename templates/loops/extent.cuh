@@ -45,7 +45,8 @@ DEVICE Extent extent_of(const MainloopArguments& mainloop, const Tile& tile) {
     extent.cells = shown.cells;
     extent.has_values = shown.has_values;
   }
-  if (Config::kEightBit) seen.begin &= -Config::kBlockN;  // where slabs start
+  // Slabs and the sums of dQ start at such multiples.
+  if (Config::kEightBit || Config::kOrdered) seen.begin &= -Config::kBlockN;
   u32 begin = 0;
   u32 end = Config::kSingleBlock ? 1 : u32(max(seen.end - 1 - seen.begin, 0)) / Config::kBlockN + 1;
   if constexpr (Config::kMaySplit) {

@@ -23,6 +23,13 @@ DEVICE void load_shared(float& first, float& second, u32 address) {
                : "memory");
 }
 
+DEVICE void load_shared(u32 (&words)[2], u32 address) {
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+               : "=r"(words[0]), "=r"(words[1])
+               : "r"(address)
+               : "memory");
+}
+
 DEVICE void load_shared(u32 (&words)[4], u32 address) {
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

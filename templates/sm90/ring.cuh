@@ -42,25 +42,28 @@ class Ring {
     }
   }
 
+  DEVICE u32 stage() const { return stage_; }
   DEVICE Stage tile() const { return {tiles_ + stage_ * kStageBytes}; }
 
   // For the loading thread.
   template <class... From>
   DEVICE void load(const From&... from) {
     if (kStages == 0) return;
-    wait_until_empty();
-    ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
-    tile().load(full(), from...);
+    tile().load(expect(Stage::kBytes), from...);
     advance();
+  }
+
+  // Returns the barrier for copies of so many bytes, once the stage is free.
+  DEVICE u32 expect(int bytes) const {
+    wait_until_empty();
+    ptx::mbarrier_arrive_expecting(full(), bytes);
+    return full();
   }
 
   // For a loading warp, whose lanes share the copies.
   template <class Copy>
   DEVICE void load_together(Copy copy) {
-    if (lane() == 0) {
-      wait_until_empty();
-      ptx::mbarrier_arrive_expecting(full(), Stage::kBytes);
-    }
+    if (lane() == 0) expect(Stage::kBytes);
     __syncwarp();  // the stage is free, and its barrier expects the bytes
     copy(tile(), full());
     advance();
@@ -90,6 +93,21 @@ class Ring {
     return full();
   }
 
+  // A reader may instead grant each stage, even in the first lap, and can then load it for the
+  // writers. The second form returns the barrier for that.
+  DEVICE void grant() const { ptx::mbarrier_arrive(empty()); }
+
+  DEVICE u32 grant_expecting(int bytes) const {
+    ptx::mbarrier_arrive_expecting(empty(), bytes);
+    return empty();
+  }
+
+  DEVICE void wait_until_granted() const { ptx::mbarrier_wait(empty(), lap_); }
+
+  // These do not wait, so that a warp can ask long before it needs the stage.
+  DEVICE bool is_granted() const { return ptx::mbarrier_test(empty(), lap_); }
+  DEVICE bool is_full() const { return ptx::mbarrier_test(full(), lap_); }
+
   // For the reading warps.
   DEVICE void wait() const {
     if (kStages > 0) ptx::mbarrier_wait(full(), lap_);
@@ -107,15 +125,15 @@ class Ring {
   }
 
   // With no branch, which would cut the arithmetic around it in two.
-  DEVICE void release_if(bool condition) {
-    ptx::mbarrier_arrive_if(condition && lane() == 0, empty());
+  DEVICE void release_if(bool condition, int own_lane = lane()) {
+    ptx::mbarrier_arrive_if(condition && own_lane == 0, empty());
     advance_if(condition);
   }
 
   // Likewise for a writing warp, which also moves on.
-  DEVICE void hand_over_if(bool condition) {
+  DEVICE void hand_over_if(bool condition, int own_lane = lane()) {
     __syncwarp();  // every lane has written
-    ptx::mbarrier_arrive_if(condition && lane() == 0, full());
+    ptx::mbarrier_arrive_if(condition && own_lane == 0, full());
     advance_if(condition);
   }
 

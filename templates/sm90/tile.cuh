@@ -64,6 +64,10 @@ struct SharedTile {
     return {address + row * kRowBytes};
   }
 
+  DEVICE SharedTile<kRows, kPanelColumns, kRowBytes> panel(int index) const {
+    return {address + index * kPanelBytes};
+  }
+
   DEVICE u32 chunk(u32 row, u32 index) const {
     constexpr u32 kChunks = kRowBytes / kChunkBytes;
     return address + index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);
@@ -93,6 +97,17 @@ struct SharedTile {
   DEVICE void read_transposed(u32 (&pairs)[4], int first_row, int step) const {
     ptx::load_transposed_matrices(
         pairs, chunk(first_row + lane() / 16 * 8 + lane() % 8, 2 * step + lane() / 8 % 2));
+  }
+
+  // A warp writes 16 whole rows. Within a panel, the steps differ in the swizzled bits alone.
+  template <Element kType>
+  DEVICE void write(const Operand<kType, kColumns>& strip, int first_row, u32 own_lane) const {
+    const u32 first = chunk(own_lane % 16, own_lane / 16) + first_row * kRowBytes;
+    UNROLL for (int step = 0; step < strip.kSteps; ++step) {
+      ptx::store_matrices(
+          (first ^ step % kPanelSteps * 2 * kChunkBytes) + step / kPanelSteps * kPanelBytes,
+          strip.steps[step]);
+    }
   }
 
   // A warpgroup multiplies the tile in place, and meets at a named barrier before wgmma reads it.

@@ -10,6 +10,7 @@
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
 #include "generator/spec/eight_bit.hpp"
+#include "generator/spec/ordered.hpp"
 #include "templates/hopper/layout.h"
 
 namespace attnjit::generator::hopper {
@@ -20,6 +21,8 @@ std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
   if (!variant.has_eight_bit_products()) {
     Products products = usual_products(variant, schedule.block_n, holds_tile);
     if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
+    if (variant.pass == Pass::dkvq)
+      products.emplace(kernel::piece_columns(variant.head_size), LeftOperand::descriptor);
     return wgmma_wrappers(variant.dtype, products);
   }
   Products slices;
@@ -46,6 +49,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                    size);
   }
   if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
+  if (variant.pass == Pass::dkvq) check_ordered(variant, reasons);
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.has_bias(), "fuses the backward only without a bias");
@@ -67,6 +71,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   Config config(launched, schedule, variant.has(Feature::staged_bias), kernel.may_split);
   define_pipeline(config, schedule, resources);
   config.define("kBiasStages", schedule.bias_stages);
+  config.define("kMayShareHeads",
+                is_gradient(variant.pass) && variant.has_residue() && can_order(variant));
   config.define("kPingPong", schedule.ping_pong);
   if (variant.pass == Pass::dqkv) {
     config.define("kShortKeys", variant.short_keys);
@@ -94,8 +100,10 @@ bool is_too_short(const Variant& variant) {
 }
 
 bool has_resident_tile(Pass pass) {
-  return has_schedule(pass) && pass != Pass::dbias && pass != Pass::dqkv;
+  return has_schedule(pass) && pass != Pass::dbias && pass != Pass::dqkv && pass != Pass::dkvq;
 }
+
+bool may_take_turns(Pass pass) { return is_one_gradient(pass) && pass != Pass::dkvq; }  // that must
 
 using Field = ScheduleField;
 
@@ -108,7 +116,7 @@ constexpr std::array kFields{
           [](const Variant& variant) { return variant.has(Feature::staged_bias); }},
     Field{"tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
-    Field{"ping_pong", &Schedule::ping_pong, is_one_gradient, 0, 2},
+    Field{"ping_pong", &Schedule::ping_pong, may_take_turns, 0, 2},
     Field{"chained", &Schedule::chained, sums_one_side, 0, 1, 1,
           [](const Variant& variant) {
             return variant.pass != Pass::forward || variant.has_eight_bit_products();
@@ -121,8 +129,8 @@ constexpr std::array kFields{
 
 constinit const Family kFamily{
     .name = "hopper",
-    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
-               Pass::dkeybias},
+    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dkvq,
+               Pass::dbias, Pass::dkeybias},
     .supports =
         kScoreChanges | kEightBits |
         Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,

@@ -14,6 +14,8 @@ int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroup
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
   const int head_size = halves_in_head(variant);
   const auto value_size = static_cast<int>(value_slice(variant));
+  if (variant.pass == Pass::dkvq)
+    return kernel::hopper::ordered_layout_of(head_size, value_size, s.stages, s.tile_stages).bytes;
   if (variant.pass == Pass::dqkv) {
     const kernel::hopper::FusedSizes sizes{.head_size = head_size,
                                            .value_size = value_size,
@@ -54,7 +56,10 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
                             (sums_values(pass) ? value_slice(variant) : 0) +
                             (pass == Pass::dbias ? block : 0);
   const int products = needs_score_gradient(pass) ? 2 * block : block;
-  const int factors = (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
+  // The ordered backward fits only because its factors take the products' registers.
+  const int factors = pass == Pass::dkvq
+                          ? 0
+                          : (writes_dq_or_dk(pass) ? block : 0) + (sums_values(pass) ? block : 0);
   const int held = schedule.tile_in_registers != 0 ? resident_columns(variant) : 0;
   // Unless it is chained, a block's own P V takes the registers of its scores.
   if (variant.has_eight_bit_products())
@@ -153,8 +158,14 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
   reasons.add_if(variant.pass == Pass::dqkv &&
                      (schedule.block_m != 2 * kGroupRows || schedule.block_n != kGroupRows),
                  "needs a block_m of 128 and a block_n of 64 to fuse the backward");
+  reasons.add_if(
+      variant.pass == Pass::dkvq && (schedule.block_m != 2 * kGroupRows ||
+                                     schedule.block_n != kernel::ordered_block(variant.head_size)),
+      "needs a block_m of 128 and a block_n of {} to order the backward",
+      kernel::ordered_block(variant.head_size));
   // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
-  const bool looks_ahead = schedule.chained != 0 || schedule.ping_pong == 1;
+  const bool looks_ahead =
+      variant.pass == Pass::dkvq || schedule.chained != 0 || schedule.ping_pong == 1;
   reasons.add_if((has_gradient_products(variant.pass) || variant.has_eight_bit_products()) &&
                      looks_ahead && schedule.stages < 2,
                  "needs two stages to chain products or take turns at them");
@@ -162,7 +173,8 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
 
 Schedule fitted(const Variant& variant, Schedule s) {
   const bool has_bytes = variant.has_eight_bit_products();
-  const int least_block = variant.pass == Pass::dqkv || has_bytes ? s.block_n : 16;
+  const int least_block =
+      variant.pass == Pass::dqkv || variant.pass == Pass::dkvq || has_bytes ? s.block_n : 16;
   const auto lacks_registers = [&] {
     const Resources resources = resources_of(variant, s);
     return wanted_registers(variant, s) > resources.consumer_registers ||

@@ -7,6 +7,8 @@
 #include "generator/families/hopper/family.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "runtime/launch/arguments.hpp"
+#include "runtime/launch/backward_scratch.hpp"
+#include "runtime/launch/families/hopper/ordered_tiles.hpp"
 #include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/tensor_maps.hpp"
 #include "templates/hopper/layout.h"
@@ -52,6 +54,31 @@ int page_box_rows(const Shape& shape, int block_n) {
 }
 
 class HopperLauncher final : public MainloopLauncher {
+  void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override {
+    if (loaded.kernel.variant.pass == Pass::dkvq) return in_order(loaded, work);
+    MainloopLauncher::gradient(loaded, work);
+  }
+
+  void in_order(const LoadedKernel& loaded, const BackwardWork& work) const {
+    const Shape& shape = work.shape;
+    // The tuner runs each pass alone.
+    if (!work.progress.has_clear_tickets) {
+      work.queue.fill_with_zeros(work.tiles.tickets);
+      work.scratch.ordered.clear_turns(work.queue);
+    }
+    work.progress.is_ordered = true;
+    kernel::OrderedGradientArguments arguments{
+        {}, matrix_view(work.gradients.q), work.scratch.ordered.table()};
+    describe_side(arguments.keys, loaded.kernel, shape.key_heads(), work.gradients.k,
+                  work.gradients.v, work.grad_out, work);
+    kernel::MainloopArguments& mainloop = arguments.keys.mainloop;
+    const std::int64_t blocks = resident_blocks(loaded.kernel, work.plan.device, shape.sm_margin);
+    mainloop.ordered = ordered_tiles(shape, loaded.kernel.schedule, blocks);
+    mainloop.ticket = work.tiles.first_ticket() + work.progress.used_tickets++;
+    describe_overlap(mainloop, work);
+    work.queue.launch(loaded, std::min<std::int64_t>(blocks, mainloop.ordered.items), &arguments);
+  }
+
   void describe_operands(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                          const Operands& operands, const Work& work) const override {
     const Shape& shape = work.shape;
@@ -72,7 +99,8 @@ class HopperLauncher final : public MainloopLauncher {
       map(mainloop.streamed_qk, operands.streamed_qk, mainloop.page_box_rows);
       map(mainloop.streamed_vo, operands.streamed_vo, mainloop.page_box_rows);
     }
-    if (has_key_rows(pass) && pass != Pass::dqkv) map(mainloop.streamed_terms, work.terms, block_n);
+    if (has_key_rows(pass) && pass != Pass::dqkv && pass != Pass::dkvq)
+      map(mainloop.streamed_terms, work.terms, block_n);
     if (kernel.variant.has(generator::Feature::staged_bias)) {
       map_rows(mainloop.staged_bias, expanded_bias(shape),
                has_key_rows(pass) ? block_n : kernel.schedule.block_m, false, stand_in);
