@@ -5,7 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
+from torch.autograd import forward_ad
 
+from attnjit import _core
+from attnjit._eight_bit import switch
 from attnjit._jagged import attend_jagged
 from attnjit._stand_in import (
     InputError,
@@ -18,6 +22,7 @@ from attnjit._stand_in import (
     require_tensors,
     with_axes,
 )
+from attnjit._tensors import FLOATS, capsule, is_transformed, needs_dispatcher, stream_of
 
 
 def _head_count(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> int:
@@ -61,6 +66,35 @@ def _mask_options(mask: Tensor, scores: Sequence[int], is_causal: bool) -> dict[
     return {"key_mask": mask[:, 0, 0]} if mask.shape[1] == mask.shape[2] == 1 else {"mask": mask}
 
 
+def _needs_only_a_launch(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Whether nothing has to trace, differentiate or cast this call."""
+    return (
+        type(q) is type(k) is type(v) is Tensor
+        and not needs_dispatcher(q, ())
+        and not (
+            (q.requires_grad or k.requires_grad or v.requires_grad) and torch.is_grad_enabled()
+        )
+        and not (is_transformed() or forward_ad._current_level >= 0)
+        and not (_is_any_autocast_enabled() or switch.is_on)
+        and not (q.is_nested or k.is_nested or v.is_nested)
+        and q.dtype in FLOATS
+    )
+
+
+def _launch(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    """Skips the layers of `attend`, which cost the host more than the launch does."""
+    out = torch.empty_like(q)
+    options["q"] = capsule("q", q.transpose(1, 2))
+    options["k"] = capsule("k", k.transpose(1, 2))
+    options["v"] = capsule("v", v.transpose(1, 2))
+    options["out"] = capsule("out", out.transpose(1, 2))
+    try:
+        _core.forward(options, q, stream_of(q))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return out
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -75,19 +109,24 @@ def scaled_dot_product_attention(
     if scale is not None or type(dropout_p) is not float:
         scale, dropout_p = number_of("scale", scale), number_of("dropout_p", dropout_p)
     options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
-    if getattr(query, "is_nested", False):
-        if attn_mask is not None:
-            raise InputError("attn_mask: expected none with nested tensors")
-        return attend_jagged(query, key, value, options, enable_gqa)
-    require_tensors(query=query, key=key, value=value)
-    q, k, v, shape, key_shape = query, key, value, query.shape, key.shape
+    is_direct = attn_mask is None and dropout_p == 0 and _needs_only_a_launch(query, key, value)
+    if not is_direct:
+        if getattr(query, "is_nested", False):
+            if attn_mask is not None:
+                raise InputError("attn_mask: expected none with nested tensors")
+            return attend_jagged(query, key, value, options, enable_gqa)
+        require_tensors(query=query, key=key, value=value)
+    q, k, v = query, key, value
+    shape, key_shape, value_shape = q.shape, k.shape, v.shape
     # The usual call has nothing to broadcast, which would take as long as its launch.
     is_usual = (
-        len(shape) == len(key_shape) == v.dim() == 4
-        and shape[0] == key_shape[0]
+        len(shape) == len(key_shape) == len(value_shape) == 4
+        and shape[0] == key_shape[0] == value_shape[0]
         and (enable_gqa or shape[1] == key_shape[1])
-        and (v.shape[0], v.shape[1]) == (shape[0], key_shape[1])
+        and key_shape[1] == value_shape[1]
     )
+    if is_usual and is_direct and shape[3] == value_shape[3]:
+        return _launch(q, k, v, options)
     if is_usual:
         leading: tuple[int, ...] = shape[0], shape[1]
     else:

@@ -69,6 +69,18 @@ def test_the_output_is_laid_out_as_the_query(device):
     assert attend(by_token, k, v).stride() == by_token.stride()
 
 
+@pytest.mark.parametrize("value_size", [64, 32])
+def test_a_call_without_gradients_gives_the_same_bits(device, value_size):
+    """It takes a shorter way to the launch."""
+    q, k, v = tensors_of(device, (2, 4), (2, 2), (2, 2))
+    v, options = v[..., :value_size], {"is_causal": True, "scale": 0.2, "enable_gqa": True}
+    out = assert_stands_in(partial(attend, **options), partial(stock, **options), q, k, v)
+    assert torch.equal(attend(q, k, v, **options), out)
+    assert torch.equal(attend(torch._neg_view(-q), k, v, **options), out)
+    with torch.autocast(device, torch.bfloat16):
+        assert torch.equal(attend(q.float(), k, v, **options), out)
+
+
 def test_it_compiles_whole(device):
     compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
     tensors = tensors_of(device, (2, 4), (2, 2), (2, 2))
