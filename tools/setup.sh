@@ -34,6 +34,12 @@ install_system_packages() {
   fi
 }
 
+# What every build needs, and the packages that are named.
+install_build_packages() {
+  install_system_packages g++ cmake ninja-build python3 python3-venv \
+    libfmt-dev nlohmann-json3-dev libxxhash-dev libcli11-dev "$@"
+}
+
 # Takes pip's arguments, and installs into .venv.
 install_python_packages() {
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv

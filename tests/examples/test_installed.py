@@ -1,11 +1,13 @@
-"""The examples, built against what `cmake --install` lays out and someone then moves."""
+"""What users install: the wheel, and what `cmake --install` lays out and someone then moves."""
 
 import shlex
 import subprocess
+import sys
+import sysconfig
 
 import pytest
 
-from tests.conftest import BUILD
+from tests.conftest import BUILD, ON_GPU, ROOT
 from tests.support.deployment import write_manifest
 
 SERVED = "2 keys: 0.5\n20 keys: 9.5\n200 keys: 99.5\n"
@@ -64,3 +66,43 @@ def test_only_public_symbols_are_exported(succeed, prefix):
             own = name.split("(")[0].split("[")[0].split()[-1]
             assert own.startswith(start), name
             assert all(part in headers for part in own.split("::")), name
+
+
+FRAMEWORKS = """
+import sys
+import numpy as np
+import attnjit.jax
+
+v = np.arange(20, dtype="float16").repeat(64).reshape(1, 20, 1, 64)
+if sys.argv[1] == "cpu":  # This JAX may have no CUDA plugin.
+    print(attnjit.jax.dot_product_attention(0 * v, v, v).mean())
+assert "torch" not in sys.modules and attnjit.__file__.startswith(sys.prefix)
+
+import torch
+
+v = torch.tensor(v, device=sys.argv[1])
+print(attnjit.attention(0 * v, v, v).mean().item())
+"""
+
+
+@pytest.mark.skipif(ROOT / "build" != BUILD, reason="tools/wheel packs build/")
+def test_the_wheel_runs_outside_the_checkout(succeed, execute, root, device, tmp_path):
+    succeed(root / "tools/wheel", "--from-build", "dist", ATTNJIT_SKIP_BUILD=1)
+    (wheel,) = (tmp_path / "dist").glob("attnjit-*-manylinux_*.whl")
+    python, alone = tmp_path / "own/bin/python", {"PYTHONPATH": ""}
+    succeed(sys.executable, "-m", "venv", "--without-pip", "own")
+    install = "install", "--no-index", "--no-compile", wheel  # so it must depend on nothing
+    succeed(sys.executable, "-m", "pip", "--python", python, *install, **alone)
+
+    succeed("own/bin/attnjit", "doctor", **alone)
+    without_torch = execute(python, "-c", "from attnjit import attention", **alone)
+    assert "pip install 'attnjit[torch]'" in without_torch.stderr
+
+    folders = "import attnjit; print(attnjit.get_include(), attnjit.get_library_dir(), sep='\\n')"
+    headers, libraries = succeed(python, "-c", folders, **alone).splitlines()
+    flags = f"-I{headers}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lattnjit_c"
+    succeed("cc", root / "examples/serve.c", *flags)
+    assert succeed("./a.out") == SERVED
+
+    printed = succeed(python, "-c", FRAMEWORKS, device, PYTHONPATH=sysconfig.get_path("purelib"))
+    assert printed.split() == ["9.5"] * (1 if ON_GPU else 2)

@@ -43,8 +43,9 @@ def names_for(text, device):
     return {"q": q, "k": k, "v": v, "prefix": q.new_ones(4).int(), "table": table, **functions}
 
 
-@pytest.mark.parametrize(("page", "text"), blocks("python"))
+@pytest.mark.parametrize(("page", "text"), [x for x in blocks("python") if x.values[0] != "jax"])
 def test_python(page, text, device, monkeypatch, request):
+    """JAX's page runs with JAX's own tests."""
     if device == "cpu":  # at sizes that suit the emulator, and without Inductor's long start
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
         text = text.replace("4096, 16, 128", "32, 2, 64").replace("8192", "32")

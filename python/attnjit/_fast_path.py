@@ -1,0 +1,58 @@
+"""Stands in for the operator behind the fast path of MultiheadAttention and TransformerEncoder."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from attnjit._stand_in import InputError, attend_for_library
+
+_KEY_PADDING = 1  # PyTorch's mask_type for [batch, keys]
+
+
+def _shown(mask: Tensor) -> Tensor:
+    """This operator hides a key wherever its mask is not zero. Expanded axes are read once."""
+    return mask[tuple(slice(None if stride else 1) for stride in mask.stride())] == 0
+
+
+def _rows(x: Tensor, width: int) -> Tensor:
+    """The tokens of a strided nested tensor, as a batch of one."""
+    return x.contiguous().values().view(1, -1, width)
+
+
+def _starts(x: Tensor) -> Tensor:
+    return pad(x._nested_tensor_size()[:, 0].cumsum(0), (1, 0))
+
+
+def native_multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    embed_dim: int,
+    num_head: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    proj_weight: Tensor,
+    proj_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, None]:
+    """Self-attention with its projections, on [batch, length, width] or a nested tensor."""
+    if need_weights:
+        raise InputError("need_weights=True asks for the matrix of weights")
+    if not (query is key is value and query.dim() == 3):
+        raise InputError("expected self-attention on a batch")
+    options, x = {}, query
+    if query.is_nested:
+        x = _rows(query, embed_dim)
+        options["q_starts"] = options["kv_starts"] = _starts(query)
+    if mask is not None:
+        options["key_mask" if mask_type == _KEY_PADDING else "mask"] = _shown(mask)
+    q, k, v = torch.unflatten(linear(x, qkv_weight, qkv_bias), 2, (3, num_head, -1)).unbind(2)
+    out = linear(attend_for_library(q, k, v, options)[0].flatten(2), proj_weight, proj_bias)
+    if query.is_nested:
+        sizes = query._nested_tensor_size()
+        layout = torch._nested_compute_contiguous_strides_offsets(sizes)
+        out = torch._nested_view_from_buffer(out.flatten(), sizes, *layout)
+    return out, None
