@@ -12,16 +12,17 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
                 OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(jaxlib)
   target_sources(_core PRIVATE xla.cpp)
-  target_include_directories(_core SYSTEM PRIVATE ${jaxlib}/include)
+  add_library(attnjit_xla_headers INTERFACE)
+  target_include_directories(attnjit_xla_headers SYSTEM INTERFACE ${jaxlib}/include)
   # They name fields after their types, which a pedantic GCC refuses even in a system header.
-  set_source_files_properties(xla.cpp PROPERTIES COMPILE_OPTIONS -Wno-pedantic)
+  target_compile_options(attnjit_xla_headers INTERFACE -Wno-pedantic)
+  target_link_libraries(_core PRIVATE attnjit_xla_headers)
 else()
   message(STATUS "jaxlib is not installed, so attnjit.jax will not work")
 endif()
 
 # What the package holds beside its Python files. The libraries look for the emulator beside
 # themselves, and for NVIDIA's wheels one folder up. A wheel cannot hold symbolic links.
-set(CMAKE_INSTALL_MESSAGE NEVER)
 set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 install(TARGETS _core attnjit_emulator attnjit_command DESTINATION attnjit ${in_wheel})
 install(TARGETS attnjit_c LIBRARY DESTINATION attnjit ${in_wheel} NAMELINK_SKIP)

@@ -57,10 +57,12 @@ def _is_functionalized() -> bool:
 
 def _kernel(operator: str, key: str) -> Callable[..., Any]:
     ours = _STAND_INS[operator]
+    # get_kernel takes only a device's key, and there finds the composite kernel.
     original = torch.library.get_kernel(f"aten::{operator}", "CUDA" if key == _COMPOSITE else key)
     is_emulated = os.environ.get("ATTNJIT_EMULATE", "").lower() not in ("", "off")
 
     def kernel(keys: torch.DispatchKeySet, query: Tensor, *others: Any, **keywords: Any) -> Any:
+        # Within a transform, the composite kernel gets only calls that were declined above it.
         if is_transformed() and (key == _COMPOSITE or _is_functionalized()):
             return original.call_boxed(keys, query, *others, **keywords)
         dtype, reason = query.dtype, ""

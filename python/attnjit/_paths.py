@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-
-def get_include() -> str:
-    """The folder that holds attnjit/attnjit.h."""
-    return str(Path(__file__).with_name("include"))
+from attnjit import _core
 
 
 def get_library_dir() -> str:
     """The folder that holds libattnjit_c.so.1."""
-    return str(Path(__file__).parent)
+    return str(Path(_core.__file__).parent)
+
+
+def get_include() -> str:
+    """The folder that holds attnjit/attnjit.h."""
+    return str(Path(get_library_dir(), "include"))

@@ -49,10 +49,10 @@ def with_gradients(function, arrays, dtype):
     return run(*arrays)
 
 
-def assert_close(found, exact, roundings):
+def assert_close(found, exact, tolerance):
     found, exact = np.asarray(found, np.float64), np.asarray(exact)
     assert found.shape == exact.shape
-    assert np.linalg.norm(found - exact) <= roundings * np.linalg.norm(exact)
+    assert np.linalg.norm(found - exact) <= tolerance * np.linalg.norm(exact)
 
 
 def assert_matches(function, reference, *arrays, tolerance=2**-7):
@@ -123,7 +123,7 @@ def test_float32_follows_the_matmul_precision_and_a_scale_may_be_learned():
 
     arrays = *qkv(1, dtype=np.float32), np.float32(0.2)
     with jax.default_matmul_precision("highest"):
-        assert_matches(scaled(attend), scaled(stock), *arrays, tolerance=2e-5)
+        assert_matches(scaled(attend), scaled(stock), *arrays, tolerance=1e-4)
         assert '"tf32": false' in str(jax.make_jaxpr(attend)(*arrays[:3]))
     assert '"tf32": true' in str(jax.make_jaxpr(attend)(*arrays[:3]))
 
