@@ -192,10 +192,11 @@ TEST_CASE("each variant and schedule has its own self-contained source", "[gener
 
 void require_fitting_schedules(const Variant& variant) {
   for (const Pass pass : {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv,
-                          Pass::dbias, Pass::dkeybias}) {
+                          Pass::dkvq, Pass::dbias, Pass::dkeybias}) {
     if (pass == Pass::dkv && !variant.fits_dk_and_dv()) continue;
     const Variant own = variant.for_pass(pass);
-    if (pass != Pass::dqkv && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
+    if (pass != Pass::dqkv && pass != Pass::dkvq && family_for(own, "") == nullptr)
+      FAIL(entry_point_of(own));
     for (const Family* const family : families()) {
       for (int bucket = 0; bucket < bucket_count() && can_serve(*family, own); ++bucket) {
         std::vector<std::string> texts;

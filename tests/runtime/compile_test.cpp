@@ -63,6 +63,18 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]")
     check_resources({generator::kHopper, DType::f16, size, size}, generator::bucket_count() - 1);
 }
 
+TEST_CASE("the ordered backward is not serialised, and only its producer spills", "[.spills]") {
+  for (const int size : {64, 128}) {
+    const Resources resources =
+        resources_of(generator::generate({generator::kHopper, DType::bf16, size, size,
+                                          generator::BandKind::causal, generator::Pass::dkvq},
+                                         generator::bucket_count() - 1, {}));
+    CAPTURE(size, resources.warnings);
+    CHECK(resources.spilled_bytes <= 32);
+    CHECK(resources.warnings.empty());
+  }
+}
+
 // Its two strips take every register. When ptxas copies their accumulators, it spills over 40
 // bytes, and the kernel loses up to a third of its speed.
 TEST_CASE("the portable forward spills two words at most at the usual head sizes", "[.spills]") {

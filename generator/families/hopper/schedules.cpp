@@ -90,7 +90,7 @@ constexpr std::array kTable{
     Entry{Pass::dkv, 80, kHeldTileSmallBlocks},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4, .ping_pong = 2}), 0, is_plain},
     Entry{Pass::dkv, 256, chained({.block_n = 64, .stages = 4})},
-    Entry{Pass::dkvq, 64, {.block_n = 128, .stages = 3}},
+    Entry{Pass::dkvq, 64, {.block_n = 128}},
     Entry{Pass::dkvq, 128, chained({.block_n = 64, .stages = 3})},
     Entry{Pass::dk, 256, chained({.block_n = 80})},
     Entry{Pass::dv, 208, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},

@@ -77,10 +77,12 @@ Action arrive(Decoder& decoder, Space space) {
 // Hardware may suspend a thread in try_wait. Here it sleeps for as long as it would fail, which
 // turns an endless spin into a deadlock that can be reported.
 Action try_wait(Decoder& decoder) {
-  decoder.require({"try_wait", "parity"});
+  const bool waits = !decoder.take("test_wait");
+  if (waits) decoder.require({"try_wait"});
+  decoder.require({"parity"});
   decoder.take_any({"acquire", "relaxed"});
-  return [result = decoder.scalar(0), &place = decoder.operand(1), parity = decoder.scalar(2)](
-             Warp& warp, LaneMask lanes) {
+  return [waits, result = decoder.scalar(0), &place = decoder.operand(1),
+          parity = decoder.scalar(2)](Warp& warp, LaneMask lanes) {
     bool any = false;
     for_each_lane(lanes, [&](int lane) {
       const bool complete = warp.block.memory_barrier(warp.address(place, lane))
@@ -88,7 +90,7 @@ Action try_wait(Decoder& decoder) {
       warp.registers[result][lane] = complete ? 1 : 0;
       any = any || complete;
     });
-    return any ? Outcome::next : Outcome::stall;
+    return any || !waits ? Outcome::next : Outcome::stall;
   };
 }
 

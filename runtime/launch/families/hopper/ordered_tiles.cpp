@@ -23,11 +23,7 @@ kernel::OrderedTiles ordered_tiles(const Shape& shape, const generator::Schedule
                                    std::int64_t blocks) {
   // A tile should start about so many steps after the one that it follows. Sooner, it waits for its
   // turns; later, their queries and sums leave L2.
-  const auto env = [](const char* name, double usual) {
-    const char* t = getenv(name);
-    return t && *t ? atof(t) : usual;
-  };
-  const double lag = env("XS", shape.band == BandKind::causal ? 3 : 2.5);
+  const double lag = shape.band == BandKind::causal ? 3 : 2.5;
   const std::int64_t planes = shape.batch * shape.key_heads();
   const std::int64_t tiles = divide_up(shape.keys, schedule.block_m);
   const std::int64_t steps = divide_up(queries_met(shape, schedule.block_m), schedule.block_n) *
