@@ -29,13 +29,13 @@ bool can_order(const Variant& variant) {
   return variant.architecture == kHopper && is_half(variant.dtype) && !reasons.any();
 }
 
-bool gains_by_order(const Variant& variant, int bucket) {
+bool gains_by_order(const Variant& variant, std::int64_t length) {
   const bool is_narrow = variant.head_size <= kernel::kPieceSide;
   // A piece costs as much where its panel is partly empty.
   if (!can_order(variant) || (!is_narrow && variant.head_size < kWidest)) return false;
   // Each tile starts and ends more slowly, and a band's tiles are short.
-  const int shorter = variant.band != BandKind::none ? 1024 : is_narrow ? 256 : 512;
-  return shortest_in(bucket) > shorter;
+  if (variant.band == BandKind::none) return length > (is_narrow ? 256 : 512);
+  return length > (is_narrow ? 1024 : 2047);
 }
 
 }  // namespace attnjit::generator

@@ -1,7 +1,6 @@
 // Which calls the ordered backward, dkvq, is for.
 #pragma once
 
-#include "generator/spec/buckets.hpp"
 #include "generator/spec/reasons.hpp"
 #include "generator/spec/variant.hpp"
 
@@ -12,7 +11,7 @@ void check_ordered(const Variant& variant, Reasons& reasons);
 
 bool can_order(const Variant& variant);
 
-// Whether it beats the separate kernels at these lengths, given enough tiles.
-bool gains_by_order(const Variant& variant, int bucket);
+// Whether it beats the separate kernels where the shorter side is so long, given enough tiles.
+bool gains_by_order(const Variant& variant, std::int64_t length);
 
 }  // namespace attnjit::generator

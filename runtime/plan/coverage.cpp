@@ -135,7 +135,8 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       like.features.set(Feature::few_heads,
                         is_small && like.short_keys > generator::kMostSingleBlockKeys);
       like.features.set(Feature::few_tiles, is_small && may_have_few_tiles(shape, like));
-      like.features.set(Feature::ordered, !is_small && may_be_ordered(shape, like, bucket));
+      like.features.set(Feature::ordered,
+                        !is_small && may_be_ordered(shape, like, generator::longest_in(bucket)));
       for (const Pass pass : every_pass(shape, like, overrides, backward)) {
         if (is_helper(pass) || family_for(like.for_pass(pass), overrides.family) != nullptr)
           kernels.push_back({like, bucket, pass});

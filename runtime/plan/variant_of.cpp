@@ -49,22 +49,25 @@ bool shows_every_query_a_key(const Shape& shape) {
          shape.queries + diagonal - shape.window.left <= shape.keys;
 }
 
-// That pass splits no tile, and its tiles start one after the other. Only a tile that meets a query
-// can write its dQ.
-bool is_ordered(const Shape& shape, const generator::Variant& variant, int bucket) {
+bool is_ordered(const Shape& shape, const generator::Variant& variant) {
+  // Only a tile that meets a query can write its dQ.
+  if (!may_be_ordered(shape, variant, std::min(shape.queries, shape.keys)) || !shape.has_rows() ||
+      !shape.has_keys() || !shows_every_query_a_key(shape))
+    return false;
+  // That pass splits no tile, and its tiles start one after the other.
   constexpr std::int64_t kTileKeys = 128;
   const std::int64_t tiles = shape.batch * shape.key_heads() * divide_up(shape.keys, kTileKeys);
-  return may_be_ordered(shape, variant, bucket) && shape.has_rows() && shape.has_keys() &&
-         (shape.asks_for_order || tiles >= 3 * kUsualMultiprocessors) &&
-         shows_every_query_a_key(shape);
+  // Such a tile would follow the one before it by too many steps to find their data in L2.
+  const bool lags = shape.band == generator::BandKind::window && shape.heads() > shape.key_heads();
+  return shape.asks_for_order || (tiles >= 3 * kUsualMultiprocessors && !lags);
 }
 
 }  // namespace
 
-bool may_be_ordered(const Shape& shape, const generator::Variant& variant, int bucket) {
+bool may_be_ordered(const Shape& shape, const generator::Variant& variant, std::int64_t length) {
   // Whether it runs would go by the batch, and its sums differ from the other kernels'.
   return shape.asks_for_order ? can_order(variant)
-                              : !shape.batch_invariant && gains_by_order(variant, bucket);
+                              : !shape.batch_invariant && gains_by_order(variant, length);
 }
 
 bool has_pair_form(const Shape& shape) {
@@ -171,7 +174,7 @@ generator::Variant variant_of(const Shape& shape, generator::Architecture archit
   variant.features.set(Feature::pair_form, has_pair_form(shape));
   variant.features.set(Feature::additive_mask, has_additive_mask(shape));
   variant.features.set(Feature::few_heads, lengths.short_keys > 0 && has_few_heads(shape));
-  variant.features.set(Feature::ordered, is_ordered(shape, variant, lengths.bucket));
+  variant.features.set(Feature::ordered, is_ordered(shape, variant));
   variant.features.set(Feature::decoding, lengths.decoding);
   variant.features.set(Feature::serving,
                        is_serving(shape, variant, bool(shape.q_starts),

@@ -41,8 +41,8 @@ bool may_summarise(const Shape& shape);
 // Whether a smaller batch could give the variant the few_tiles class.
 bool may_have_few_tiles(const Shape& shape, const generator::Variant& variant);
 
-// Whether a large enough batch could give it the ordered class.
-bool may_be_ordered(const Shape& shape, const generator::Variant& variant, int bucket);
+// Whether a large enough batch could give it the ordered class, where its shorter side is so long.
+bool may_be_ordered(const Shape& shape, const generator::Variant& variant, std::int64_t length);
 
 // Whether many batch entries or groups, each of some length, share a bias with a value for each
 // score. Without a bias, a finite key mask makes the form.

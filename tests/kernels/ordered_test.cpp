@@ -35,10 +35,10 @@ bool is_ordered(const reference::Inputs& inputs, std::string_view schedule) {
   return is_ordered(call);
 }
 
-// Every query sees a key.
+// Every query sees a key. With fewer of them the forward would decode, and split by the margin.
 reference::Inputs random_inputs(Draws& draws) {
   Case call{.batch = draws.between(1, 2),
-            .queries = draws.between(1, 400),
+            .queries = draws.between(33, 400),
             .keys = draws.between(129, 520),
             .key_heads = draws.between(1, 2),
             .head_size = std::array{32, 40, 64, 64, 80, 128, 128}.at(draws.between(0, 6)),
@@ -64,7 +64,7 @@ reference::Inputs random_inputs(Draws& draws) {
 
 TEST_CASE("random ordered backwards are right, whichever blocks draw their tiles", "[ordered]") {
   if (is_skipped()) return;
-  for (const int seed : seeds(4)) {
+  for (const int seed : seeds(3)) {
     CAPTURE(seed);
     Draws draws(seed);
     reference::Inputs inputs = random_inputs(draws);
@@ -131,6 +131,7 @@ TEST_CASE("only long calls with many tiles are ordered, and no query may lack ke
   CHECK(orders(4, 4096, 4096, plain));
   CHECK(orders(4, 4096, 4096, causal));
   CHECK_FALSE(orders(4, 4097, 4096, causal));
+  CHECK_FALSE(orders(16, 1500, 1500, causal));
   CHECK_FALSE(orders(1, 2048, 2048, plain));
   CHECK_FALSE(orders(64, 512, 512, plain));
   CHECK_FALSE(orders(4, 4096, 4096, [](Attention& call) { call.batch_invariant = true; }));

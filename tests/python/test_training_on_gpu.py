@@ -63,6 +63,40 @@ def test_each_feature_over_many_tiles(size, feature):
     assert_trains_and_repeats(*tensors, causal="top-left", **options)
 
 
+def ordered_call(size, **options):
+    """Long enough, and with enough tiles, for the backward of five products."""
+    tensors = inputs(3, 2100, 2301, 16, 8, size, device="cuda")
+    if "dkvq" not in attnjit.explain_backward(*tensors, **options)[0]["kernel"]:
+        pytest.skip("only the Hopper family orders the backward")
+    return tensors
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize(
+    "options", [{}, {"causal": "bottom-right"}, {"window": (700, 90)}], ids=str
+)
+def test_tiles_add_dq_in_order(size, options):
+    options = options | {"schedule": "dkvq.tile_stages=1"}  # for the window over grouped heads
+    assert_trains_and_repeats(*ordered_call(size, **options), **options)
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_ordered_steps_on_two_streams_neither_hang_nor_change_a_bit(size):
+    tensors = ordered_call(size)
+    alone = results(*tensors)
+    torch.cuda.synchronize()
+    found = []
+    # With a margin, the two grids run side by side, each with only some of its blocks resident.
+    for stream, margin in zip(
+        [torch.cuda.Stream(), torch.cuda.Stream()] * 6, [0, 40, 90] * 4, strict=True
+    ):
+        with torch.cuda.stream(stream):
+            found.append(results(*tensors, sm_margin=margin))
+    torch.cuda.synchronize()
+    for each in found:
+        assert_same_bits(alone, each)
+
+
 @pytest.mark.parametrize("lengths", [(128, 32768), (32768, 300)], ids=["long dq", "long dkv"])
 def test_what_follows_a_step_waits_for_both_of_its_overlapping_kernels(lengths):
     q, k, v = inputs(1, *lengths, 1, device="cuda")
