@@ -34,8 +34,7 @@ bool gains_by_order(const Variant& variant, std::int64_t length) {
   // A piece costs as much where its panel is partly empty.
   if (!can_order(variant) || (!is_narrow && variant.head_size < kWidest)) return false;
   // Each tile starts and ends more slowly, and a band's tiles are short.
-  if (variant.band == BandKind::none) return length > (is_narrow ? 256 : 512);
-  return length > (is_narrow ? 1024 : 2047);
+  return length >= (is_narrow ? 300 : 600) + (variant.band == BandKind::none ? 0 : 400);
 }
 
 }  // namespace attnjit::generator

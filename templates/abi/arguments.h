@@ -189,14 +189,16 @@ struct RegularTiles {
   int first_row;  // of each head's first tile; zero or negative
 };
 
-// The same for a kernel whose tiles of keys hand dQ on to each other. A section is a few planes
-// (heads of a batch entry) that run together, and its tiles are numbered plane fastest.
+// The same for a kernel whose tiles of keys hand dQ on to each other. In each round, every plane (a
+// head of a batch entry) that has started gives its next tile, until it has none left.
 struct OrderedTiles {
   unsigned items;
-  Divisor section_items;
-  Divisor section_planes;
-  Divisor last_planes;  // the last section has those that are left
-  unsigned last_section;
+  unsigned planes;
+  unsigned tiles_per_plane;
+  unsigned first_planes;  // that start in the first round
+  Divisor period;         // the rounds from one start to the next
+  unsigned each_period;   // the planes that start then
+  unsigned last_planes;   // at least so many start together at the end
   Divisor heads;
 };
 

@@ -159,34 +159,53 @@ class TileScheduler<Config, TileOrder::listed> {
 };
 
 // For tiles of keys that hand dQ on to each other, and so must be drawn in the order of their keys.
-// The planes of a section take turns, so that a tile starts a few blocks after the one that it
-// follows: late enough not to wait, and soon enough to find their data in L2.
+// A few planes take turns, so that a tile starts a few steps after the one that it follows.
 template <class Config>
 class TileScheduler<Config, TileOrder::ordered> {
  public:
   DEVICE explicit TileScheduler(const MainloopArguments& mainloop) : mainloop_(&mainloop) {}
 
-  DEVICE bool valid() const { return index_ < mainloop_->ordered.items; }
+  DEVICE bool valid() const { return item_ < order().items; }
   DEVICE bool ends_item() const { return true; }
-  DEVICE void go_to(u32 item) { index_ = item; }
   DEVICE void advance() {}  // such a grid always draws
 
+  // A block's tickets rise, so it counts on from its last round.
+  DEVICE void go_to(u32 item) {
+    item_ = item;
+    NO_UNROLL for (; valid(); ++round_) {
+      const u32 planes = started_by(round_) - finished_planes();
+      if (item_ - before_ < planes) return;
+      before_ += planes;
+    }
+  }
+
   DEVICE Tile tile() const {
-    const OrderedTiles& order = mainloop_->ordered;
-    const u32 section = min(divide(index_, order.section_items), order.last_section);
-    const u32 item = index_ - section * order.section_items.value;
-    const Divisor& planes =
-        section == order.last_section ? order.last_planes : order.section_planes;
-    const u32 tile = divide(item, planes);
-    const u32 plane = section * order.section_planes.value + item - tile * planes.value;
-    const u32 batch = divide(plane, order.heads);
-    return {whole_entry(mainloop_->call.sequences, batch), int(plane - batch * order.heads.value),
-            int(tile) * Config::kBlockM};
+    const u32 plane = finished_planes() + item_ - before_;
+    const u32 batch = divide(plane, order().heads);
+    return {whole_entry(mainloop_->call.sequences, batch), int(plane - batch * order().heads.value),
+            (round_ - start_of(plane)) * Config::kBlockM};
   }
 
  private:
+  DEVICE const OrderedTiles& order() const { return mainloop_->ordered; }
+  DEVICE u32 finished_planes() const { return started_by(round_ - order().tiles_per_plane); }
+
+  DEVICE u32 started_by(int round) const {
+    if (round < 0) return 0;
+    const u32 planes = order().first_planes + divide(round, order().period) * order().each_period;
+    return planes + order().last_planes > order().planes ? order().planes : planes;
+  }
+
+  DEVICE int start_of(u32 plane) const {
+    const u32 own = min(plane, order().planes - order().last_planes);
+    if (own < order().first_planes) return 0;
+    return ((own - order().first_planes) / order().each_period + 1) * order().period.value;
+  }
+
   const MainloopArguments* mainloop_;
-  u32 index_ = 0;
+  u32 item_ = 0;
+  int round_ = 0;
+  u32 before_ = 0;  // the items of earlier rounds
 };
 
 }  // namespace attnjit::kernel

@@ -131,7 +131,7 @@ TEST_CASE("only long calls with many tiles are ordered, and no query may lack ke
   CHECK(orders(4, 4096, 4096, plain));
   CHECK(orders(4, 4096, 4096, causal));
   CHECK_FALSE(orders(4, 4097, 4096, causal));
-  CHECK_FALSE(orders(16, 1500, 1500, causal));
+  CHECK_FALSE(orders(16, 900, 900, causal));
   CHECK_FALSE(orders(1, 2048, 2048, plain));
   CHECK_FALSE(orders(64, 512, 512, plain));
   CHECK_FALSE(orders(4, 4096, 4096, [](Attention& call) { call.batch_invariant = true; }));

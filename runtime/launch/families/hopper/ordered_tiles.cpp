@@ -23,23 +23,26 @@ kernel::OrderedTiles ordered_tiles(const Shape& shape, const generator::Schedule
                                    std::int64_t blocks) {
   // A tile should start about so many steps after the one that it follows. Sooner, it waits for its
   // turns; later, their queries and sums leave L2.
-  const double lag = shape.band == BandKind::causal ? 3 : 2.5;
+  constexpr std::int64_t kLag = 2;
   const std::int64_t planes = shape.batch * shape.key_heads();
   const std::int64_t tiles = divide_up(shape.keys, schedule.block_m);
   const std::int64_t steps = divide_up(queries_met(shape, schedule.block_m), schedule.block_n) *
                              (shape.heads() / shape.key_heads());
-  const auto wanted =
-      1 + static_cast<std::int64_t>(lag * static_cast<double>(blocks) / static_cast<double>(steps));
-  const std::int64_t section = planes / std::max<std::int64_t>((planes + wanted / 2) / wanted, 1);
-  // Causal tiles get shorter, and the last section's must be enough to even out its first ones.
-  const std::int64_t fewest_last =
-      shape.band == BandKind::causal ? divide_up(2 * blocks, tiles) : 1;
-  const std::int64_t before = (planes - std::clamp(fewest_last, section, planes)) / section;
+  const std::int64_t together = std::min(divide_up(kLag * blocks, steps), planes);
+  // Causal tiles get shorter, so planes that started together would end in a rush, each tile
+  // waiting for the one before. They start one after the other instead, which keeps the pace even.
+  // The last must be enough to even out their own longest tiles.
+  const bool is_causal = shape.band == BandKind::causal;
+  const std::int64_t period = is_causal ? std::max<std::int64_t>(tiles / together, 1) : tiles;
+  const std::int64_t last = is_causal ? divide_up(3 * blocks, 2 * tiles) : divide_up(together, 2);
   return {.items = static_cast<unsigned>(planes * tiles),
-          .section_items = divisor_of(section * tiles),
-          .section_planes = divisor_of(section),
-          .last_planes = divisor_of(planes - before * section),
-          .last_section = static_cast<unsigned>(before),
+          .planes = static_cast<unsigned>(planes),
+          .tiles_per_plane = static_cast<unsigned>(tiles),
+          .first_planes = static_cast<unsigned>(together),
+          .period = divisor_of(period),
+          .each_period = static_cast<unsigned>(
+              std::max<std::int64_t>((together * period + tiles / 2) / tiles, 1)),
+          .last_planes = static_cast<unsigned>(std::min(last, planes)),
           .heads = divisor_of(shape.key_heads())};
 }
 
