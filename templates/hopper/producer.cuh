@@ -72,6 +72,13 @@ DEVICE void prefetch_resident(const MainloopArguments& mainloop, const Place& pl
   }
 }
 
+// For a lane of each consumer warpgroup.
+template <class Config, class Ring>
+DEVICE void load_resident(const MainloopArguments& mainloop, Ring& ring, const Place& place) {
+  prefetch_resident<Config>(mainloop, place, lane());
+  ring.load(mainloop, resident_rows<Config>(mainloop.call, place, lane()));
+}
+
 // Calls action(iterator) for each tile in the queue, with the iterator at its first block.
 template <class Config, bool kIsWholeWarp, class Queue, class Action>
 DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Queue queue, Action action) {
@@ -135,8 +142,7 @@ DEVICE void load_tiles_and_blocks(const MainloopArguments& mainloop, Storage<Con
     if (Config::kScoreGradient) ptx::prefetch_tensor_map(mainloop.resident_vo.map);
     auto ring = storage.resident(lane());
     for_each_queued_tile<Config, false>(mainloop, storage.queue(), [&](const auto& blocks) {
-      prefetch_resident<Config>(mainloop, blocks.place, lane());
-      ring.load(mainloop, resident_rows<Config>(mainloop.call, blocks.place, lane()));
+      load_resident<Config>(mainloop, ring, blocks.place);
     });
   }
 }
