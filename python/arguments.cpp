@@ -174,6 +174,13 @@ bool set_tensor(Arguments& arguments, std::string_view name, nb::handle given) {
   return set_own_tensor(arguments, name, given);
 }
 
+template <class Tensor>
+void put_heads_last(Tensor& tensor) {
+  for (Dims* const dims : {&tensor.sizes, &tensor.strides}) {
+    if (dims->size() == 4) std::swap((*dims)[1], (*dims)[2]);
+  }
+}
+
 }  // namespace
 
 const nb::ndarray<>& Capsules::open(std::string_view name, nb::handle capsule) {
@@ -217,15 +224,23 @@ DType Capsules::dtype_of(std::string_view name, const nb::ndarray<>& array) {
 
 Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(takes_host_memory) {
   call.out.dtype = DType::bf16;  // which counts for q in e4m3, if there is no output
+  bool has_heads_first = false;
   for (const auto [key, value] : given) {
     if (value.is_none()) continue;
     const auto name = nb::cast<std::string_view>(key);
+    if (name == "heads_first") {
+      has_heads_first = true;
+      continue;
+    }
     // The less likely search comes second, to tell a wrong type from an unknown name.
     const bool is_known = PyCapsule_CheckExact(value.ptr())
                               ? set_tensor(*this, name, value) || set_value(call, name, value)
                               : set_value(call, name, value) || set_tensor(*this, name, value);
     if (!is_known) refuse_name(name);
   }
+  if (!has_heads_first) return;
+  for (Input* const input : {&call.q, &call.k, &call.v}) put_heads_last(*input);
+  put_heads_last(call.out);
 }
 
 AppendArguments::AppendArguments(const nb::dict& given) {

@@ -34,6 +34,7 @@ class Capsules {
 
 struct Arguments {
   // The dict must outlive this. A value that is None is absent. An unknown name is a TypeError.
+  // With `heads_first`, q, k, v and out have PyTorch's order of axes, which saves their transposes.
   explicit Arguments(const nb::dict& given, bool takes_host_memory = false);
 
   Capsules capsules;

@@ -1,5 +1,6 @@
 """Takes a call's arguments through autograd: directly, which is quicker, or as an operator."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,15 +8,16 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from attnjit._arguments import place_arguments
+from attnjit._axes import tensors_of
 from attnjit._flops import register_flop_formulas
 from attnjit._library import (
     attention_operator,
+    backward,
     input_gradients,
     into_operator,
-    last_backward,
     save_arguments,
 )
-from attnjit._packing import pack
+from attnjit._packing import pack, unpack
 from attnjit._passes import add_outputs, run_forward
 from attnjit._step_plan import StepPlan
 from attnjit._tensors import (
@@ -23,10 +25,19 @@ from attnjit._tensors import (
     check_written,
     is_transformed,
     needs_dispatcher,
+    refuse_double_backward,
     refuse_tangents,
     refuse_transforms,
 )
 from attnjit._transforms import transformed_backward, transformed_forward
+
+
+def _run_backward(arguments: dict[str, Any], names: Sequence[str]) -> Sequence[Tensor]:
+    """A transform may map the backward of a forward that ran outside it."""
+    if is_transformed():
+        return transformed_backward(arguments, names)
+    refuse_double_backward()
+    return backward(arguments, names)
 
 
 class _Attention(torch.autograd.Function):
@@ -45,8 +56,27 @@ class _Attention(torch.autograd.Function):
         context: Any, grad_out: Tensor | None, grad_lse: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         needed = context.needs_input_grad[2:]
-        run = transformed_backward if is_transformed() else last_backward
-        return None, None, *input_gradients(context, needed, grad_out, grad_lse, run)
+        return None, None, *input_gradients(context, needed, grad_out, grad_lse, _run_backward)
+
+
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    arguments = unpack(*inputs[:4])
+    out, _, statistics = output
+    ctx.input_names = list(tensors_of(arguments))
+    ctx.mark_non_differentiable(statistics)
+    save_arguments(ctx, arguments | {"out": out, "statistics": statistics})
+
+
+def _operator_gradients(
+    context: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: None
+) -> tuple[Any, ...]:
+    needed, *others = context.needs_input_grad
+    # PyTorch takes an empty list of numbers for one of tensors.
+    nothing: list[object] = [[] if other == [] else None for other in others]
+    return input_gradients(context, needed, grad_out, grad_lse, _run_backward), *nothing
+
+
+attention_operator.register_autograd(_operator_gradients, setup_context=_save_operator)
 
 
 def _has_dtensor(arguments: dict[str, Any]) -> bool:

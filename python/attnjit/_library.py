@@ -11,7 +11,7 @@ from attnjit._axes import tensors_of
 from attnjit._flops import register_flop_formulas
 from attnjit._packing import PACKED, pack, unpack
 from attnjit._passes import add_outputs, empty_gradients, run_backward, run_forward
-from attnjit._tensors import needs_dispatcher, refuse_double_backward, savable
+from attnjit._tensors import needs_dispatcher, savable
 
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", "tensors")
 
@@ -113,18 +113,12 @@ def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     context.set_materialize_grads(False)
 
 
-def last_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
-    """For autograd, which must not expect to differentiate it."""
-    refuse_double_backward()
-    return backward(arguments, names)
-
-
 def input_gradients(
     context: Any,
     needed: Sequence[bool],
     grad_out: Tensor | None,
     grad_lse: Tensor | None,
-    run: Backward = last_backward,
+    run: Backward,
 ) -> list[Tensor | None]:
     """One for each of the context's input_names."""
     arguments = context.options | dict(zip(context.saved_names, context.saved_tensors, strict=True))
@@ -148,22 +142,4 @@ def input_gradients(
     return [found.get(name) for name in context.input_names]
 
 
-def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    arguments = unpack(*inputs[:4])
-    out, _, statistics = output
-    ctx.input_names = list(tensors_of(arguments))
-    ctx.mark_non_differentiable(statistics)
-    save_arguments(ctx, arguments | {"out": out, "statistics": statistics})
-
-
-def _operator_gradients(
-    context: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: None
-) -> tuple[Any, ...]:
-    needed, *others = context.needs_input_grad
-    # PyTorch takes an empty list of numbers for one of tensors.
-    nothing: list[object] = [[] if other == [] else None for other in others]
-    return input_gradients(context, needed, grad_out, grad_lse), *nothing
-
-
-attention_operator.register_autograd(_operator_gradients, setup_context=_save_operator)
 register_flop_formulas()

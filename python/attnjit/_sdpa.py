@@ -84,10 +84,11 @@ def _needs_only_a_launch(q: Tensor, k: Tensor, v: Tensor) -> bool:
 def _launch(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     """Skips the layers of `attend`, which cost the host more than the launch does."""
     out = torch.empty_like(q)
-    options["q"] = capsule("q", q.transpose(1, 2))
-    options["k"] = capsule("k", k.transpose(1, 2))
-    options["v"] = capsule("v", v.transpose(1, 2))
-    options["out"] = capsule("out", out.transpose(1, 2))
+    options["q"] = capsule("q", q)
+    options["k"] = capsule("k", k)
+    options["v"] = capsule("v", v)
+    options["out"] = capsule("out", out)
+    options["heads_first"] = True
     try:
         _core.forward(options, q, stream_of(q))
     except ValueError as error:

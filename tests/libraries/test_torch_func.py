@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from torch.func import grad, jacrev, vjp, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import attnjit
 from attnjit import _core
@@ -113,6 +114,19 @@ def test_autograd_reaches_through_a_map_and_a_map_through_autograd(device):
         return torch.autograd.grad(out, k, grad_out, retain_graph=True)[0]
 
     assert torch.equal(vmap(pull)(q), torch.stack([pull(x) for x in q]))
+
+
+def test_a_map_folds_the_backward_of_a_traced_forward(device, launches):
+    q, k, v = (x[0] for x in stacks_of(device))
+    out = make_fx(causal)(q, k.requires_grad_(), v)(q, k, v)
+
+    def pull(grad_out):
+        return torch.autograd.grad(out, k, grad_out, retain_graph=True)[0]
+
+    launches.clear()
+    found = vmap(pull)(torch.stack([q, v[:, : q.shape[1]]]))
+    assert launches == ["backward"]
+    assert torch.equal(found[0], pull(q))
 
 
 def test_a_jacobian(device):
