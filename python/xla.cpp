@@ -14,6 +14,7 @@
 #include "attnjit/attnjit.hpp"
 #include "generator/spec/variant.hpp"
 #include "runtime/call/tensor_names.hpp"
+#include "runtime/call/view.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/deploy/option_fields.hpp"
 #include "runtime/support/refuse.hpp"
@@ -49,6 +50,11 @@ struct DescribedCall {
   }
 
   [[nodiscard]] bool is_backward() const { return gradients.out.sizes.size() > 0; }
+
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return is_backward() ? attnjit::workspace_bytes(call, gradients)
+                         : attnjit::workspace_bytes(call);
+  }
 
   Attention call;
   Gradients gradients;
@@ -134,9 +140,12 @@ ATTNJIT_EXPORT XLA_FFI_Error* attnjit_xla_cpu(XLA_FFI_CallFrame* frame) {
 ATTNJIT_EXPORT const char* attnjit_xla_workspace_bytes(const char* text, std::size_t* bytes) {
   thread_local std::string message;
   try {
-    const DescribedCall described(text);
-    *bytes = described.is_backward() ? workspace_bytes(described.call, described.gradients)
-                                     : workspace_bytes(described.call);
+    DescribedCall described(text);
+    *bytes = described.workspace_bytes();
+    // XLA may give k and v one buffer, which can make the call a latent one.
+    alignas(runtime::kVectorBytes) static constexpr char kAnywhere = 0;
+    described.call.k.data = described.call.v.data = &kAnywhere;
+    *bytes = std::max(*bytes, described.workspace_bytes());
     return nullptr;
   } catch (const std::exception& error) {
     message = error.what();

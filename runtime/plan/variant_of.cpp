@@ -42,9 +42,14 @@ bool is_small_step(const Shape& shape, const generator::Variant& variant) {
   return shape.queries * shape.heads_per_key <= (shape.q_starts ? 2 : 1) * most_rows;
 }
 
+// The key from which the first query's band counts.
+std::int64_t first_diagonal(const Shape& shape) {
+  return shape.causal == Causal::top_left ? 0 : shape.keys - shape.queries;
+}
+
 // The first and the last query see the fewest.
 bool shows_every_query_a_key(const Shape& shape) {
-  const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : shape.keys - shape.queries;
+  const std::int64_t diagonal = first_diagonal(shape);
   return shape.window.left + shape.window.right >= 0 && diagonal + shape.window.right >= 0 &&
          shape.queries + diagonal - shape.window.left <= shape.keys;
 }
@@ -56,7 +61,10 @@ bool is_ordered(const Shape& shape, const generator::Variant& variant) {
     return false;
   // That pass splits no tile, and its tiles start one after the other.
   constexpr std::int64_t kTileKeys = 128;
-  const std::int64_t tiles = shape.batch * shape.key_heads() * divide_up(shape.keys, kTileKeys);
+  const std::int64_t seen_keys =
+      std::min(shape.keys, first_diagonal(shape) + shape.queries + shape.window.right) -
+      std::max<std::int64_t>(first_diagonal(shape) - shape.window.left, 0);
+  const std::int64_t tiles = shape.batch * shape.key_heads() * divide_up(seen_keys, kTileKeys);
   // Such a tile would follow the one before it by too many steps to find their data in L2.
   const bool lags = shape.band == generator::BandKind::window && shape.heads() > shape.key_heads();
   return shape.asks_for_order || (tiles >= 3 * kUsualMultiprocessors && !lags);

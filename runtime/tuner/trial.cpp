@@ -4,6 +4,7 @@
 
 #include "runtime/launch/backward.hpp"
 #include "runtime/launch/forward.hpp"
+#include "runtime/plan/variant_of.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -59,14 +60,20 @@ void Trial::enqueue(Pass pass, const Plan& plan) const {
     return enqueue_forward(plan, problem_, {problem_.shape, workspace}, Queue(nullptr));
   const BackwardScratch scratch(shape_, gradients_.value(), plan.variant.layout(), false,
                                 workspace);
-  if (pass == Pass::dkvq && !scratch.ordered) return;  // shorter lengths left a query with no key
   enqueue_backward(plan, problem_, *gradients_, scratch, std::span(&pass, 1), Queue(nullptr));
 }
 
 void Trial::run(Pass tried, const Plan& plan) {
   staged_.clear_outputs();
-  for (const Pass pass : passes_) enqueue(pass, pass == tried ? plan : usual_);
-  if (tried == Pass::dkvq) enqueue(tried, plan);  // dq and dkv have written over its results
+  // Alone, dkvq takes every head, and so do dq and dkv. Neither may hide the other's faults. A
+  // small call may not be ordered, since its lengths can leave a query with no key.
+  const bool is_ordered =
+      tried == Pass::dkvq &&
+      variant_of(shape_, usual_.variant.architecture).has(generator::Feature::ordered);
+  for (const Pass pass : passes_) {
+    if (is_ordered ? pass == Pass::dq || pass == Pass::dkv : pass == Pass::dkvq) continue;
+    enqueue(pass, pass == tried ? plan : usual_);
+  }
   staged_.write_keep_mask();
   driver().check(driver().stream_synchronize(nullptr), "run the attention kernel");
 }

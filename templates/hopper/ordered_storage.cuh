@@ -6,10 +6,11 @@
 
 namespace attnjit::kernel::hopper {
 
+// A tile that no query sees visits one block, which may lie past the last.
 template <class Config>
 DEVICE u32 index_of(const OrderedBlocks& all, const Place& block) {
   return (block.sequence.batch * all.heads + block.head) * all.blocks +
-         u32(block.column) / Config::kBlockN;
+         min(u32(block.column) / Config::kBlockN, all.blocks - 1);
 }
 
 template <class Config>

@@ -6,6 +6,7 @@
 #include "runtime/plan/passes.hpp"
 #include "runtime/plan/variant_of.hpp"
 #include "runtime/reference/staged_call.hpp"
+#include "runtime/tuner/trial.hpp"
 #include "tests/support/attention.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/draws.hpp"
@@ -114,6 +115,38 @@ TEST_CASE("an ordered backward takes huge scores, and an LSE alone", "[ordered]"
   staged.call.statistics = {};
   staged.run();
   check_closely(inputs, staged.outputs());
+}
+
+TEST_CASE("tiles of keys that no query sees stay within the workspace", "[ordered]") {
+  if (is_skipped()) return;
+  const Causal causal = GENERATE(Causal::top_left, Causal::bottom_right);
+  const auto inputs =
+      Case{.queries = 100, .keys = 5000, .causal = causal, .window = {.left = 200}}.training();
+  REQUIRE(is_ordered(inputs, kOrdered));
+  check_closely(inputs, run(inputs, kOrdered));
+}
+
+TEST_CASE("the tuner can run the ordered pass alone, again and again", "[ordered]") {
+  if (is_skipped()) return;
+  using generator::Pass;
+  const auto inputs = Case{.queries = 150, .keys = 270}.training();
+  Attention call = reference::describe(inputs);
+  call.schedule = kOrdered;
+  const runtime::ContextScope context;
+  const runtime::Plan plan(runtime::device(context.ordinal()),
+                           variant_of(runtime::Shape(call), generator::kHopper), 0, {"", kOrdered});
+  runtime::Passes passes;
+  passes.add(Pass::forward);
+  for (const Pass pass : runtime::backward_passes(plan.variant, {}, plan.overrides))
+    passes.add(pass);
+  runtime::Trial trial(inputs, false, plan, passes);
+  trial.run(Pass::dkvq, plan);
+  const Tensors once = trial.outputs();
+  check_closely(inputs, once);
+  trial.enqueue(Pass::dkvq, plan);
+  CHECK(same_bits(once, trial.outputs()));
+  trial.run(Pass::dq, plan);
+  check_closely(inputs, trial.outputs());
 }
 
 TEST_CASE("only long calls with many tiles are ordered, and no query may lack keys", "[ordered]") {

@@ -117,6 +117,14 @@ def test_a_query_that_sees_no_key_gives_zeros():
     assert (bool(out[0].any()), bool(out[1].all())) == (False, True)
 
 
+def test_the_keys_may_be_the_values_too():
+    q, k = noise((1, 40, 2, 512), (1, 150, 1, 512))
+    found = attend(q, *[jnp.asarray(k)] * 2, key_value_seq_lengths=np.int32([99]))
+    with jax.enable_x64():
+        seen = k[:, :99].astype(np.float64)
+        assert_close(found, stock(q.astype(np.float64), seen, seen), 2**-8)
+
+
 def test_float32_follows_the_matmul_precision_and_a_scale_may_be_learned():
     def scaled(function):
         return lambda q, k, v, scale: function(q, k, v, scale=scale)
