@@ -59,6 +59,9 @@ bool declines(const Family& family, const Variant& variant, std::string_view for
   const Family* const only = forced_for(variant.pass, forced);
   reasons.add_if(only != nullptr && only != &family, "is passed over, since {} is forced", forced);
   reasons.add_if(!family.passes.has(variant.pass), "has no {} pass", name_of(variant.pass));
+  reasons.add_if(
+      variant.pass == Pass::dkv && !variant.fits_dk_and_dv() && family.joins_wide_sums == nullptr,
+      "cannot hold dK and dV together at these sizes");
   if (!reasons.is_settled()) family.check_variant(variant, reasons);
   if (!reasons.is_settled()) check_features(family, variant, reasons);
   return reasons.any();
@@ -162,6 +165,16 @@ bool orders_backward(const Variant& variant, const Overrides& overrides) {
   return variant.has(Feature::ordered) &&
          (names(Pass::dkvq) || !(names(Pass::dq) || names(Pass::dkv))) &&
          family_for(variant.for_pass(Pass::dkvq), overrides.family) != nullptr;
+}
+
+bool joins_dk_and_dv(const Variant& variant, const Overrides& overrides) {
+  if (variant.fits_dk_and_dv()) return true;
+  if (names_pass(overrides.schedule, Pass::dk) || names_pass(overrides.schedule, Pass::dv))
+    return false;
+  const Variant joined = variant.for_pass(Pass::dkv);
+  const Family* const family = family_for(joined, overrides.family);
+  return family != nullptr &&
+         (names_pass(overrides.schedule, Pass::dkv) || family->joins_wide_sums(joined));
 }
 
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced) {

@@ -48,6 +48,9 @@ bool fuses_backward(const Variant& variant, const Overrides& overrides);
 // Whether dkvq runs first, and leaves dq and dkv only the heads that need correcting.
 bool orders_backward(const Variant& variant, const Overrides& overrides);
 
+// Whether one kernel, dkv, takes the place of dk and dv.
+bool joins_dk_and_dv(const Variant& variant, const Overrides& overrides);
+
 // Whether one kernel, dqbias, can take the place of dq and dbias.
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced);
 

@@ -32,6 +32,9 @@ struct Family {
   // Whether a later family is faster, and takes the pass unless the caller or a table says
   // otherwise.
   bool (*yields)(const Variant&) = nullptr;
+  // Whether its dkv is faster than dk and dv, at sizes where one warp cannot hold both. Null if it
+  // has none for those.
+  bool (*joins_wide_sums)(const Variant&) = nullptr;
 };
 
 // The helpers of a family that uses the shared tile scheduler.

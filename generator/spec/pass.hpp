@@ -15,7 +15,7 @@ enum class Pass {
   forward,
   dq,
   dkv,
-  dk,  // dk and dv take the place of dkv where the two gradients do not fit the registers together
+  dk,  // dk and dv take the place of dkv where no kernel has room for the two gradients
   dv,
   dqkv,  // in place of all those, where the keys fit one tile
   dkvq,  // for long sequences: dK, dV and dQ of the heads that need no correction

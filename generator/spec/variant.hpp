@@ -142,7 +142,7 @@ struct Variant {
            (head_size + value_size) * bytes_of(dtype) > 1024;
   }
 
-  // Whether one kernel has the registers for both.
+  // Whether one warp has the registers for both.
   [[nodiscard]] bool fits_dk_and_dv() const { return !is_wide() && head_size + value_size <= 256; }
 
   // Whether the pass reads a mask tensor through its summary. It does not in the shape classes that

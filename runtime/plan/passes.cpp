@@ -60,7 +60,7 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
                   Pass::row_terms);
     passes.add_if(wanted.q || wanted.k || wanted.v, Pass::dqkv);
   } else {
-    const bool together = variant.fits_dk_and_dv();
+    const bool together = generator::joins_dk_and_dv(variant, overrides);
     passes.add(Pass::row_terms);
     const bool orders = wanted.q && (wanted.k || wanted.v) && orders_backward(variant, overrides);
     passes.add_if(orders, Pass::dkvq);

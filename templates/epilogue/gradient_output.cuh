@@ -22,7 +22,7 @@ class GradientOutput {
 
   template <int kColumns>
   DEVICE void store_qk(const Accumulator<kColumns>& sums, int column = 0) const {
-    if (is_split(args_.qk_parts)) return store_split(args_.qk_parts, sums, scale());
+    if (is_split(args_.qk_parts)) return store_split(args_.qk_parts, sums, scale(), column);
     store(args_.qk, sums, scale(), column, Config::kHeadSize);
   }
 
@@ -36,7 +36,8 @@ class GradientOutput {
     const MainloopArguments& mainloop = args_.mainloop;
     const Place warp{tile_.sequence, tile_.head, row_, 0};
     if (is_split(args_.qk_parts)) {
-      store_split(args_.qk_parts, residue.removed_from(sums, mainloop, warp, 0), scale());
+      store_split(args_.qk_parts, residue.removed_from(sums, mainloop, warp, column), scale(),
+                  column);
     } else {
       store(args_.qk, residue.removed_from(sums, mainloop, warp, column), scale(), column,
             Config::kHeadSize);
@@ -47,7 +48,7 @@ class GradientOutput {
   template <int kColumns>
   DEVICE void store_vo(const Accumulator<kColumns>& sums, int column = 0) const {
     const float factor = args_.mainloop.call.dropout.kept_scale;
-    if (is_split(args_.vo_parts)) return store_split(args_.vo_parts, sums, factor);
+    if (is_split(args_.vo_parts)) return store_split(args_.vo_parts, sums, factor, column);
     store(args_.vo, sums, factor, column, Config::kValueSize);
   }
 
@@ -87,10 +88,11 @@ class GradientOutput {
   }
 
   template <int kColumns>
-  DEVICE void store_split(const RowView& parts, const Accumulator<kColumns>& sums,
-                          float factor) const {
+  DEVICE void store_split(const RowView& parts, const Accumulator<kColumns>& sums, float factor,
+                          int column) const {
     store_part(sums, row_factors(factor), parts, tile_.sequence.batch,
-               part_of(args_.mainloop.splits, tile_), rows_of(tile_.sequence, kKeyRows), row_);
+               part_of(args_.mainloop.splits, tile_), rows_of(tile_.sequence, kKeyRows), row_,
+               column);
   }
 
   const GradientArguments& args_;

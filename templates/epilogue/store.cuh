@@ -122,15 +122,18 @@ DEVICE void store_pairs(const Accumulator<kColumns>& values, const RowFactors& r
   }
 }
 
-// A split's part of the rows. Those of the parts are padded to the accumulator's width.
+// A split's part of the rows, from a column on. Those of the parts are padded to the accumulator's
+// width.
 template <int kColumns>
 DEVICE void store_part(const Accumulator<kColumns>& values, const RowFactors& rows,
-                       const RowView& parts, int batch, int part, const Span& span, int warp_row) {
+                       const RowView& parts, int batch, int part, const Span& span, int warp_row,
+                       int column = 0) {
   const u32 own = ptx::lane_read_afresh();
   UNROLL for (int r = 0; r < kThreadRows; ++r) {
     const int row = warp_row + own / 4 + 8 * r;
     if (!owns(span, row)) continue;
-    auto* const pairs = address<Pair<Element::f32>>(parts, batch, part, span.start + row) + own % 4;
+    auto* const pairs =
+        address<Pair<Element::f32>>(parts, batch, part, span.start + row) + column / 2 + own % 4;
     UNROLL for (int j = 0; j < values.kOwnColumns; j += 2) {
       pairs[2 * j] = scaled_pair<Element::f32>(values, rows, j + r);
     }

@@ -150,17 +150,27 @@ class GradientWriter {
       : call_(call), warp_(warp), dropout_(dropout), weight_gradients_(weight_gradients) {}
 
   DEVICE void write(int r, int j, float score, float derivative, float base, float delta) {
-    if (Config::kDropout && r == 0 && j % 4 == 0)
-      dropout_.draw_keep_bits<Config::kKeyRows>(call_.dropout, keep_bits_, warp_, j / 4);
-    const bool kept = !Config::kDropout || is_kept(keep_bits_[j / 2 % 2 * 2 + r], j % 2);
+    const bool kept = draw(r, j);
     const float weight = ptx::exp2(fmaf(score, call_.scale.signed_to_log2, -base));
     result.weights.at(r, j) = kept ? weight : 0;
     if constexpr (Config::kScoreGradient) {
-      const float own = kept ? weight_gradients_.at(r, j) : 0;
-      float excess = Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -delta) : own - delta;
+      float excess = excess_of(r, j, kept, delta);
       if (kIsNonlinear<Config> && Config::kQkGradient) excess *= derivative;
       result.gradients.at(r, j) = weight * excess;
     }
+  }
+
+  // Whether dropout keeps the score.
+  DEVICE bool draw(int r, int j) {
+    if (Config::kDropout && r == 0 && j % 4 == 0)
+      dropout_.draw_keep_bits<Config::kKeyRows>(call_.dropout, keep_bits_, warp_, j / 4);
+    return !Config::kDropout || is_kept(keep_bits_[j / 2 % 2 * 2 + r], j % 2);
+  }
+
+  // dP - delta
+  DEVICE float excess_of(int r, int j, bool kept, float delta) {
+    const float own = kept ? weight_gradients_.at(r, j) : 0;
+    return Config::kDropout ? fmaf(own, call_.dropout.kept_scale, -delta) : own - delta;
   }
 
   BlockGradient<kColumns> result;
@@ -226,6 +236,48 @@ DEVICE BlockGradient<kColumns> differentiate(const Call& call, const Place& warp
         recompute_scores<Config>(call, warp, mask, terms, has_offsets, staged, products.scores);
     return differentiate_scores<Config>(call, warp, terms, dropout, products, derivatives);
   }
+}
+
+// With these and a dP of zero, every excess is one.
+template <class Terms>
+struct UnitTerms : Terms {
+  DEVICE void read(int j, float (&base)[kThreadRows], float (&delta)[kThreadRows]) const {
+    Terms::read(j, base, delta);
+    delta[0] = delta[1] = -1;
+  }
+
+  DEVICE void read(int j, RowTerms (&terms)[kThreadRows]) const {
+    Terms::read(j, terms);
+    terms[0].delta = terms[1].delta = -1;
+  }
+};
+
+// Where one warp has S and another dP, dS is the product of these two functions' results. The first
+// gives P too.
+template <class Config, int kColumns, class AnyMask, class Terms>
+DEVICE BlockGradient<kColumns> weights_and_slopes(const Call& call, const Place& warp,
+                                                  const AnyMask& mask, const Terms& terms,
+                                                  bool has_offsets, const DropoutStream& dropout,
+                                                  const Accumulator<kColumns>& scores) {
+  return differentiate<Config>(call, warp, mask, UnitTerms<Terms>{terms}, has_offsets,
+                               NoStagedBias{}, dropout, ScoreProducts<kColumns>{scores, {}});
+}
+
+template <class Config, int kColumns, class Terms>
+DEVICE Accumulator<kColumns> excesses(const Call& call, const Place& warp, const Terms& terms,
+                                      const DropoutStream& dropout,
+                                      const Accumulator<kColumns>& weight_gradients) {
+  GradientWriter<Config, kColumns> writer(call, warp, dropout, weight_gradients);
+  Accumulator<kColumns> result;
+  UNROLL for (int j = 0; j < result.kOwnColumns; ++j) {
+    float base[kThreadRows];
+    float delta[kThreadRows];
+    terms.read(j, base, delta);
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      result.at(r, j) = writer.excess_of(r, j, writer.draw(r, j), delta[r]);
+    }
+  }
+  return result;
 }
 
 }  // namespace attnjit::kernel

@@ -73,6 +73,18 @@ struct RowTotals {
   }
 };
 
+// Stands in for an output that several warps share, and notes by how much the softmax shrinks it.
+struct DeferredShrink {
+  float rows[kThreadRows] = {1, 1};
+
+  DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
+    UNROLL for (int r = 0; r < kThreadRows; ++r) rows[r] *= factors[r];
+  }
+
+  // The whole warp must ask.
+  DEVICE bool matters() const { return __any_sync(kAllLanes, rows[0] != 1 || rows[1] != 1); }
+};
+
 // For a softmax whose weights nothing changes.
 constexpr auto keep_weights = [](auto& /*pairs*/, int /*step*/) {};
 

@@ -17,15 +17,6 @@
 
 namespace attnjit::kernel::serving {
 
-// Stands in for the output, and notes by how much the softmax shrinks it.
-struct Shrink {
-  float rows[kThreadRows] = {1, 1};
-
-  DEVICE void scale_rows(const float (&factors)[kThreadRows]) {
-    UNROLL for (int r = 0; r < kThreadRows; ++r) rows[r] *= factors[r];
-  }
-};
-
 // A warpgroup's columns of the output, in as many accumulators as they need.
 template <class Config, int kFirst, int kColumns>
 class OwnOutput {
@@ -36,8 +27,8 @@ class OwnOutput {
  public:
   // Starts output = output * shrink + weights V. No product may be under way.
   template <class Weights>
-  DEVICE void start(const Shrink& shrink, bool is_empty, Weights& weights, u32 values) {
-    if (!is_empty && __any_sync(kAllLanes, shrink.rows[0] != 1 || shrink.rows[1] != 1)) {
+  DEVICE void start(const DeferredShrink& shrink, bool is_empty, Weights& weights, u32 values) {
+    if (!is_empty && shrink.matters()) {
       UNROLL for (auto& part : parts_) part.scale_rows(shrink.rows);
     }
     UNROLL for (int i = 0; i < kParts; ++i) {
@@ -160,7 +151,7 @@ class WideConsumer {
       queries_.release_if(blocks.is_last());
       blocks.finish(scores);
       more = blocks.advance();
-      Shrink shrink;
+      DeferredShrink shrink;
       Operand<Config::kType, Config::kBlockN> weights;
       softmax.update(scores, weights, shrink, keep_weights, [] {});
       if (!Config::kValuesInKeys) values_.wait();
@@ -214,7 +205,7 @@ class WideConsumer {
     NO_UNROLL for (int key = last; key >= first; key -= Config::kBlockN) {
       values_.wait();
       handover_.wait();
-      Shrink shrink;
+      DeferredShrink shrink;
       ptx::load_shared(shrink.rows[0], shrink.rows[1], handover_.tile().factors());
       const auto weights = handover_.tile().weights();
       output.start(shrink, key == last, weights, values_.tile().address);

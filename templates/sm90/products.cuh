@@ -26,12 +26,13 @@ class ResidentOperand {
     }
   }
 
-  // result = rows * block^T
+  // result = rows * block^T, or with `adds`, that much more
   template <int kBlockRows>
   DEVICE void multiply(Accumulator<kBlockRows>& result, const Rows& rows,
-                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block) {
+                       const SharedTile<kBlockRows, kColumns, kRowBytes>& block,
+                       bool adds = false) {
     for_each_step(rows, [&](const auto& left, int i) {
-      ptx::wgmma<false>(result.values, left, block.column_step(i), i > 0);
+      ptx::wgmma<false>(result.values, left, block.column_step(i), i > 0 || adds);
     });
   }
 

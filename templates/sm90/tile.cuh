@@ -68,6 +68,12 @@ struct SharedTile {
     return {address + index * kPanelBytes};
   }
 
+  template <int kFirst, int kCount>
+  DEVICE SharedTile<kRows, kCount, kRowBytes> columns() const {
+    static_assert(kFirst % kPanelColumns == 0);
+    return {address + kFirst / kPanelColumns * kPanelBytes};
+  }
+
   DEVICE u32 chunk(u32 row, u32 index) const {
     constexpr u32 kChunks = kRowBytes / kChunkBytes;
     return address + index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);

@@ -36,7 +36,9 @@ class Kernels:
         """Heads become batch entries, which the pair family needs, and zeros widen a head."""
         q, k, v = (x.transpose(0, 1)[:, :, : self.keys] for x in layer)
         q = q[:, :, -self.queries :] * (self.size / SIZE) ** 0.5
-        return [functional.pad(x, (0, self.size - SIZE)).to(device, dtype) for x in (q, k, v)]
+        return [
+            functional.pad(x, (0, self.size - x.shape[-1])).to(device, dtype) for x in (q, k, v)
+        ]
 
     def attend(self, q, k, v, **options):
         if self.family == "pair":
@@ -78,6 +80,12 @@ def is_hopper(device):
 
 def exact_results(tensors, grad_out, bias):
     return results_of(partial(unfused, bias=bias.double()), [x.double() for x in tensors], grad_out)
+
+
+def assert_near_plain_pytorch(ours, plain, exact):
+    errors = zip(RESULTS, errors_of(ours, exact), errors_of(plain, exact), strict=True)
+    # Where plain PyTorch overflows, any finite error is less.
+    assert [x for x in errors if not math.isfinite(x[1]) or x[1] > 2 * x[2]] == []
 
 
 def normal(seed=0):
@@ -140,10 +148,18 @@ def pythia():
     "data", [sink, dominated, outliers, common_parts, climbing, falling, pythia]
 )
 def test_errors_are_at_most_twice_those_of_plain_pytorch(kernels, dtype, data, device):
-    ours, plain, exact = kernels.results(data(), dtype, device)
-    errors = zip(RESULTS, errors_of(ours, exact), errors_of(plain, exact), strict=True)
-    # Where plain PyTorch overflows, any finite error is less.
-    assert [x for x in errors if not math.isfinite(x[1]) or x[1] > 2 * x[2]] == []
+    assert_near_plain_pytorch(*kernels.results(data(), dtype, device))
+
+
+@pytest.mark.parametrize("size", [256, 512])
+@pytest.mark.parametrize("data", [sink, common_parts, pythia])
+def test_so_they_are_where_two_warpgroups_divide_the_sums(size, data, device):
+    """The data's columns lie on both sides of the cut, so each warpgroup must correct its own."""
+    q, k, v = (x.repeat(1, 1, 1, size // SIZE) for x in data())
+    kernels = Kernels("hopper", 48, 200, size)
+    ours, plain, exact = kernels.results((q * SIZE / size, k, v), torch.bfloat16, device)
+    assert_near_plain_pytorch(ours, plain, exact)
+    assert data is sink or errors_of(ours, exact)[1] < 0.03
 
 
 @each_kernel

@@ -133,7 +133,9 @@ TEST_CASE("the first family with no reason to decline wins", "[generator]") {
   CHECK(winner(kVariant, "portable") == "portable");
   CHECK(winner({kHopper, DType::f16, 72, 40}) == "hopper");
   CHECK(winner({kHopper, DType::f16, 512, 512}) == "hopper");
-  CHECK(winner(Variant{kHopper, DType::f16, 512, 512}.for_pass(Pass::dq)) == "portable");
+  CHECK(winner(Variant{kHopper, DType::f16, 512, 512}.for_pass(Pass::dq)) == "hopper");
+  CHECK(winner(Variant{kHopper, DType::f16, 64, 512}.for_pass(Pass::dq)) == "portable");
+  CHECK(winner(Variant{kHopper, DType::f16, 520, 512}.for_pass(Pass::dq)) == "portable");
   CHECK(winner({.architecture = kHopper,
                 .head_size = 64,
                 .value_size = 64,
@@ -175,6 +177,19 @@ TEST_CASE("short keys fuse the backward, unless the caller asks for its parts", 
   CHECK(short_key_bucket(1, 77) == 0);
 }
 
+TEST_CASE("wide dK and dV share a kernel, unless the caller asks for their own", "[generator]") {
+  Variant variant{kHopper, DType::bf16, 256, 256};
+  CHECK(joins_dk_and_dv(variant, {}));
+  CHECK_FALSE(joins_dk_and_dv(variant, {"", "dv.stages=2"}));
+  CHECK_FALSE(joins_dk_and_dv(variant, {"portable", ""}));
+  variant.set_bias(Feature::staged_bias);
+  CHECK_FALSE(joins_dk_and_dv(variant, {}));
+  CHECK(joins_dk_and_dv(variant, {"", "dkv.stages=2"}));
+  variant.head_size = 264;
+  CHECK_FALSE(joins_dk_and_dv(variant, {"", "dkv.stages=2"}));
+  CHECK_THAT(refusal(variant.for_pass(Pass::dk), {"", "dk.block_m=128"}), contains("of 64"));
+}
+
 TEST_CASE("each variant and schedule has its own self-contained source", "[generator]") {
   std::set<std::string> sources;
   std::size_t kernels = 0;
@@ -193,10 +208,10 @@ TEST_CASE("each variant and schedule has its own self-contained source", "[gener
 void require_fitting_schedules(const Variant& variant) {
   for (const Pass pass : {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv,
                           Pass::dkvq, Pass::dbias, Pass::dkeybias}) {
-    if (pass == Pass::dkv && !variant.fits_dk_and_dv()) continue;
     const Variant own = variant.for_pass(pass);
-    if (pass != Pass::dqkv && pass != Pass::dkvq && family_for(own, "") == nullptr)
-      FAIL(entry_point_of(own));
+    const bool is_optional =
+        pass == Pass::dqkv || pass == Pass::dkvq || (pass == Pass::dkv && !own.fits_dk_and_dv());
+    if (!is_optional && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
     for (const Family* const family : families()) {
       for (int bucket = 0; bucket < bucket_count() && can_serve(*family, own); ++bucket) {
         std::vector<std::string> texts;

@@ -29,6 +29,10 @@ TEST_CASE("the same with random block lists and functions", "[random_custom]") {
   check_seeds(CallKind::custom, 4);
 }
 
+TEST_CASE("the same with head sizes from 136 to 512", "[random_wide]") {
+  check_seeds(CallKind::wide, 1);
+}
+
 TEST_CASE("the same with few queries, pages and quantised keys", "[random_decode]") {
   check_seeds(CallKind::decoding, 8);
 }

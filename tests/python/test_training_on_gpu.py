@@ -27,7 +27,7 @@ def assert_trains_and_repeats(*tensors, **options):
         assert_same_bits(first, results(*tensors, **options))
 
 
-@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (192, 128), (256, 256)])
+@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (192, 128), (256, 256), (512, 512)])
 @pytest.mark.parametrize("causal", [None, "bottom-right"])
 @pytest.mark.parametrize("lengths", [(9, 700, 600), (2, 2100, 2301)])
 def test_many_tiles_for_each_block(sizes, causal, lengths):

@@ -63,6 +63,12 @@ TEST_CASE("no shipped schedule spills or has its wgmma serialised", "[.spills]")
     check_resources({generator::kHopper, DType::f16, size, size}, generator::bucket_count() - 1);
 }
 
+TEST_CASE("no kernel for head size 512 is serialised, or spills more than a few words",
+          "[.spills]") {
+  check_resources({generator::kHopper, DType::bf16, 512, 512, generator::BandKind::causal},
+                  generator::bucket_count() - 1, BiasGradient::none, 64);
+}
+
 TEST_CASE("the ordered backward is not serialised, and only its producer spills", "[.spills]") {
   for (const int size : {64, 128}) {
     const Resources resources =

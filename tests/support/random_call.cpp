@@ -17,10 +17,12 @@ class DrawnCall : private Draws, public RandomCall {
   DrawnCall(std::uint64_t seed, CallKind kind) : Draws(seed) {
     if (kind == CallKind::decoding) {
       draw_decoding_call();
+    } else if (kind == CallKind::wide) {
+      draw_wide_call();
     } else {
       seed % 4 == 3 && kind == CallKind::usual ? draw_pair_call() : draw_any_call();
     }
-    if (kind == CallKind::custom) draw_custom();
+    if (kind == CallKind::custom || (kind == CallKind::wide && one_in(4))) draw_custom();
     if (trains() && one_in(3))
       inputs["grad_lse"] = noise(DType::f32, {call_.batch, call_.heads, call_.queries});
     if (inputs.find("key_mask") != nullptr && one_in(2))
@@ -54,6 +56,23 @@ class DrawnCall : private Draws, public RandomCall {
 
   void draw_any_call() {
     draw_sizes();
+    draw_training();
+    if (one_in(3)) inputs.options.family = "portable";
+  }
+
+  // With sums that the Hopper family divides between two warpgroups.
+  void draw_wide_call() {
+    draw_sizes();
+    is_aligned = true;
+    if (call_.dtype == DType::f32) call_.dtype = DType::bf16;
+    const Index most = one_in(2) ? 256 : 512;
+    const auto wide_size = [&] { return one_in(2) ? most : 8 * between(most / 16 + 1, most / 8); };
+    call_.head_size = wide_size();
+    call_.value_size = one_in(2) ? call_.head_size : one_in(2) ? 128 : wide_size();
+    draw_training();
+  }
+
+  void draw_training() {
     inputs = call_.training();
     draw_sequences();
     draw_score_tensors();
@@ -63,7 +82,6 @@ class DrawnCall : private Draws, public RandomCall {
     if (inputs.options.dropout.rate > 0.75F) inputs.options.dropout.rate = 0.997F;
     fill_unused_slots(inputs, NAN);
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
-    if (one_in(3)) inputs.options.family = "portable";
   }
 
   // One in four is a prefill from pages, for the other families.

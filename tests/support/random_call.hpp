@@ -7,7 +7,7 @@
 
 namespace attnjit::testing {
 
-enum class CallKind { usual, custom, decoding };
+enum class CallKind { usual, custom, decoding, wide };
 
 struct RandomCall {
   reference::Inputs inputs;

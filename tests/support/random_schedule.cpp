@@ -22,7 +22,7 @@ std::string fitting_schedule(Draws& draws, const generator::Variant& variant,
   const bool is_hopper = family.name == "hopper";
   for (;;) {
     generator::Schedule drawn{.block_m = family.name != "portable" && family.name != "decode"
-                                             ? 64 * field(is_hopper ? 2 : 1, 4)
+                                             ? 64 * field(1, 4)
                                              : 16 * field(1, 16),
                               .block_n = 16 * field(1, is_hopper || draws.one_in(4) ? 16 : 6),
                               .stages = field(1, 4),
@@ -68,7 +68,9 @@ std::string random_schedule(Draws& draws, const RandomCall& call) {
   runtime::Passes passes;
   if (call.trains()) {
     passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
-                                      {family, draws.one_in(3) ? "dq.stages=2" : ""});
+                                      {family, draws.one_in(3)            ? "dq.stages=2"
+                                               : variant.fits_dk_and_dv() ? ""
+                                                                          : "dkv.stages=2"});
   }
   passes.add(Pass::forward);
   std::string schedule;

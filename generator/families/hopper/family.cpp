@@ -9,6 +9,7 @@
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
+#include "generator/families/hopper/wide.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "generator/spec/ordered.hpp"
 #include "templates/hopper/layout.h"
@@ -17,6 +18,7 @@ namespace attnjit::generator::hopper {
 namespace {
 
 std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
+  if (shares_tile(schedule)) return wgmma_wrappers(variant.dtype, wide_products(variant, schedule));
   const bool holds_tile = schedule.tile_in_registers != 0;
   if (!variant.has_eight_bit_products()) {
     Products products = usual_products(variant, schedule.block_n, holds_tile);
@@ -41,7 +43,9 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                  variant.architecture);
   reasons.add_if(!is_half(variant.dtype), "needs q, k and v in f16 or bf16, found {}",
                  name_of(variant.dtype));
-  const int largest = variant.pass == Pass::forward || variant.pass == Pass::dv ? 512 : 256;
+  const bool may_be_wide = variant.pass == Pass::forward || variant.pass == Pass::dv ||
+                           (variant.pass != Pass::dkv && can_share_tile(variant));
+  const int largest = may_be_wide ? 512 : 256;
   for (const auto& [kind, size] :
        {std::pair("head", variant.head_size), {"value", variant.value_size}}) {
     reasons.add_if(size < 8 || size > largest || size % 8 != 0,
@@ -58,17 +62,20 @@ void check_variant(const Variant& variant, Reasons& reasons) {
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   const Resources resources = resources_of(variant, schedule);
+  const bool is_wide = shares_tile(schedule);
   Kernel kernel{.variant = variant,
                 .schedule = schedule,
                 .entry_point = entry_point_of(variant),
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
-                .value_slice = value_slice(variant),
+                .value_slice = is_wide ? variant.value_size : value_slice(variant),
                 .may_split = variant.may_split(),
                 .waits_by_itself = true};
   Variant launched = variant;
   launched.value_size = kernel.value_slice;
-  Config config(launched, schedule, variant.has(Feature::staged_bias), kernel.may_split);
+  Config config(launched, schedule, variant.has(Feature::staged_bias) && !is_wide,
+                kernel.may_split);
+  if (is_wide) define_wide_sizes(config, variant, schedule);
   define_pipeline(config, schedule, resources);
   config.define("kBiasStages", schedule.bias_stages);
   config.define("kMayShareHeads",
@@ -80,8 +87,9 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   }
 
   const PassRow& pass = row_of(variant.pass);
-  const std::string_view loop =
-      variant.has_eight_bit_products() ? "eight_bit_forward" : pass.main_loop;
+  const std::string loop = variant.has_eight_bit_products()
+                               ? "eight_bit_forward"
+                               : fmt::format("{}{}", is_wide ? "wide_" : "", pass.main_loop);
   SourceText source;
   source.include("core/base.cuh");
   source.write("generated/wgmma.cuh", wrappers_of(launched, schedule));
@@ -108,7 +116,7 @@ bool may_take_turns(Pass pass) { return is_one_gradient(pass) && pass != Pass::d
 using Field = ScheduleField;
 
 constexpr std::array kFields{
-    Field{"block_m", &Schedule::block_m, has_schedule, 128, 256, 64},
+    Field{"block_m", &Schedule::block_m, has_schedule, 64, 256, 64},
     kBlockN,
     kStages,
     Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
@@ -119,7 +127,8 @@ constexpr std::array kFields{
     Field{"ping_pong", &Schedule::ping_pong, may_take_turns, 0, 2},
     Field{"chained", &Schedule::chained, sums_one_side, 0, 1, 1,
           [](const Variant& variant) {
-            return variant.pass != Pass::forward || variant.has_eight_bit_products();
+            return variant.pass != Pass::forward || variant.has_eight_bit_products() ||
+                   can_share_tile(variant);
           }},
     kConditionalRescale,
     kPolynomialExp2,
@@ -141,6 +150,7 @@ constinit const Family kFamily{
     .check_schedule = check_schedule,
     .kernel_of = kernel_of,
     .add_helpers = add_tile_lists,
-    .yields = is_too_short};
+    .yields = is_too_short,
+    .joins_wide_sums = gains_by_sharing};
 
 }  // namespace attnjit::generator::hopper

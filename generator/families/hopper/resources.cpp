@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/families/hopper/wide.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "generator/spec/occupancy.hpp"
 #include "templates/hopper/layout.h"
@@ -71,21 +72,6 @@ int matrix_registers(const Variant& variant, const Schedule& schedule) {
 // For addresses, loop counters and a row's state.
 constexpr int kOtherRegisters = 16;
 
-// Estimates, from what ptxas spills without them.
-int feature_registers(const Variant& variant, const Schedule& schedule) {
-  const bool direct_bias = variant.has_bias() && !variant.has(Feature::staged_bias);
-  const int masks = int{variant.has(Feature::boolean_mask)} + int{variant.has(Feature::key_mask)};
-  const bool has_mask_bits = has_summary(variant);
-  const int direct_reads = int{direct_bias} + masks - int{has_mask_bits && masks > 0};
-  // With 8-bit products, this only keeps the producer from taking those that two warpgroups need.
-  const bool is_tight = variant.has_eight_bit_products() && consumer_groups(schedule) == 2;
-  return (variant.has(Feature::dropout) || is_tight ? 16 : 0) +
-         direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
-         (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
-              ? schedule.block_n / 2
-              : 0);
-}
-
 int wanted_registers(const Variant& variant, const Schedule& schedule) {
   return matrix_registers(variant, schedule) + kOtherRegisters +
          feature_registers(variant, schedule);
@@ -104,6 +90,21 @@ int registers_for_one_product(const Variant& variant, const Schedule& schedule) 
 
 }  // namespace
 
+int feature_registers(const Variant& variant, const Schedule& schedule) {
+  const bool direct_bias =
+      variant.has_bias() && (!variant.has(Feature::staged_bias) || shares_tile(schedule));
+  const int masks = int{variant.has(Feature::boolean_mask)} + int{variant.has(Feature::key_mask)};
+  const bool has_mask_bits = has_summary(variant);
+  const int direct_reads = int{direct_bias} + masks - int{has_mask_bits && masks > 0};
+  // With 8-bit products, this only keeps the producer from taking those that two warpgroups need.
+  const bool is_tight = variant.has_eight_bit_products() && consumer_groups(schedule) == 2;
+  return (variant.has(Feature::dropout) || is_tight ? 16 : 0) +
+         direct_reads * (8 + schedule.block_n / (variant.pass == Pass::dbias ? 1 : 4)) +
+         (variant.bends_scores() && !variant.has_score_function() && writes_dq_or_dk(variant.pass)
+              ? schedule.block_n / 2
+              : 0);
+}
+
 bool has_summary(Variant variant) {
   variant.features = variant.features - kShapeClasses;
   return variant.is_summarised();
@@ -115,13 +116,17 @@ std::pair<int, int> register_shares(int groups, bool favours_producer) {
 }
 
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  if (shares_tile(schedule)) return wide_resources(variant, schedule);
+  // A backward that wants so many registers spills if the producer takes its larger share.
+  constexpr int kCrowded = 224;
+  const int wanted = wanted_registers(variant, schedule);
+  const bool is_crowded = needs_score_gradient(variant.pass) && wanted >= kCrowded;
   // Where consumers can spare some, a producer with more to keep track of gets them.
   const bool busy_producer = variant.has(Feature::ragged) || variant.is_sparse() ||
                              has_summary(variant) || variant.pass == Pass::dbias ||
-                             variant.pass == Pass::dqkv || variant.head_size > 128;
+                             variant.pass == Pass::dqkv || (variant.head_size > 128 && !is_crowded);
   const int groups = consumer_groups(schedule);
-  const bool can_spare =
-      wanted_registers(variant, schedule) <= register_shares(groups, true).second;
+  const bool can_spare = wanted <= register_shares(groups, true).second;
   const auto [producer, consumer] = register_shares(groups, busy_producer && can_spare);
   const bool has_buffers = variant.pass != Pass::dbias &&
                            shared_bytes(variant, schedule, true) <= most_shared_bytes(kHopper);
@@ -148,6 +153,9 @@ void check_resources(const Resources& resources, int least_registers, Reasons& r
 }
 
 void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
+  if (shares_tile(schedule)) return check_wide_schedule(variant, schedule, reasons);
+  reasons.add_if(variant.is_wide() && needs_score_gradient(variant.pass),
+                 "needs a block_m of 64 for sizes above 256");
   const Resources resources = resources_of(variant, schedule);
   check_resources(resources, matrix_registers(variant, schedule) + kOtherRegisters, reasons);
   check_eight_bit_schedule(variant, schedule, reasons);
@@ -172,6 +180,7 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
 }
 
 Schedule fitted(const Variant& variant, Schedule s) {
+  if (shares_tile(s)) return fitted_wide(variant, s);
   const bool has_bytes = variant.has_eight_bit_products();
   const int least_block =
       variant.pass == Pass::dqkv || variant.pass == Pass::dkvq || has_bytes ? s.block_n : 16;

@@ -15,7 +15,8 @@ namespace attnjit::generator::hopper {
 using kernel::sm90::kBoxColumns;
 using kernel::sm90::kGroupRows;
 
-// Values that are too wide for one accumulator take two launches, each with a slice of them.
+// Unless warpgroups share a tile, values that are too wide for one accumulator take two launches,
+// each with a slice of them.
 constexpr std::int64_t value_slice(const Variant& variant) {
   return variant.value_size > 256 ? round_up(variant.value_size, 16) / 2 : variant.value_size;
 }
@@ -38,6 +39,9 @@ Resources resources_of(const Variant& variant, const Schedule& schedule);
 // How a block's 64K registers are shared out between its producer and so many consumer warpgroups,
 // from two up. Two leave a choice of whom to favour.
 std::pair<int, int> register_shares(int groups, bool favours_producer);
+
+// An estimate, from what ptxas spills without them.
+int feature_registers(const Variant& variant, const Schedule& schedule);
 
 void define_pipeline(Config& config, const Schedule& schedule, const Resources& resources);
 

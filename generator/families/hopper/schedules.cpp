@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "generator/families/hopper/family.hpp"
+#include "generator/families/hopper/wide.hpp"
 #include "generator/spec/buckets.hpp"
 
 namespace attnjit::generator::hopper {
@@ -30,6 +31,19 @@ bool has_dropout(const Variant& variant) { return variant.has(Feature::dropout);
 bool is_unmasked_dropout(const Variant& variant) {
   return is_unmasked(variant) && variant.has(Feature::dropout);
 }
+bool cannot_join_sums(const Variant& variant) { return !variant.fits_dk_and_dv(); }
+// With narrower heads, slices of the values repeat less, and have room for larger blocks.
+bool should_not_slice(const Variant& variant) {
+  return can_share_tile(variant) && gains_by_sharing(variant) &&
+         std::min(variant.head_size, variant.value_size) > 384;
+}
+bool has_light_scores(const Variant& variant) {
+  return gains_by_sharing(variant) && !variant.changes_scores() && !has_dropout(variant);
+}
+// Tiles of 128 such rows leave room only for small blocks.
+bool crowds_blocks(const Variant& variant) {
+  return has_light_scores(variant) && std::min(variant.head_size, variant.value_size) > 192;
+}
 bool bends_scores(const Variant& variant) { return variant.bends_scores(); }
 
 // In the forward, more warpgroups hide more of the softmax, and two waste the fewest rows at a
@@ -46,6 +60,14 @@ constexpr Schedule kHeldTile =
     chained({.stages = 3, .tile_in_registers = 1, .ping_pong = 2, .bias_stages = 3});
 constexpr Schedule kHeldTileSmallBlocks =
     chained({.block_n = 64, .stages = 4, .tile_in_registers = 1});
+
+constexpr Schedule shared_tile(int block_n, int stages, int ping_pong) {
+  return {.block_m = kGroupRows,
+          .block_n = block_n,
+          .stages = stages,
+          .tile_in_registers = 1,
+          .ping_pong = ping_pong};
+}
 
 // Where dropout's arithmetic takes longer than the products, turns gain nothing.
 constexpr Schedule without_turns(Schedule schedule) {
@@ -72,6 +94,7 @@ constexpr std::array kTable{
     Entry{Pass::forward, 128, {.tile_in_registers = 1}},
     Entry{Pass::forward, 160, {.block_n = 96, .tile_in_registers = 1}},
     Entry{Pass::forward, 192, {}},
+    Entry{Pass::forward, 512, chained(shared_tile(32, 2, 1)), 0, should_not_slice},
     Entry{Pass::forward, 512, {.block_n = 64}},
     Entry{Pass::dq, 64, chained({.stages = 3}), 0, has_dropout},
     Entry{Pass::dq, 128, chained({}), 0, bends_scores},
@@ -82,8 +105,13 @@ constexpr std::array kTable{
           chained({.block_n = 96, .stages = 3, .tile_in_registers = 1, .ping_pong = 2})},
     Entry{Pass::dq, 128, chained({.ping_pong = 2})},
     Entry{Pass::dq, 176, {.block_n = 64, .ping_pong = 0}},
+    Entry{Pass::dq, 192, chained({.block_n = 96, .ping_pong = 2}), 0, has_light_scores},
     Entry{Pass::dq, 192, chained({.block_n = 80, .ping_pong = 2})},
+    Entry{Pass::dq, 256, chained(shared_tile(64, 3, 0)), 0, crowds_blocks},
     Entry{Pass::dq, 256, chained({.block_n = 64})},
+    Entry{Pass::dq, 512, shared_tile(32, 2, 1)},
+    Entry{Pass::dkv, 192, chained(shared_tile(96, 3, 2)), 0, cannot_join_sums},
+    Entry{Pass::dkv, 256, chained(shared_tile(64, 3, 2)), 0, cannot_join_sums},
     Entry{Pass::dkv, 64, without_turns(kHeldTileSmallBlocks), 0, has_dropout},
     Entry{Pass::dkv, 48, chained({.block_n = 96, .stages = 4, .tile_in_registers = 1}), 1024},
     Entry{Pass::dkv, 64, chained({.block_n = 96, .stages = 4, .bias_stages = 3}), 1024},
@@ -93,8 +121,10 @@ constexpr std::array kTable{
     Entry{Pass::dkvq, 64, {.block_n = 128}},
     Entry{Pass::dkvq, 128, chained({.block_n = 64, .stages = 3})},
     Entry{Pass::dk, 256, chained({.block_n = 80})},
+    Entry{Pass::dk, 512, shared_tile(32, 2, 1)},
     Entry{Pass::dv, 208, chained({.block_n = 64, .stages = 3, .tile_in_registers = 1})},
     Entry{Pass::dv, 256, chained({.block_n = 64, .stages = 3})},
+    Entry{Pass::dv, 512, chained(shared_tile(32, 2, 1)), 0, should_not_slice},
     Entry{Pass::dv, 512, chained({.block_n = 64, .ping_pong = 2})},
     Entry{Pass::dqkv, 256, {.block_n = 64, .stages = 4, .tile_stages = 2, .ping_pong = 0}},
     Entry{Pass::dbias, 64, {.tile_stages = 2}},
@@ -133,7 +163,7 @@ Schedule default_schedule(const Variant& variant, int bucket) {
     if (entry.pass == variant.pass &&
         std::max(variant.head_size, variant.value_size) <= entry.widest &&
         longest_in(bucket) > entry.longer_than && entry.applies(variant) &&
-        (!wants_short_tiles(variant) || entry.schedule.block_m == 2 * kGroupRows)) {
+        (!wants_short_tiles(variant) || entry.schedule.block_m <= 2 * kGroupRows)) {
       return on_block_bounds(variant, fitted(variant, entry.schedule));
     }
   }
