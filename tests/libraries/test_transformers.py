@@ -25,6 +25,9 @@ MODELS = {
     "modernbert": ("MaskedLM", SMALL | {"intermediate_size": 32, "local_attention": 8}),
     "vit": ("ImageClassification", SMALL | {"intermediate_size": 32, "image_size": 64}),
 }
+# Its second layer keeps the real head size, whose kernels take too long to compile in every type.
+GEMMA4 = DECODER | {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA4 |= {"vocab_size_per_layer_input": 50, "hidden_size_per_layer_input": 8}
 
 
 def models_of(name, device):
@@ -282,7 +285,7 @@ def test_attention_weights_are_refused(device):
 
 @pytest.mark.parametrize("described", timed.MODELS, ids=lambda x: x.name)
 def test_the_timed_models_train_under_autocast(described, device):
-    fields = MODELS[described.name][1]
+    fields = GEMMA4 if described.name == "gemma4_text" else MODELS[described.name][1]
     small = replace(described, batch=2, length=described.length and 17, fields=fields)
     torch.manual_seed(0)
     model = small.build(device)

@@ -51,11 +51,14 @@ class Model:
 
 LLAMA = {"hidden_size": 2048, "intermediate_size": 5504, "num_hidden_layers": 4}
 LLAMA |= {"num_attention_heads": 16, "num_key_value_heads": 4}
+# Five layers with a window and head size 256, and one with no window and head size 512.
+GEMMA4 = {"num_hidden_layers": 6, "vocab_size": 32768, "vocab_size_per_layer_input": 32768}
 MODELS = [
     Model("gpt2", "CausalLM", 16, 1024),
     Model("bert", "MaskedLM", 32, 512, pads=True),
     Model("vit", "ImageClassification", 128),
     Model("llama", "CausalLM", 2, 8192, fields=LLAMA),
+    Model("gemma4_text", "CausalLM", 1, 8192, fields=GEMMA4),
 ]
 
 
@@ -106,7 +109,7 @@ def main() -> None:
         gap = gradient_gap(model, inputs)
         ours, theirs = _median_seconds(model, inputs, options.repeats)
         print(
-            f"{described.name:6} attnjit {ours * 1e3:.1f} ms, sdpa {theirs * 1e3:.1f} ms, "
+            f"{described.name:11} attnjit {ours * 1e3:.1f} ms, sdpa {theirs * 1e3:.1f} ms, "
             f"x{theirs / ours:.2f}; gradients {gap:.1e} apart",
             flush=True,
         )
