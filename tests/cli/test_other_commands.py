@@ -43,7 +43,7 @@ def test_an_output_keeps_its_links_and_permissions(command, execute, build, tmp_
         (["--family=ampere"], "--family: expected one of pair, serving, decode, hopper, portable"),
         (["--arch=hopper"], "such as sm_90a"),
         (["--dtype=int8"], "'int8'"),
-        (["--pass=dbias"], "its backward has common_keys, row_terms, dq, dkv"),
+        (["--pass=dbias"], "its backward has common_keys, row_terms, dkvq, dq, dkv"),
         (["--queries=4k"], "--queries: expected a whole number"),
         (["--head-size=0"], "--head-size: expected a whole number from 1 to 65536, found '0'"),
         (["--value-size=65537"], "--value-size: expected a whole number from 1 to 65536"),

@@ -12,7 +12,7 @@
 #include "tools/emulator/contexts.hpp"
 #include "tools/emulator/fault.hpp"
 #include "tools/emulator/launch.hpp"
-#include "tools/emulator/tensor_map.hpp"
+#include "tools/emulator/memory/tensor_map.hpp"
 
 namespace attnjit::emulator {
 namespace {

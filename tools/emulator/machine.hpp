@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "tools/emulator/barriers.hpp"
-#include "tools/emulator/bulk_stores.hpp"
-#include "tools/emulator/global_memory.hpp"
+#include "tools/emulator/memory/bulk_stores.hpp"
+#include "tools/emulator/memory/global_memory.hpp"
+#include "tools/emulator/memory/shared_memory.hpp"
 #include "tools/emulator/parser/ptx.hpp"
-#include "tools/emulator/shared_memory.hpp"
 #include "tools/emulator/watchdog.hpp"
 
 namespace attnjit::emulator {

@@ -5,7 +5,7 @@
 
 #include "tools/emulator/fault.hpp"
 #include "tools/emulator/instructions/delivery.hpp"
-#include "tools/emulator/tensor_map.hpp"
+#include "tools/emulator/memory/tensor_map.hpp"
 
 namespace attnjit::emulator {
 namespace {

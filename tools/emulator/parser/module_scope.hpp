@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/emulator/global_memory.hpp"
+#include "tools/emulator/memory/global_memory.hpp"
 #include "tools/emulator/parser/variable.hpp"
 
 namespace attnjit::emulator {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tools/emulator/extent.hpp"
-#include "tools/emulator/global_memory.hpp"
+#include "tools/emulator/memory/global_memory.hpp"
 
 namespace attnjit::emulator {
 

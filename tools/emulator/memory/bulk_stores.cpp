@@ -1,4 +1,4 @@
-#include "tools/emulator/bulk_stores.hpp"
+#include "tools/emulator/memory/bulk_stores.hpp"
 
 #include <algorithm>
 #include <cstring>

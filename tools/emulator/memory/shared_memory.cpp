@@ -1,4 +1,4 @@
-#include "tools/emulator/shared_memory.hpp"
+#include "tools/emulator/memory/shared_memory.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "tools/emulator/shared_memory.hpp"
+#include "tools/emulator/memory/shared_memory.hpp"
 
 namespace attnjit::emulator {
 

@@ -1,4 +1,4 @@
-#include "tools/emulator/global_memory.hpp"
+#include "tools/emulator/memory/global_memory.hpp"
 
 #include <algorithm>
 

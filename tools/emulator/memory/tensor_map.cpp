@@ -1,4 +1,4 @@
-#include "tools/emulator/tensor_map.hpp"
+#include "tools/emulator/memory/tensor_map.hpp"
 
 #include <cstring>
 
