@@ -51,6 +51,9 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
                        pass != Pass::summarise_mask && pass != Pass::plan_serving &&
                        pass != Pass::append_kv && pass != Pass::write_slabs;
   const std::string blocks = streams ? "" : fmt::format(", {}", kernel.blocks_per_multiprocessor);
+  const std::string cluster =
+      kernel.cluster_blocks > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster_blocks)
+                                : "";
   std::string opening;
   if (pass == Pass::forward)
     opening = "  if (attnjit::kernel::ptx::is_clear(args.only_if)) return;\n";
@@ -58,14 +61,15 @@ void Config::instantiate(SourceText& source, const Kernel& kernel, std::string_v
   source.include("ptx/dependent_launch.cuh");
   const std::string text = fmt::format(
       R"cuda(struct Config {{
-{}}};
+{}  static constexpr auto kClusterBlocks = {};
+}};
 
-extern "C" __global__ void __launch_bounds__({}{})
+extern "C" __global__ void __launch_bounds__({}{}){}
 {}(const {}attnjit::kernel::{} args) {{
 {}  attnjit::kernel::{}<Config>(args);
 }}
 )cuda",
-      constants_, kernel.threads, blocks, kernel.entry_point,
+      constants_, kernel.cluster_blocks, kernel.threads, blocks, cluster, kernel.entry_point,
       kernel.variant.architecture.capability >= 70 ? "__grid_constant__ " : "", arguments, opening,
       function);
   source.write("generated/kernel.cu", text);

@@ -20,6 +20,7 @@ struct Kernel {
   int threads = 0;
   int shared_bytes = 0;
   int blocks_per_multiprocessor = 1;
+  int cluster_blocks = 1;  // these share their tiles, so a launcher counts them as one block
   std::int64_t partial_sum_bytes = 0;  // of workspace, for each block
   std::int64_t value_slice = 0;        // if not zero, a launch computes only so many of the columns
   bool may_split = false;              // its tiles, where they are few

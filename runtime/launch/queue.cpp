@@ -34,9 +34,10 @@ CUresult start(const LoadedKernel& loaded, unsigned blocks, void* arguments, CUs
 void Queue::launch(const LoadedKernel& loaded, std::int64_t blocks,
                    std::span<const std::byte> arguments) {
   if (log_ != nullptr) log_->push_back({loaded, blocks, {arguments.begin(), arguments.end()}});
-  driver().check(start(loaded, blocks, const_cast<std::byte*>(arguments.data()), stream_,
-                       last_pass_ && can_start_early(loaded.kernel)),
-                 "run the attention kernel");
+  driver().check(
+      start(loaded, blocks * loaded.kernel.cluster_blocks, const_cast<std::byte*>(arguments.data()),
+            stream_, last_pass_ && can_start_early(loaded.kernel)),
+      "run the attention kernel");
   last_pass_ = loaded.kernel.variant.pass;
 }
 

@@ -144,7 +144,7 @@ std::int64_t work_items_of(const kernel::MainloopArguments& mainloop, const Shap
 
 std::int64_t resident_blocks(const generator::Kernel& kernel, const Device& device,
                              std::int64_t sm_margin) {
-  return std::max<std::int64_t>(device.multiprocessors - sm_margin, 1) *
+  return std::max<std::int64_t>((device.multiprocessors - sm_margin) / kernel.cluster_blocks, 1) *
          kernel.blocks_per_multiprocessor;
 }
 
