@@ -173,8 +173,18 @@ bool joins_dk_and_dv(const Variant& variant, const Overrides& overrides) {
     return false;
   const Variant joined = variant.for_pass(Pass::dkv);
   const Family* const family = family_for(joined, overrides.family);
-  return family != nullptr &&
+  return family != nullptr && family == family_for(variant.for_pass(Pass::dk), overrides.family) &&
          (names_pass(overrides.schedule, Pass::dkv) || family->joins_wide_sums(joined));
+}
+
+bool fuses_pair_backward(const Variant& variant, const Overrides& overrides) {
+  for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dbias, Pass::dqbias}) {
+    if (names_pass(overrides.schedule, pass)) return false;
+  }
+  // With few heads, the separate kernels run side by side.
+  return variant.short_keys > 0 &&
+         (!variant.has(Feature::few_heads) || names_pass(overrides.schedule, Pass::dqkvbias)) &&
+         family_for(variant.for_pass(Pass::dqkvbias), overrides.family) != nullptr;
 }
 
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced) {

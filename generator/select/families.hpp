@@ -51,6 +51,9 @@ bool orders_backward(const Variant& variant, const Overrides& overrides);
 // Whether one kernel, dkv, takes the place of dk and dv.
 bool joins_dk_and_dv(const Variant& variant, const Overrides& overrides);
 
+// Whether one kernel, dqkvbias, takes the place of all the backward's others.
+bool fuses_pair_backward(const Variant& variant, const Overrides& overrides);
+
 // Whether one kernel, dqbias, can take the place of dq and dbias.
 bool fuses_bias_gradient(const Variant& variant, std::string_view forced);
 

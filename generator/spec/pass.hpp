@@ -21,6 +21,7 @@ enum class Pass {
   dkvq,  // for long sequences: dK, dV and dQ of the heads that need no correction
   dbias,
   dqbias,    // in place of dq and dbias, where many batch entries share the bias
+  dqkvbias,  // in place of that and dkv, where the keys are short too
   dkeybias,  // for a bias that all queries share
   dtensor,   // for a tensor that the score function reads
   // The helpers: small kernels that belong to no family.
@@ -93,6 +94,8 @@ inline constexpr auto kPasses = [] {
       Row{dbias, "dbias", kOfQueries, "bias_gradient", "BiasGradientArguments"},
       Row{dqbias, "dqbias", with(kOfQueries, sums_dq), "bias_gradient",
           "PairBiasGradientArguments"},
+      Row{dqkvbias, "dqkvbias", with(kOfKeys, sums_dq, sums_dk, sums_dv), "fused_gradient",
+          "PairFusedGradientArguments"},
       Row{dkeybias, "dkeybias", kOfKeys, "gradient", "GradientArguments"},
       Row{dtensor, "dtensor", kOfQueries, "tensor_gradient", "TensorGradientArguments"},
       Row{row_terms, "row_terms", {helper, backward}},
@@ -146,6 +149,9 @@ constexpr bool writes_dq_or_dk(Pass pass) {
 }
 constexpr bool writes_dv(Pass pass) { return has_any(pass, PassTrait::sums_dv); }
 constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
+
+// Whether the pass holds all keys at once, and works out the row terms itself.
+constexpr bool is_fused(Pass pass) { return pass == Pass::dqkv || pass == Pass::dqkvbias; }
 
 // Whether the pass adds up the scores' gradients themselves, with no product after them.
 constexpr bool sums_score_gradients(Pass pass) {

@@ -21,6 +21,8 @@ struct Schedule {
   int strips = 1;
   int span = 1;
   int paired = 0;
+  int sliced = 0;
+  int crossed = 0;
   int late_loads = 0;
   int entries = 1;
   int warp_entries = 1;

@@ -14,7 +14,7 @@ namespace attnjit::generator {
 constexpr bool has_schedule(Pass pass) { return !is_helper(pass); }
 constexpr bool has_softmax(Pass pass) { return pass == Pass::forward; }
 constexpr bool is_one_gradient(Pass pass) {
-  return has_gradient_products(pass) && pass != Pass::dqkv && pass != Pass::dqbias;
+  return has_gradient_products(pass) && !is_fused(pass) && pass != Pass::dqbias;
 }
 constexpr bool sums_one_side(Pass pass) { return has_softmax(pass) || is_one_gradient(pass); }
 

@@ -87,9 +87,9 @@ bool Variant::is_summarised() const {
 }
 
 bool Variant::may_split() const {
-  const bool has_long_loop = pass == Pass::forward ? short_keys == 0
-                                                   : has_gradient_products(pass) &&
-                                                         pass != Pass::dqkv && pass != Pass::dkvq;
+  const bool has_long_loop =
+      pass == Pass::forward ? short_keys == 0
+                            : has_gradient_products(pass) && !is_fused(pass) && pass != Pass::dkvq;
   return has_long_loop && !is_wide();
 }
 
@@ -140,7 +140,7 @@ Variant Variant::for_pass(Pass wanted) const {
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);
   if (variant.has(Feature::decoding) || wanted == Pass::dbias || wanted == Pass::dqkv)
     variant.features.set(Feature::additive_mask, false);
-  if (is_wide() || (wanted != Pass::forward && wanted != Pass::dqkv)) variant.short_keys = 0;
+  if (is_wide() || (wanted != Pass::forward && !is_fused(wanted))) variant.short_keys = 0;
   if (!has(Feature::decoding) && variant.short_keys == 0)
     variant.features.set(Feature::few_rows, false);
   if (wanted == Pass::dqkv &&

@@ -47,10 +47,16 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
   const auto bias_is = [&](BiasGradient kind) {
     return wanted.bias == kind || wanted.bias == BiasGradient::any;
   };
-  const bool has_dqbias =
-      bias_is(BiasGradient::per_score) && fuses_bias_gradient(variant, overrides.family);
+  const bool has_dqbias = wanted.q && bias_is(BiasGradient::per_score) &&
+                          fuses_bias_gradient(variant, overrides.family);
   Passes passes = helpers_of_family(variant, Pass::dq, overrides.family);
   passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
+  if (generator::fuses_pair_backward(variant, overrides)) {
+    passes.add_if(wanted.sinks || wanted.copy_of_grad_out || wanted.row_gradients, Pass::row_terms);
+    passes.add(Pass::dqkvbias);
+    passes.add_if(wanted.sinks, Pass::sum);
+    return passes;
+  }
   const bool fuses = generator::fuses_backward(variant, overrides);
   passes.add_if(variant.for_pass(fuses ? Pass::dqkv : Pass::dq).is_summarised(),
                 Pass::summarise_mask);
@@ -73,7 +79,9 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
       passes.add_if(!together && wanted.v, Pass::dv);
     }
   }
-  passes.add_if(bias_is(BiasGradient::per_score) && !has_dqbias, Pass::dbias);
+  passes.add_if(
+      wanted.bias == BiasGradient::any || (bias_is(BiasGradient::per_score) && !has_dqbias),
+      Pass::dbias);
   passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);
   passes.add_if(bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || wanted.sinks,
                 Pass::sum);
