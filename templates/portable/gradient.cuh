@@ -12,18 +12,22 @@
 //
 // The arithmetic is FlashAttention-2's. But that keeps keys resident in one kernel, and adds to dQ
 // with atomics. Here this loop runs once for each side, so results repeat bit for bit, and P and dS
-// stay in registers, except between the paired warps of paired_sums.cuh.
+// stay in registers, except where warps share their sums, in paired_sums.cuh and sliced_sums.cuh.
 #pragma once
 
+#include "portable/crossed_products.cuh"
 #include "portable/gradient_step.cuh"
 #include "portable/paired_sums.cuh"
+#include "portable/sliced_sums.cuh"
 #include "portable/warp_share.cuh"
 
 namespace attnjit::kernel::portable {
 
 template <class Config>
 DEVICE auto empty_sums(const Storage<Config>& storage, int warp) {
-  if constexpr (Config::kPaired) {
+  if constexpr (Config::kSliced) {
+    return SlicedSums<Config>(storage.swap_space(), warp);
+  } else if constexpr (Config::kPaired) {
     return PairedSums<Config>(storage.swap_space(), warp);
   } else {
     return GradientSums<Config>();
@@ -49,7 +53,7 @@ DEVICE void gradient(const GradientArguments& args) {
     UNROLL for (int s = 0; s < kStrips && !Config::kKeyRows; ++s) {
       const Place strip = iterator.place.for_warp(share.first_strip() + s);
       row_terms[s] = {args.mainloop.terms, strip};
-      if constexpr (!Config::kPaired) sums.residues[s] = {args.mainloop, strip};
+      if constexpr (!Config::kKeyRows) sums.residues[s] = {args.mainloop, strip};
     }
 
     NO_UNROLL for (bool more = true; more; more = iterator.advance()) {
@@ -57,8 +61,14 @@ DEVICE void gradient(const GradientArguments& args) {
       if (!Config::kLateLoads) blocks.refill();
       if (iterator.starts_head()) dropout = dropout_stream<Config>(call, iterator.place);
       GradientStep<Config, share.kColumns> step(stage, share.first_column());
-      step.multiply_scores(qk);
-      if (Config::kLateLoads) blocks.refill();
+      if constexpr (Config::kCrossed) {
+        const CrossedProducts<Config> products(storage, stage, share);
+        if (Config::kLateLoads) blocks.refill();
+        step.take(products.swapped());
+      } else {
+        step.multiply_scores(qk);
+        if (Config::kLateLoads) blocks.refill();
+      }
       step.differentiate(call, iterator.place, iterator.mask, share.first_strip(), vo, dropout,
                          row_terms);
       sums.add(step);

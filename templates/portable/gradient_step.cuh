@@ -22,6 +22,12 @@ class GradientStep {
     warp_mma::multiply<Config>(scores_, own_qk, qk());
   }
 
+  // In place of that, for a strip whose products are both there.
+  DEVICE void take(const ScoreProducts<kColumns>& products) {
+    scores_[0] = products.scores;
+    weight_gradients_[0] = products.weight_gradients;
+  }
+
   // Makes the factors. `place` is that of the whole tile and block. `row_terms` is read only if
   // queries are rows.
   template <class AnyMask, class Vo>
@@ -52,12 +58,11 @@ class GradientStep {
           Config::kKeyRows ? column_offsets : row_terms[s].has_offsets(), bias_of(s), scores_[s]);
     }
     // With no branch from here on, the compiler spreads the exponentials among the products.
-    Accumulator<kColumns> weight_gradients[kStrips] = {};
-    if constexpr (Config::kScoreGradient)
-      warp_mma::multiply<Config>(weight_gradients, own_vo, vo());
+    if constexpr (Config::kScoreGradient && !Config::kCrossed)
+      warp_mma::multiply<Config>(weight_gradients_, own_vo, vo());
     UNROLL for (int s = 0; s < kStrips; ++s) {
       const auto terms = terms_for<Config>(row_terms[s], column_terms);
-      const ScoreProducts<kColumns> products{scores_[s], weight_gradients[s]};
+      const ScoreProducts<kColumns> products{scores_[s], weight_gradients_[s]};
       const BlockGradient<kColumns> block =
           Config::kScoreFunction ? differentiate_then_mask<Config>(call, place_of(s), mask, terms,
                                                                    bias_of(s), dropout, products)
@@ -78,6 +83,7 @@ class GradientStep {
   Stage<Config> stage_;
   int column_;
   Accumulator<kColumns> scores_[kStrips] = {};
+  Accumulator<kColumns> weight_gradients_[kStrips] = {};
 };
 
 template <class Config>

@@ -9,6 +9,16 @@ namespace attnjit::kernel::portable {
 
 constexpr int kFusedStepColumns = 32;  // of a block, that a fused warp has in registers at a time
 
+// Sliced sums: each warp takes so many columns of a gradient.
+constexpr int kSummedColumns = kSwizzleBytes / 2;
+
+// And so many of a tile's strips: the fewest that leave no slice without a warp.
+constexpr int summed_strips(int strips, int warps, int slices) {
+  int each = 1;
+  while (each < strips && (strips % each != 0 || strips / each * slices > warps)) ++each;
+  return each;
+}
+
 // Queries that stream past bring their terms.
 constexpr int terms_bytes(bool key_rows, int block_n) {
   return key_rows ? block_n * int{sizeof(RowTerms)} : 0;
@@ -26,7 +36,8 @@ struct Sizes {
   bool key_rows;
   bool score_gradient;  // if so, dO or V is resident too
   bool staged_bias;
-  bool paired;
+  int swapped_factors;  // 16-bit ones for each score, that warps hand each other
+  bool crossed;
   bool fused;
 };
 
@@ -45,8 +56,9 @@ struct Layout {
   int resident_vo;
   int stages;
   StageLayout stage;
-  int gradients;   // of the scores, in the fused backward
-  int swap_space;  // for the 16-bit factors that paired warps hand each other
+  int gradients;  // of the scores, in the fused backward
+  int swap_space;
+  int crossing_space;  // for a float of each score
   int bytes;
 };
 
@@ -70,7 +82,8 @@ constexpr Layout layout_of(Sizes s) {
   at.resident_vo = memory.place(s.score_gradient ? tile(s.block_m, s.value_size) : 0);
   at.stages = memory.place(s.stages * stage.bytes);
   at.gradients = memory.place(s.fused ? tile(s.block_m, s.block_n) : 0);
-  at.swap_space = memory.place(s.paired ? 2 * s.block_m * s.block_n : 0);
+  at.swap_space = memory.place(s.swapped_factors * 2 * s.block_m * s.block_n);
+  at.crossing_space = memory.place(s.crossed ? s.block_m * s.block_n * int{sizeof(float)} : 0);
   at.bytes = memory.bytes;
   return at;
 }

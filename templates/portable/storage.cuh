@@ -25,7 +25,8 @@ constexpr Sizes sizes_of() {
           .key_rows = Config::kKeyRows,
           .score_gradient = Config::kScoreGradient,
           .staged_bias = Config::kStagedBias,
-          .paired = Config::kPaired,
+          .swapped_factors = Config::kSliced ? 2 : Config::kPaired,
+          .crossed = Config::kCrossed,
           .fused = Config::kFused};
 }
 
@@ -130,6 +131,7 @@ struct Storage {
   DEVICE Qk qk() const { return {base + kLayout.resident_qk}; }
   DEVICE Vo vo() const { return {base + kLayout.resident_vo}; }
   DEVICE u32 swap_space() const { return base + kLayout.swap_space; }
+  DEVICE u32 crossing_space() const { return base + kLayout.crossing_space; }
   DEVICE Gradients gradients() const { return {base + kLayout.gradients}; }
 
   template <class Load>

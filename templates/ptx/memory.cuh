@@ -52,6 +52,19 @@ DEVICE void store_shared(u32 address, float first, float second) {
                : "memory");
 }
 
+// Four at a time.
+DEVICE void load_shared_floats(float* values, u32 address) {
+  u32 words[4];
+  load_shared(words, address);
+  UNROLL for (int i = 0; i < 4; ++i) values[i] = __uint_as_float(words[i]);
+}
+
+DEVICE void store_shared_floats(u32 address, const float* values) {
+  u32 words[4];
+  UNROLL for (int i = 0; i < 4; ++i) words[i] = __float_as_uint(values[i]);
+  store_shared(address, words);
+}
+
 // In these three, lane l gives the address of row l % 8 of the 8x8 matrix l / 8.
 DEVICE void load_matrices(u32 (&words)[4], u32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

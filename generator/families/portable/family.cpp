@@ -40,6 +40,9 @@ void check_variant(const Variant& variant, Reasons& reasons) {
   }
   if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
   if (variant.pass == Pass::dqkv) check_fusion(variant, reasons);
+  reasons.add_if(
+      variant.pass == Pass::dkv && !variant.fits_dk_and_dv() && !joins_wide_sums(variant),
+      "cannot hold dK and dV together at these sizes");
 }
 
 Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
@@ -59,6 +62,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   config.define("kThreads", resources.threads);
   config.define("kStrips", schedule.strips);
   config.define("kPaired", schedule.paired != 0);
+  config.define("kSliced", schedule.sliced != 0);
+  config.define("kCrossed", crosses(variant, schedule));
   config.define("kFused", variant.pass == Pass::dqkv);
   config.define("kLateLoads", schedule.late_loads != 0);
   config.define("kEpilogueBuffers", resources.epilogue_buffers);
@@ -81,6 +86,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   return kernel;
 }
 
+bool sums_dk_and_dv(Pass pass) { return pass == Pass::dkv; }
 bool may_be_wide(Pass pass) { return sums_one_side(pass) && pass != Pass::dkv; }
 
 using Field = ScheduleField;
@@ -93,6 +99,8 @@ constexpr std::array kFields{
     Field{"span", &Schedule::span, may_be_wide, 1, 16, 1,
           [](const Variant& variant) { return variant.is_wide(); }},
     Field{"paired", &Schedule::paired, is_one_gradient, 0, 1},
+    Field{"sliced", &Schedule::sliced, sums_dk_and_dv, 0, 1, 1, can_slice},
+    Field{"crossed", &Schedule::crossed, is_one_gradient, 0, 1, 1, can_cross},
     Field{"late_loads", &Schedule::late_loads, sums_one_side, 0, 1},
     Field{"tile_in_registers", &Schedule::tile_in_registers, sums_one_side, 0, 1},
     kConditionalRescale,
@@ -114,6 +122,7 @@ constinit const Family kFamily{
     .default_schedule = default_schedule,
     .check_schedule = check_schedule,
     .kernel_of = kernel_of,
-    .add_helpers = add_tile_lists};
+    .add_helpers = add_tile_lists,
+    .joins_wide_sums = joins_wide_sums};
 
 }  // namespace attnjit::generator::portable

@@ -9,6 +9,9 @@ namespace attnjit::generator::portable {
 
 extern const Family kFamily;
 
+// Whether it has a dkv for sizes at which one warp cannot hold both gradients.
+bool joins_wide_sums(const Variant& variant);
+
 Schedule default_schedule(const Variant& variant, int bucket);
 
 }  // namespace attnjit::generator::portable

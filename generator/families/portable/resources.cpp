@@ -10,6 +10,7 @@ namespace attnjit::generator::portable {
 namespace {
 
 using kernel::portable::kFusedStepColumns;
+using kernel::portable::kSummedColumns;
 
 bool sums_slices(const Variant& variant) {
   return variant.is_wide() && !sums_score_gradients(variant.pass);
@@ -19,7 +20,8 @@ int warps_of(const Schedule& schedule) {
   return schedule.block_m / kStripRows / schedule.strips * (1 + schedule.paired);
 }
 
-int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers,
+                 bool crossed = false) {
   if (streams_chunks(variant)) {
     const kernel::portable::ChunkedSizes sizes{.element_bytes = bytes_of(variant.dtype),
                                                .chunk_columns = chunk_columns(variant),
@@ -44,7 +46,8 @@ int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffer
                                       .key_rows = has_key_rows(variant.pass),
                                       .score_gradient = needs_score_gradient(variant.pass),
                                       .staged_bias = stages_bias(variant),
-                                      .paired = s.paired != 0,
+                                      .swapped_factors = s.sliced != 0 ? 2 : s.paired,
+                                      .crossed = crossed,
                                       .fused = variant.pass == Pass::dqkv};
   return layout_of(sizes).bytes;
 }
@@ -52,6 +55,17 @@ int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffer
 std::int64_t summed_columns(const Variant& variant) {
   return (writes_dq_or_dk(variant.pass) ? round_up(variant.head_size, 8) : 0) +
          (sums_values(variant.pass) ? round_up(variant.value_size, 8) : 0);
+}
+
+int slices_of(const Variant& variant) {
+  return static_cast<int>(summed_columns(variant) / kSummedColumns);
+}
+
+// Of one warp, added up over its strips.
+int own_summed_columns(const Variant& variant, const Schedule& s) {
+  if (s.sliced == 0) return s.strips * static_cast<int>(summed_columns(variant)) / (1 + s.paired);
+  return kSummedColumns *
+         kernel::portable::summed_strips(s.block_m / kStripRows, warps_of(s), slices_of(variant));
 }
 
 // Those that hold matrices. An accumulator takes one for two columns.
@@ -73,8 +87,8 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
   const std::int64_t held =
       s.tile_in_registers * bytes *
       (halves_in_head(variant) + (needs_score_gradient(variant.pass) ? variant.value_size : 0)) / 8;
-  return s.strips * static_cast<int>(summed_columns(variant) / 2 / (1 + s.paired) + held) +
-         products + weights;
+  return own_summed_columns(variant, s) / 2 + s.strips * static_cast<int>(held) + products +
+         weights;
 }
 
 // Estimates, from what ptxas spills without them.
@@ -113,6 +127,25 @@ bool can_pair(const Variant& variant) {
          variant.head_size == variant.value_size;
 }
 
+bool can_slice(const Variant& variant) {
+  return variant.pass == Pass::dkv && !variant.is_wide() && is_half(variant.dtype) &&
+         uses_tensor_cores(variant) && variant.head_size % kSummedColumns == 0 &&
+         variant.value_size % kSummedColumns == 0;
+}
+
+bool can_cross(const Variant& variant) {
+  return is_one_gradient(variant.pass) && needs_score_gradient(variant.pass) &&
+         !variant.is_wide() && is_half(variant.dtype) && uses_tensor_cores(variant) &&
+         variant.head_size == variant.value_size;
+}
+
+bool crosses(const Variant& variant, const Schedule& s) {
+  constexpr int kMostWarps = 14;  // each two take a named barrier for this, and one for their sums
+  return s.crossed != 0 && can_cross(variant) && s.strips == 1 && s.tile_in_registers == 0 &&
+         s.block_m % (2 * kStripRows) == 0 && warps_of(s) <= kMostWarps &&
+         shared_bytes(variant, s, false, true) <= most_shared_bytes(variant.architecture);
+}
+
 bool streams_chunks(const Variant& variant) {
   return variant.is_wide() || sums_score_gradients(variant.pass);
 }
@@ -130,15 +163,16 @@ int slice_columns(const Variant& variant) {
 }
 
 Resources resources_of(const Variant& variant, const Schedule& schedule) {
-  const BlockNeeds needs{warps_of(schedule), shared_bytes(variant, schedule, false),
+  const bool crossed = crosses(variant, schedule);
+  const BlockNeeds needs{warps_of(schedule), shared_bytes(variant, schedule, false, crossed),
                          wanted_registers(variant, schedule)};
   const bool has_buffers = variant.is_aligned() && variant.dtype != DType::f32 &&
                            !streams_chunks(variant) &&
                            has_room_for_epilogue_buffers(variant.architecture, needs);
   const std::int64_t partial_columns =
       sums_slices(variant) ? round_up(summed_columns(variant), slice_columns(variant)) : 0;
-  return {warps_of(schedule) * kWarpSize, shared_bytes(variant, schedule, has_buffers), has_buffers,
-          blocks_that_fit(variant.architecture, needs),
+  return {warps_of(schedule) * kWarpSize, shared_bytes(variant, schedule, has_buffers, crossed),
+          has_buffers, blocks_that_fit(variant.architecture, needs),
           partial_columns * schedule.block_m * static_cast<std::int64_t>(sizeof(float))};
 }
 
@@ -160,9 +194,13 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
                  "needs a block_m of at most {} for wide heads", kMostWideRows);
   reasons.add_if(s.polynomial_exp2 != 0 && variant.dtype == DType::f32,
                  "cannot have polynomial exponentials at the accuracy of f32");
-  reasons.add_if(
-      s.paired != 0 && !can_pair(variant),
-      "pairs warps only for wide heads, or in a 16-bit dkv with equal head and value sizes");
+  reasons.add_if(s.paired != 0 && s.sliced == 0 && !can_pair(variant),
+                 "pairs warps only for wide heads, with sliced sums, or in a 16-bit dkv with equal "
+                 "head and value sizes");
+  reasons.add_if(s.sliced != 0 && (!can_slice(variant) || warps_of(s) < slices_of(variant)),
+                 "slices its sums only on 16-bit tensor cores, with sizes up to 256 that are "
+                 "multiples of {0}, and a warp for every {0} columns",
+                 kSummedColumns);
   reasons.add_if(s.paired != 0 && (s.block_n % 32 != 0 || warps_of(s) > 16),
                  "needs a block_n that is a multiple of 32, and 16 warps at most, to pair them");
   if (variant.pass != Pass::dqkv) return;

@@ -16,6 +16,11 @@ inline constexpr int kMostSliceColumns = 128;
 bool uses_tensor_cores(const Variant& variant);
 bool stages_bias(const Variant& variant);
 bool can_pair(const Variant& variant);
+bool can_slice(const Variant& variant);
+bool can_cross(const Variant& variant);
+
+// The field holds only where the others allow it, so that a schedule need not name it to fit.
+bool crosses(const Variant& variant, const Schedule& schedule);
 
 // Whether both sides stream past in chunks of columns. A wide kernel then sums a slice at a time.
 bool streams_chunks(const Variant& variant);

@@ -153,16 +153,43 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
                                                : half_schedule(variant, widest);
 }
 
+Schedule usual_schedule(const Variant& variant, int bucket) {
+  return on_block_bounds(variant, fitted(variant, preferred_schedule(variant, bucket)));
+}
+
+// A dkv beyond size 128. Where slices would leave warps idle, pairs are faster.
+Schedule joined_schedule(const Variant& variant) {
+  const bool pairs = can_pair(variant) && variant.head_size < 256;
+  return {.block_m = 64, .block_n = 64, .paired = 1, .sliced = pairs ? 0 : 1, .late_loads = 1};
+}
+
+Schedule crossed_if_possible(const Variant& variant, const Schedule& plain) {
+  Schedule crossed = plain;
+  crossed.crossed = 1;
+  return crosses(variant, crossed) ? crossed : plain;
+}
+
 }  // namespace
 
+bool joins_wide_sums(const Variant& variant) {
+  if (variant.fits_dk_and_dv() || has_flash_tiles(variant.architecture) || !can_slice(variant))
+    return false;
+  Reasons against;
+  check_schedule(variant, joined_schedule(variant), against);
+  return !against.any();
+}
+
 Schedule default_schedule(const Variant& variant, int bucket) {
+  if (joins_wide_sums(variant)) return crossed_if_possible(variant, joined_schedule(variant));
+  if (variant.pass == Pass::dq && bucket > 0 && joins_wide_sums(variant.for_pass(Pass::dkv)))
+    return crossed_if_possible(variant, usual_schedule(variant, bucket));
   if (variant.has_eight_bit_products()) return fitted(variant, {.tile_in_registers = 1});
   if (variant.pass == Pass::forward && variant.short_keys > 0 && uses_tensor_cores(variant)) {
     const Schedule single =
         fitted(variant, {.block_m = 64, .block_n = variant.short_keys, .stages = 1});
     if (single.block_n == variant.short_keys) return single;
   }
-  return on_block_bounds(variant, fitted(variant, preferred_schedule(variant, bucket)));
+  return usual_schedule(variant, bucket);
 }
 
 }  // namespace attnjit::generator::portable
