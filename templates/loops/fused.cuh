@@ -79,12 +79,11 @@ class QuerySplit {
   }
 };
 
-// Writes the terms of a block's query `row`, from its rows of O and dO in shared memory. `note`
-// goes to their spare word.
+// The terms of a block's query `row`, from its rows of O and dO in shared memory.
 template <class Config, class Rows>
-DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, int row,
-                        const RowStatistics& statistics, const Rows& output, const Rows& grad_out,
-                        u32 address, float note = 0) {
+DEVICE RowTerms terms_from_rows(const RowTermsArguments& args, const Place& block, int row,
+                                const RowStatistics& statistics, const Rows& output,
+                                const Rows& grad_out) {
   constexpr int kChunks = round_up(Config::kValueSize, 8) / 8;
   float product = 0;
   NO_UNROLL for (int i = 0; i < kChunks; ++i) {
@@ -95,8 +94,17 @@ DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, 
     product += add_chunk_product<Config::kType>(0, first, second);
   }
   const float grad_lse =
-      read_grad_lse(args.rows, statistics, block.sequence.batch, block.head, block.column + row);
-  const RowTerms terms = terms_of(statistics, args.rows.scale, product - grad_lse);
+      read_grad_lse(args, statistics, block.sequence.batch, block.head, block.column + row);
+  return terms_of(statistics, args.scale, product - grad_lse);
+}
+
+// Writes those to shared memory. `note` goes to their spare word.
+template <class Config, class Rows>
+DEVICE void write_terms(const FusedGradientArguments& args, const Place& block, int row,
+                        const RowStatistics& statistics, const Rows& output, const Rows& grad_out,
+                        u32 address, float note = 0) {
+  const RowTerms terms =
+      terms_from_rows<Config>(args.rows, block, row, statistics, output, grad_out);
   ptx::store_shared(address, {__float_as_uint(terms.base), __float_as_uint(terms.delta),
                               __float_as_uint(terms.offset), __float_as_uint(note)});
 }

@@ -13,26 +13,18 @@
 // order, as in a split-K product; a single part can be the gradient itself. FlashAttention's
 // backward, whose recomputation this is, has no such gradient.
 //
+// Where nobody wants dQ, the pass is dbias, and leaves out all that concerns it.
+//
 // With tiles of 64 queries, the warpgroups take alternate slices, and add up their sums at the end.
 #pragma once
 
 #include "epilogue/partial_sums.cuh"
+#include "pair/bias_parts.cuh"
 #include "pair/gradient_step.cuh"
 #include "pair/producer.cuh"
 #include "sm90/ping_pong.cuh"
 
 namespace attnjit::kernel::pair {
-
-// Calls action(the same tile in as many of its slices as a block takes at once).
-template <class Config, class Action>
-DEVICE void for_each_slice_set(const WorkItem& item, Action action) {
-  NO_UNROLL for (int slice = 0; slice < item.slices; slice += Config::kSlices) {
-    WorkItem some = item;
-    some.first_slice += slice;
-    some.slices = Config::kSlices > 1 ? min(Config::kSlices, item.slices - slice) : 1;
-    action(some);
-  }
-}
 
 // A `Work` that reads its bias from the resident chunk, and also adds each step's dS to dBias.
 template <class Config, class Work>
@@ -49,7 +41,9 @@ struct ChunkSteps : Work {
   // that, ptxas sets registers aside for those of each exit.
   DEVICE void keep_alive() const {
     Work::keep_alive();
-    UNROLL for (const auto& pairs : this->gradients_.steps) ptx::keep_alive(pairs);
+    if constexpr (Config::kQkGradient) {
+      UNROLL for (const auto& pairs : this->gradients_.steps) ptx::keep_alive(pairs);
+    }
   }
 
   DEVICE void make_factors(Step step) {
@@ -64,11 +58,6 @@ template <class Config>
 class BiasGradient {
   static constexpr int kSteps = kChunkKeys / Config::kStepN;
   static constexpr int kStripFloats = kStripRows * Config::kHeadSize;
-  struct OfParts : Config {
-    static constexpr Element kType = part_type(Config::kBiasType);
-    static constexpr bool kEvenHeads = true;
-    static constexpr bool kEpilogueBuffers = Config::kEpilogueBuffers && kType != Element::f32;
-  };
   using Sums = Accumulator<Config::kStepN>[kSteps];
 
  public:
@@ -102,7 +91,7 @@ class BiasGradient {
   DEVICE void process_slice(const Work& path, const WorkItem& item, int column, Sums& sums) {
     ChunkSteps<Config, Work> work{path, chunk_.tile(), sums};
     const bool has_rows = item.row + consumer_.own.row() < lengths().queries;
-    if (column > 0 && has_rows) {
+    if (Config::kQkGradient && column > 0 && has_rows) {
       partial_dq(item, 0).read(work.qk_sums[0]);
       if (item.first_slice + 2 * Config::kSlices <= mainloop_.pair.slices) prefetch_dq(item);
     }
@@ -112,6 +101,7 @@ class BiasGradient {
       consumer_.process_block(work, block == 0);
     }
     consumer_.end_tile(work);
+    if (!Config::kQkGradient) return;
     ptx::pin(work.qk_sums[0].values);
     if (column + kChunkKeys >= lengths().keys) {
       work.store(args_.queries, item);
@@ -174,7 +164,6 @@ class BiasGradient {
 
   DEVICE void store_part(const WorkItem& item, int column, const Sums& sums) const {
     constexpr int kColumns = EpilogueBuffer::kColumns;
-    const Span queries = whole_entry(lengths(), 0).queries;
     UNROLL for (int first = 0; first < kChunkKeys; first += kColumns) {
       if (column + first >= lengths().keys) break;
       Accumulator<kColumns> part;
@@ -182,11 +171,9 @@ class BiasGradient {
         constexpr int kInStep = Config::kStepN / 2;
         part.values[i] = sums[first / Config::kStepN + i / kInStep].values[i % kInStep];
       }
-      Destination<OfParts> to(args_.parts, item.outer,
-                              item.batch_split * mainloop_.pair.heads.value + item.head, queries,
-                              item.row + consumer_.own.row(), column + first, 0);
-      to.columns = lengths().keys - column - first;
-      store_rows<OfParts>(part, {{1, 1}, {}}, to, consumer_.epilogue_buffer());
+      const auto to = place_in_part<Config>(mainloop_, args_.parts, item,
+                                            item.row + consumer_.own.row(), column + first);
+      store_rows<OfParts<Config>>(part, {{1, 1}, {}}, to, consumer_.epilogue_buffer());
     }
   }
 

@@ -32,7 +32,12 @@ class GradientProducts {
   DEVICE void accumulate(const Block<Config>& block, Step step) {
     if constexpr (Config::kKeyRows)
       consumer_.accumulate(vo_sums[step.s], weights_, block.vo(), step);
-    consumer_.accumulate(qk_sums[step.s], gradients_, block.qk(), step);
+    if constexpr (Config::kQkGradient) {
+      consumer_.accumulate(qk_sums[step.s], gradients_, block.qk(), step);
+    } else if (step.column + Config::kStepN == Config::kBlockN) {
+      ptx::wgmma_fence();  // a block's last commit is empty, and ptxas would add this with a
+                           // warning
+    }
   }
 
   DEVICE void keep_alive() const {
@@ -62,7 +67,7 @@ class GradientProducts {
     weights_.convert(results_.weights);
     gradients_.convert(results_.gradients);
     if (Config::kKeyRows) ptx::pin(weights_.steps);
-    ptx::pin(gradients_.steps);
+    if (Config::kQkGradient) ptx::pin(gradients_.steps);
   }
 
   ScoreProducts<Config::kStepN> products_;

@@ -67,7 +67,7 @@ constexpr BiasPanels bias_panels(Sizes s, int columns) {
   const int halves = s.bias_halves * (s.key_rows ? s.block_m : columns);
   // Pairs of floats meet in the same banks unless rows are this short. But TMA is slow with such
   // rows, so they pay only for a bias that stays.
-  const bool has_short_rows = s.sums_bias && s.bias_halves == 2;
+  const bool has_short_rows = s.sums_bias && !s.key_rows && s.bias_halves == 2;
   const int row_bytes = has_short_rows ? 8 * int{sizeof(float)} : narrow_row_bytes(halves);
   return {sm90::panels_of(halves, row_bytes), s.key_rows ? columns : s.block_m, row_bytes};
 }

@@ -5,6 +5,11 @@
 
 namespace attnjit::kernel::pair {
 
+// Whether its terms stay finite as factors.
+DEVICE bool is_moderate(const RowTerms& row) {
+  return fabsf(row.base) + fabsf(row.delta) < 0x1p90f;
+}
+
 template <class Config, int kQueries>
 struct QueryTerms {
   static constexpr int kCount = Config::kSlices * kQueries;
@@ -66,11 +71,6 @@ struct QueryTerms {
     }
     if (__all_sync(kAllLanes, all_usual)) return RowKind::usual;
     return __all_sync(kAllLanes, all_flat) ? RowKind::flat : RowKind::other;
-  }
-
- private:
-  DEVICE static bool is_moderate(const RowTerms& row) {
-    return fabsf(row.base) + fabsf(row.delta) < 0x1p90f;
   }
 };
 

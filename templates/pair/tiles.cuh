@@ -149,7 +149,17 @@ struct BiasTile {
     return bias;
   }
 
- private:
+  // The reverse of `read`, for a 16-bit bias with keys resident.
+  template <Element kType>
+  DEVICE void write(u32 lane_offset, int column, Operand<kType, Config::kStepN> pairs) const {
+    UNROLL for (int step = 0; step < pairs.kSteps; ++step) {
+      UNROLL for (u32& pair : pairs.steps[step]) pair = ptx::transpose_pairs(pair);
+      ptx::store_matrices(address + lane_offset + (column + step * kStepDepth) * kRowBytes,
+                          pairs.steps[step]);
+    }
+  }
+
+  // Its offset in the tile.
   DEVICE static u32 chunk(u32 row, u32 index) {
     constexpr u32 kChunks = kRowBytes / kChunkBytes;
     return index / kChunks * kPanelBytes + swizzled<kRowBytes>(row, index % kChunks);

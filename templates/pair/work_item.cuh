@@ -30,7 +30,8 @@ struct WorkItem {
   }
 };
 
-// Heads run side by side, since their rows share lines of memory.
+// Heads run side by side, since their rows share lines of memory. The blocks of a cluster take
+// neighbouring tiles of the same item.
 template <class Config>
 DEVICE WorkItem work_item_at(const PairGrid& grid, u32 index) {
   const auto next = [&](const Divisor& count) {
@@ -39,7 +40,9 @@ DEVICE WorkItem work_item_at(const PairGrid& grid, u32 index) {
     return int(whole - index * count.value);
   };
   const int head = next(grid.heads);
-  const int row = next(grid.row_tiles) * Config::kBlockM;
+  const int row =
+      (next(grid.row_tiles) * Config::kClusterBlocks + blockIdx.x % Config::kClusterBlocks) *
+      Config::kBlockM;
   const int batch_split = next(grid.batch_splits);
   const int first = batch_split * grid.slices_per_split;
   return {int(index), batch_split, first, min(grid.slices_per_split, grid.slices - first),
@@ -49,8 +52,20 @@ DEVICE WorkItem work_item_at(const PairGrid& grid, u32 index) {
 // Calls action(item, how many the block has had before it).
 template <class Config, class Action>
 DEVICE void for_each_work_item(const PairGrid& grid, Action action) {
-  NO_UNROLL for (u32 index = blockIdx.x, before = 0; index < grid.work_items; index += gridDim.x) {
+  NO_UNROLL for (u32 index = blockIdx.x / Config::kClusterBlocks, before = 0;
+                 index < grid.work_items; index += gridDim.x / Config::kClusterBlocks) {
     action(work_item_at<Config>(grid, index), before++);
+  }
+}
+
+// Calls action(the same tile in as many of its slices as a block takes at once).
+template <class Config, class Action>
+DEVICE void for_each_slice_set(const WorkItem& item, Action action) {
+  NO_UNROLL for (int slice = 0; slice < item.slices; slice += Config::kSlices) {
+    WorkItem some = item;
+    some.first_slice += slice;
+    some.slices = Config::kSlices > 1 ? min(Config::kSlices, item.slices - slice) : 1;
+    action(some);
   }
 }
 

@@ -68,6 +68,7 @@ KERNELS = {
     "wide": Kernels("portable", 48, size=264),
     "decode": Kernels("decode", 16),
     "pair": Kernels("pair"),
+    "pair-fused": Kernels("pair", 96, 96),
 }
 each_kernel = pytest.mark.parametrize("kernels", KERNELS.values(), ids=KERNELS)
 

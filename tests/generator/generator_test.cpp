@@ -181,7 +181,7 @@ TEST_CASE("wide dK and dV share a kernel, unless the caller asks for their own",
   Variant variant{kHopper, DType::bf16, 256, 256};
   CHECK(joins_dk_and_dv(variant, {}));
   CHECK_FALSE(joins_dk_and_dv(variant, {"", "dv.stages=2"}));
-  CHECK_FALSE(joins_dk_and_dv(variant, {"portable", ""}));
+  CHECK(joins_dk_and_dv(variant, {"portable", ""}));
   variant.set_bias(Feature::staged_bias);
   CHECK_FALSE(joins_dk_and_dv(variant, {}));
   CHECK(joins_dk_and_dv(variant, {"", "dkv.stages=2"}));
@@ -207,10 +207,10 @@ TEST_CASE("each variant and schedule has its own self-contained source", "[gener
 
 void require_fitting_schedules(const Variant& variant) {
   for (const Pass pass : {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv,
-                          Pass::dkvq, Pass::dbias, Pass::dkeybias}) {
+                          Pass::dkvq, Pass::dbias, Pass::dqkvbias, Pass::dkeybias}) {
     const Variant own = variant.for_pass(pass);
     const bool is_optional =
-        pass == Pass::dqkv || pass == Pass::dkvq || (pass == Pass::dkv && !own.fits_dk_and_dv());
+        is_fused(pass) || pass == Pass::dkvq || (pass == Pass::dkv && !own.fits_dk_and_dv());
     if (!is_optional && family_for(own, "") == nullptr) FAIL(entry_point_of(own));
     for (const Family* const family : families()) {
       for (int bucket = 0; bucket < bucket_count() && can_serve(*family, own); ++bucket) {

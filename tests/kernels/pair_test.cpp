@@ -37,6 +37,69 @@ void check_family(const reference::Inputs& inputs) {
     CHECK((kernel.family == "pair") == runs_hopper());
 }
 
+// A schedule that names a pass makes a call run it, whatever would be faster for so few heads.
+constexpr const char* kFused = "dqkvbias.tile_stages=2";
+constexpr const char* kSeparate = "dq.stages=2";
+
+void check_both_backwards(const reference::Inputs& inputs) {
+  for (const char* const schedule : {kFused, kSeparate})
+    check_closely(inputs, run(inputs, schedule));
+}
+
+// As in trained models: the keys share a large part, and one key dominates some rows.
+void make_like_trained(reference::Inputs& inputs) {
+  refill(inputs["k"], [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
+  refill(inputs["bias"], [](Index row, Index key, float x) { return key == 3 * row ? 9 : 2 * x; });
+}
+
+TEST_CASE("one kernel gives every gradient of short keys, from one block or two", "[pair]") {
+  const auto [queries, keys] =
+      GENERATE(std::pair(256, 256), std::pair(330, 140), std::pair(70, 50));
+  auto inputs = Case{.batch = 9, .queries = queries, .keys = keys, .head_size = 32}.training();
+  inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, queries, keys}, 9);
+  inputs["key_mask"] =
+      booleans({9, keys}, [](Index entry, Index key) { return entry != 4 && key % 7 != 0; });
+  inputs.options.masked_score = kMasked;
+  const Tensors outputs = run(inputs, kFused);
+  check_closely(inputs, outputs);
+  CHECK(same_bits(outputs, run(inputs, "dqkvbias.stages=2,dqkvbias.tile_stages=1")));
+
+  make_like_trained(inputs);
+  inputs["grad_lse"] = HostTensor::random(DType::f32, {9, 1, queries}, 9);
+  check(inputs, run(inputs, kFused));
+}
+
+TEST_CASE("short keys fuse the backward, unless the heads are few", "[pair]") {
+  const auto is_fused = [](Index entries, Index length) {
+    const auto inputs = folded(1, entries, 1, length);
+    const Explanation first = explain_backward(reference::describe(inputs)).front();
+    return first.kernel.starts_with("attnjit_dqkvbias");
+  };
+  CHECK(is_fused(2, 40) == runs_hopper());
+  CHECK(is_fused(200, 136) == runs_hopper());
+  CHECK_FALSE(is_fused(2, 136));
+  CHECK_FALSE(is_fused(2, 264));
+}
+
+TEST_CASE("a gradient that nobody wants is left out, and the others stay right", "[pair]") {
+  const Index keys = GENERATE(140, 264);
+  const std::string unwanted = GENERATE("grad_q", "grad_k", "grad_bias");
+  if (keys > 256 && unwanted != "grad_q") return;  // those leave the kernels as they are
+  const auto inputs = folded(1, 2, 1, keys);
+  const Tensors whole = run(inputs, kFused);
+  reference::StagedCall staged(inputs);
+  staged.call.schedule = kFused;
+  Gradients& wanted = staged.gradients;
+  (unwanted == "grad_q" ? wanted.q : unwanted == "grad_k" ? wanted.k : wanted.bias) = {};
+  staged.run();
+  Tensors outputs = staged.outputs();
+  CHECK(std::isnan(outputs.at(unwanted).get(0)));
+  outputs.at(unwanted) = whole.at(unwanted);
+  check_closely(inputs, outputs);
+  // Without dQ, the separate kernel adds dS to the bias's gradient before it is rounded to f32.
+  if (keys <= 256) CHECK(same_bits(outputs, whole));
+}
+
 TEST_CASE("a sink with nearly all the weight leaves dQ right in every chunk of keys", "[pair]") {
   reference::Inputs inputs = folded(1, 2, 1, 264);
   refill(inputs["k"], [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
@@ -54,7 +117,7 @@ TEST_CASE("a row whose keys are all masked gets the mean of their values", "[pai
   inputs["key_mask"] =
       booleans({1, 8, kLength}, [](Index group, Index) { return group != kMaskedGroup; });
   check_family(inputs);
-  const Tensors outputs = run(inputs);
+  const Tensors outputs = run(inputs, GENERATE(kFused, kSeparate));
   check_closely(inputs, outputs);
 
   for (const auto& [result, source] : {std::pair("out", "v"), {"grad_v", "grad_out"}}) {
@@ -78,15 +141,15 @@ TEST_CASE("a padded crop's masked slices keep what rounding leaves of their scor
   inputs["key_mask"] =
       booleans({1, 11, kLength}, [](Index group, Index key) { return group < 3 && key < 50; });
   check_family(inputs);
-  check_closely(inputs, run(inputs));
+  check_both_backwards(inputs);
 
   // Floats near -1e9 are 64 apart. One product outlasts that rounding, and then one bias.
   const auto element = [](Index row, Index group) { return (row * 11 + group) * 32; };
   inputs["q"].set(element(5, 9), 24);
   inputs["k"].set(element(56, 9), 16);
-  check_closely(inputs, run(inputs));
+  check_both_backwards(inputs);
   inputs["bias"].set(7 * kLength + 58, 60);
-  check_closely(inputs, run(inputs));
+  check_both_backwards(inputs);
 }
 
 TEST_CASE("each batch entry keeps its own bias, shared by its groups or flattened", "[pair]") {
@@ -118,9 +181,10 @@ TEST_CASE("small windows sum their bias's gradient in one part or in many", "[pa
       Case{.batch = windows, .queries = length, .keys = length, .head_size = 32}.training();
   inputs["bias"] = HostTensor::random(DType::bf16, {1, 1, length, length}, 9);
   check_family(inputs);
-  const Tensors outputs = run(inputs);
+  const std::string schedule = GENERATE(kFused, kSeparate);
+  const Tensors outputs = run(inputs, schedule);
   check_closely(inputs, outputs);
-  CHECK(same_bits(outputs, run(inputs)));
+  CHECK(same_bits(outputs, run(inputs, schedule)));
 }
 
 TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a NaN", "[pair]") {
@@ -136,6 +200,7 @@ TEST_CASE("the short cut is redone wherever it overflows, underflows or meets a 
     for (Index i = row * 72; i < (row + 1) * 72; ++i) bias.set(i, bias.get(i) + shift);
   }
   check(inputs, run(inputs));
+  check(inputs, run(inputs, kSeparate));
 
   inputs.tensors.erase("grad_out");
   refill(inputs["v"], [](Index, Index, float x) { return std::copysign(3e38F, x); });
@@ -160,7 +225,7 @@ TEST_CASE("nothing of a hidden key's bias or k reaches a result", "[pair]") {
   inputs["bias"].set(3, HUGE_VALF);
   inputs["bias"].set(40 + 3, NAN);
   check_family(inputs);
-  check_closely(inputs, run(inputs));
+  check_both_backwards(inputs);
 
   inputs.tensors.erase("grad_out");
   inputs["k"].set(Index{3} * 3 * 32, NAN);
@@ -176,7 +241,7 @@ TEST_CASE("a block with more items than flags finds the masked ones, and those t
   inputs.options.masked_score = kMasked;
   for (const char* const name : {"q", "k"})
     inputs[name].set(inputs[name].sizes[1] * 8 * (kEntries - 30), 64);
-  check_closely(inputs, run(inputs));
+  check_closely(inputs, run(inputs, kSeparate));
 }
 
 // ptxas 13.0 overwrote such rows within the loop. Only a GPU can show that.
@@ -208,6 +273,7 @@ TEST_CASE("a masked score is a number like any other, at any scale", "[pair]") {
     inputs.options.masked_score = masked;
     inputs.options.scale = scale;
     check(inputs, run(inputs));
+    check(inputs, run(inputs, kSeparate));
   }
   for (const float refused : {1.F, NAN}) {
     inputs.options.masked_score = refused;

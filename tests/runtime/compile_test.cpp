@@ -146,12 +146,15 @@ TEST_CASE("latent decoding fits the registers without wgmma", "[.spills]") {
 TEST_CASE("no schedule for OpenFold's sizes is serialised, or spills more than a few words",
           "[.spills]") {
   for (const int size : {8, 32}) {
-    check_resources({.architecture = generator::kHopper,
-                     .head_size = size,
-                     .value_size = size,
-                     .features = {Feature::staged_bias, Feature::key_mask, Feature::finite_key_mask,
-                                  Feature::pair_form}},
-                    1, BiasGradient::per_score, 64);
+    for (const int short_keys : {0, 256}) {
+      check_resources({.architecture = generator::kHopper,
+                       .head_size = size,
+                       .value_size = size,
+                       .features = {Feature::staged_bias, Feature::key_mask,
+                                    Feature::finite_key_mask, Feature::pair_form},
+                       .short_keys = short_keys},
+                      1, BiasGradient::per_score, 64);
+    }
   }
 }
 

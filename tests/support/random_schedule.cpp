@@ -42,6 +42,8 @@ std::string fitting_schedule(Draws& draws, const generator::Variant& variant,
                               .step_n = 32 * field(1, 2),
                               .short_cut = std::min(field(0, 3), 1)};
     drawn.long_block_n = drawn.paired * drawn.step_n;
+    drawn.sliced = drawn.chained;
+    drawn.crossed = drawn.tile_stages - 1;
     if (variant.pass == Pass::dqkv) drawn.block_m = is_hopper ? 128 : variant.short_keys;
     std::string text = to_text(drawn, family.fields, variant.pass);
     try {
@@ -69,7 +71,7 @@ std::string random_schedule(Draws& draws, const RandomCall& call) {
   if (call.trains()) {
     passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
                                       {family, draws.one_in(3)            ? "dq.stages=2"
-                                               : variant.fits_dk_and_dv() ? ""
+                                               : variant.fits_dk_and_dv() ? "dqkvbias.stages=2"
                                                                           : "dkv.stages=2"});
   }
   passes.add(Pass::forward);

@@ -12,11 +12,14 @@
 namespace attnjit::generator::pair {
 namespace {
 
+using kernel::pair::kFusedKeys;
+
 // Calls that differ only in these get the same kernel.
 Variant normalised(Variant variant) {
   if (variant.has(Feature::direct_bias)) variant.set_bias(Feature::staged_bias);
   variant.set_layout(Layout::even_heads);
-  variant.short_keys = 0;
+  variant.short_keys =
+      is_fused(variant.pass) ? static_cast<int>(round_up(variant.short_keys, kFusedKeys)) : 0;
   return variant;
 }
 
@@ -52,7 +55,7 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
              .tile_in_registers = 1,
              .chained = 1};
   const bool has_f32_bias = variant.bias_dtype() == DType::f32;
-  if (variant.pass == Pass::dqbias) {
+  if (sums_bias(variant.pass)) {
     s.block_n = is_small || widest <= 16 ? 64 : 128;  // the narrowest heads spill with 128
     s.tile_stages = is_small ? 4 : 2;
     s.chained = 0;
@@ -90,6 +93,23 @@ Schedule preferred_schedule(const Variant& variant, int bucket) {
   return s;
 }
 
+Schedule fused_schedule(const Variant& variant) {
+  return fitted(variant, {.block_m = kFusedKeys,
+                          .block_n = kernel::pair::kFusedQueries,
+                          .stages = 4,
+                          .tile_stages = 2,
+                          .step_n = kernel::pair::kFusedStep});
+}
+
+void check_fusion(const Variant& variant, Reasons& reasons) {
+  reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
+  reasons.add_if(variant.dtype != DType::bf16 || variant.has(Feature::f32_out),
+                 "fuses the backward only in bf16, the output included");
+  reasons.add_if(std::max(variant.head_size, variant.value_size) > 32,
+                 "fuses the backward only up to head and value size 32");
+  if (!reasons.any()) check_schedule(variant, fused_schedule(variant), reasons);
+}
+
 void check_variant(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.architecture != kHopper, "needs {} (H100, H200), found {}", kHopper,
                  variant.architecture);
@@ -107,10 +127,13 @@ void check_variant(const Variant& variant, Reasons& reasons) {
                    "found {}",
                    kind, size);
   }
-  reasons.add_if(variant.pass == Pass::dqbias && !variant.has_bias(), "needs a bias for dqbias");
+  reasons.add_if(sums_bias(variant.pass) && !variant.has_bias(), "needs a bias for {}",
+                 name_of(variant.pass));
+  if (is_fused(variant.pass)) check_fusion(variant, reasons);
 }
 
 Schedule default_schedule(const Variant& variant, int bucket) {
+  if (is_fused(variant.pass)) return fused_schedule(variant);
   Schedule schedule = preferred_schedule(variant, bucket);
   schedule.short_cut = has_short_cut(variant) ? 1 : 0;
   return fitted(variant, schedule);
@@ -125,6 +148,7 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
                 .threads = resources.threads,
                 .shared_bytes = resources.shared_bytes,
                 .waits_by_itself = true};
+  if (is_fused(variant.pass)) kernel.cluster_blocks = variant.short_keys / kFusedKeys;
   Variant any_heads = variant;
   any_heads.set_layout(Layout::uneven_heads);
   Config config(any_heads, schedule, false);
@@ -133,7 +157,7 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
   config.define("kWarpSlices", schedule.warp_entries);
   config.define("kStepN", schedule.step_n);
   config.define("kShortCut", schedule.short_cut != 0);
-  config.define("kSumsBias", variant.pass == Pass::dqbias);
+  config.define("kSumsBias", sums_bias(variant.pass));
 
   Products products = usual_products(variant, schedule.step_n, schedule.tile_in_registers != 0);
   if (schedule.short_cut != 0)
@@ -143,7 +167,12 @@ Kernel kernel_of(const Variant& given, const Schedule& schedule) {
     products.emplace(kernel::columns_with_ones(variant.value_size), LeftOperand::registers);
     products.emplace(variant.value_size, LeftOperand::descriptor);
   }
-  const PassRow& pass = row_of(variant.pass);
+  if (is_fused(variant.pass)) {
+    products.insert(
+        {{variant.head_size, LeftOperand::descriptor}, {schedule.step_n, LeftOperand::registers}});
+  }
+  // dbias is dqbias without its dQ.
+  const PassRow& pass = row_of(variant.pass == Pass::dbias ? Pass::dqbias : variant.pass);
   SourceText source;
   source.include("core/base.cuh");
   source.write("generated/wgmma.cuh", wgmma_wrappers(variant.dtype, products));
@@ -164,13 +193,16 @@ void keep_warpgroups(Schedule& changed, const Schedule& before) {
   changed.entries = before.entries / before.warp_entries * changed.warp_entries;
 }
 
+// The fused backward has the registers for one shape of tile, block and step.
+bool has_free_shape(Pass pass) { return has_schedule(pass) && !is_fused(pass); }
+
 using Field = ScheduleField;
 
 constexpr std::array kFields{
-    Field{"block_m", &Schedule::block_m, has_schedule, 64, 256, 64},
-    kBlockN,
+    Field{"block_m", &Schedule::block_m, has_free_shape, 64, 256, 64},
+    Field{"block_n", &Schedule::block_n, has_free_shape, 16, 256, 16},
     kStages,
-    Field{"step_n", &Schedule::step_n, has_schedule, 32, 64, 32},
+    Field{"step_n", &Schedule::step_n, has_free_shape, 32, 64, 32},
     Field{.name = "entries",
           .member = &Schedule::entries,
           .belongs_to = sums_one_side,
@@ -183,10 +215,10 @@ constexpr std::array kFields{
           .least = 1,
           .most = 4,
           .follow = keep_warpgroups},
-    Field{"short_cut", &Schedule::short_cut, has_schedule, 0, 1},
+    Field{"short_cut", &Schedule::short_cut, has_free_shape, 0, 1},
     Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
     Field{"tile_in_registers", &Schedule::tile_in_registers, has_schedule, 0, 1},
-    Field{"chained", &Schedule::chained, has_schedule, 0, 1},
+    Field{"chained", &Schedule::chained, has_free_shape, 0, 1},
     kConditionalRescale,
     kPolynomialExp2,
 };
@@ -195,7 +227,7 @@ constexpr std::array kFields{
 
 constinit const Family kFamily{
     .name = "pair",
-    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dqbias},
+    .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dbias, Pass::dqbias, Pass::dqkvbias},
     // Its kernels have score arithmetic of their own, so it names each change.
     .supports = kBiases | Features{Feature::key_mask, Feature::finite_key_mask, Feature::sinks,
                                    Feature::uneven_heads, Feature::f32_out},

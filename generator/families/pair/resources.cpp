@@ -16,7 +16,8 @@ int groups_of(Pass pass, const Schedule& s) {
 }
 
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
-  return layout_of(sizes_of(variant, s, epilogue_buffers)).bytes;
+  const kernel::pair::Sizes sizes = sizes_of(variant, s, epilogue_buffers);
+  return is_fused(variant.pass) ? fused_layout_of(sizes).bytes : layout_of(sizes).bytes;
 }
 
 bool fits(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
@@ -29,7 +30,7 @@ int matrix_registers(const Variant& variant, const Schedule& s) {
   const bool is_backward = needs_score_gradient(pass);
   const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
                             (sums_values(pass) ? variant.value_size : 0) +
-                            (pass == Pass::dqbias ? kChunkKeys : 0);
+                            (sums_bias(pass) ? kChunkKeys : 0);
   const std::int64_t held =
       round_up(variant.head_size, 16) + (is_backward ? round_up(variant.value_size, 16) : 0);
   const int step =
@@ -52,17 +53,24 @@ kernel::pair::Sizes sizes_of(const Variant& variant, const Schedule& s, bool epi
           .tile_stages = s.tile_stages,
           .key_rows = has_key_rows(variant.pass),
           .score_gradient = needs_score_gradient(variant.pass),
-          .sums_bias = variant.pass == Pass::dqbias,
+          .sums_bias = sums_bias(variant.pass),
           .short_cut = s.short_cut != 0,
           .epilogue_buffers = epilogue_buffers};
 }
 
 hopper::Resources resources_of(const Variant& variant, const Schedule& schedule) {
+  if (is_fused(variant.pass)) {
+    // The warpgroup for dQ gets the rest.
+    constexpr int kOfProducer = 32;
+    constexpr int kOfKeys = 216;
+    return {kernel::pair::kFusedWarps * kWarpSize, kOfProducer, kOfKeys,
+            shared_bytes(variant, schedule, true), true};
+  }
   const int groups = groups_of(variant.pass, schedule);
   const auto [producer, consumer] = hopper::register_shares(groups, true);
   // Rows of one chunk are whole without a buffer.
   const bool has_buffers =
-      (std::max(variant.head_size, variant.value_size) > 8 || variant.pass == Pass::dqbias) &&
+      (std::max(variant.head_size, variant.value_size) > 8 || sums_bias(variant.pass)) &&
       fits(variant, schedule, true);
   return {(1 + groups) * kernel::sm90::kGroupThreads, producer, consumer,
           shared_bytes(variant, schedule, has_buffers), has_buffers};
@@ -76,7 +84,7 @@ void check_schedule(const Variant& variant, const Schedule& s, Reasons& reasons)
       groups < 2 || groups > 4,
       "needs two to four warpgroups, each with 64 rows of warp_entries entries, found {}", groups);
   reasons.add_if(s.block_n % s.step_n != 0, "needs a block_n that is a multiple of step_n");
-  reasons.add_if(variant.pass == Pass::dqbias && kChunkKeys % s.block_n != 0,
+  reasons.add_if(sums_bias(variant.pass) && kChunkKeys % s.block_n != 0,
                  "needs a block_n that divides {}", kChunkKeys);
   reasons.add_if(s.entries * (has_key_rows(variant.pass) ? s.block_m : s.block_n) > kMostStageKeys,
                  "needs a stage of {} keys at most, over all its entries", kMostStageKeys);
@@ -100,6 +108,8 @@ Schedule fitted(const Variant& variant, Schedule s) {
   while (!fits(variant, s, true) &&
          (lower(s.stages, 3) || lower(s.block_n, 64, s.block_n / 2) || lower(s.stages, 2))) {
   }
+  // With one stage of tiles, the fused backward would wait for each slice's keys.
+  if (is_fused(variant.pass)) return s;
   while (!fits(variant, s, false) && (drop_entry() || lower(s.tile_stages, 1))) {
   }
   return s;

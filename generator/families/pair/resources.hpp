@@ -2,7 +2,7 @@
 #pragma once
 
 #include "generator/families/hopper/resources.hpp"
-#include "templates/pair/layout.h"
+#include "templates/pair/fused/layout.h"
 
 namespace attnjit::generator::pair {
 
@@ -15,10 +15,14 @@ constexpr bool has_short_cut(const Variant& variant) {
          (variant.pass == Pass::forward || !hides_bias);
 }
 
-// The batch slices that a block takes at once. dqbias has registers for two warpgroups only, so
-// its tile's size decides.
+constexpr bool sums_bias(Pass pass) {
+  return pass == Pass::dbias || pass == Pass::dqbias || pass == Pass::dqkvbias;
+}
+
+// The batch slices that a block takes at once. With the bias's gradient, there are registers for
+// two warpgroups only, so the tile's size decides.
 constexpr int slices_of(Pass pass, const Schedule& schedule) {
-  return pass == Pass::dqbias && schedule.block_m == hopper::kGroupRows ? 2 : schedule.entries;
+  return sums_bias(pass) && schedule.block_m == hopper::kGroupRows ? 2 : schedule.entries;
 }
 
 kernel::pair::Sizes sizes_of(const Variant& variant, const Schedule& schedule,

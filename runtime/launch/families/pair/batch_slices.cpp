@@ -38,29 +38,33 @@ std::int64_t part_columns(const Shape& shape) {
   return generator::round_up(shape.keys, kernel::kPartColumnStep);
 }
 
-std::int64_t most_batch_splits(const Shape& shape) {
+// Nothing runs beside the fused backward, so it takes shorter splits where those fill the GPU.
+std::int64_t most_batch_splits(const Shape& shape, bool is_fused) {
   constexpr std::int64_t kMostBytes = std::int64_t{64} << 20;
   constexpr std::int64_t kFewestSlices = 4;  // that make up for writing and reading a part
   constexpr std::int64_t kMostSplits = 128;
+  constexpr std::int64_t kEnoughItems = 132;  // the workspace cannot go by the device
   const BatchSlices slices(shape);
   const std::int64_t part_bytes = slices.outer * slices.heads * shape.queries *
                                   part_columns(shape) * generator::bytes_of(part_type_of(shape));
-  return std::clamp<std::int64_t>(std::min(slices.count / kFewestSlices, kMostBytes / part_bytes),
-                                  1, kMostSplits);
+  const std::int64_t to_fill =
+      is_fused ? std::min(slices.count, kEnoughItems / (slices.outer * slices.heads)) : 0;
+  return std::clamp<std::int64_t>(
+      std::min(std::max(slices.count / kFewestSlices, to_fill), kMostBytes / part_bytes), 1,
+      kMostSplits);
 }
 
 // The size of batch split that lets the last block end soonest. A block takes `together` slices at
 // a time.
 std::int64_t slices_per_split(const Shape& shape, std::int64_t tiles, std::int64_t together,
-                              std::int64_t resident) {
+                              std::int64_t resident, std::int64_t most_splits) {
   constexpr std::int64_t kCostOfPart = 2;  // in rounds
   const std::int64_t rounds = divide_up(BatchSlices(shape).count, together);
   const auto cost = [&](std::int64_t size) {
     return divide_up(tiles * divide_up(rounds, size), resident) * (size + kCostOfPart);
   };
   std::int64_t best = rounds;
-  for (std::int64_t batch_splits = 2, most = most_batch_splits(shape); batch_splits <= most;
-       ++batch_splits) {
+  for (std::int64_t batch_splits = 2; batch_splits <= most_splits; ++batch_splits) {
     if (const std::int64_t size = divide_up(rounds, batch_splits); cost(size) < cost(best))
       best = size;
   }
@@ -94,15 +98,20 @@ PairWorkspace::PairWorkspace(const WorkspaceRequest& request, Scratch& scratch)
     : bias_copy(request, scratch) {
   using generator::round_up;
   const Shape& shape = request.shape;
-  if (request.gradients == nullptr ||
-      gradient_kind_of(request.gradients->bias) != BiasGradient::per_score) {
-    return;
-  }
-  const BatchSlices slices(shape);
-  bias_parts = scratch.add(part_type_of(shape), {slices.outer, most_batch_splits(shape),
-                                                 slices.heads, shape.queries, part_columns(shape)});
-  if (shape.keys <= kernel::kChunkKeys) return;
+  if (request.gradients == nullptr) return;
   constexpr int kWarpRows = 16;  // a warp stores all of its rows
+  const bool may_fuse =
+      can_serve(generator::pair::kFamily, request.on_hopper.for_pass(Pass::dqkvbias));
+  if (may_fuse && shape.queries > kernel::kChunkKeys) {
+    partial_dkv = scratch.add(
+        DType::f32, {shape.batch, shape.groups, shape.group_heads, round_up(shape.keys, kWarpRows),
+                     shape.head_size + shape.value_size});
+  }
+  if (gradient_kind_of(request.gradients->bias) != BiasGradient::per_score) return;
+  const BatchSlices slices(shape);
+  bias_parts = scratch.add(part_type_of(shape), {slices.outer, most_batch_splits(shape, may_fuse),
+                                                 slices.heads, shape.queries, part_columns(shape)});
+  if (shape.keys <= kernel::kChunkKeys || !request.gradients->q) return;
   partial_dq = scratch.add(DType::f32, {shape.batch, shape.groups, shape.group_heads,
                                         round_up(shape.queries, kWarpRows), shape.head_size});
 }
@@ -111,15 +120,17 @@ std::int64_t schedule_batch_slices(kernel::MainloopArguments& mainloop,
                                    const generator::Kernel& kernel, const Shape& shape,
                                    const Device& device) {
   const generator::Schedule& schedule = kernel.schedule;
-  const bool of_bias = kernel.variant.pass == Pass::dqbias;
+  const bool of_bias = generator::pair::sums_bias(kernel.variant.pass);
   const BatchSlices slices(shape);
   const std::int64_t row_tiles =
-      divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries, schedule.block_m);
+      divide_up(has_key_rows(kernel.variant.pass) ? shape.keys : shape.queries,
+                std::int64_t{schedule.block_m} * kernel.cluster_blocks);
   const std::int64_t tiles = slices.outer * slices.heads * row_tiles;
   const int together = generator::pair::slices_of(kernel.variant.pass, schedule);
   const std::int64_t per_split =
       of_bias ? slices_per_split(shape, tiles, together,
-                                 resident_blocks(kernel, device, shape.sm_margin))
+                                 resident_blocks(kernel, device, shape.sm_margin),
+                                 most_batch_splits(shape, is_fused(kernel.variant.pass)))
               : together;
   const std::int64_t batch_splits = divide_up(slices.count, per_split);
   // The short cut divides the masked score by the scale, and multiplies by it again.

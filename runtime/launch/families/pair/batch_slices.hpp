@@ -22,8 +22,9 @@ struct PairWorkspace {
   PairWorkspace(const WorkspaceRequest& request, Scratch& scratch);
 
   BiasCopy bias_copy;
-  View bias_parts;  // of its gradient; the groups are the batch splits
-  View partial_dq;  // between the chunks of the keys
+  View bias_parts;   // of its gradient; the groups are the batch splits
+  View partial_dq;   // between the chunks of the keys
+  View partial_dkv;  // between the fused backward's chunks of the queries
 };
 
 // Fills in the grid, and returns the blocks to launch.

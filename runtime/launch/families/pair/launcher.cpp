@@ -3,9 +3,11 @@
 
 #include "generator/families/pair/family.hpp"
 #include "runtime/launch/arguments.hpp"
+#include "runtime/launch/backward.hpp"
 #include "runtime/launch/families/pair/batch_slices.hpp"
 #include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/tensor_maps.hpp"
+#include "templates/abi/pair_arguments.h"
 
 namespace attnjit::runtime::pair {
 namespace {
@@ -39,9 +41,10 @@ void copy_bias(const Work& work) {
     add_groups(work.shape.bias, 1, copy, work.plan.device, work.queue);
 }
 
-// A part's rows are written in whole vectors.
-bool can_be_part(const View& gradient, const View& parts) {
-  return gradient.dtype == parts.dtype && gradient.layout() == Layout::even_heads &&
+// A part's rows are written in whole vectors, or with keys resident in whole strips of those.
+bool can_be_part(const View& gradient, const View& parts, const generator::Kernel& kernel) {
+  return !has_key_rows(kernel.variant.pass) && gradient.dtype == parts.dtype &&
+         gradient.layout() == Layout::even_heads &&
          gradient.sizes[kColumn] * generator::bytes_of(gradient.dtype) % kVectorBytes == 0;
 }
 
@@ -72,7 +75,13 @@ class PairLauncher final : public MainloopLauncher {
   }
 
   void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override {
-    if (loaded.kernel.variant.pass != Pass::dqbias) return MainloopLauncher::gradient(loaded, work);
+    const Pass pass = loaded.kernel.variant.pass;
+    if (is_fused(pass)) return fused_gradient(loaded, work);
+    if (generator::pair::sums_bias(pass)) return query_side_with_bias(loaded, work);
+    MainloopLauncher::gradient(loaded, work);
+  }
+
+  void query_side_with_bias(const LoadedKernel& loaded, const BackwardWork& work) const {
     const Shape& shape = work.shape;
     const auto workspace = work.families.parts_of<PairWorkspace>(generator::pair::kFamily);
     kernel::PairBiasGradientArguments arguments{};
@@ -80,13 +89,38 @@ class PairLauncher final : public MainloopLauncher {
     describe_side(arguments.queries, loaded.kernel, shape.heads(), work.gradients.q, {},
                   work.grad_out, work);
     mainloop.partial_sums = row_view(workspace.partial_dq).data;
-    const std::int64_t blocks = schedule(mainloop, loaded.kernel, shape.heads(), work);
-    const std::int64_t parts = mainloop.pair.batch_splits.value;
-    const View gradient = by_batch_slices(work.gradients.bias, shape);
-    const bool is_direct = parts == 1 && can_be_part(gradient, workspace.bias_parts);
-    arguments.parts = matrix_view(is_direct ? gradient : workspace.bias_parts);
+    describe_overlap(mainloop, work);
+    launch_with_parts(loaded, arguments, mainloop, workspace.bias_parts, work);
+  }
+
+  void fused_gradient(const LoadedKernel& loaded, const BackwardWork& work) const {
+    const Shape& shape = work.shape;
+    const auto workspace = work.families.parts_of<PairWorkspace>(generator::pair::kFamily);
+    kernel::PairFusedGradientArguments arguments{};
+    kernel::MainloopArguments& mainloop = arguments.keys.mainloop;
+    describe_side(arguments.keys, loaded.kernel, shape.heads(), work.gradients.k, work.gradients.v,
+                  work.grad_out, work);
+    map_slices(arguments.out, work.problem.out, shape, kernel::narrow_row_bytes(shape.value_size),
+               loaded.kernel.schedule.block_n, 1);
+    arguments.grad_q = matrix_view(work.gradients.q);
+    arguments.rows = row_terms_arguments(work);
+    mainloop.partial_sums = row_view(workspace.partial_dkv).data;
+    mainloop.overlaps_previous = work.queue.last_pass() == Pass::common_keys ? 1 : 0;
+    launch_with_parts(loaded, arguments, mainloop, workspace.bias_parts, work);
+  }
+
+  // `mainloop` is that of the arguments. There are no parts if the bias needs no gradient.
+  template <class Arguments>
+  void launch_with_parts(const LoadedKernel& loaded, Arguments& arguments,
+                         kernel::MainloopArguments& mainloop, const View& parts,
+                         const BackwardWork& work) const {
+    const std::int64_t blocks = schedule(mainloop, loaded.kernel, work.shape.heads(), work);
+    const std::int64_t count = mainloop.pair.batch_splits.value;
+    const View gradient = by_batch_slices(work.gradients.bias, work.shape);
+    const bool is_direct = !parts || (count == 1 && can_be_part(gradient, parts, loaded.kernel));
+    arguments.parts = matrix_view(is_direct ? gradient : parts);
     work.queue.launch(loaded, blocks, &arguments);
-    if (!is_direct) add_groups(workspace.bias_parts, parts, gradient, work.plan.device, work.queue);
+    if (!is_direct) add_groups(parts, count, gradient, work.plan.device, work.queue);
   }
 
   // To correct dQ its kernels must leave their faster softmax, which has to be worth more.
@@ -110,7 +144,7 @@ class PairLauncher final : public MainloopLauncher {
     if (!shape.bias) return;
     const View copy = bias_copy_of(work);
     const kernel::pair::BiasPanels panels =
-        bias_panels(sizes, pass == Pass::dqbias ? kernel::kChunkKeys : s.block_n);
+        bias_panels(sizes, sizes.sums_bias ? kernel::kChunkKeys : s.block_n);
     map_slices(mainloop.staged_bias, copy ? copy : shape.bias, shape, panels.row_bytes, panels.rows,
                1);
   }
