@@ -70,20 +70,27 @@ TEST_CASE("every call refuses an output that starts inside another tensor", "[va
   Attention call = staged.call;
   Gradients gradients = staged.gradients;
   const auto run_backward = [&] { backward(call, gradients); };
+  // Where an output runs past the other tensor's end, no third may follow that one.
+  const std::string zeros(staged.call.workspace.bytes + 4096, '\0');
+  const DeviceBuffer spacious(zeros.data(), zeros.size());
 
+  call.v.data = spacious.data();
   call.out.data = bytes_into(call.v, 128);
   CHECK_THROWS_WITH(forward(call), "out: expected memory of its own, found that of v");
   call = staged.call;
+  call.out.data = spacious.data();
   call.lse.data = bytes_into(call.out, 8 * 128 - 4);
   CHECK_THROWS_WITH(forward(call), "out: expected memory of its own, found that of lse");
   call = staged.call;
   gradients.k.data = bytes_into(gradients.out, 16);
   CHECK_THROWS_WITH(run_backward(), "grad_k: expected memory of its own, found that of grad_out");
   gradients = staged.gradients;
+  call.q.data = spacious.data();
   call.workspace.data = bytes_into(call.q, 16);
   CHECK_THROWS_WITH(run_backward(), "workspace: expected memory of its own, found that of q");
 
   call = staged.call;
+  call.q.data = spacious.data();
   const std::array parts{Partial{call.q, {call.lse.data, DType::f32, call.lse.sizes}}};
   call.out.data = bytes_into(call.q, 2);
   CHECK_THROWS_WITH(merge(parts, call.out, {}), contains("found that of a part's out"));
