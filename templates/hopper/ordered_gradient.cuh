@@ -257,7 +257,7 @@ class OrderedGradient {
   typename Memory::QueryRing queries_;
   typename Memory::PieceRing slot_;
   u32 stage_ = 0;  // for the next dS
-  ScoreProducts<kBlockN> products_ ANY_VALUE;
+  ScoreProducts<kBlockN> products_;  // with ANY_VALUE, NVRTC 12.8 spills
   Operand<Config::kType, kBlockN> weights_ ANY_VALUE;
   Operand<Config::kType, kBlockN> gradients_ ANY_VALUE;
   typename Terms::Own own_terms_;  // the bases, and then the deltas
