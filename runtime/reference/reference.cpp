@@ -246,13 +246,15 @@ class Reference {
     const Index key_head = row.head / (q_.heads / k_.heads);
     const auto [place, is_new] = common_parts_.try_emplace({row.sequence.index, key_head});
     if (!is_new || dtype_ == DType::f32) return place->second;
-    const auto count = static_cast<double>(row.sequence.keys);
+    double count = 0;
     Vector mean(k_.columns);
     double square = 0;
     for (Index key = 0; key < row.sequence.keys; ++key) {
+      if (!scorer_.is_within_reach(row, key)) continue;
       const Vector& values = k_.row(k_.start(0, stored_row(inputs_, row.sequence, key), key_head));
-      for (Index c = 0; c < k_.columns; ++c) mean[c] += values[c] / count;
-      square += dot(values, values).value / count;
+      ++count;
+      for (Index c = 0; c < k_.columns; ++c) mean[c] += (values[c] - mean[c]) / count;
+      square += (dot(values, values).value - square) / count;
     }
     if (3 * dot(mean, mean).value > square) place->second = mean;
     return place->second;
@@ -279,7 +281,10 @@ class Reference {
     }
     if (const HostTensor* const grad_lse = inputs_.find("grad_lse");
         grad_lse && softmax.lse.value != -HUGE_VAL) {
-      mean.value -= grad_lse->get(lse_index(row));
+      const double own = grad_lse->get(lse_index(row));
+      mean.value -= own;
+      // The score gradients add up to it, and the correction adds half of their rounding here.
+      if (!common_part_of(row).empty()) mean.allowance += epsilon_of(dtype_) / 4 * std::abs(own);
     }
 
     std::vector<Expected> grad_q(q_.columns);

@@ -115,14 +115,27 @@ std::int64_t Scorer::distance(const Row& row, std::int64_t key) const {
          (top_left ? 0 : row.sequence.keys - row.sequence.queries);
 }
 
+bool Scorer::is_past_band(std::int64_t ahead) const {
+  const std::int64_t right = options_.window.right;
+  return (options_.causal != Causal::none && ahead > 0) || (right >= 0 && ahead > right);
+}
+
+bool Scorer::is_before_band(std::int64_t ahead) const {
+  return options_.window.left >= 0 && -ahead > options_.window.left;
+}
+
+bool Scorer::is_within_reach(const Row& row, std::int64_t key) const {
+  const auto ahead_of = [&](std::int64_t query) {
+    return distance({row.sequence, row.head, query}, key);
+  };
+  return !is_before_band(ahead_of(0)) && !is_past_band(ahead_of(row.sequence.queries - 1)) &&
+         masked_score(row, key) != -HUGE_VAL;
+}
+
 bool Scorer::is_visible(const Row& row, std::int64_t key) const {
   if (key_indices_ != nullptr) return stored_row(inputs_, row.sequence, key, row.query) >= 0;
   const std::int64_t ahead = distance(row, key);
-  const auto [left, right] = options_.window;
-  if ((options_.causal != Causal::none && ahead > 0) || (right >= 0 && ahead > right) ||
-      (left >= 0 && -ahead > left)) {
-    return false;
-  }
+  if (is_past_band(ahead) || is_before_band(ahead)) return false;
   return (mask_ == nullptr || mask_->integer(index_in(*mask_, row, key)) != 0) &&
          masked_score(row, key) != -HUGE_VAL;
 }

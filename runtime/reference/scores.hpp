@@ -63,6 +63,9 @@ class Scorer {
   [[nodiscard]] std::vector<std::pair<std::int64_t, Score>> scores(
       const Row& row, const std::function<Expected(std::int64_t)>& product) const;
 
+  // Whether the band and the key mask leave this key to any query of the row's sequence.
+  [[nodiscard]] bool is_within_reach(const Row& row, std::int64_t key) const;
+
   // In a tensor that broadcasts over the scores.
   [[nodiscard]] std::int64_t index_in(const HostTensor& tensor, const Row& row,
                                       std::int64_t key) const;
@@ -72,6 +75,10 @@ class Scorer {
 
   // For each of the sequence's keys. Without lists, all are partial.
   [[nodiscard]] std::vector<Listing> listings(const Row& row) const;
+
+  // Whether the band hides a key that lies so far ahead of a query's own, on either side.
+  [[nodiscard]] bool is_past_band(std::int64_t ahead) const;
+  [[nodiscard]] bool is_before_band(std::int64_t ahead) const;
 
   // As far as the band, the boolean masks and holes in key_indices go.
   [[nodiscard]] bool is_visible(const Row& row, std::int64_t key) const;
