@@ -149,12 +149,13 @@ template <class Tensor>
 [[gnu::flatten]] bool set_own_tensor(Arguments& arguments, std::string_view name,
                                      nb::handle given) {
   bool found = false;
-  runtime::for_each_tensor(arguments.call, arguments.gradients,
-                           [&](std::string_view own_name, auto& tensor) {
-                             if (found || own_name != name) return;
-                             convert_tensor(arguments.capsules, name, given, tensor);
-                             found = true;
-                           });
+  const auto set = [&](std::string_view own_name, auto& tensor) {
+    if (found || own_name != name) return;
+    convert_tensor(arguments.capsules, name, given, tensor);
+    found = true;
+  };
+  runtime::for_each_tensor(arguments.call, arguments.gradients, set);
+  if (!found) runtime::for_each_tensor(arguments.tangents, set);
   return found;
 }
 

@@ -40,6 +40,7 @@ struct Arguments {
   Capsules capsules;
   Attention call;
   Gradients gradients;
+  Tangents tangents;
 };
 
 struct AppendArguments {

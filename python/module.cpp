@@ -89,6 +89,23 @@ void run_backward(const nb::dict& given, nb::handle q, Address stream) {
   backward(arguments.call, arguments.gradients, stream_at(stream));
 }
 
+void run_jvp(const nb::dict& given, nb::handle q, Address stream) {
+  Arguments arguments(given);
+  const nb::object workspace =
+      provide_workspace(arguments.call, jvp_workspace_bytes(arguments.call, arguments.tangents), q);
+  const nb::gil_scoped_release unlocked;
+  jvp(arguments.call, arguments.tangents, stream_at(stream));
+}
+
+void run_double_backward(const nb::dict& given, nb::handle q, Address stream) {
+  Arguments arguments(given);
+  auto& [capsules, call, gradients, tangents] = arguments;
+  const nb::object workspace =
+      provide_workspace(call, double_backward_workspace_bytes(call, tangents, gradients), q);
+  const nb::gil_scoped_release unlocked;
+  double_backward(call, tangents, gradients, stream_at(stream));
+}
+
 void run_check_sequences(const nb::dict& given, Address stream) {
   const Arguments arguments(given, true);
   const nb::gil_scoped_release unlocked;
@@ -186,6 +203,8 @@ NB_MODULE(_core, module) {
   module.def("forward", run_forward, nb::arg(), nb::arg(), nb::arg(), nb::arg() = nb::none());
   module.def("planned_forward", run_planned_forward);
   module.def("backward", run_backward);
+  module.def("jvp", run_jvp);
+  module.def("double_backward", run_double_backward);
   module.def("check_sequences", run_check_sequences);
   module.def("check_blocks", run_check_blocks);
   module.def("build_blocks", run_build_blocks);

@@ -8,6 +8,7 @@ Config::Config(const Variant& variant, const Schedule& schedule, bool stages_bia
   define("kValueSize", variant.value_size);
   define("kAligned", variant.is_aligned());
   define("kEvenHeads", variant.layout() == Layout::even_heads);
+  define("kRecomputesWeights", is_gradient(variant.pass));
   define("kKeyRows", has_key_rows(variant.pass));
   define("kScoreGradient", needs_score_gradient(variant.pass));
   define("kQkGradient", writes_dq_or_dk(variant.pass));

@@ -33,12 +33,14 @@ const Family* find_family(std::string_view name) {
   return nullptr;
 }
 
-// Forcing holds for neither dtensor, which few families have, nor the backward of a family with
+// Forcing holds for neither dtensor, which few families have, nor the derivatives of a family with
 // none. Null leaves the choice free.
 const Family* forced_for(Pass pass, std::string_view forced) {
   if (forced.empty()) return nullptr;
   const Family& family = family_named(forced);
-  const bool is_free = pass == Pass::dtensor || (is_gradient(pass) && !family.passes.has(Pass::dq));
+  const bool is_free =
+      pass == Pass::dtensor ||
+      (is_gradient(pass) && !family.passes.has(reads_tangents(pass) ? pass : Pass::dq));
   return is_free ? nullptr : &family;
 }
 
@@ -49,7 +51,8 @@ void check_features(const Family& family, const Variant& variant, Reasons& reaso
   const Features missing = asked - family.supports - forward_only;
   if (missing.empty() && forward_only.empty()) return;
   for (const FeatureRow& row : kFeatures) {
-    reasons.add_if(forward_only.has(row.feature), "has no backward for {}", row.words);
+    reasons.add_if(forward_only.has(row.feature), "has no {} for {}", stage_of(variant.pass),
+                   row.words);
     reasons.add_if(missing.has(row.feature), "does not support {}", row.words);
   }
 }
@@ -62,6 +65,8 @@ bool declines(const Family& family, const Variant& variant, std::string_view for
   reasons.add_if(
       variant.pass == Pass::dkv && !variant.fits_dk_and_dv() && family.joins_wide_sums == nullptr,
       "cannot hold dK and dV together at these sizes");
+  reasons.add_if(reads_tangents(variant.pass) && variant.has_score_function(),
+                 "has no {} for a score function", stage_of(variant.pass));
   if (!reasons.is_settled()) family.check_variant(variant, reasons);
   if (!reasons.is_settled()) check_features(family, variant, reasons);
   return reasons.any();

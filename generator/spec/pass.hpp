@@ -24,8 +24,17 @@ enum class Pass {
   dqkvbias,  // in place of that and dkv, where the keys are short too
   dkeybias,  // for a bias that all queries share
   dtensor,   // for a tensor that the score function reads
+  jvp,
+  // The double backward's: each gives the tangent of what its namesake above does.
+  d2q,
+  d2kv,
+  d2k,
+  d2v,
+  d2bias,
+  d2keybias,
   // The helpers: small kernels that belong to no family.
   row_terms,
+  tangent_terms,
   restore_statistics,
   common_keys,
   write_slabs,
@@ -53,7 +62,8 @@ using PassSet = EnumSet<Pass>;
 
 enum class PassTrait {
   helper,
-  backward,        // only a backward runs it
+  backward,        // only a derivative runs it: the backward, the JVP or the double backward
+  tangents,        // it reads tangents
   key_rows,        // its resident tiles are of keys, and its streamed blocks of queries
   score_gradient,  // it computes dS
   sums_out,
@@ -81,6 +91,10 @@ inline constexpr auto kPasses = [] {
   const auto with = [](EnumSet<PassTrait> side, auto... sums) {
     return side | EnumSet<PassTrait>{sums...};
   };
+  const auto of_tangents = [](Pass pass, std::string_view name, EnumSet<PassTrait> traits) {
+    return Row{pass, name, traits | EnumSet<PassTrait>{backward, tangents}, "tangents",
+               "TangentArguments"};
+  };
   return std::array{
       Row{forward, "forward", {sums_out}, "forward", "ForwardArguments"},
       Row{dq, "dq", with(kOfQueries, sums_dq), "gradient", "GradientArguments"},
@@ -98,7 +112,15 @@ inline constexpr auto kPasses = [] {
           "PairFusedGradientArguments"},
       Row{dkeybias, "dkeybias", kOfKeys, "gradient", "GradientArguments"},
       Row{dtensor, "dtensor", kOfQueries, "tensor_gradient", "TensorGradientArguments"},
+      of_tangents(jvp, "jvp", {sums_out}),
+      of_tangents(d2q, "d2q", with(kOfQueries, sums_dq)),
+      of_tangents(d2kv, "d2kv", with(kOfKeys, sums_dk, sums_dv)),
+      of_tangents(d2k, "d2k", with(kOfKeys, sums_dk)),
+      of_tangents(d2v, "d2v", {key_rows, sums_dv}),
+      Row{d2bias, "d2bias", with(kOfQueries, tangents), "bias_tangents", "TangentBiasArguments"},
+      of_tangents(d2keybias, "d2keybias", kOfKeys),
       Row{row_terms, "row_terms", {helper, backward}},
+      Row{tangent_terms, "tangent_terms", {helper, backward, tangents}},
       Row{restore_statistics, "restore_statistics", {helper, backward}},
       Row{common_keys, "common_keys", {helper}},
       Row{write_slabs, "write_slabs", {helper}},
@@ -125,6 +147,7 @@ inline constexpr auto kPasses = [] {
 
 constexpr const PassRow& row_of(Pass pass) { return kPasses.at(static_cast<std::size_t>(pass)); }
 
+static_assert(kPasses.size() <= PassSet::kCapacity);
 static_assert(std::all_of(kPasses.begin(), kPasses.end(),
                           [](const PassRow& row) { return &row_of(row.pass) == &row; }));
 
@@ -141,6 +164,7 @@ constexpr bool has_any(Pass pass, Traits... traits) {
 constexpr bool is_helper(Pass pass) { return has_any(pass, PassTrait::helper); }
 constexpr bool is_backward(Pass pass) { return has_any(pass, PassTrait::backward); }
 constexpr bool is_gradient(Pass pass) { return is_backward(pass) && !is_helper(pass); }
+constexpr bool reads_tangents(Pass pass) { return has_any(pass, PassTrait::tangents); }
 constexpr bool has_key_rows(Pass pass) { return has_any(pass, PassTrait::key_rows); }
 constexpr bool needs_score_gradient(Pass pass) { return has_any(pass, PassTrait::score_gradient); }
 constexpr bool writes_dq(Pass pass) { return has_any(pass, PassTrait::sums_dq); }
@@ -150,6 +174,12 @@ constexpr bool writes_dq_or_dk(Pass pass) {
 constexpr bool writes_dv(Pass pass) { return has_any(pass, PassTrait::sums_dv); }
 constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
 
+// What a user asks for, that runs a main pass.
+constexpr std::string_view stage_of(Pass pass) {
+  if (reads_tangents(pass)) return pass == Pass::jvp ? "JVP" : "double backward";
+  return is_backward(pass) ? "backward" : "forward";
+}
+
 // Whether the pass holds all keys at once, and works out the row terms itself.
 constexpr bool is_fused(Pass pass) { return pass == Pass::dqkv || pass == Pass::dqkvbias; }
 
@@ -157,6 +187,9 @@ constexpr bool is_fused(Pass pass) { return pass == Pass::dqkv || pass == Pass::
 constexpr bool sums_score_gradients(Pass pass) {
   return needs_score_gradient(pass) && !has_gradient_products(pass);
 }
+
+// Whether its tiles are a bias's, which both sides stream past.
+constexpr bool has_bias_tiles(Pass pass) { return pass == Pass::dbias || pass == Pass::d2bias; }
 
 // Whether the pass sums a matrix as wide as the values: the output, or dV.
 constexpr bool sums_values(Pass pass) {

@@ -14,8 +14,10 @@ namespace attnjit::generator {
 constexpr bool has_schedule(Pass pass) { return !is_helper(pass); }
 constexpr bool has_softmax(Pass pass) { return pass == Pass::forward; }
 constexpr bool is_one_gradient(Pass pass) {
-  return has_gradient_products(pass) && !is_fused(pass) && pass != Pass::dqbias;
+  return has_gradient_products(pass) && !is_fused(pass) && pass != Pass::dqbias &&
+         !reads_tangents(pass);
 }
+constexpr bool has_no_tangents(Pass pass) { return has_schedule(pass) && !reads_tangents(pass); }
 constexpr bool sums_one_side(Pass pass) { return has_softmax(pass) || is_one_gradient(pass); }
 
 struct ScheduleField {

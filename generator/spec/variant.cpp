@@ -83,18 +83,18 @@ bool Variant::is_summarised() const {
       has(Feature::key_mask) && !has(Feature::finite_key_mask) && pass != Pass::dqkv;
   return (has(Feature::boolean_mask) || has(Feature::additive_mask) || hides_keys) &&
          !features.has_any({Feature::ragged, Feature::pair_form, Feature::decoding}) &&
-         !is_sparse() && pass != Pass::dbias;
+         !is_sparse() && !has_bias_tiles(pass);
 }
 
 bool Variant::may_split() const {
   const bool has_long_loop =
       pass == Pass::forward ? short_keys == 0
                             : has_gradient_products(pass) && !is_fused(pass) && pass != Pass::dkvq;
-  return has_long_loop && !is_wide();
+  return has_long_loop && !is_wide() && !reads_tangents(pass);
 }
 
 Variant Variant::for_pass(Pass wanted) const {
-  if (wanted == Pass::row_terms) {
+  if (wanted == Pass::row_terms || wanted == Pass::tangent_terms) {
     return {.architecture = architecture,
             .dtype = dtype,
             .value_size = value_size,
@@ -133,12 +133,17 @@ Variant Variant::for_pass(Pass wanted) const {
     check_eight_bit_products(variant, against);
     variant.features.set(Feature::eight_bit, !against.any());
   }
+  if (reads_tangents(wanted)) {
+    variant.features = variant.features - kShapeClasses;
+    variant.features.set(Feature::f32_out, wanted == Pass::jvp && has(Feature::f32_out));
+    if (has(Feature::staged_bias)) variant.set_bias(Feature::direct_bias);
+  }
   variant.features.set(Feature::exact, false);
   if (has(Feature::e4m3_inputs)) variant.features.set(Feature::paged, false);  // slabs have none
   // These only choose among the passes.
   variant.features = variant.features - Features{Feature::few_heads, Feature::ordered};
   if (has_mask_function()) variant.features.set(Feature::block_lists, false);
-  if (variant.has(Feature::decoding) || wanted == Pass::dbias || wanted == Pass::dqkv)
+  if (variant.has(Feature::decoding) || has_bias_tiles(wanted) || wanted == Pass::dqkv)
     variant.features.set(Feature::additive_mask, false);
   if (is_wide() || (wanted != Pass::forward && !is_fused(wanted))) variant.short_keys = 0;
   if (!has(Feature::decoding) && variant.short_keys == 0)

@@ -35,17 +35,8 @@ void backward(const Attention& call, const Gradients& gradients, Stream stream) 
   require_separate(joined(grad.outputs(), workspace), views);
   const MemoryCheck memory(views, context.ordinal(), stream);
 
-  const Passes passes = backward_passes(plan.variant,
-                                        {.q = bool(grad.q),
-                                         .k = bool(grad.k),
-                                         .v = bool(grad.v),
-                                         .bias = gradient_kind_of(grad.bias),
-                                         .sinks = bool(grad.sinks),
-                                         .copy_of_grad_out = bool(scratch.grad_out),
-                                         .tensors = bool(scratch.tensor_sums),
-                                         .correction = bool(scratch.common_keys),
-                                         .row_gradients = bool(scratch.row_gradients)},
-                                        plan.overrides);
+  const Passes passes =
+      backward_passes(plan.variant, wanted_gradients(grad, scratch), plan.overrides);
   load_kernels(plan, passes);
   if (from_lse) {
     problem.statistics =

@@ -67,6 +67,17 @@ void for_each_tensor(Attention& call, Gradients& gradients, Visit visit) {
 }
 
 template <class Visit>
+void for_each_tensor(Tangents& tangents, Visit visit) {
+  visit("tangent_q", tangents.q);
+  visit("tangent_k", tangents.k);
+  visit("tangent_v", tangents.v);
+  visit("tangent_bias", tangents.bias);
+  visit("tangent_sinks", tangents.sinks);
+  visit("tangent_out", tangents.out);
+  visit("tangent_lse", tangents.lse);
+}
+
+template <class Visit>
 void for_each_tensor(Append& call, Visit visit) {
   visit("k", call.k);
   visit("v", call.v);

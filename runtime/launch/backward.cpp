@@ -5,6 +5,7 @@
 #include "generator/select/families.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/plan/passes.hpp"
+#include "templates/abi/tangent_arguments.h"
 
 namespace attnjit::runtime {
 namespace {
@@ -21,10 +22,20 @@ void enqueue_row_terms(const BackwardWork& work) {
   if (!shape.has_rows()) return;
   kernel::RowTermsArguments arguments = row_terms_arguments(work);
   arguments.tickets = work.tickets_to_clear();
-  if (orders_backward(work.plan.variant, work.plan.overrides))
+  if (work.tangents == nullptr && orders_backward(work.plan.variant, work.plan.overrides))
     arguments.ordered = work.scratch.ordered.table();
   work.queue.launch(work.plan.kernel(Pass::row_terms),
                     divide_up(arguments.tiles, arguments.heads_in_block), &arguments);
+}
+
+void enqueue_tangent_terms(const BackwardWork& work) {
+  if (!work.shape.has_rows()) return;
+  const TangentOperands& tangents = *work.tangents;
+  kernel::TangentTermsArguments arguments{row_terms_arguments(work), row_view(tangents.lse),
+                                          sink_tangents(tangents), row_view(tangents.terms)};
+  arguments.rows.out = matrix_view(tangents.out);
+  work.queue.launch(work.plan.kernel(Pass::tangent_terms),
+                    divide_up(arguments.rows.tiles, arguments.rows.heads_in_block), &arguments);
 }
 
 void find_common_keys(BackwardWork& work) {
@@ -70,7 +81,7 @@ void enqueue_gradient(Pass pass, const BackwardWork& work) {
   if (has_work(pass, work.shape)) {
     const LoadedKernel& loaded = work.plan.kernel(pass);
     launcher_of(loaded.kernel.family).gradient(loaded, work);
-  } else if (pass == Pass::dbias) {
+  } else if (has_bias_tiles(pass)) {
     work.queue.fill_with_zeros(work.gradients.bias);
   }
 }
@@ -80,6 +91,8 @@ void enqueue_pass(Pass pass, BackwardWork& work) {
   switch (pass) {
     case Pass::row_terms:
       return enqueue_row_terms(work);
+    case Pass::tangent_terms:
+      return enqueue_tangent_terms(work);
     case Pass::common_keys:
       return find_common_keys(work);
     case Pass::summarise_mask:
@@ -131,6 +144,10 @@ void enqueue_backward(const Plan& plan, const Problem& problem, const GradientVi
        progress, scratch.grad_out ? scratch.grad_out : gradients.out, scratch.terms},
       gradients,
       scratch};
+  if (scratch.tangents) {
+    work.tangents = &*scratch.tangents;
+    work.tangents->clear_zeros(queue);
+  }
   for (const Pass pass : passes) enqueue_pass(pass, work);
   progress.split_results.finish(plan.device, queue);
 }

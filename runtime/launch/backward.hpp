@@ -10,8 +10,8 @@
 
 namespace attnjit::runtime {
 
-// Some passes of a backward that has passed every check. Those before them must have run on the
-// same workspace.
+// Some passes of a backward or a double backward that has passed every check. Those before them
+// must have run on the same workspace.
 void enqueue_backward(const Plan& plan, const Problem& problem, const GradientViews& gradients,
                       const BackwardScratch& scratch, std::span<const generator::Pass> passes,
                       Queue queue);

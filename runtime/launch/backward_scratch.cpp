@@ -44,12 +44,29 @@ std::int64_t most_query_splits(const Shape& shape) {
 }
 
 BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
-                                 bool from_lse, void* workspace)
+                                 void* workspace, bool may_correct)
     : scratch_(workspace), tiles(shape, true, scratch_), families({shape, &gradients}, scratch_) {
   const auto add = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
     return scratch_.add(dtype, {shape.batch, shape.groups, shape.group_heads, rows, columns});
   };
   const BiasGradient bias = gradient_kind_of(gradients.bias);
+  if (bias == BiasGradient::per_score)
+    parts.grad_bias = {gradients.bias.sizes, most_bias_splits(shape, gradients.bias), scratch_};
+  terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
+  if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
+    grad_out = add(shape.dtype, shape.queries, shape.value_size);
+  if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
+  if (gradients.q && may_correct && has_residue(shape.dtype, shape.features))
+    common_keys = {shape, scratch_};
+  if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
+    row_gradients = add(DType::f32, shape.queries, sizeof(kernel::RowGradient) / sizeof(float));
+  if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
+}
+
+// An LSE may cover further keys, and the sum of these keys' gradients is then unknown.
+BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                                 bool from_lse, void* workspace)
+    : BackwardScratch(shape, gradients, layout, workspace, !from_lse) {
   fused_sums = add_fused_sums(families.request(), scratch_);
   if (!families.request().on_hopper.is_wide()) {
     const std::int64_t key_splits = most_splits(shape, true);
@@ -57,18 +74,6 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
     if (gradients.k) parts.grad_k = {gradients.k.sizes, key_splits, scratch_};
     if (gradients.v) parts.grad_v = {gradients.v.sizes, key_splits, scratch_};
   }
-  if (bias == BiasGradient::per_score)
-    parts.grad_bias = {gradients.bias.sizes, most_bias_splits(shape, gradients.bias), scratch_};
-  terms = add(DType::f32, shape.queries, sizeof(kernel::RowTerms) / sizeof(float));
-  if (gradients.out.layout() > layout || gradients.out.dtype != shape.dtype)
-    grad_out = add(shape.dtype, shape.queries, shape.value_size);
-  if (gradients.sinks) sink_gradients = add(DType::f32, shape.queries, 1);
-  // An LSE may cover further keys, and the sum of these keys' gradients is then unknown.
-  if (gradients.q && !from_lse && has_residue(shape.dtype, shape.features))
-    common_keys = {shape, scratch_};
-  if (bias == BiasGradient::per_query || (common_keys && (shape.sinks || gradients.lse)))
-    row_gradients = add(DType::f32, shape.queries, sizeof(kernel::RowGradient) / sizeof(float));
-  if (bias == BiasGradient::per_key) key_gradients = add(DType::f32, shape.keys, 1);
   if (gradients.q && (gradients.k || gradients.v) &&
       families.request().on_hopper.has(generator::Feature::ordered))
     ordered = {shape, scratch_};
@@ -76,6 +81,24 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
   if (!from_lse) return;
   scratch_.skip(ForwardScratch(shape, nullptr).bytes());
   restored = {shape, scratch_};
+}
+
+BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                                 const TangentViews& given, void* workspace)
+    : BackwardScratch(shape, gradients, layout, workspace, true) {
+  tangents.emplace(given, shape, true, scratch_);
+}
+
+WantedGradients wanted_gradients(const GradientViews& gradients, const BackwardScratch& scratch) {
+  return {.q = bool(gradients.q),
+          .k = bool(gradients.k),
+          .v = bool(gradients.v),
+          .bias = gradient_kind_of(gradients.bias),
+          .sinks = bool(gradients.sinks),
+          .copy_of_grad_out = bool(scratch.grad_out),
+          .tensors = bool(scratch.tensor_sums),
+          .correction = bool(scratch.common_keys),
+          .row_gradients = bool(scratch.row_gradients)};
 }
 
 }  // namespace attnjit::runtime

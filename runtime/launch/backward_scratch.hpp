@@ -1,11 +1,15 @@
 // The backward's workspace.
 #pragma once
 
+#include <optional>
+
 #include "runtime/call/problem.hpp"
 #include "runtime/launch/common_keys.hpp"
 #include "runtime/launch/launcher.hpp"
 #include "runtime/launch/ordered_blocks.hpp"
 #include "runtime/launch/restored_statistics.hpp"
+#include "runtime/launch/tangents.hpp"
+#include "runtime/plan/passes.hpp"
 
 namespace attnjit::runtime {
 
@@ -17,6 +21,10 @@ class BackwardScratch {
   BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout, bool from_lse,
                   void* workspace);
 
+  // Of the double backward.
+  BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                  const TangentViews& given, void* workspace);
+
   [[nodiscard]] std::size_t bytes() const { return scratch_.bytes(); }
 
   TileWorkspace tiles;
@@ -26,7 +34,15 @@ class BackwardScratch {
   OrderedBlocks ordered;
   CommonKeys common_keys;
   RestoredStatistics restored;
+  std::optional<TangentOperands> tangents;
+
+ private:
+  // What both need.
+  BackwardScratch(const Shape& shape, const GradientViews& gradients, Layout layout,
+                  void* workspace, bool may_correct);
 };
+
+WantedGradients wanted_gradients(const GradientViews& gradients, const BackwardScratch& scratch);
 
 // Among how many blocks the fused backward may split the queries of each key head.
 std::int64_t most_query_splits(const Shape& shape);

@@ -60,6 +60,7 @@ struct ResultParts {
 };
 
 class Slabs;
+class TangentOperands;
 
 // A call that has passed every check, on its way to the stream.
 struct Work {
@@ -73,7 +74,8 @@ struct Work {
   Progress& progress;
   View grad_out{};  // in the inputs' type and layout
   View terms{};
-  const Slabs* slabs = nullptr;  // in a forward
+  const Slabs* slabs = nullptr;               // in a forward
+  const TangentOperands* tangents = nullptr;  // in a JVP or a double backward
 
   // Enqueues the helper, only once in a call.
   void summarise_mask() const;
@@ -101,7 +103,10 @@ class Launcher {
   // With the helpers that the family adds. The problem has rows.
   virtual void forward(const LoadedKernel& loaded, const Work& work) const = 0;
 
-  // A main pass of the backward. Only a family that has such passes is asked.
+  // Only a family that has the pass is asked. The problem has rows.
+  virtual void jvp(const LoadedKernel& /*loaded*/, const Work& /*work*/) const {}
+
+  // A main pass of the backward or the double backward. Likewise, few families are asked.
   virtual void gradient(const LoadedKernel& /*loaded*/, const BackwardWork& /*work*/) const {}
 
   // A helper that the family adds to the backward, unless its main passes launch that themselves.

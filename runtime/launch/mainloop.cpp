@@ -23,6 +23,12 @@ void for_each_value_slice(const generator::Kernel& kernel, Action action) {
   }
 }
 
+Operands operands_of(const generator::Kernel& kernel, const View& q, const View& k, const View& v,
+                     const View& grad_out) {
+  return has_key_rows(kernel.variant.pass) ? Operands{k, v, q, grad_out}
+                                           : Operands{q, grad_out, k, v};
+}
+
 bool follows_correction(const BackwardWork& work) {
   return work.queue.last_pass() == Pass::dq && work.common_keys.fractions != nullptr &&
          launcher_of(work.plan.kernel(Pass::dq).kernel.family).corrects_delta();
@@ -100,20 +106,41 @@ void MainloopLauncher::forward(const LoadedKernel& loaded, const Work& work) con
   });
 }
 
+void MainloopLauncher::jvp(const LoadedKernel& loaded, const Work& work) const {
+  const TangentOperands& tangents = *work.tangents;
+  kernel::TangentArguments arguments{.side = {},
+                                     .tangents = describe_tangents(loaded.kernel, work),
+                                     .out = matrix_view(work.problem.out),
+                                     .statistics = row_view(work.problem.statistics),
+                                     .sink_tangents = sink_tangents(tangents),
+                                     .lse_tangent = row_view(tangents.lse)};
+  kernel::MainloopArguments& mainloop = arguments.side.mainloop;
+  describe_inputs(mainloop, loaded.kernel, work.problem.v, work.grad_out, work);
+  arguments.side.vo = matrix_view(tangents.out);
+  const std::int64_t blocks = schedule(mainloop, loaded.kernel, work.shape.heads(), work);
+  work.queue.launch(loaded, blocks, &arguments);
+}
+
 void MainloopLauncher::gradient(const LoadedKernel& loaded, const BackwardWork& work) const {
   const GradientViews& gradients = work.gradients;
   switch (loaded.kernel.variant.pass) {
     case Pass::dq:
+    case Pass::d2q:
       return one_side(loaded, work.shape.heads(), gradients.q, {}, work);
     case Pass::dkv:
     case Pass::dk:
     case Pass::dv:
+    case Pass::d2kv:
+    case Pass::d2k:
+    case Pass::d2v:
       return one_side(loaded, work.shape.key_heads(), gradients.k, gradients.v, work);
     case Pass::dkeybias:
+    case Pass::d2keybias:
       return one_side(loaded, work.shape.heads(), {}, {}, work);
     case Pass::dqkv:
       return both_sides(loaded, work);
     case Pass::dbias:
+    case Pass::d2bias:
       return bias_gradient(loaded, work);
     case Pass::dtensor:
       return tensor_gradients(loaded, work);
@@ -146,10 +173,25 @@ void MainloopLauncher::describe_inputs(kernel::MainloopArguments& mainloop,
         mainloop, kernel,
         {slabs.queries ? slabs.queries : problem.q, grad_out, slabs.keys, slabs.values}, work);
   }
-  describe_operands(mainloop, kernel,
-                    has_key_rows(kernel.variant.pass) ? Operands{problem.k, v, problem.q, grad_out}
-                                                      : Operands{problem.q, grad_out, problem.k, v},
-                    work);
+  describe_operands(mainloop, kernel, operands_of(kernel, problem.q, problem.k, v, grad_out), work);
+}
+
+// A family describes the tangents as it would their tensors.
+kernel::TangentInputs MainloopLauncher::describe_tangents(const generator::Kernel& kernel,
+                                                          const Work& work) const {
+  const TangentOperands& own = *work.tangents;
+  Work of_tangents = work;
+  of_tangents.terms = own.terms;
+  kernel::MainloopArguments described{};
+  describe_operands(described, kernel, operands_of(kernel, own.q, own.k, own.v, work.grad_out),
+                    of_tangents);
+  return {
+      .resident_qk = described.resident_qk,
+      .streamed_qk = described.streamed_qk,
+      .values = has_key_rows(kernel.variant.pass) ? described.resident_vo : described.streamed_vo,
+      .streamed_terms = described.streamed_terms,
+      .terms = row_view(own.terms),
+      .bias = strided_view(own.bias)};
 }
 
 void MainloopLauncher::describe_side(kernel::GradientArguments& arguments,
@@ -180,7 +222,10 @@ void MainloopLauncher::one_side(const LoadedKernel& loaded, std::int64_t heads, 
       arguments.vo_parts = results.add(vo, work.parts.grad_v, splits.count.value);
     const std::int64_t blocks = schedule(arguments.mainloop, loaded.kernel, heads, work);
     describe_overlap(arguments.mainloop, work);
-    work.queue.launch(loaded, blocks, &arguments);
+    if (!reads_tangents(pass)) return work.queue.launch(loaded, blocks, &arguments);
+    const kernel::TangentArguments all{
+        arguments, describe_tangents(loaded.kernel, work), {}, {}, {}, {}};
+    work.queue.launch(loaded, blocks, &all);
   });
 }
 
@@ -235,8 +280,10 @@ void MainloopLauncher::bias_gradient(const LoadedKernel& loaded, const BackwardW
     mainloop.ranges =
         work.tiles.ranges.write(loaded.kernel, shape, mainloop.call, work.plan.device, work.queue);
   }
-  work.queue.launch(loaded, resident_blocks(loaded.kernel, work.plan.device, shape.sm_margin),
-                    &arguments);
+  const std::int64_t blocks = resident_blocks(loaded.kernel, work.plan.device, shape.sm_margin);
+  if (work.tangents == nullptr) return work.queue.launch(loaded, blocks, &arguments);
+  const kernel::TangentBiasArguments all{arguments, describe_tangents(loaded.kernel, work)};
+  work.queue.launch(loaded, blocks, &all);
 }
 
 void MainloopLauncher::tensor_gradients(const LoadedKernel& loaded,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/launch/launcher.hpp"
-#include "templates/abi/helper_arguments.h"
+#include "templates/abi/tangent_arguments.h"
 
 namespace attnjit::runtime {
 
@@ -24,6 +24,7 @@ void describe_overlap(kernel::MainloopArguments& mainloop, const BackwardWork& w
 class MainloopLauncher : public Launcher {
  public:
   void forward(const LoadedKernel& loaded, const Work& work) const override;
+  void jvp(const LoadedKernel& loaded, const Work& work) const override;
   void gradient(const LoadedKernel& loaded, const BackwardWork& work) const override;
 
  protected:
@@ -57,6 +58,9 @@ class MainloopLauncher : public Launcher {
  private:
   void describe_inputs(kernel::MainloopArguments& mainloop, const generator::Kernel& kernel,
                        const View& v, const View& grad_out, const Work& work) const;
+
+  [[nodiscard]] kernel::TangentInputs describe_tangents(const generator::Kernel& kernel,
+                                                        const Work& work) const;
 
   void one_side(const LoadedKernel& loaded, std::int64_t heads, const View& qk, const View& vo,
                 const BackwardWork& work) const;

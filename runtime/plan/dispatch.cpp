@@ -82,7 +82,7 @@ void require_family(const Attention& call, const generator::Variant& variant, ge
                     std::string_view forced) {
   if (generator::family_for(variant.for_pass(pass), forced) != nullptr) return;
   refuse("no kernel family serves the {} of this call on {}: {}. The call has:\n  {}",
-         pass == generator::Pass::forward ? "forward" : "backward", variant.architecture,
+         stage_of(pass), variant.architecture,
          generator::text_of_reasons(variant.for_pass(pass), forced),
          fmt::join(inputs_of(call), "\n  "));
 }

@@ -1,6 +1,7 @@
 #include "runtime/plan/passes.hpp"
 
 #include "generator/select/families.hpp"
+#include "generator/spec/tangents.hpp"
 
 namespace attnjit::runtime {
 
@@ -44,10 +45,7 @@ Passes forward_passes(const generator::Variant& variant, const generator::Overri
 
 Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted,
                        const generator::Overrides& overrides) {
-  const auto bias_is = [&](BiasGradient kind) {
-    return wanted.bias == kind || wanted.bias == BiasGradient::any;
-  };
-  const bool has_dqbias = wanted.q && bias_is(BiasGradient::per_score) &&
+  const bool has_dqbias = wanted.q && wanted.bias_is(BiasGradient::per_score) &&
                           fuses_bias_gradient(variant, overrides.family);
   Passes passes = helpers_of_family(variant, Pass::dq, overrides.family);
   passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
@@ -80,13 +78,38 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
     }
   }
   passes.add_if(
-      wanted.bias == BiasGradient::any || (bias_is(BiasGradient::per_score) && !has_dqbias),
+      wanted.bias == BiasGradient::any || (wanted.bias_is(BiasGradient::per_score) && !has_dqbias),
       Pass::dbias);
-  passes.add_if(bias_is(BiasGradient::per_key), Pass::dkeybias);
-  passes.add_if(bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || wanted.sinks,
-                Pass::sum);
+  passes.add_if(wanted.bias_is(BiasGradient::per_key), Pass::dkeybias);
+  passes.add_if(wanted.has_sums(), Pass::sum);
   passes.add_if(wanted.tensors, Pass::round_sums);
   passes.add_if(wanted.tensors, Pass::dtensor);
+  return passes;
+}
+
+Passes jvp_passes(const generator::Variant& variant) {
+  Passes passes;
+  add_tile_lists(variant, false, passes);
+  passes.add_if(variant.for_pass(Pass::jvp).is_summarised(), Pass::summarise_mask);
+  passes.add(Pass::jvp);
+  return passes;
+}
+
+Passes double_backward_passes(const generator::Variant& variant, const WantedGradients& wanted) {
+  Passes passes;
+  add_tile_lists(variant, true, passes);
+  passes.add_if(wanted.q && wanted.correction && variant.has_residue(), Pass::common_keys);
+  passes.add_if(variant.for_pass(Pass::d2q).is_summarised(), Pass::summarise_mask);
+  passes.add(Pass::row_terms);
+  passes.add(Pass::tangent_terms);
+  passes.add_if(wanted.q, Pass::d2q);
+  const bool together = joins_tangents(variant);
+  passes.add_if(together && (wanted.k || wanted.v), Pass::d2kv);
+  passes.add_if(!together && wanted.k, Pass::d2k);
+  passes.add_if(!together && wanted.v, Pass::d2v);
+  passes.add_if(wanted.bias_is(BiasGradient::per_score), Pass::d2bias);
+  passes.add_if(wanted.bias_is(BiasGradient::per_key), Pass::d2keybias);
+  passes.add_if(wanted.has_sums(), Pass::sum);
   return passes;
 }
 

@@ -24,6 +24,15 @@ struct WantedGradients {
   bool tensors = false;           // any that the score function reads
   bool correction = true;         // of dQ, if the variant has one
   bool row_gradients = false;     // of a number added to all of a row's scores
+
+  [[nodiscard]] bool bias_is(BiasGradient kind) const {
+    return bias == kind || bias == BiasGradient::any;
+  }
+
+  // Whether any is a sum over what the other passes leave for each query or key.
+  [[nodiscard]] bool has_sums() const {
+    return bias_is(BiasGradient::per_key) || bias_is(BiasGradient::per_query) || sinks;
+  }
 };
 
 // All that the call has.
@@ -33,5 +42,7 @@ Passes forward_passes(const generator::Variant& variant,
                       const generator::Overrides& overrides = {});
 Passes backward_passes(const generator::Variant& variant, const WantedGradients& wanted,
                        const generator::Overrides& overrides = {});
+Passes jvp_passes(const generator::Variant& variant);
+Passes double_backward_passes(const generator::Variant& variant, const WantedGradients& wanted);
 
 }  // namespace attnjit::runtime

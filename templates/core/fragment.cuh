@@ -67,6 +67,14 @@ struct Operand {
       steps[i / 4][i % 4] = ptx::pack<kType>(from.values[2 * i], from.values[2 * i + 1]);
     }
   }
+
+  // Only this thread's columns.
+  DEVICE void add_rows_to(float (&sums)[kThreadRows]) const {
+    UNROLL for (int i = 0; i < 4 * kSteps; ++i) {
+      const Pair<kType> own = steps[i / 4][i % 4];
+      sums[i % 2] += ptx::unpack<kType>(own, false) + ptx::unpack<kType>(own, true);
+    }
+  }
 };
 
 DEVICE float quad_max(float x) {

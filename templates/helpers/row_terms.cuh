@@ -156,14 +156,15 @@ DEVICE void prepare_ordered_block(const RowTermsArguments& args, int batch, int 
   }
 }
 
-template <class Config>
-DEVICE void row_terms(const RowTermsArguments& args) {
-  // This needs nothing from the helpers before it. One block waits, so that the next kernel can
-  // rely on them all.
-  if (blockIdx.x == gridDim.x - 1) ptx::wait_for_previous_kernel();
-  ptx::let_next_kernel_start();
-  clear_in_passing(args.tickets);
+struct OwnRow {
+  int batch;
+  int head;
+  int row;
+  bool writes;  // lanes past the end repeat another's row
+};
 
+template <class Config>
+DEVICE OwnRow own_row(const RowTermsArguments& args) {
   constexpr int kTileRows = kRowTermsThreads / kRowLanes<Config>;
   const u32 in_tile = threadIdx.x / kRowLanes<Config>;
   const u32 further_heads = divide(in_tile, args.rows_of_head);
@@ -175,9 +176,19 @@ DEVICE void row_terms(const RowTermsArguments& args) {
   const int wanted_row = (tile - batch * args.tiles_per_head.value) * kTileRows + in_tile -
                          further_heads * args.rows_of_head.value;
   const int row = min(wanted_row, args.queries - 1);
-  const bool writes =
-      row == wanted_row && flat_tile == wanted_tile && further_heads < args.heads_in_block;
+  return {batch, head, row,
+          row == wanted_row && flat_tile == wanted_tile && further_heads < args.heads_in_block};
+}
 
+template <class Config>
+DEVICE void row_terms(const RowTermsArguments& args) {
+  // This needs nothing from the helpers before it. One block waits, so that the next kernel can
+  // rely on them all.
+  if (blockIdx.x == gridDim.x - 1) ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  clear_in_passing(args.tickets);
+
+  const auto [batch, head, row, writes] = own_row<Config>(args);
   const RowStatistics statistics = read_statistics(args, batch, head, row);
   const float product = output_product<Config>(args, batch, head, row, writes);
   if (!writes || threadIdx.x % kRowLanes<Config> != 0) return;

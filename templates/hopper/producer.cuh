@@ -90,22 +90,31 @@ DEVICE void for_each_queued_tile(const MainloopArguments& mainloop, Queue queue,
   }
 }
 
+// Calls load(place) for each block of a tile, and tells the scheduler when its end is near.
+template <class Config, class Load>
+DEVICE void for_each_announced_block(const MainloopArguments& mainloop,
+                                     BlockIterator<Config> blocks, NearEnd near_end, Load load) {
+  bool is_announced = mainloop.ticket == nullptr;
+  NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
+    if (!is_announced && blocks.is_within(NearEnd::kBlocksBefore)) {
+      near_end.announce();
+      is_announced = true;
+    }
+    load(blocks.place);
+  }
+}
+
 template <class Config>
 DEVICE void stream_qk(const MainloopArguments& mainloop, Storage<Config> storage) {
   ptx::prefetch_tensor_map(mainloop.streamed_qk.map);
   auto ring = storage.qk();
   for_each_queued_tile<Config, Config::kPaged>(mainloop, storage.queue(), [&](auto blocks) {
-    bool is_announced = mainloop.ticket == nullptr;
-    NO_UNROLL for (bool more = true; more; more = blocks.advance()) {
-      if (!is_announced && blocks.is_within(NearEnd::kBlocksBefore)) {
-        storage.near_end().announce();
-        is_announced = true;
-      }
+    for_each_announced_block(mainloop, blocks, storage.near_end(), [&](const Place& place) {
       if constexpr (Config::kEightBit)
-        ring.load(mainloop, blocks.place);
+        ring.load(mainloop, place);
       else
-        load_block<Config>(mainloop, ring, mainloop.streamed_qk, blocks.place);
-    }
+        load_block<Config>(mainloop, ring, mainloop.streamed_qk, place);
+    });
   });
 }
 

@@ -69,10 +69,7 @@ class Residue {
       UNROLL for (const auto& step : gradients.steps) ptx::mma<kType>(products, step, ones);
       UNROLL for (int r = 0; r < kThreadRows; ++r) sums_[r] += products[2 * r];
     } else if constexpr (Config::kHasResidue) {
-      UNROLL for (int i = 0; i < 4 * gradients.kSteps; ++i) {
-        const Pair<kType> pair = gradients.steps[i / 4][i % 4];
-        sums_[i % 2] += ptx::unpack<kType>(pair, false) + ptx::unpack<kType>(pair, true);
-      }
+      gradients.add_rows_to(sums_);
     }
     if (Config::kHasResidue) ptx::pin(sums_);
   }

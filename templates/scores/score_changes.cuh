@@ -136,7 +136,7 @@ DEVICE void for_each_changed_score(const Call& call, const Place& warp, const St
   const auto first_distance =
       float(warp.row + row_in_warp(0) + shift - warp.column - column_in_warp(0));
   // Unless they are scaled here, the backward's scores have yet to get the scale's sign.
-  const bool lacks_sign = !Config::kChangesScores && (Config::kScoreGradient || kKeyRows);
+  const bool lacks_sign = !Config::kChangesScores && Config::kRecomputesWeights;
   if (lacks_sign) hidden *= call.scale.signed_to_log2;
 
   u32 pairs[4];

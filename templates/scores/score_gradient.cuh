@@ -27,6 +27,8 @@ class TermsOfRows {
     }
   }
 
+  DEVICE explicit TermsOfRows(const RowTerms (&terms)[kThreadRows]) : rows_{terms[0], terms[1]} {}
+
   // From a strip's terms in shared memory.
   DEVICE explicit TermsOfRows(u32 address) {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {

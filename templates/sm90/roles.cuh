@@ -29,11 +29,10 @@ DEVICE void take_roles(Producer produce, Consumer consume) {
 // For kernels with the usual arguments. Each role also gets the storage.
 template <class Config, class Storage, class Producer, class Consumer>
 DEVICE void run_roles(const MainloopArguments& mainloop, Producer produce, Consumer consume) {
-  constexpr bool kIsBackward = Config::kScoreGradient || Config::kKeyRows;
   const Storage storage{ptx::dynamic_shared_memory()};
   if (threadIdx.x == 0) storage.initialise();
-  if (!mainloop.overlaps_previous ||
-      (kIsBackward && mainloop.follows_correction && has_any_common_part(mainloop.common_keys)))
+  if (!mainloop.overlaps_previous || (Config::kRecomputesWeights && mainloop.follows_correction &&
+                                      has_any_common_part(mainloop.common_keys)))
     ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   take_roles<Config>(

@@ -21,7 +21,7 @@ LAYERS = [
     "templates/sparse",
     "templates/scores",
     "templates/epilogue",
-    "templates/loops",
+    "templates/loops templates/tangents",
     "templates/helpers",
     "templates/sm90 templates/warp_mma",
     " ".join(f"templates/{family}" for family in FAMILIES),

@@ -25,6 +25,8 @@ struct Helper {
 
 constexpr std::array kHelpers{
     Helper{Pass::row_terms, "helpers/row_terms.cuh", "RowTermsArguments", kernel::kRowTermsThreads},
+    Helper{Pass::tangent_terms, "helpers/tangent_terms.cuh", "TangentTermsArguments",
+           kernel::kRowTermsThreads},
     Helper{Pass::restore_statistics, "helpers/restore_statistics.cuh",
            "RestoreStatisticsArguments"},
     Helper{Pass::common_keys, "helpers/common_keys.cuh", "CommonKeysArguments"},
@@ -69,7 +71,7 @@ Kernel helper_kernel(const Variant& variant) {
   if (variant.pass == Pass::append_kv)
     kernel.blocks_per_multiprocessor = variant.has_quantised_keys() ? 3 : 4;
   Config config;
-  if (variant.pass == Pass::row_terms) {
+  if (variant.pass == Pass::row_terms || variant.pass == Pass::tangent_terms) {
     config.define("kType", variant.dtype);
     config.define("kValueSize", variant.value_size);
     config.define("kAligned", variant.is_aligned());

@@ -9,6 +9,7 @@
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
 #include "generator/emit/wgmma.hpp"
+#include "generator/families/hopper/tangents.hpp"
 #include "generator/families/hopper/wide.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "generator/spec/ordered.hpp"
@@ -22,6 +23,7 @@ std::string wrappers_of(const Variant& variant, const Schedule& schedule) {
   const bool holds_tile = schedule.tile_in_registers != 0;
   if (!variant.has_eight_bit_products()) {
     Products products = usual_products(variant, schedule.block_n, holds_tile);
+    if (reads_tangents(variant.pass)) products.emplace(schedule.block_n, LeftOperand::descriptor);
     if (variant.pass == Pass::dqkv) products.emplace(variant.head_size, LeftOperand::descriptor);
     if (variant.pass == Pass::dkvq)
       products.emplace(kernel::piece_columns(variant.head_size), LeftOperand::descriptor);
@@ -54,6 +56,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
   }
   if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
   if (variant.pass == Pass::dkvq) check_ordered(variant, reasons);
+  if (reads_tangents(variant.pass)) check_tangent_sizes(variant, reasons);
   if (variant.pass != Pass::dqkv) return;
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
   reasons.add_if(variant.has_bias(), "fuses the backward only without a bias");
@@ -78,8 +81,8 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   if (is_wide) define_wide_sizes(config, variant, schedule);
   define_pipeline(config, schedule, resources);
   config.define("kBiasStages", schedule.bias_stages);
-  config.define("kMayShareHeads",
-                is_gradient(variant.pass) && variant.has_residue() && can_order(variant));
+  config.define("kMayShareHeads", is_gradient(variant.pass) && !reads_tangents(variant.pass) &&
+                                      variant.has_residue() && can_order(variant));
   config.define("kPingPong", schedule.ping_pong);
   if (variant.pass == Pass::dqkv) {
     config.define("kShortKeys", variant.short_keys);
@@ -120,11 +123,13 @@ constexpr std::array kFields{
     kBlockN,
     kStages,
     Field{"tile_stages", &Schedule::tile_stages, has_schedule, 1, 4},
-    Field{"bias_stages", &Schedule::bias_stages, has_schedule, 1, 8, 1,
+    Field{"bias_stages", &Schedule::bias_stages, has_no_tangents, 1, 8, 1,
           [](const Variant& variant) { return variant.has(Feature::staged_bias); }},
     Field{"tile_in_registers", &Schedule::tile_in_registers, has_resident_tile, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, has_softmax, 0, 1},
     Field{"ping_pong", &Schedule::ping_pong, may_take_turns, 0, 2},
+    Field{"ping_pong", &Schedule::ping_pong, reads_tangents, 0, 1},
+    Field{"chained", &Schedule::chained, reads_tangents, 0, 1},
     Field{"chained", &Schedule::chained, sums_one_side, 0, 1, 1,
           [](const Variant& variant) {
             return variant.pass != Pass::forward || variant.has_eight_bit_products() ||
@@ -139,7 +144,7 @@ constexpr std::array kFields{
 constinit const Family kFamily{
     .name = "hopper",
     .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dkvq,
-               Pass::dbias, Pass::dkeybias},
+               Pass::dbias, Pass::dkeybias, Pass::jvp, Pass::d2q, Pass::d2kv},
     .supports =
         kScoreChanges | kEightBits |
         Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/families/hopper/tangents.hpp"
 #include "generator/families/hopper/wide.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "generator/spec/occupancy.hpp"
@@ -13,6 +14,7 @@ namespace {
 int consumer_groups(const Schedule& schedule) { return schedule.block_m / kGroupRows; }
 
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers) {
+  if (reads_tangents(variant.pass)) return tangent_shared_bytes(variant, s, epilogue_buffers);
   const int head_size = halves_in_head(variant);
   const auto value_size = static_cast<int>(value_slice(variant));
   if (variant.pass == Pass::dkvq)
@@ -52,6 +54,7 @@ int resident_columns(const Variant& variant) {
 // Those that hold matrices. An accumulator takes one for two columns, and an operand one for four.
 int matrix_registers(const Variant& variant, const Schedule& schedule) {
   const Pass pass = variant.pass;
+  if (reads_tangents(pass)) return tangent_registers(variant, schedule);
   const int block = schedule.block_n;
   const std::int64_t sums = (writes_dq_or_dk(pass) ? variant.head_size : 0) +
                             (sums_values(pass) ? value_slice(variant) : 0) +
@@ -153,6 +156,8 @@ void check_resources(const Resources& resources, int least_registers, Reasons& r
 }
 
 void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& reasons) {
+  if (shares_tile(schedule) && reads_tangents(variant.pass))
+    return reasons.add_if(true, "needs a block_m of 128 or more for tangents");
   if (shares_tile(schedule)) return check_wide_schedule(variant, schedule, reasons);
   reasons.add_if(variant.is_wide() && needs_score_gradient(variant.pass),
                  "needs a block_m of 64 for sizes above 256");
@@ -174,7 +179,8 @@ void check_schedule(const Variant& variant, const Schedule& schedule, Reasons& r
   // With one stage, a warpgroup would wait for a block that it or one behind it must first release.
   const bool looks_ahead =
       variant.pass == Pass::dkvq || schedule.chained != 0 || schedule.ping_pong == 1;
-  reasons.add_if((has_gradient_products(variant.pass) || variant.has_eight_bit_products()) &&
+  reasons.add_if((has_gradient_products(variant.pass) || variant.has_eight_bit_products() ||
+                  variant.pass == Pass::jvp) &&
                      looks_ahead && schedule.stages < 2,
                  "needs two stages to chain products or take turns at them");
 }

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "generator/families/hopper/family.hpp"
+#include "generator/families/hopper/tangents.hpp"
 #include "generator/families/hopper/wide.hpp"
 #include "generator/spec/buckets.hpp"
 
@@ -146,6 +147,8 @@ Schedule eight_bit_schedule(const Variant& variant) {
 
 Schedule default_schedule(const Variant& variant, int bucket) {
   if (variant.has_eight_bit_products()) return eight_bit_schedule(variant);
+  if (reads_tangents(variant.pass))
+    return on_block_bounds(variant, fitted(variant, tangent_schedule(variant)));
   if (variant.pass == Pass::forward && variant.short_keys > 0 &&
       variant.short_keys <= kMostSingleBlockKeys) {
     const bool is_short = variant.has(Feature::few_rows) || wants_short_tiles(variant);

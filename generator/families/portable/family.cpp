@@ -6,6 +6,7 @@
 #include "generator/emit/config.hpp"
 #include "generator/emit/function_source.hpp"
 #include "generator/emit/source_text.hpp"
+#include "generator/families/portable/tangents.hpp"
 #include "generator/spec/eight_bit.hpp"
 
 namespace attnjit::generator::portable {
@@ -14,6 +15,7 @@ namespace {
 // The file and the function, where those are not the usual ones.
 std::pair<std::string_view, std::string> place_of(const PassRow& pass, const Variant& variant) {
   if (variant.has_eight_bit_products()) return {"eight_bit_forward", "eight_bit_forward"};
+  if (reads_tangents(variant.pass)) return {"tangents", std::string(pass.main_loop)};
   if (variant.pass == Pass::dkeybias) return {"bias_gradient", "key_bias_gradient"};
   if (variant.is_wide() && variant.pass != Pass::dbias && variant.pass != Pass::dtensor)
     return {"wide", fmt::format("wide_{}", pass.main_loop)};
@@ -40,6 +42,7 @@ void check_variant(const Variant& variant, Reasons& reasons) {
   }
   if (variant.has(Feature::e4m3_inputs)) check_eight_bit_products(variant, reasons);
   if (variant.pass == Pass::dqkv) check_fusion(variant, reasons);
+  if (reads_tangents(variant.pass)) check_tangent_sizes(variant, reasons);
   reasons.add_if(
       variant.pass == Pass::dkv && !variant.fits_dk_and_dv() && !joins_wide_sums(variant),
       "cannot hold dK and dV together at these sizes");
@@ -68,6 +71,7 @@ Kernel kernel_of(const Variant& variant, const Schedule& schedule) {
   config.define("kLateLoads", schedule.late_loads != 0);
   config.define("kEpilogueBuffers", resources.epilogue_buffers);
   config.define("kSharedBytes", resources.shared_bytes);
+  if (reads_tangents(variant.pass)) config.define("kTileStages", 1);
   if (streams_chunks(variant)) {
     config.define("kChunkColumns", chunk_columns(variant));
     config.define("kSliceColumns", slice_columns(variant));
@@ -95,7 +99,7 @@ constexpr std::array kFields{
     Field{"block_m", &Schedule::block_m, has_schedule, 16, 256, 16},
     kBlockN,
     kStages,
-    Field{"strips", &Schedule::strips, has_schedule, 1, 2},
+    Field{"strips", &Schedule::strips, has_no_tangents, 1, 2},
     Field{"span", &Schedule::span, may_be_wide, 1, 16, 1,
           [](const Variant& variant) { return variant.is_wide(); }},
     Field{"paired", &Schedule::paired, is_one_gradient, 0, 1},
@@ -112,7 +116,8 @@ constexpr std::array kFields{
 constinit const Family kFamily{
     .name = "portable",
     .passes = {Pass::forward, Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dqkv, Pass::dbias,
-               Pass::dkeybias, Pass::dtensor},
+               Pass::dkeybias, Pass::dtensor, Pass::jvp, Pass::d2q, Pass::d2kv, Pass::d2k,
+               Pass::d2v, Pass::d2bias, Pass::d2keybias},
     .supports = kScoreChanges | kLayouts | kEightBits |
                 Features{Feature::band, Feature::ragged, Feature::paged, Feature::block_lists,
                          Feature::mask_function, Feature::sinks, Feature::dropout, Feature::tf32,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "generator/families/portable/tangents.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "generator/spec/occupancy.hpp"
 #include "templates/portable/layout.h"
@@ -22,6 +23,7 @@ int warps_of(const Schedule& schedule) {
 
 int shared_bytes(const Variant& variant, const Schedule& s, bool epilogue_buffers,
                  bool crossed = false) {
+  if (reads_tangents(variant.pass)) return tangent_shared_bytes(variant, s, epilogue_buffers);
   if (streams_chunks(variant)) {
     const kernel::portable::ChunkedSizes sizes{.element_bytes = bytes_of(variant.dtype),
                                                .chunk_columns = chunk_columns(variant),
@@ -70,6 +72,7 @@ int own_summed_columns(const Variant& variant, const Schedule& s) {
 
 // Those that hold matrices. An accumulator takes one for two columns.
 int matrix_registers(const Variant& variant, const Schedule& s) {
+  if (reads_tangents(variant.pass)) return tangent_registers(variant, s);
   const int bytes = bytes_of(variant.dtype);
   const int block = variant.pass == Pass::dqkv ? kFusedStepColumns : s.block_n / (1 + s.paired);
   const int in_parts = streams_chunks(variant) && variant.dtype == DType::f32 ? 1 : 0;
@@ -147,7 +150,7 @@ bool crosses(const Variant& variant, const Schedule& s) {
 }
 
 bool streams_chunks(const Variant& variant) {
-  return variant.is_wide() || sums_score_gradients(variant.pass);
+  return variant.is_wide() || (sums_score_gradients(variant.pass) && !reads_tangents(variant.pass));
 }
 
 int chunk_columns(const Variant& variant) {

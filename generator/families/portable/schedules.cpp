@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "generator/families/portable/family.hpp"
+#include "generator/families/portable/tangents.hpp"
 #include "generator/spec/occupancy.hpp"
 
 namespace attnjit::generator::portable {
@@ -137,6 +138,7 @@ Schedule flash_schedule(const Variant& variant, std::int64_t widest) {
 
 Schedule preferred_schedule(const Variant& variant, int bucket) {
   if (variant.pass == Pass::dqkv) return fused_schedule(variant);
+  if (reads_tangents(variant.pass)) return tangent_schedule(variant);
   if (!uses_tensor_cores(variant))
     return {.block_m = 64, .block_n = 32, .span = variant.is_wide() ? 4 : 1};
   if (variant.pass == Pass::dtensor) {

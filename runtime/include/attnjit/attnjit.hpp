@@ -161,6 +161,18 @@ struct Gradients {
   std::vector<NamedOutput> tensors{};  ///< Of floats that the functions read. Contiguous.
 };
 
+/// A direction in which the inputs move, and how the results then move. Each has the shape and type
+/// of its tensor. An input that is left out stays where it is.
+struct Tangents {
+  Input q{};
+  Input k{};
+  Input v{};
+  Input bias{};
+  Input sinks{};
+  Output out{};
+  Output lse{};  ///< Optional, unless `double_backward` follows.
+};
+
 /// Enqueues the call on `stream`. The first call of its kind loads a kernel from the disk cache,
 /// or compiles it. No call allocates device memory or synchronises.
 ///
@@ -172,6 +184,20 @@ ATTNJIT_EXPORT void forward(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
+/// The Jacobian-vector product. Given the call that `forward` ran, it reads `out`, `statistics` and
+/// any `mask_summary`, and writes the tangents of the output and the LSE. Like `double_backward`,
+/// it has run only on the emulator, and needs ATTNJIT_EXPERIMENTAL=1 in the environment.
+ATTNJIT_EXPORT void jvp(const Attention& call, const Tangents& tangents, Stream stream = nullptr);
+
+/// Writes how the results of `backward` move in that direction, while the gradients of the output
+/// and the LSE stay as they are. It also reads the two tangents that `jvp` wrote.
+///
+/// These are the inputs' gradients, too, of a loss on the results of `backward` whose gradients are
+/// the tangents, and of a loss on the results of `jvp` whose gradients are `gradients.out` and
+/// `gradients.lse`.
+ATTNJIT_EXPORT void double_backward(const Attention& call, const Tangents& tangents,
+                                    const Gradients& gradients, Stream stream = nullptr);
+
 /// What `forward` can use; a smaller call may ask for more. It runs with less, only slower, unless
 /// the call decodes, or has offsets, lengths, a boolean mask, block lists, a mask function, wide
 /// heads, or a shared bias whose rows are not aligned to 16 bytes. Data pointers may be null, which
@@ -180,6 +206,12 @@ ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call);
 
 /// Likewise for `backward`. It is enough for `forward` too.
 ATTNJIT_EXPORT std::size_t workspace_bytes(const Attention& call, const Gradients& gradients);
+
+/// What those two calls need. The second is enough for `jvp` too.
+ATTNJIT_EXPORT std::size_t jvp_workspace_bytes(const Attention& call, const Tangents& tangents);
+ATTNJIT_EXPORT std::size_t double_backward_workspace_bytes(const Attention& call,
+                                                           const Tangents& tangents,
+                                                           const Gradients& gradients);
 
 /// The room that Attention::mask_summary needs. Where this is zero, the call leaves that unused.
 ATTNJIT_EXPORT std::size_t mask_summary_bytes(const Attention& call);

@@ -111,8 +111,8 @@ class HopperLauncher final : public MainloopLauncher {
                         std::int64_t heads, const Work& work) const override {
     const Shape& shape = work.shape;
     const Device& device = work.plan.device;
-    // A plain forward follows no helper that could clear the tickets.
-    if (kernel.variant.pass == Pass::forward && has_regular_tiles(shape)) {
+    // A plain forward or JVP follows no helper that could clear the tickets.
+    if (has_any(kernel.variant.pass, generator::PassTrait::sums_out) && has_regular_tiles(shape)) {
       if (const kernel::ClearTicketsArguments clearing{work.tickets_to_clear()}; clearing.tickets)
         work.queue.launch(Plan(device).kernel(Pass::clear_tickets), 1, &clearing);
     }
