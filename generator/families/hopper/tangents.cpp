@@ -16,18 +16,23 @@ int tangent_shared_bytes(const Variant& variant, const Schedule& schedule, bool 
       .bytes;
 }
 
-// These are the largest that do not spill. A narrow product with both factors in shared memory is
-// limited by reading them, so registers go to the tile first.
+// These go by what ptxas fits into the registers, and have not been timed. A narrow product with
+// both factors in shared memory is limited by reading them, so spare registers go to the tile.
 Schedule tangent_schedule(const Variant& variant) {
   const bool is_narrow = variant.head_size + variant.value_size <= 128;
-  Schedule schedule{.block_n = 64, .stages = 4, .tile_stages = 2};
+  const bool is_plain = !variant.has_bias() && !variant.bends_scores();
+  Schedule s{.block_n = 64, .stages = 4};
   if (variant.pass == Pass::jvp) {
-    schedule.tile_in_registers = 1;
-    schedule.chained = is_narrow ? 1 : 0;
+    s.tile_in_registers = is_narrow || is_plain ? 1 : 0;
+    s.chained = is_narrow ? 1 : 0;
+    if (is_narrow && is_plain) s.block_n = 96;
+  } else if (variant.pass == Pass::d2q) {
+    s.tile_in_registers = is_narrow && is_plain ? 1 : 0;
+    if (!is_narrow && !is_plain) s.block_n = 48;
+  } else {
+    s.block_n = !is_narrow ? 32 : is_plain ? 64 : 48;
   }
-  if (variant.pass == Pass::d2kv) schedule.block_n = is_narrow ? 48 : 32;
-  if (!is_narrow) schedule.tile_stages = 1;
-  return schedule;
+  return s;
 }
 
 }  // namespace attnjit::generator::hopper

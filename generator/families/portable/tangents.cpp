@@ -18,9 +18,13 @@ int tangent_shared_bytes(const Variant& variant, const Schedule& schedule, bool 
       .bytes;
 }
 
+// These go by what ptxas fits into the registers, and have not been timed.
 Schedule tangent_schedule(const Variant& variant) {
-  if (has_bias_tiles(variant.pass)) return {.block_m = 64, .block_n = 32, .stages = 1};
-  return {.block_m = 64, .block_n = 32};
+  const std::int64_t row_bytes = (variant.head_size + variant.value_size) * bytes_of(variant.dtype);
+  const int block_n = row_bytes > 512 ? 16 : 32;
+  if (has_bias_tiles(variant.pass)) return {.block_m = 64, .block_n = block_n, .stages = 1};
+  // A block with such rows has its multiprocessor to itself, and so needs the warps of two.
+  return {.block_m = row_bytes > 256 ? 128 : 64, .block_n = block_n};
 }
 
 }  // namespace attnjit::generator::portable
