@@ -112,7 +112,7 @@ bool can_share_tile(const Variant& variant) {
 bool gains_by_sharing(const Variant& variant) {
   using enum Feature;
   return !variant.has_bias() && !variant.is_sparse() && !variant.has_score_function() &&
-         !variant.features.has_any({ragged, boolean_mask, key_mask});
+         !variant.has(key_mask) && (!variant.has(boolean_mask) || variant.pass == Pass::dkv);
 }
 
 Resources wide_resources(const Variant& variant, const Schedule& schedule) {
