@@ -34,6 +34,11 @@ class TangentOperands {
     qk_tangent_.load_registers(rows.qk_tangent(), warp);
   }
 
+  DEVICE void keep_alive() const {
+    qk_.keep_alive();
+    qk_tangent_.keep_alive();
+  }
+
   DEVICE Left<Held> qk() { return {qk_, rows_.qk()}; }
   DEVICE Left<Held> qk_tangent() { return {qk_tangent_, rows_.qk_tangent()}; }
   DEVICE Left<Shared> vo() { return {vo_, {rows_.vo().address}}; }
@@ -92,6 +97,7 @@ class Tangents {
         }
         wait_for_products(iterator);
       }
+      operands_.keep_alive();
       const Tile tile = tiles_.tile().tile(mainloop);
       strip.store(tile, tile.row + warp_ * kStripRows, sums_, buffer_);
       tiles_.release();
