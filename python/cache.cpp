@@ -21,11 +21,11 @@ void run_configure(const nb::bytes& directory,
 }
 
 nb::object run_warm(const nb::bytes& name, const std::vector<std::string>& architectures,
-                    const nb::bytes& directory, bool backward, bool dry_run, int jobs,
-                    const nb::callable& progress) {
+                    const nb::bytes& directory, bool backward, bool jvp, bool double_backward,
+                    bool dry_run, int jobs, const nb::callable& progress) {
   const std::filesystem::path manifest = path_of(name);
-  const WarmOptions options{architectures, path_of(directory),       backward, dry_run,
-                            jobs,          locked_progress(progress)};
+  const WarmOptions options{architectures, path_of(directory),        backward, dry_run,
+                            jobs,          locked_progress(progress), jvp,      double_backward};
   return unlocked_report([&] { return warm(manifest, options); });
 }
 

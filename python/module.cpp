@@ -12,6 +12,7 @@
 #include "python/results.hpp"
 #include "python/tuning.hpp"
 #include "runtime/api/plan_key.hpp"
+#include "runtime/api/prepare.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "templates/abi/helper_arguments.h"
 
@@ -166,21 +167,22 @@ void run_append(const nb::dict& given, Address stream) {
   append_kv(arguments.call, stream_at(stream));
 }
 
-void run_prepare(const nb::dict& given, bool trains, Range queries, Range keys, Address stream) {
+void run_prepare(const nb::dict& given, bool backward, bool jvp, bool double_backward,
+                 Range queries, Range keys, Address stream) {
   const Arguments arguments(given);
   const LengthRange lengths{queries.first, queries.second, keys.first, keys.second};
+  const generator::StageSet stages = generator::stages_with(backward, jvp, double_backward);
   const nb::gil_scoped_release unlocked;
-  prepare(arguments.call, lengths, stream_at(stream));
-  if (trains) prepare_backward(arguments.call, lengths, stream_at(stream));
+  for (const generator::StageRow& row : generator::kStageRows) {
+    if (stages.has(row.stage))
+      runtime::prepare_stage(arguments.call, row.stage, lengths, stream_at(stream));
+  }
 }
 
-nb::object run_explain(const nb::dict& given, bool of_backward, Address address) {
+template <auto kExplain>
+nb::object run_explain(const nb::dict& given, Address stream) {
   const Arguments arguments(given);
-  Stream stream = stream_at(address);
-  return unlocked_report([&] {
-    return of_backward ? explain_backward(arguments.call, stream)
-                       : std::vector{explain(arguments.call, stream)};
-  });
+  return unlocked_report([&] { return kExplain(arguments.call, stream_at(stream)); });
 }
 
 std::vector<std::string> run_reasons(const nb::dict& given, bool of_backward, Address stream) {
@@ -214,7 +216,10 @@ NB_MODULE(_core, module) {
   module.def("merge", run_merge);
   module.def("append_kv", run_append);
   module.def("prepare", run_prepare);
-  module.def("explain", run_explain);
+  module.def("explain", run_explain<attnjit::explain>);
+  module.def("explain_backward", run_explain<attnjit::explain_backward>);
+  module.def("explain_jvp", run_explain<attnjit::explain_jvp>);
+  module.def("explain_double_backward", run_explain<attnjit::explain_double_backward>);
   module.def("reasons", run_reasons);
   module.def("option_samples", option_samples);
   bind_cache(module);

@@ -174,12 +174,6 @@ constexpr bool writes_dq_or_dk(Pass pass) {
 constexpr bool writes_dv(Pass pass) { return has_any(pass, PassTrait::sums_dv); }
 constexpr bool has_gradient_products(Pass pass) { return writes_dq_or_dk(pass) || writes_dv(pass); }
 
-// What a user asks for, that runs a main pass.
-constexpr std::string_view stage_of(Pass pass) {
-  if (reads_tangents(pass)) return pass == Pass::jvp ? "JVP" : "double backward";
-  return is_backward(pass) ? "backward" : "forward";
-}
-
 // Whether the pass holds all keys at once, and works out the row terms itself.
 constexpr bool is_fused(Pass pass) { return pass == Pass::dqkv || pass == Pass::dqkvbias; }
 

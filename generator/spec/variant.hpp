@@ -14,6 +14,7 @@
 #include "generator/spec/features.hpp"
 #include "generator/spec/function_code.hpp"
 #include "generator/spec/pass.hpp"
+#include "generator/spec/stage.hpp"
 
 namespace attnjit::generator {
 

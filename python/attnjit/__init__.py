@@ -24,6 +24,8 @@ __all__ = [
     "dropout_mask",
     "explain",
     "explain_backward",
+    "explain_double_backward",
+    "explain_jvp",
     "get_include",
     "get_library_dir",
     "list_cache",
@@ -47,7 +49,15 @@ if TYPE_CHECKING:
     from attnjit._attention import attention
     from attnjit._building import build_blocks
     from attnjit._custom import BlockLists
-    from attnjit._inspection import draw_mask, dropout_mask, explain, explain_backward, prepare
+    from attnjit._inspection import (
+        draw_mask,
+        dropout_mask,
+        explain,
+        explain_backward,
+        explain_double_backward,
+        explain_jvp,
+        prepare,
+    )
     from attnjit._merge import merge
     from attnjit._neighbourhood import neighbourhood_mask, token_order
     from attnjit._patch import patch_pytorch, patch_report

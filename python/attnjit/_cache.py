@@ -55,6 +55,8 @@ def warm(
     architectures: str | Iterable[str] = (),
     directory: Path = "",
     backward: bool = False,
+    jvp: bool = False,
+    double_backward: bool = False,
     dry_run: bool = False,
     jobs: int = 0,
     progress: Callable[[str], object] = ignore,
@@ -65,6 +67,8 @@ def warm(
         manifest: A JSON file of calls, or another cache's directory.
         architectures: By default this machine's, or else sm_90a.
         backward: Also warm the backward of every call that has one.
+        jvp: Likewise for the JVP.
+        double_backward: Likewise for the double backward. It includes the other two.
         dry_run: Only count the kernels.
         jobs: Compiles at a time; by default one for each core.
         progress: Gets a line for each step, as `print` could.
@@ -73,8 +77,9 @@ def warm(
         The `directory`, how many `kernels` are needed, and how many of them were `missing`.
     """
     names = [architectures] if isinstance(architectures, str) else list(architectures)
+    stages = backward, jvp, double_backward
     return _core.warm(
-        os.fsencode(manifest), names, os.fsencode(directory), backward, dry_run, jobs, progress
+        os.fsencode(manifest), names, os.fsencode(directory), *stages, dry_run, jobs, progress
     )
 
 

@@ -23,6 +23,8 @@ def prepare(
     v: Tensor,
     *,
     backward: bool = False,
+    jvp: bool = False,
+    double_backward: bool = False,
     min_queries: int = 0,
     max_queries: int | None = None,
     min_keys: int = 0,
@@ -33,23 +35,37 @@ def prepare(
 
     That holds for any batch size, head count and scale, for strides that are aligned to 16 bytes
     just when these are, and for lengths within the given ones; by default, for all lengths.
-    `backward` includes the gradients' kernels.
+    `backward` includes the gradients' kernels, and `jvp` those of forward-mode derivatives.
+    `double_backward` includes both, and those of the gradients of either.
     """
     queries = min_queries, sys.maxsize if max_queries is None else max_queries
     keys = min_keys, sys.maxsize if max_keys is None else max_keys
-    _core.prepare(capsules(arguments_of(q, k, v, options)), backward, queries, keys, stream_of(q))
+    arguments = capsules(arguments_of(q, k, v, options))
+    _core.prepare(arguments, backward, jvp, double_backward, queries, keys, stream_of(q))
 
 
 def explain(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> dict[str, Any]:
     """Describes the main kernel that `attention` would launch and why, compiling it if need be."""
-    return _core.explain(capsules(arguments_of(q, k, v, options)), False, stream_of(q))[0]
+    return _core.explain(capsules(arguments_of(q, k, v, options)), stream_of(q))
 
 
 def explain_backward(
     q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]
 ) -> list[dict[str, Any]]:
     """Likewise for the main kernels of its backward."""
-    return _core.explain(capsules(arguments_of(q, k, v, options)), True, stream_of(q))
+    return _core.explain_backward(capsules(arguments_of(q, k, v, options)), stream_of(q))
+
+
+def explain_jvp(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> dict[str, Any]:
+    """Likewise for the main kernel of its Jacobian-vector product."""
+    return _core.explain_jvp(capsules(arguments_of(q, k, v, options)), stream_of(q))
+
+
+def explain_double_backward(
+    q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]
+) -> list[dict[str, Any]]:
+    """Likewise for the main kernels of its double backward, apart from the JVP's."""
+    return _core.explain_double_backward(capsules(arguments_of(q, k, v, options)), stream_of(q))
 
 
 def dropout_mask(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Tensor:

@@ -9,7 +9,7 @@ namespace attnjit::runtime {
 inline Plan recorded_plan(const Attention& call, const Shape& shape, Layout layout,
                           const ContextScope& context, generator::Pass pass) {
   Plan plan = plan_of(call, shape, layout, context, pass);
-  record_call(call, shape, plan, is_gradient(pass));
+  record_call(call, shape, plan, stage_of(pass));
   return plan;
 }
 

@@ -75,12 +75,40 @@ attnjit_status attnjit_backward(const attnjit_attention* call, const attnjit_gra
   return guarded([&] { backward(from_c(call), from_c(gradients), stream); });
 }
 
+attnjit_status attnjit_jvp(const attnjit_attention* call, const attnjit_tangents* tangents,
+                           attnjit_stream stream) {
+  return guarded([&] { jvp(from_c(call), from_c(tangents), stream); });
+}
+
+attnjit_status attnjit_double_backward(const attnjit_attention* call,
+                                       const attnjit_tangents* tangents,
+                                       const attnjit_gradients* gradients, attnjit_stream stream) {
+  return guarded(
+      [&] { double_backward(from_c(call), from_c(tangents), from_c(gradients), stream); });
+}
+
 attnjit_status attnjit_workspace_bytes(const attnjit_attention* call,
                                        const attnjit_gradients* gradients, size_t* bytes) {
   return guarded([&] {
     *required("bytes", bytes) = gradients != nullptr
                                     ? workspace_bytes(from_c(call), from_c(gradients))
                                     : workspace_bytes(from_c(call));
+  });
+}
+
+attnjit_status attnjit_jvp_workspace_bytes(const attnjit_attention* call,
+                                           const attnjit_tangents* tangents, size_t* bytes) {
+  return guarded(
+      [&] { *required("bytes", bytes) = jvp_workspace_bytes(from_c(call), from_c(tangents)); });
+}
+
+attnjit_status attnjit_double_backward_workspace_bytes(const attnjit_attention* call,
+                                                       const attnjit_tangents* tangents,
+                                                       const attnjit_gradients* gradients,
+                                                       size_t* bytes) {
+  return guarded([&] {
+    *required("bytes", bytes) =
+        double_backward_workspace_bytes(from_c(call), from_c(tangents), from_c(gradients));
   });
 }
 
@@ -148,6 +176,17 @@ attnjit_status attnjit_prepare_backward(const attnjit_attention* call,
   return guarded([&] { prepare_backward(from_c(call), from_c(lengths), stream); });
 }
 
+attnjit_status attnjit_prepare_jvp(const attnjit_attention* call,
+                                   const attnjit_length_range* lengths, attnjit_stream stream) {
+  return guarded([&] { prepare_jvp(from_c(call), from_c(lengths), stream); });
+}
+
+attnjit_status attnjit_prepare_double_backward(const attnjit_attention* call,
+                                               const attnjit_length_range* lengths,
+                                               attnjit_stream stream) {
+  return guarded([&] { prepare_double_backward(from_c(call), from_c(lengths), stream); });
+}
+
 attnjit_status attnjit_explain(const attnjit_attention* call, attnjit_stream stream, char** json) {
   return reported(json, [&] { return explain(from_c(call), stream); });
 }
@@ -155,6 +194,16 @@ attnjit_status attnjit_explain(const attnjit_attention* call, attnjit_stream str
 attnjit_status attnjit_explain_backward(const attnjit_attention* call, attnjit_stream stream,
                                         char** json) {
   return reported(json, [&] { return explain_backward(from_c(call), stream); });
+}
+
+attnjit_status attnjit_explain_jvp(const attnjit_attention* call, attnjit_stream stream,
+                                   char** json) {
+  return reported(json, [&] { return explain_jvp(from_c(call), stream); });
+}
+
+attnjit_status attnjit_explain_double_backward(const attnjit_attention* call, attnjit_stream stream,
+                                               char** json) {
+  return reported(json, [&] { return explain_double_backward(from_c(call), stream); });
 }
 
 attnjit_status attnjit_tune(const attnjit_attention* call, const attnjit_tuning_options* options,

@@ -195,6 +195,17 @@ Gradients from_c(const attnjit_gradients* given) {
           .tensors = named_tensors<void>(gradients.tensors, gradients.tensor_count)};
 }
 
+Tangents from_c(const attnjit_tangents* given) {
+  const attnjit_tangents tangents = sized_copy<232>("tangents", required("tangents", given));
+  return {.q = input_of("tangent_q", tangents.q),
+          .k = input_of("tangent_k", tangents.k),
+          .v = input_of("tangent_v", tangents.v),
+          .bias = input_of("tangent_bias", tangents.bias),
+          .sinks = input_of("tangent_sinks", tangents.sinks),
+          .out = output_of("tangent_out", tangents.out),
+          .lse = output_of("tangent_lse", tangents.lse)};
+}
+
 Append from_c(const attnjit_append* given) {
   const attnjit_append call = sized_copy<496>("call", required("call", given));
   return {.k = input_of("k", call.k),
@@ -259,7 +270,9 @@ WarmOptions from_c(const attnjit_warm_options* given) {
           options.backward,
           options.dry_run,
           options.jobs,
-          function_of(options.progress)};
+          function_of(options.progress),
+          options.jvp != 0,
+          options.double_backward != 0};
 }
 
 PruneOptions from_c(const attnjit_prune_options* given) {

@@ -27,6 +27,7 @@ Output output_of(const char* name, const attnjit_tensor& tensor);
 
 Attention from_c(const attnjit_attention* given);
 Gradients from_c(const attnjit_gradients* given);
+Tangents from_c(const attnjit_tangents* given);
 Append from_c(const attnjit_append* given);
 Neighbourhood from_c(const attnjit_neighbourhood* given);
 

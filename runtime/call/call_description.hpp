@@ -38,6 +38,8 @@ struct CallDescription {
   bool values_in_keys = false;
   bool is_append = false;  // of which only the two types count
   bool backward = false;
+  bool jvp = false;
+  bool double_backward = false;
   Attention options;                   // with no tensors but block lists and those of the functions
   std::shared_ptr<const void> memory;  // on the host, if those have any
 
@@ -50,10 +52,8 @@ struct CallDescription {
   // With no device memory behind it. It lasts no longer than the description.
   [[nodiscard]] Attention call() const;
 
-  // An option for a whole manifest passes over the calls that cannot have one.
-  [[nodiscard]] bool wants_backward(bool for_all) const {
-    return backward || (for_all && !page_size && query_dtype.empty() && key_dtype.empty() &&
-                        !has("key_indices"));
+  [[nodiscard]] generator::StageSet stages() const {
+    return generator::stages_with(backward, jvp, double_backward);
   }
 
   [[nodiscard]] bool has(std::string_view tensor) const {

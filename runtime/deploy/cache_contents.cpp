@@ -24,21 +24,24 @@ void describe_entry(CachedKernel& kernel, const cache::Entry& entry) {
     const generator::Variant variant = entry.header.at("variant");
     kernel.architecture = name_of(variant.architecture);
     kernel.pass = name_of(variant.pass);
-    // No other kernel of a backward shows that the output is in f32.
-    if (variant.pass == generator::Pass::row_terms && variant.has(generator::Feature::f32_out)) {
+    const generator::Stage stage = stage_of(variant.pass);
+    // No other kernel that writes gradients shows that the output is in f32.
+    if ((variant.pass == generator::Pass::row_terms ||
+         variant.pass == generator::Pass::tangent_terms) &&
+        variant.has(generator::Feature::f32_out)) {
       generator::Variant plain = variant;
       plain.head_size = variant.value_size;
-      kernel.call = runtime::manifest_entry(plain, {}, true).dump();
+      kernel.call = runtime::manifest_entry(plain, {}, stage).dump();
     }
     if (variant.pass == generator::Pass::append_kv)
-      kernel.call = runtime::manifest_entry(variant, {}, false).dump();
+      kernel.call = runtime::manifest_entry(variant, {}, stage).dump();
     if (is_helper(variant.pass)) return;
     kernel.schedule = entry.text("schedule");
     // A kernel lacks its call's shape classes. Only a prefill on Hopper shows that it had not this.
     generator::Variant of_call = variant;
     if (variant.architecture != generator::kHopper || variant.has(generator::Feature::decoding))
       of_call.features.set(generator::Feature::serving);
-    kernel.call = runtime::manifest_entry(of_call, {}, is_gradient(variant.pass)).dump();
+    kernel.call = runtime::manifest_entry(of_call, {}, stage).dump();
   } catch (const std::exception&) {
     kernel.pass = "unknown";  // a later release wrote it
   }

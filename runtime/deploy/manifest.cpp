@@ -7,12 +7,14 @@
 #include <set>
 
 #include "attnjit/cache.hpp"
+#include "generator/select/families.hpp"
 #include "generator/text/document.hpp"
 #include "generator/text/spelling.hpp"
 #include "runtime/call/shape.hpp"
 #include "runtime/deploy/json_values.hpp"
 #include "runtime/deploy/manifest_fields.hpp"
 #include "runtime/plan/coverage.hpp"
+#include "runtime/plan/variant_of.hpp"
 #include "runtime/support/user_file.hpp"
 
 namespace attnjit::runtime {
@@ -109,6 +111,17 @@ std::vector<CallDescription> read_manifest(const std::filesystem::path& file) {
   if (std::error_code ignored; std::filesystem::is_directory(file, ignored))
     return calls_in_cache(file);
   return parse_user_file(file, parse_manifest);
+}
+
+generator::StageSet wanted_stages(const CallDescription& call, generator::StageSet for_all,
+                                  generator::Architecture architecture) {
+  const generator::Variant variant = variant_of(Shape(call.call()), architecture, call.layout);
+  generator::StageSet stages = call.stages();
+  for (const generator::StageRow& row : generator::kStageRows) {
+    if (for_all.has(row.stage) && family_for(variant.for_pass(row.lead), "") != nullptr)
+      stages.set(row.stage);
+  }
+  return stages;
 }
 
 }  // namespace attnjit::runtime

@@ -35,6 +35,11 @@ void set_bound(Call& call, const json& value) {
   call.lengths.*kMember = whole_number(value, 0, kLongestSequence);
 }
 
+template <auto kMember>
+void set_flag(Call& call, const json& value) {
+  call.*kMember = flag_value(value);
+}
+
 void set_dtype(Call& call, const json& value) {
   call.dtype = generator::name_of(generator::parse_dtype(text_value(value)));
 }
@@ -110,7 +115,7 @@ constexpr std::array kFields{
     Field{"page_size", set_count<&Call::page_size>},
     Field{"q_dtype", set_quantised_dtype<&Call::query_dtype>},
     Field{"kv_dtype", set_quantised_dtype<&Call::key_dtype>},
-    Field{"latent", [](Call& call, const json& value) { call.values_in_keys = flag_value(value); }},
+    Field{"latent", set_flag<&Call::values_in_keys>},
     Field{"with", set_tensors, true},
     Field{"tensors", set_named_tensors},
     Field{"scalars", set_named_scalars},
@@ -122,7 +127,9 @@ constexpr std::array kFields{
     Field{"max_queries", set_bound<&LengthRange::max_queries>},
     Field{"min_keys", set_bound<&LengthRange::min_keys>},
     Field{"max_keys", set_bound<&LengthRange::max_keys>},
-    Field{"backward", [](Call& call, const json& value) { call.backward = flag_value(value); }},
+    Field{name_of(generator::Stage::backward), set_flag<&Call::backward>},
+    Field{name_of(generator::Stage::jvp), set_flag<&Call::jvp>},
+    Field{name_of(generator::Stage::double_backward), set_flag<&Call::double_backward>},
 };
 
 }  // namespace

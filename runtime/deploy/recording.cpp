@@ -18,10 +18,12 @@
 namespace attnjit::runtime {
 namespace {
 
+using generator::Stage;
+
 struct RecordedCall {
   const std::filesystem::path* file;
   generator::Variant variant;
-  bool backward;
+  Stage stage;
   bool batch_invariant;
   std::string family;
   std::string schedule;
@@ -29,8 +31,10 @@ struct RecordedCall {
   bool operator==(const RecordedCall&) const = default;
 };
 
-bool covers(const CallDescription& listed, const Plan& plan, bool batch_invariant, bool backward) {
-  if (listed.is_append || listed.options.batch_invariant != batch_invariant) return false;
+bool covers(const CallDescription& listed, const Plan& plan, bool batch_invariant, Stage stage) {
+  if (listed.is_append || listed.options.batch_invariant != batch_invariant ||
+      !listed.stages().has(stage))
+    return false;
   const generator::Variant variant =
       variant_of(Shape(listed.call()), plan.variant.architecture, listed.layout);
   // Variants show invariance only at some lengths, and the two calls agree on it.
@@ -39,9 +43,8 @@ bool covers(const CallDescription& listed, const Plan& plan, bool batch_invarian
     return entry;
   };
   return listed.lengths == LengthRange() && !listed.sequences &&
-         kind_of(manifest_entry(variant, {listed.options.family, listed.schedule},
-                                backward && listed.backward)) ==
-             kind_of(manifest_entry(plan.variant, plan.overrides, backward));
+         kind_of(manifest_entry(variant, {listed.options.family, listed.schedule}, stage)) ==
+             kind_of(manifest_entry(plan.variant, plan.overrides, stage));
 }
 
 // A window's width, say, decides how much work a mask function leaves.
@@ -63,10 +66,9 @@ void add_function_values(nlohmann::json& entry, const Functions& functions) {
 }
 
 // The sizes matter only to the tuner. A packed batch counts as one of its mean lengths.
-nlohmann::json entry_of(const Attention& call, const Shape& shape, const Plan& plan,
-                        bool backward) {
+nlohmann::json entry_of(const Attention& call, const Shape& shape, const Plan& plan, Stage stage) {
   const auto count = [](std::int64_t size) { return std::max<std::int64_t>(size, 1); };
-  nlohmann::json entry = entry_without_values(plan.variant, plan.overrides, backward);
+  nlohmann::json entry = entry_without_values(plan.variant, plan.overrides, stage);
   entry["batch"] = count(shape.sequences * shape.groups);
   entry["heads"] = count(shape.group_heads);
   if (shape.group_key_heads != shape.group_heads) entry["kv_heads"] = shape.group_key_heads;
@@ -113,37 +115,39 @@ void record_once(const RecordedCall& kind, Record record) {
 
 }  // namespace
 
-void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward) {
+void record_call(const Attention& call, const Shape& shape, const Plan& plan, Stage stage) {
   const std::filesystem::path& file = recorded_manifest();
   if (file.empty()) return;
   const RecordedCall kind{&file,
                           plan.variant,
-                          backward,
+                          stage,
                           shape.batch_invariant,
                           std::string(plan.overrides.family),
                           std::string(plan.overrides.schedule)};
   record_once(kind, [&] {
     // A schedule that does not fit would make the whole manifest fail to warm.
-    for (const generator::Pass pass :
-         backward ? backward_passes(plan.variant, every_gradient(shape), plan.overrides)
-                  : forward_passes(plan.variant, plan.overrides)) {
-      static_cast<void>(plan.choose(pass));
+    for (const generator::StageRow& row : generator::kStageRows) {
+      if (!run_with(stage).has(row.stage)) continue;
+      for (const generator::Pass pass :
+           passes_of(row.stage, plan.variant, every_gradient(shape), plan.overrides)) {
+        static_cast<void>(plan.choose(pass));
+      }
     }
-    add_to_manifest(file, entry_of(call, shape, plan, backward),
-                    [&](const CallDescription& listed) {
-                      return covers(listed, plan, shape.batch_invariant, backward);
-                    });
+    add_to_manifest(file, entry_of(call, shape, plan, stage), [&](const CallDescription& listed) {
+      return covers(listed, plan, shape.batch_invariant, stage);
+    });
   });
 }
 
 void record_append(const generator::Variant& variant) {
   const std::filesystem::path& file = recorded_manifest();
   if (file.empty()) return;
-  record_once({&file, variant, false, false, "", ""}, [&] {
-    add_to_manifest(file, manifest_entry(variant, {}, false), [&](const CallDescription& listed) {
-      return listed.is_append && generator::parse_dtype(listed.dtype) == variant.dtype &&
-             listed.cache_dtype() == variant.key_dtype();
-    });
+  record_once({&file, variant, Stage::forward, false, "", ""}, [&] {
+    add_to_manifest(
+        file, manifest_entry(variant, {}, Stage::forward), [&](const CallDescription& listed) {
+          return listed.is_append && generator::parse_dtype(listed.dtype) == variant.dtype &&
+                 listed.cache_dtype() == variant.key_dtype();
+        });
   });
 }
 

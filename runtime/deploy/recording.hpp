@@ -8,7 +8,8 @@ namespace attnjit::runtime {
 
 // If calls are being recorded, adds this one unless the file covers it. A file that cannot take it
 // costs a warning.
-void record_call(const Attention& call, const Shape& shape, const Plan& plan, bool backward);
+void record_call(const Attention& call, const Shape& shape, const Plan& plan,
+                 generator::Stage stage);
 
 // Likewise for a call of append_kv.
 void record_append(const generator::Variant& variant);

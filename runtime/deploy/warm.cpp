@@ -18,6 +18,7 @@ namespace attnjit::runtime {
 namespace {
 
 using generator::Pass;
+using generator::Stage;
 
 // Enough to generate a kernel again. The sources of a large manifest would fill the memory.
 struct Recipe {
@@ -59,20 +60,22 @@ class Recipes {
     add_kernel({variant, 0, Pass::append_kv}, {}, target);
   }
 
-  void add_call(const CallDescription& description, const Target& target, bool backward) {
+  void add_call(const CallDescription& description, const Target& target, Stage stage) {
     call_ = description.number;
     Attention call = description.call();
     call.schedule = description.schedule;
     const Shape shape(call);
     const generator::Variant variant = variant_of(shape, target.architecture, description.layout);
     const generator::Overrides overrides = overrides_of(call);
+    // These go to the same families at every length, and a call that lacks one may have the others.
+    if (reads_tangents(lead_of(stage))) require_family(call, variant, lead_of(stage));
     // The reference of `run --check` asks the device for the functions' results.
     if (variant.functions) add_kernel({variant, 0, Pass::evaluate}, overrides, target);
     // A forced family or schedule may suit only some of the lengths, and calls at others fail.
     // Null for a pass that some length has a kernel for.
     std::map<Pass, std::exception_ptr> refusals;
     for (const NeededKernel& needed :
-         kernels_like(shape, variant, overrides, description.lengths, backward)) {
+         kernels_like(shape, variant, overrides, description.lengths, stage)) {
       try {
         add_kernel(needed, overrides, target);
         if (!is_helper(needed.pass)) refusals[needed.pass] = nullptr;
@@ -84,7 +87,7 @@ class Recipes {
       if (refusal) std::rethrow_exception(refusal);
     }
     if (!refusals.empty()) return;
-    require_family(call, variant, backward ? Pass::dq : Pass::forward);
+    require_family(call, variant, lead_of(stage));
     refuse("the {} family serves a call at none of its lengths", overrides.family);
   }
 
@@ -147,14 +150,18 @@ std::vector<Recipe> recipes_for(std::span<const CallDescription> calls,
   // Calls would pass over a broken tuning file, but whoever warms can mend it.
   const generator::ScheduleTable tuning = read_tuning(default_tuning_file());
   Recipes recipes(tuning);
+  const generator::StageSet for_all =
+      generator::stages_with(options.backward, options.jvp, options.double_backward);
   for (const std::string& architecture :
        options.architectures.empty() ? std::vector<std::string>(1) : options.architectures) {
     const Target target = target_of(architecture);
     for (const CallDescription& call : calls) {
       blaming_call(manifest, call.number, [&] {
         if (call.is_append) return recipes.add_append(call, target);
-        recipes.add_call(call, target, false);
-        if (call.wants_backward(options.backward)) recipes.add_call(call, target, true);
+        const generator::StageSet stages = wanted_stages(call, for_all, target.architecture);
+        for (const generator::StageRow& row : generator::kStageRows) {
+          if (stages.has(row.stage)) recipes.add_call(call, target, row.stage);
+        }
       });
     }
     recipes.add_helpers(target);

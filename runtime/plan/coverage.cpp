@@ -15,6 +15,7 @@ using generator::Feature;
 using generator::kBucketEnds;
 using generator::kShortKeyStep;
 using generator::Pass;
+using generator::Stage;
 
 std::set<generator::LengthClass> classes_within(const LengthRange& lengths, const Shape& shape) {
   // Both ends of each stretch in which neither kind of bucket changes.
@@ -51,30 +52,26 @@ void add_other_families(Passes& passes, const generator::Variant& variant) {
 }
 
 // Those that a call runs only at some sizes, or once another family serves it.
-void add_occasional_helpers(Passes& passes, generator::Variant variant, Pass lead) {
+void add_occasional_helpers(Passes& passes, generator::Variant variant, Stage stage) {
   variant.features = variant.features - generator::kShapeClasses;
-  passes.add_if(variant.for_pass(lead).may_split() || (is_gradient(lead) && variant.has_bias()),
-                Pass::add_splits);
-  passes.add_if(lead == Pass::forward && !variant.has(Feature::ragged) && !variant.is_sparse(),
+  const generator::Variant lead = variant.for_pass(lead_of(stage));
+  const bool has_gradients = writes_dq(lead.pass);
+  passes.add_if(lead.may_split() || (has_gradients && variant.has_bias()), Pass::add_splits);
+  passes.add_if(!has_gradients && !variant.has(Feature::ragged) && !variant.is_sparse(),
                 Pass::clear_tickets);
-  passes.add_if(variant.for_pass(lead).is_summarised(), Pass::summarise_mask);
+  passes.add_if(lead.is_summarised(), Pass::summarise_mask);
 }
 
 Passes every_pass(const Shape& shape, const generator::Variant& variant,
-                  const generator::Overrides& overrides, bool backward) {
-  if (backward) {
-    WantedGradients wanted = every_gradient(shape);
-    if (shape.bias) wanted.bias = BiasGradient::any;
-    wanted.copy_of_grad_out = true;
-    Passes passes = backward_passes(variant, wanted, overrides);
-    passes.add(Pass::restore_statistics);
-    add_occasional_helpers(passes, variant, Pass::dq);
-    return passes;
-  }
-  Passes passes = forward_passes(variant, overrides);
-  if (overrides.family.empty()) add_other_families(passes, variant);
-  add_occasional_helpers(passes, variant, Pass::forward);
-  passes.add_if(bool(shape.dropout_state), Pass::advance_dropout);
+                  const generator::Overrides& overrides, Stage stage) {
+  WantedGradients wanted = every_gradient(shape);
+  if (shape.bias) wanted.bias = BiasGradient::any;
+  wanted.copy_of_grad_out = true;
+  Passes passes = passes_of(stage, variant, wanted, overrides);
+  passes.add_if(stage == Stage::backward, Pass::restore_statistics);
+  if (stage == Stage::forward && overrides.family.empty()) add_other_families(passes, variant);
+  add_occasional_helpers(passes, variant, stage);
+  passes.add_if(stage == Stage::forward && shape.dropout_state, Pass::advance_dropout);
   return passes;
 }
 
@@ -102,15 +99,16 @@ void check_lengths(const LengthRange& lengths) {
 
 std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Variant& variant,
                                        const generator::Overrides& overrides,
-                                       const LengthRange& lengths, bool backward) {
+                                       const LengthRange& lengths, Stage stage) {
   check_lengths(lengths);
+  const bool is_forward = stage == Stage::forward;
   std::vector<generator::Variant> forms{variant};
   if (shape.bias && shape.bias.dtype != DType::f32 && !shape.q_starts) {
     forms.front().set_bias(Feature::staged_bias);
     forms.emplace_back(variant).set_bias(Feature::direct_bias);
   }
   // A wide v may be a view of k, whether the call says so or not.
-  if (!backward && !shape.values_in_keys &&
+  if (is_forward && !shape.values_in_keys &&
       may_have_values_in_keys(shape.head_size, shape.value_size)) {
     for (generator::Variant form : std::vector(forms)) {
       form.features.set(Feature::values_in_keys);
@@ -118,7 +116,7 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     }
   }
   // A forward that trains stays in 16 bits.
-  if (!backward && variant.has(Feature::eight_bit) && !shape.batch_invariant) {
+  if (is_forward && variant.has(Feature::eight_bit) && !shape.batch_invariant) {
     for (generator::Variant form : std::vector(forms)) {
       form.features.set(Feature::exact, !form.has(Feature::exact));
       forms.push_back(form);
@@ -137,7 +135,7 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
       like.features.set(Feature::few_tiles, is_small && may_have_few_tiles(shape, like));
       like.features.set(Feature::ordered,
                         !is_small && may_be_ordered(shape, like, generator::longest_in(bucket)));
-      for (const Pass pass : every_pass(shape, like, overrides, backward)) {
+      for (const Pass pass : every_pass(shape, like, overrides, stage)) {
         if (is_helper(pass) || family_for(like.for_pass(pass), overrides.family) != nullptr)
           kernels.push_back({like, bucket, pass});
       }
@@ -149,7 +147,7 @@ std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Vari
     like.features.set(Feature::serving,
                       is_serving(shape, like, bool(shape.q_starts), is_small_step));
     add_passes(own.bucket);
-    if (backward || !own.decoding || !shape.is_ragged() || shape.q_starts) return;
+    if (!is_forward || !own.decoding || !shape.is_ragged() || shape.q_starts) return;
     const generator::Features unpacked = like.features;
     like.features.set(Feature::invariant, shape.wants_invariance() && !like.has(Feature::few_rows));
     like.features.set(Feature::serving);

@@ -17,10 +17,10 @@ struct NeededKernel {
 // Throws std::invalid_argument for bounds that are out of order.
 void check_lengths(const LengthRange& lengths);
 
-// Of the forward or of the backward: at these lengths, with any batch size, any layout of the bias
-// and any gradients. What a forced family declines is left out. Many are the same kernel.
+// Of that stage alone: at these lengths, with any batch size, any layout of the bias and any
+// gradients. What a forced family declines is left out. Many are the same kernel.
 std::vector<NeededKernel> kernels_like(const Shape& shape, const generator::Variant& variant,
                                        const generator::Overrides& overrides,
-                                       const LengthRange& lengths, bool backward);
+                                       const LengthRange& lengths, generator::Stage stage);
 
 }  // namespace attnjit::runtime

@@ -37,7 +37,7 @@ void add_functions(nlohmann::json& entry, const generator::FunctionCode& code) {
 }  // namespace
 
 nlohmann::json entry_without_values(const generator::Variant& variant,
-                                    const generator::Overrides& overrides, bool backward) {
+                                    const generator::Overrides& overrides, generator::Stage stage) {
   std::vector<std::string_view> tensors;
   for (const auto& [has, name] :
        {std::pair(variant.has(Feature::staged_bias) || variant.has(Feature::direct_bias), "bias"),
@@ -67,13 +67,13 @@ nlohmann::json entry_without_values(const generator::Variant& variant,
          kLayoutNames.at(static_cast<std::size_t>(variant.layout())));
   add_if(!overrides.family.empty(), "family", overrides.family);
   add_if(!overrides.schedule.empty(), "schedule", overrides.schedule);
-  add_if(backward, "backward", true);
+  if (stage != generator::Stage::forward) entry[std::string(name_of(stage))] = true;
   return entry;
 }
 
 nlohmann::json manifest_entry(const generator::Variant& variant,
-                              const generator::Overrides& overrides, bool backward) {
-  nlohmann::json entry = entry_without_values(variant, overrides, backward);
+                              const generator::Overrides& overrides, generator::Stage stage) {
+  nlohmann::json entry = entry_without_values(variant, overrides, stage);
   if (variant.pass == generator::Pass::append_kv) {
     entry.erase("head_size");
     entry["operation"] = name_of(variant.pass);

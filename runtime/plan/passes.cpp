@@ -113,4 +113,12 @@ Passes double_backward_passes(const generator::Variant& variant, const WantedGra
   return passes;
 }
 
+Passes passes_of(generator::Stage stage, const generator::Variant& variant,
+                 const WantedGradients& wanted, const generator::Overrides& overrides) {
+  using enum generator::Stage;
+  if (stage == forward) return forward_passes(variant, overrides);
+  if (stage == backward) return backward_passes(variant, wanted, overrides);
+  return stage == jvp ? jvp_passes(variant) : double_backward_passes(variant, wanted);
+}
+
 }  // namespace attnjit::runtime

@@ -45,4 +45,8 @@ Passes backward_passes(const generator::Variant& variant, const WantedGradients&
 Passes jvp_passes(const generator::Variant& variant);
 Passes double_backward_passes(const generator::Variant& variant, const WantedGradients& wanted);
 
+// One of those four.
+Passes passes_of(generator::Stage stage, const generator::Variant& variant,
+                 const WantedGradients& wanted, const generator::Overrides& overrides = {});
+
 }  // namespace attnjit::runtime

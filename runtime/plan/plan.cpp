@@ -69,13 +69,13 @@ const LoadedKernel* load_on(const Device& device, const generator::Kernel& kerne
   return &loaded;
 }
 
-NotCached with_advice(const NotCached& miss, const Plan& plan, bool backward) {
+NotCached with_advice(const NotCached& miss, const Plan& plan, generator::Stage stage) {
   const std::string addition =
       plan.variant.head_size == 0 && plan.variant.pass != generator::Pass::append_kv
           ? plan.variant.functions ? "Add a call with these functions to the manifest, and"
                                    : "Every manifest covers it:"
           : fmt::format("Add {} to the manifest's calls, and",
-                        manifest_entry(plan.variant, plan.overrides, backward).dump());
+                        manifest_entry(plan.variant, plan.overrides, stage).dump());
   return NotCached{fmt::format("{}. {} run `attnjit warm MANIFEST --arch {}`", miss.what(),
                                addition, plan.variant.architecture)};
 }
@@ -96,7 +96,7 @@ const LoadedKernel& Plan::kernel(Pass pass) const {
   try {
     return *ready_kernels().get({*this, pass}, [&] { return load_on(device, choose(pass)); });
   } catch (const NotCached& miss) {
-    throw with_advice(miss, *this, is_gradient(pass));
+    throw with_advice(miss, *this, stage_of(pass));
   }
 }
 
@@ -125,9 +125,10 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
   try {
     run_in_parallel(missing.size(), [&](std::size_t i) { image_for(missing[i]); });
   } catch (const NotCached& miss) {
-    const auto of_backward = [](const auto& kernel) { return is_backward(kernel.variant.pass); };
-    throw with_advice(miss, kernels.front().first,
-                      std::any_of(missing.begin(), missing.end(), of_backward));
+    // Those that are loaded count too, since a missing helper does not tell which stage wants it.
+    generator::Stage stage = generator::Stage::forward;
+    for (const auto& [plan, pass] : kernels) stage = std::max(stage, stage_of(pass));
+    throw with_advice(miss, kernels.front().first, stage);
   }
   // Loading needs the context, so it stays on this thread.
   for (const auto& [key, place] : wanted) {
@@ -137,11 +138,11 @@ void load_kernels(std::span<const std::pair<Plan, Pass>> kernels) {
 }
 
 void load_kernels(const Plan& plan, std::span<const Pass> passes) {
-  std::vector<std::pair<Plan, Pass>> missing;
-  for (const Pass pass : passes) {
-    if (!plan.has_loaded(pass)) missing.emplace_back(plan, pass);
-  }
-  load_kernels(missing);
+  if (std::all_of(passes.begin(), passes.end(), [&](Pass pass) { return plan.has_loaded(pass); }))
+    return;
+  std::vector<std::pair<Plan, Pass>> kernels;
+  for (const Pass pass : passes) kernels.emplace_back(plan, pass);
+  load_kernels(kernels);
 }
 
 }  // namespace attnjit::runtime

@@ -170,12 +170,17 @@ std::vector<KernelTuning> tune(const Attention& call, const TuningOptions& optio
 std::vector<KernelTuning> tune_manifest(const std::filesystem::path& manifest,
                                         const TuningOptions& options) {
   const std::vector<runtime::CallDescription> descriptions = runtime::read_manifest(manifest);
+  const generator::Architecture architecture =
+      runtime::target_of(options.architecture).architecture;
+  const generator::StageSet for_all = generator::stages_with(options.backward, false, false);
   std::vector<runtime::TunedCall> calls;
   calls.reserve(descriptions.size());
   for (const runtime::CallDescription& description : descriptions) {
     if (description.is_append) continue;  // which has no schedule
-    calls.push_back(
-        {description.call(), description.wants_backward(options.backward), description.layout});
+    // The passes that read tangents keep their default schedules.
+    const bool backward =
+        wanted_stages(description, for_all, architecture).has(generator::Stage::backward);
+    calls.push_back({description.call(), backward, description.layout});
   }
   return runtime::tune_calls(calls, options);
 }

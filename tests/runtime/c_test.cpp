@@ -109,6 +109,129 @@ TEST_CASE("a training step from C, with every field set, matches float64", "[c]"
   attnjit_buffer_destroy(workspace);
 }
 
+// A call whose forward has run, with a tangent for every input. Its other results start as NaN.
+class MovedCall : public reference::StagedCall {
+ public:
+  explicit MovedCall(const reference::Inputs& inputs) : StagedCall(inputs) {
+    const auto direction = [&](const char* name) {
+      const HostTensor& of = *inputs.find(name);
+      return add<Input>(name, HostTensor::random(of.dtype, of.sizes, 20 + own_.size()));
+    };
+    moves = {direction("q"),
+             direction("k"),
+             direction("v"),
+             direction("bias"),
+             direction("sinks"),
+             add<Output>("out", outputs().at("out")),
+             add<Output>("lse", outputs().at("lse"))};
+    reserve_workspace();
+    forward(call);
+  }
+
+  Tensors results() {
+    Tensors all = outputs();
+    for (const auto& [name, buffer] : memory_)
+      buffer.copy_to((all["tangent_" + name] = own_.at(name)).bytes.data());
+    return all;
+  }
+
+  Tangents moves;
+
+ private:
+  template <class Tensor>
+  Tensor add(const std::string& name, const HostTensor& tensor) {
+    own_[name] = tensor;
+    const auto place = memory_.try_emplace(name, tensor.bytes.data(), tensor.bytes.size()).first;
+    return {place->second.data(), tensor.dtype, tensor.sizes};
+  }
+
+  Tensors own_;
+  std::map<std::string, DeviceBuffer> memory_;
+};
+
+TEST_CASE("the JVP and the double backward from C have the bits that C++ gives", "[c]") {
+  const ScopedVariable consent("ATTNJIT_EXPERIMENTAL", "1");
+  reference::Inputs inputs = Case{.queries = 20, .keys = 24, .head_size = 16}.training();
+  inputs["bias"] = HostTensor::random(DType::bf16, {20, 1}, 5);
+  inputs["sinks"] = floats({0.5F});
+  inputs.options.family = "portable";
+  MovedCall in_cpp(inputs);
+  std::size_t bytes = double_backward_workspace_bytes(in_cpp.call, in_cpp.moves, in_cpp.gradients);
+  const DeviceBuffer room(bytes);
+  in_cpp.call.workspace = {room.data(), bytes};
+  jvp(in_cpp.call, in_cpp.moves);
+  double_backward(in_cpp.call, in_cpp.moves, in_cpp.gradients);
+
+  MovedCall staged(inputs);
+  attnjit_attention call = plain_c_call(staged.call);
+  call.statistics = in_c(staged.call.statistics);
+  call.bias = in_c(staged.call.bias);
+  call.sinks = in_c(staged.call.sinks);
+  call.family = "portable";
+  const Gradients& grad = staged.gradients;
+  const attnjit_gradients gradients{
+      sizeof gradients, in_c(grad.out),  in_c(grad.lse),   in_c(grad.q), in_c(grad.k),
+      in_c(grad.v),     in_c(grad.bias), in_c(grad.sinks), nullptr,      0};
+  Tangents& moves = staged.moves;
+  attnjit_tangents tangents{sizeof tangents,  in_c(moves.q),     in_c(moves.k),   in_c(moves.v),
+                            in_c(moves.bias), in_c(moves.sinks), in_c(moves.out), in_c(moves.lse)};
+  expect_ok(
+      attnjit_double_backward_workspace_bytes(&call, &tangents, &gradients, &call.workspace_bytes));
+  const DeviceBuffer workspace(call.workspace_bytes);
+  call.workspace = workspace.data();
+  expect_ok(attnjit_jvp(&call, &tangents, nullptr));
+  expect_ok(attnjit_double_backward(&call, &tangents, &gradients, nullptr));
+  const Tensors results = staged.results();
+  CHECK(same_bits(results, in_cpp.results()));
+  for (const char* const name : {"tangent_out", "tangent_lse", "grad_q", "grad_bias", "grad_sinks"})
+    CHECK(std::abs(results.at(name).get(0)) > 0);
+
+  // A tangent that is left out takes a row of zeros.
+  tangents.v = {};
+  moves.v = {};
+  expect_ok(attnjit_jvp_workspace_bytes(&call, &tangents, &bytes));
+  CHECK((bytes > 0 && bytes == jvp_workspace_bytes(staged.call, moves)));
+  expect_bad_input(attnjit_jvp(&call, nullptr, nullptr), "tangents: expected a pointer");
+  const ScopedVariable no_consent("ATTNJIT_EXPERIMENTAL", std::nullopt);
+  expect_bad_input(attnjit_jvp(&call, &tangents, nullptr), "ATTNJIT_EXPERIMENTAL=1");
+  tangents.struct_size = offsetof(attnjit_tangents, lse);
+  expect_bad_input(attnjit_jvp(&call, &tangents, nullptr), "tangents: expected struct_size");
+}
+
+TEST_CASE("C prepares, explains and warms the kernels that read tangents", "[c]") {
+  // A miss names the kernel and the manifest's entry, and takes no compile.
+  const TemporaryDirectory folder;
+  const ScopedVariable cache("ATTNJIT_CACHE_DIR", folder.path());
+  const ScopedVariable no_compiles("ATTNJIT_COMPILE", "off");
+  const reference::Inputs inputs = Case{.head_size = 24}.inputs();
+  const Attention described = reference::describe(inputs);
+  attnjit_attention call = plain_c_call(described);
+  call.schedule = "jvp.stages=3,d2q.stages=3";  // which no other test loads
+  const auto expect_miss = [](attnjit_status status, const char* phrase) {
+    CHECK(status == ATTNJIT_NOT_CACHED);
+    CHECK_THAT(attnjit_last_error(), contains(phrase));
+  };
+  const attnjit_length_range lengths{70, 70, 300, 300};
+  expect_miss(attnjit_prepare_jvp(&call, &lengths, nullptr), R"("jvp":true)");
+  expect_miss(attnjit_prepare_double_backward(&call, &lengths, nullptr),
+              R"("double_backward":true)");
+  expect_miss(attnjit_explain_jvp(&call, nullptr, nullptr), "attnjit_jvp_bf16_d24");
+  expect_miss(attnjit_explain_double_backward(&call, nullptr, nullptr), "attnjit_d2q_bf16_d24");
+
+  const std::string manifest = folder.path() / "calls.json";
+  cache::replace_file(manifest, R"({"version": 1, "calls": [{"max_queries": 1}]})");
+  const auto kernels = [&](std::size_t size, bool jvp, bool double_backward) -> int {
+    const attnjit_warm_options options{size, nullptr, nullptr, false,          true,
+                                       0,    {},      jvp,     double_backward};
+    return json_from(attnjit_warm, manifest.c_str(), &options)["kernels"];
+  };
+  constexpr std::size_t kSize = sizeof(attnjit_warm_options);
+  CHECK(kernels(kSize, true, false) > kernels(kSize, false, false));
+  CHECK(kernels(kSize, false, true) > kernels(kSize, true, false));
+  // As in the first release.
+  CHECK(kernels(offsetof(attnjit_warm_options, jvp), true, true) == kernels(kSize, false, false));
+}
+
 TEST_CASE("C keeps a mask's summary for the backward", "[c][summary]") {
   reference::Inputs inputs = Case{.keys = 512}.training();
   inputs["mask"] = booleans({70, 512}, [](auto row, auto key) { return key <= 5 * row; });
@@ -436,7 +559,7 @@ TEST_CASE("C prepares, tunes, warms and tidies", "[c]") {
   const char* const directory = folder.path().c_str();
   const std::array<const char*, 2> architectures{"sm_86", nullptr};
   attnjit_warm_options warming{
-      sizeof warming, architectures.data(), directory, false, false, 1, {}};
+      sizeof warming, architectures.data(), directory, false, false, 1, {}, false, false};
   warming.progress.function = [](const char*, void*) { return true; };
   CHECK(attnjit_warm(manifest.c_str(), &warming, nullptr) == ATTNJIT_STOPPED);
   warming.progress = {};

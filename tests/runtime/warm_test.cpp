@@ -1,8 +1,12 @@
 // What manifests cover, and how settings choose among caches.
 
+#include <fmt/ranges.h>
+
 #include <random>
+#include <set>
 
 #include "attnjit/cache.hpp"
+#include "generator/select/families.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/plan/coverage.hpp"
 #include "runtime/plan/kernel_store.hpp"
@@ -16,6 +20,8 @@
 namespace attnjit::runtime {
 namespace {
 
+using generator::Pass;
+using generator::Stage;
 using testing::contains;
 
 CallDescription random_description(std::mt19937& random) {
@@ -64,6 +70,20 @@ void add_engine_inputs(CallDescription& call, generator::Architecture architectu
   if (!call.sequences && random() % 2 == 0) call.with.emplace_back("key_indices");
 }
 
+CallDescription call_in(const std::string& entry) {
+  return parse_manifest(R"({"version": 1, "calls": [)" + entry + "]}").at(0);
+}
+
+// What warming the entry compiles for one of its stages.
+std::vector<NeededKernel> warmed_by(const std::string& entry, Stage stage,
+                                    generator::Architecture architecture = generator::kHopper) {
+  const CallDescription listed = call_in(entry);
+  if (!listed.stages().has(stage)) return {};
+  const Shape like(listed.call());
+  return kernels_like(like, variant_of(like, architecture, listed.layout), {}, listed.lengths,
+                      stage);
+}
+
 TEST_CASE("the entry that is advised or recorded for a call covers all its kernels", "[warm]") {
   for (int seed = 0; seed < 1000; ++seed) {
     std::mt19937 random(seed);
@@ -71,19 +91,19 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
     const bool is_engine = seed % 4 == 0;
     const generator::Architecture architecture{std::array{75, 80, 90, 90}.at(random() % 4)};
     if (is_engine) add_engine_inputs(call, architecture, random);
-    const bool backward = random() % 2 == 0 && !call.page_size && !is_engine;
     const Shape shape(call.call());
     const generator::Variant variant = variant_of(shape, architecture, call.layout);
+    Stage stage = Stage::forward;
+    if (random() % 2 == 0 && !call.page_size && !is_engine) {
+      stage = std::array{Stage::backward, Stage::backward, Stage::jvp, Stage::double_backward}.at(
+          random() % 4);
+      if (family_for(variant.for_pass(lead_of(stage)), "") == nullptr) stage = Stage::backward;
+    }
 
-    const std::string entry = manifest_entry(variant, {}, backward).dump();
+    const std::string entry = manifest_entry(variant, {}, stage).dump();
     CAPTURE(seed, entry);
-    const CallDescription listed =
-        parse_manifest(R"({"version": 1, "calls": [)" + entry + "]}").at(0);
-    const Shape like(listed.call());
-    const std::vector<NeededKernel> warmed = kernels_like(
-        like, variant_of(like, architecture, listed.layout), {}, listed.lengths, listed.backward);
-    for (const generator::Pass pass :
-         backward ? backward_passes(variant, every_gradient(shape)) : forward_passes(variant)) {
+    const std::vector<NeededKernel> warmed = warmed_by(entry, stage, architecture);
+    for (const Pass pass : passes_of(stage, variant, every_gradient(shape))) {
       CAPTURE(name_of(pass));
       CHECK(std::any_of(warmed.begin(), warmed.end(), [&](const NeededKernel& kernel) {
         return kernel.variant.for_pass(kernel.pass) == variant.for_pass(pass) &&
@@ -91,6 +111,21 @@ TEST_CASE("the entry that is advised or recorded for a call covers all its kerne
       }));
     }
   }
+}
+
+TEST_CASE("a double backward's entry covers the stages and helpers that run with it", "[warm]") {
+  const auto passes = [](const char* entry, Stage stage) {
+    std::set<std::string_view> names;
+    for (const NeededKernel& kernel : warmed_by(entry, stage)) names.insert(name_of(kernel.pass));
+    return fmt::to_string(fmt::join(names, " "));
+  };
+  const char* const entry = R"({"with": ["bias"], "double_backward": true, "max_queries": 1})";
+  CHECK(passes(entry, Stage::jvp) == "clear_tickets jvp summarise_mask");
+  CHECK(passes(entry, Stage::double_backward) ==
+        "add_splits common_keys d2bias d2keybias d2kv d2q row_terms sum summarise_mask "
+        "tangent_terms");
+  CHECK_THAT(passes(entry, Stage::backward), contains("dbias"));
+  CHECK(passes(R"({"jvp": true})", Stage::backward).empty());
 }
 
 struct ConfiguredCaches {
@@ -142,6 +177,22 @@ TEST_CASE_METHOD(ConfiguredCaches, "an entry that a later release wrote is liste
   CHECK(prune_cache({.damaged = true}).files == 0);
   CHECK(prune_cache({.max_bytes = listed[0].bytes}).files == 0);
   CHECK(prune_cache({.max_bytes = listed[0].bytes - 1}).bytes == listed[0].bytes);
+}
+
+TEST_CASE_METHOD(ConfiguredCaches, "a kernel that reads tangents is listed with its stage",
+                 "[warm]") {
+  const Shape shape(call_in(R"({"with": ["bias"], "out_dtype": "f32"})").call());
+  const Pass pass = GENERATE(Pass::jvp, Pass::d2kv, Pass::d2bias, Pass::tangent_terms);
+  const generator::Variant variant = variant_of(shape, generator::kHopper).for_pass(pass);
+  cache::DiskCache(own).store({"any"}, {{{"variant", variant}}, "cubin"});
+  const CachedKernel listed = list_cache().at(0);
+  CHECK(listed.pass == name_of(pass));
+  CHECK_THAT(listed.call,
+             contains(pass == Pass::jvp ? R"("jvp":true)" : R"("double_backward":true)"));
+  const std::vector<NeededKernel> warmed = warmed_by(listed.call, stage_of(pass));
+  CHECK(std::any_of(warmed.begin(), warmed.end(), [&](const NeededKernel& needed) {
+    return needed.variant.for_pass(needed.pass) == variant;
+  }));
 }
 
 TEST_CASE("sizes and ages are read as people type them", "[warm]") {

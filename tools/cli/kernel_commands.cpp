@@ -26,12 +26,13 @@ void require_pass_is_run(generator::Pass pass, const runtime::Shape& shape,
                          const generator::Variant& variant, const generator::Overrides& overrides) {
   const auto bias = shape.bias ? runtime::BiasGradient::any : runtime::BiasGradient::none;
   std::vector<std::string_view> names;
-  for (const generator::Pass run : runtime::backward_passes(
-           variant, {.bias = bias, .tensors = runtime::every_gradient(shape).tensors}, overrides)) {
+  for (const generator::Pass run : runtime::passes_of(
+           stage_of(pass), variant,
+           {.bias = bias, .tensors = runtime::every_gradient(shape).tensors}, overrides)) {
     if (run == pass) return;
     names.push_back(name_of(run));
   }
-  runtime::refuse("--pass: this call has no {}; its backward has {}", name_of(pass),
+  runtime::refuse("--pass: this call has no {}; its {} has {}", name_of(pass), stage_of(pass),
                   fmt::join(names, ", "));
 }
 
@@ -55,7 +56,8 @@ Chosen choose(const KernelOptions& options, const Target& target) {
   const generator::Overrides overrides = runtime::overrides_of(call);
   const Pass pass = generator::parse_pass(runtime::plain_spelling(options.pass));
   if (pass != Pass::append_kv)
-    runtime::require_family(call, variant, is_gradient(pass) ? Pass::dq : Pass::forward);
+    runtime::require_family(call, variant,
+                            is_helper(pass) ? Pass::forward : lead_of(stage_of(pass)));
   const bool finds_blocks = pass == Pass::find_runs || pass == Pass::build_blocks;
   if (finds_blocks && !variant.has_mask_function())
     runtime::refuse("--pass: {} needs --mask", name_of(pass));

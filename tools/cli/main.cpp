@@ -32,7 +32,7 @@ void add_json_flag(CLI::App& command, bool& json) {
 void add_kernel_flags(CLI::App& command, KernelOptions& options) {
   add_call_flags(command, options.call);
   command.add_option("--pass", options.pass,
-                     "Which kernel: forward (default), dq, dkv, dbias, ...");
+                     "Which kernel: forward (default), dq, dkv, dbias, jvp, d2q, d2kv, ...");
   command.add_option("--arch", options.architecture, "Default: this machine's GPU, else sm_90a");
   add_schedule_flag(command, options.schedule);
   add_json_flag(command, options.json);
@@ -187,6 +187,9 @@ void add_warm(CLI::App& app, WarmFlags& flags) {
   add_directory_flag(command, "-o,--output", warming.directory);
   command.add_flag("--backward", warming.backward,
                    "Also warm the backward of every call that has one");
+  command.add_flag("--jvp", warming.jvp, "Likewise for the JVP");
+  command.add_flag("--double-backward", warming.double_backward,
+                   "Likewise for the double backward; it includes --backward and --jvp");
   command.add_flag("--dry-run", warming.dry_run, "Only count the kernels");
   add_count(command, "-j,--jobs", warming.jobs, "Compiles at a time; default: one for each core");
   add_json_flag(command, flags.json);

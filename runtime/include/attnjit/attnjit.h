@@ -143,6 +143,11 @@ typedef struct attnjit_gradients {
   size_t tensor_count;
 } attnjit_gradients;
 
+typedef struct attnjit_tangents {
+  size_t struct_size;
+  attnjit_tensor q, k, v, bias, sinks, out, lse;
+} attnjit_tangents;
+
 typedef struct attnjit_append {
   size_t struct_size;
   attnjit_tensor k, v, k_cache, v_cache;
@@ -167,10 +172,24 @@ ATTNJIT_EXPORT attnjit_status attnjit_backward(const attnjit_attention* call,
                                                const attnjit_gradients* gradients,
                                                attnjit_stream stream);
 
+/// These two have run only on the emulator, and need ATTNJIT_EXPERIMENTAL=1 in the environment.
+ATTNJIT_EXPORT attnjit_status attnjit_jvp(const attnjit_attention* call,
+                                          const attnjit_tangents* tangents, attnjit_stream stream);
+ATTNJIT_EXPORT attnjit_status attnjit_double_backward(const attnjit_attention* call,
+                                                      const attnjit_tangents* tangents,
+                                                      const attnjit_gradients* gradients,
+                                                      attnjit_stream stream);
+
 /// For the forward and the backward, or with NULL gradients for the forward alone.
 ATTNJIT_EXPORT attnjit_status attnjit_workspace_bytes(const attnjit_attention* call,
                                                       const attnjit_gradients* gradients,
                                                       size_t* bytes);
+ATTNJIT_EXPORT attnjit_status attnjit_jvp_workspace_bytes(const attnjit_attention* call,
+                                                          const attnjit_tangents* tangents,
+                                                          size_t* bytes);
+ATTNJIT_EXPORT attnjit_status attnjit_double_backward_workspace_bytes(
+    const attnjit_attention* call, const attnjit_tangents* tangents,
+    const attnjit_gradients* gradients, size_t* bytes);
 ATTNJIT_EXPORT attnjit_status attnjit_mask_summary_bytes(const attnjit_attention* call,
                                                          size_t* bytes);
 
@@ -201,12 +220,22 @@ ATTNJIT_EXPORT attnjit_status attnjit_prepare(const attnjit_attention* call,
 ATTNJIT_EXPORT attnjit_status attnjit_prepare_backward(const attnjit_attention* call,
                                                        const attnjit_length_range* lengths,
                                                        attnjit_stream stream);
+ATTNJIT_EXPORT attnjit_status attnjit_prepare_jvp(const attnjit_attention* call,
+                                                  const attnjit_length_range* lengths,
+                                                  attnjit_stream stream);
+ATTNJIT_EXPORT attnjit_status attnjit_prepare_double_backward(const attnjit_attention* call,
+                                                              const attnjit_length_range* lengths,
+                                                              attnjit_stream stream);
 
 /// These give their results in JSON, with the names that C++ has. `json` may be NULL.
 ATTNJIT_EXPORT attnjit_status attnjit_explain(const attnjit_attention* call, attnjit_stream stream,
                                               char** json);
 ATTNJIT_EXPORT attnjit_status attnjit_explain_backward(const attnjit_attention* call,
                                                        attnjit_stream stream, char** json);
+ATTNJIT_EXPORT attnjit_status attnjit_explain_jvp(const attnjit_attention* call,
+                                                  attnjit_stream stream, char** json);
+ATTNJIT_EXPORT attnjit_status attnjit_explain_double_backward(const attnjit_attention* call,
+                                                              attnjit_stream stream, char** json);
 ATTNJIT_EXPORT attnjit_status attnjit_draw_mask(const attnjit_attention* call, int64_t batch,
                                                 int64_t head, attnjit_stream stream, char** json);
 
@@ -248,6 +277,7 @@ typedef struct attnjit_warm_options {
   bool backward, dry_run;
   int32_t jobs;
   attnjit_progress progress;
+  int32_t jvp, double_backward;  ///< True or false. Bools would leave padding at the end.
 } attnjit_warm_options;
 
 typedef struct attnjit_prune_options {

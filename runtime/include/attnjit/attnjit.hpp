@@ -329,6 +329,13 @@ ATTNJIT_EXPORT void prepare(const Attention& call, const LengthRange& lengths = 
 ATTNJIT_EXPORT void prepare_backward(const Attention& call, const LengthRange& lengths = {},
                                      Stream stream = nullptr);
 
+/// Likewise for `jvp` and for `double_backward`, if the tangents are aligned as the matrices are.
+/// Each loads only its own call's kernels. Neither needs ATTNJIT_EXPERIMENTAL.
+ATTNJIT_EXPORT void prepare_jvp(const Attention& call, const LengthRange& lengths = {},
+                                Stream stream = nullptr);
+ATTNJIT_EXPORT void prepare_double_backward(const Attention& call, const LengthRange& lengths = {},
+                                            Stream stream = nullptr);
+
 /// The first family that has no reason to decline a kernel writes it.
 struct FamilyReasons {
   std::string family;
@@ -357,5 +364,10 @@ ATTNJIT_EXPORT Explanation explain(const Attention& call, Stream stream = nullpt
 /// Likewise for the main kernels of a `backward` that is asked for every gradient.
 ATTNJIT_EXPORT std::vector<Explanation> explain_backward(const Attention& call,
                                                          Stream stream = nullptr);
+
+/// Likewise for `jvp` and for `double_backward`. Neither needs ATTNJIT_EXPERIMENTAL.
+ATTNJIT_EXPORT Explanation explain_jvp(const Attention& call, Stream stream = nullptr);
+ATTNJIT_EXPORT std::vector<Explanation> explain_double_backward(const Attention& call,
+                                                                Stream stream = nullptr);
 
 }  // namespace attnjit

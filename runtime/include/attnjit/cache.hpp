@@ -44,6 +44,9 @@ struct WarmOptions {
 
   /// Gets a line for each step, on the calling thread. It may throw, to stop the run.
   std::function<void(std::string_view)> progress{};
+
+  bool jvp = false;              ///< As `backward`, for the JVP.
+  bool double_backward = false;  ///< Likewise. It includes the other two.
 };
 
 struct Warming {
