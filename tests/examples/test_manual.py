@@ -74,7 +74,8 @@ extern attnjit::Attention call;
 void example(void* q, void* k, void* v, void* out, attnjit::Stream stream, void* statistics,
              void* slopes, std::int64_t batch, std::int64_t heads, std::int64_t queries,
              attnjit::Input grad_out, attnjit::Output grad_q, attnjit::Output grad_k,
-             attnjit::Output grad_v) {
+             attnjit::Output grad_v, attnjit::Input tangent_q, attnjit::Input tangent_k,
+             attnjit::Output tangent_out, attnjit::Output tangent_lse) {
 %s}
 """
 
