@@ -12,6 +12,50 @@ void Expected::add(const Expected& term, double factor) {
   allowance += term.allowance * std::abs(factor);
 }
 
+Expected operator+(const Expected& a, const Expected& b) {
+  return {a.value + b.value, a.allowance + b.allowance};
+}
+
+Expected operator-(const Expected& a, const Expected& b) {
+  return {a.value - b.value, a.allowance + b.allowance};
+}
+
+Expected operator*(const Expected& a, const Expected& b) {
+  return {a.value * b.value,
+          std::abs(a.value) * b.allowance + a.allowance * (std::abs(b.value) + b.allowance)};
+}
+
+Expected rounded(const Expected& number, double relative, double floor) {
+  return {number.value,
+          number.allowance + relative * (std::abs(number.value) + number.allowance) + floor};
+}
+
+Tally::Tally(const Tensors& outputs, bool has_every_query) : outputs_(outputs) {
+  for (const auto& [name, tensor] : outputs) {
+    for (const char* const summed : {"grad_k", "grad_v", "grad_bias", "grad_sinks"}) {
+      if (has_every_query && (name == summed || name == std::string("tangent_") + summed))
+        sums_[name].resize(tensor.count());
+    }
+  }
+}
+
+void Tally::set(const std::string& name, std::int64_t first,
+                const std::vector<Expected>& elements) {
+  if (!outputs_.contains(name)) return;
+  auto& expected = expectations_[name];
+  for (const Expected& element : elements) expected.emplace_back(first++, element);
+}
+
+Expected* Tally::sum_at(std::string_view name, std::int64_t index) {
+  const auto found = sums_.find(name);
+  return found != sums_.end() ? &found->second[index] : nullptr;
+}
+
+Expectations Tally::finish() {
+  for (const auto& [name, sums] : sums_) set(name, 0, sums);
+  return std::move(expectations_);
+}
+
 void Judge::check(std::int64_t index, const Expected& expected) {
   const double found = found_.get(index);
   bool right = found == expected.value || (std::isnan(found) && std::isnan(expected.value));

@@ -217,4 +217,14 @@ Inputs small_random_inputs(const Attention& call, bool backward) {
   return inputs_of(call, shape, backward);
 }
 
+Tensors random_tangents(const Inputs& inputs, std::uint64_t seed) {
+  seed += 1000;  // past those of the inputs themselves
+  Tensors tangents;
+  for (const std::string name : kDifferentiable) {
+    if (const HostTensor* const tensor = inputs.find(name))
+      tangents["tangent_" + name] = HostTensor::random(tensor->dtype, tensor->sizes, ++seed);
+  }
+  return tangents;
+}
+
 }  // namespace attnjit::reference

@@ -14,4 +14,7 @@ Inputs random_inputs(const Attention& call, bool backward);
 // Likewise, with few enough rows that the reference can check every result in about a second.
 Inputs small_random_inputs(const Attention& call, bool backward);
 
+// Standard normal values, by name, for each input that can have a tangent.
+Tensors random_tangents(const Inputs& inputs, std::uint64_t seed = 0);
+
 }  // namespace attnjit::reference

@@ -208,6 +208,17 @@ Score Scorer::capped(const Expected& product) const {
   return score;
 }
 
+// With t = tanh(x), the derivatives in x are 1 - t^2 and -2 t (1 - t^2).
+ScoreDerivatives Scorer::derivatives(const Expected& product) const {
+  const Expected scale = rounded({scale_}, 0x1p-23);
+  if (!options_.softcap) return {scale, {}};
+  const double rate = scale_ / *options_.softcap;
+  const double exact = std::tanh(rate * product.value);
+  const Expected t = rounded({exact, product_error() * std::abs(rate) * product.allowance}, 2e-6);
+  const Expected first = scale * rounded(Expected{1} - t * t, 0x1p-23);
+  return {first, Expected{-2 * rate} * t * first};
+}
+
 Score Scorer::with_addends(const Row& row, std::int64_t key, Score score) const {
   if (const double masked = masked_score(row, key); masked != 0) {
     score.value = static_cast<float>(score.value + masked);

@@ -43,6 +43,12 @@ struct Score {
   double error;  // the most that float32 arithmetic moves it
 };
 
+// Of a score without a score function, in the product of query and key.
+struct ScoreDerivatives {
+  Expected first;
+  Expected second;
+};
+
 class Scorer {
  public:
   explicit Scorer(const Inputs& inputs);
@@ -62,6 +68,9 @@ class Scorer {
   // as its allowance the sum of its terms' magnitudes.
   [[nodiscard]] std::vector<std::pair<std::int64_t, Score>> scores(
       const Row& row, const std::function<Expected(std::int64_t)>& product) const;
+
+  // The product is as above.
+  [[nodiscard]] ScoreDerivatives derivatives(const Expected& product) const;
 
   // Whether the band and the key mask leave this key to any query of the row's sequence.
   [[nodiscard]] bool is_within_reach(const Row& row, std::int64_t key) const;

@@ -1,7 +1,8 @@
 #include "runtime/reference/staged_call.hpp"
 
+#include <algorithm>
+
 #include "runtime/call/shape.hpp"
-#include "runtime/call/tensor_names.hpp"
 #include "runtime/cuda/driver.hpp"
 
 namespace attnjit::reference {
@@ -38,26 +39,28 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
   if (wants_keep && call.dropout.rate > 0)
     outputs_["keep"] = unwritten(shape.score_form(DType::boolean, false));
   Tensors hidden;
-  if (inputs.find("grad_out") != nullptr) {
+  if (inputs.has_backward() || inputs.has_tangents())
     hidden["statistics"] = unwritten(shape.statistics_form());
-    std::vector<std::string> names{"q", "k", "v", "bias", "sinks"};
+  if (inputs.has_backward()) {
+    add_gradients(inputs, "grad_");
     for (const runtime::View& view : shape.functions.tensors()) {
       if (!shape.functions.has_gradient(view)) continue;
-      names.push_back(runtime::key_of_named(view.name));
+      const std::string name = runtime::key_of_named(view.name);
+      outputs_["grad_" + name] = HostTensor::unwritten(inputs[name].dtype, inputs[name].sizes);
       gradients.tensors.push_back({view.name, {}});
     }
-    for (const std::string& name : names) {
-      if (const HostTensor* const tensor = inputs.find(name)) {
-        outputs_["grad_" + name] = HostTensor::unwritten(tensor->dtype, tensor->sizes);
-      }
-    }
   }
+  if (inputs.has_tangents()) {
+    outputs_["tangent_out"] = outputs_["out"];
+    outputs_["tangent_lse"] = outputs_["lse"];
+  }
+  if (inputs.has_double_backward()) add_gradients(inputs, "tangent_grad_");
 
   for (const Tensors* const tensors :
        std::array<const Tensors*, 3>{&inputs.tensors, &outputs_, &hidden}) {
     for (const auto& [name, tensor] : *tensors)
       buffers_.try_emplace(name, tensor.bytes.data(), tensor.bytes.size());
-    runtime::for_each_tensor(call, gradients, [&](const char* name, auto& staged) {
+    for_each_tensor([&](const char* name, auto& staged) {
       if (const auto found = tensors->find(name); found != tensors->end()) {
         staged = {buffers_.at(name).data(), found->second.dtype, found->second.sizes};
       }
@@ -66,17 +69,30 @@ StagedCall::StagedCall(const Inputs& inputs, bool wants_keep) : call(describe(in
   if (inputs.values_in_keys) runtime::put_values_in_keys(call);
 }
 
+void StagedCall::add_gradients(const Inputs& inputs, const std::string& prefix) {
+  for (const char* const name : kDifferentiable) {
+    if (const HostTensor* const tensor = inputs.find(name))
+      outputs_[prefix + name] = HostTensor::unwritten(tensor->dtype, tensor->sizes);
+  }
+}
+
 void StagedCall::run() {
-  if (runtime::is_present(gradients.out)) reserve_mask_summary();
+  if (has_backward() || has_jvp()) reserve_mask_summary();
   reserve_workspace();
   forward(call);
-  if (runtime::is_present(gradients.out)) backward(call, gradients);
+  if (has_backward()) backward(call, gradients);
+  if (has_jvp()) jvp(call, tangents);
+  if (has_double_backward()) double_backward(call, tangents, gradient_tangents);
   write_keep_mask();
 }
 
 void StagedCall::reserve_workspace() {
-  const std::size_t bytes =
-      runtime::is_present(gradients.out) ? workspace_bytes(call, gradients) : workspace_bytes(call);
+  std::size_t bytes = has_backward() ? workspace_bytes(call, gradients) : workspace_bytes(call);
+  if (has_double_backward()) {
+    bytes = std::max(bytes, double_backward_workspace_bytes(call, tangents, gradient_tangents));
+  } else if (has_jvp()) {
+    bytes = std::max(bytes, jvp_workspace_bytes(call, tangents));
+  }
   if (bytes > call.workspace.bytes) call.workspace = {workspace_.emplace(bytes).data(), bytes};
 }
 
