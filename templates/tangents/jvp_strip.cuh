@@ -21,9 +21,9 @@ class JvpStrip {
   static constexpr int kColumns = Config::kBlockN;
   using Factor = Operand<Config::kType, kColumns>;
 
-  // The centre may still move while a row has met less weight than this. What it had added by then
-  // is off by that weight times the move, which is below the type's rounding.
-  static constexpr float kNegligibleWeight = Config::kType == Element::f32 ? 0x1p-26f : 0x1p-16f;
+  // The centre may still move while a row has met less than this share of its keys' weight. What it
+  // had added by then is off by that share times the move, which is below the type's rounding.
+  static constexpr float kNegligibleShare = Config::kType == Element::f32 ? 0x1p-26f : 0x1p-16f;
 
  public:
   DEVICE JvpStrip(const TangentArguments& args, const Place& warp)
@@ -32,7 +32,7 @@ class JvpStrip {
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
       const RowStatistics own = statistics(warp, r);
       terms[r] = terms_of(own, call_.scale, 0);
-      met_weight_[r] = own.log2_sum == -infinity() ? 1 : 0;
+      slack_[r] = own.log2_sum == -infinity() ? 0 : kNegligibleShare * least_key_weight(warp, own);
     }
     terms_ = TermsOfRows(terms);
   }
@@ -43,8 +43,7 @@ class JvpStrip {
                             TangentFactors<Config>& factors) {
     WeightsAndTangents<Config> block(call_, args_.tangents.bias, warp, mask, terms_,
                                      terms_.has_offsets(), products);
-    if (__any_sync(kAllLanes, fminf(met_weight_[0], met_weight_[1]) < kNegligibleWeight))
-      move_centres(block);
+    if (__any_sync(kAllLanes, fmaxf(slack_[0], slack_[1]) > 0)) move_centres(block);
     Accumulator<kColumns> centred;
     UNROLL for (int i = 0; i < centred.kValues; ++i) {
       centred.values[i] = block.weights.values[i] * (block.tangents.values[i] - centre_[i / 2 % 2]);
@@ -101,10 +100,17 @@ class JvpStrip {
       }
       weight = quad_sum(weight);
       moment = quad_sum(moment);
-      if (met_weight_[r] < kNegligibleWeight && weight > met_weight_[r])
-        centre_[r] = moment * ptx::reciprocal(weight);
-      met_weight_[r] += weight;
+      if (slack_[r] > 0 && weight > 0) centre_[r] = moment * ptx::reciprocal(weight);
+      slack_[r] -= weight;
     }
+  }
+
+  // Beside a sink, the keys' weight is a difference that may cancel. Too low a guess only stops the
+  // centre sooner.
+  DEVICE float least_key_weight(const Place& warp, const RowStatistics& row) const {
+    if (!call_.sinks.data) return 1;
+    const float sink = sink_of(call_.sinks, call_.heads, warp.head);
+    return fmaxf(1 - 0x1p-12f - sink_share(row, call_.scale, sink), 0x1p-100f);
   }
 
   // The sink's term of L' - m.
@@ -142,8 +148,8 @@ class JvpStrip {
   DropoutStream dropout_;
   TermsOfRows terms_;
   float centre_[kThreadRows] = {};
-  float met_weight_[kThreadRows];  // no longer kept up once no row's is negligible
-  float sum_[kThreadRows] = {};    // of P (U - m), over this thread's columns
+  float slack_[kThreadRows];     // the weight that a row may yet meet before its centre is fixed
+  float sum_[kThreadRows] = {};  // of P (U - m), over this thread's columns
   float rounded_sum_[kThreadRows] = {};
 };
 
