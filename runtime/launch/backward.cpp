@@ -24,6 +24,7 @@ void enqueue_row_terms(const BackwardWork& work) {
   arguments.tickets = work.tickets_to_clear();
   if (work.tangents == nullptr && orders_backward(work.plan.variant, work.plan.overrides))
     arguments.ordered = work.scratch.ordered.table();
+  if (work.tangents != nullptr) arguments.row_gradients = row_view(work.tangents->row_gradients);
   work.queue.launch(work.plan.kernel(Pass::row_terms),
                     divide_up(arguments.tiles, arguments.heads_in_block), &arguments);
 }
@@ -42,9 +43,14 @@ void find_common_keys(BackwardWork& work) {
   if (!work.scratch.common_keys) return;
   const Plan& plan = work.plan;
   const Pass of_dq = fuses_backward(plan.variant, plan.overrides) ? Pass::dqkv : Pass::dq;
-  work.common_keys = work.scratch.common_keys.write(
-      plan, work.problem, work.scratch.row_gradients,
-      default_launcher(plan, of_dq).least_correction_gain(), work.tickets_to_clear(), work.queue);
+  const float gain = default_launcher(plan, of_dq).least_correction_gain();
+  work.common_keys = work.scratch.common_keys.write(plan, work.problem, work.scratch.row_gradients,
+                                                    gain, work.tickets_to_clear(), work.queue);
+  if (work.tangents == nullptr || !work.tangents->common_keys) return;
+  Problem of_tangents = work.problem;
+  of_tangents.k = work.tangents->k;
+  work.common_key_tangents = work.tangents->common_keys.write(
+      plan, of_tangents, work.tangents->row_gradients, gain, nullptr, work.queue);
 }
 
 // The source's rows lie along this axis of the result, unless they are summed too.

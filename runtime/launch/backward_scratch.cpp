@@ -87,6 +87,9 @@ BackwardScratch::BackwardScratch(const Shape& shape, const GradientViews& gradie
                                  const TangentViews& given, void* workspace)
     : BackwardScratch(shape, gradients, layout, workspace, true) {
   tangents.emplace(given, shape, true, scratch_);
+  if (!common_keys || !given.k) return;
+  tangents->common_keys = {shape, scratch_};
+  if (row_gradients) tangents->row_gradients = scratch_.add(DType::f32, row_gradients.sizes);
 }
 
 WantedGradients wanted_gradients(const GradientViews& gradients, const BackwardScratch& scratch) {

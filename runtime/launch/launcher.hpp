@@ -76,6 +76,7 @@ struct Work {
   View terms{};
   const Slabs* slabs = nullptr;               // in a forward
   const TangentOperands* tangents = nullptr;  // in a JVP or a double backward
+  kernel::CommonKeys common_key_tangents{};   // once they are written
 
   // Enqueues the helper, only once in a call.
   void summarise_mask() const;

@@ -191,7 +191,8 @@ kernel::TangentInputs MainloopLauncher::describe_tangents(const generator::Kerne
       .values = has_key_rows(kernel.variant.pass) ? described.resident_vo : described.streamed_vo,
       .streamed_terms = described.streamed_terms,
       .terms = row_view(own.terms),
-      .bias = strided_view(own.bias)};
+      .bias = strided_view(own.bias),
+      .common_keys = work.common_key_tangents};
 }
 
 void MainloopLauncher::describe_side(kernel::GradientArguments& arguments,

@@ -3,6 +3,7 @@
 
 #include "runtime/call/tangent_views.hpp"
 #include "runtime/launch/arguments.hpp"
+#include "runtime/launch/common_keys.hpp"
 #include "runtime/launch/launcher.hpp"
 
 namespace attnjit::runtime {
@@ -15,6 +16,10 @@ class TangentOperands : public TangentViews {
   void clear_zeros(Queue& queue) const { queue.fill_with_zeros(zeros_); }
 
   View terms;  // their tangents, in the double backward
+
+  // For the correction of dS K', if the keys have a tangent.
+  CommonKeys common_keys;
+  View row_gradients;  // the backward's, since the scratch's own get their tangents
 
  private:
   View zeros_;

@@ -14,6 +14,7 @@ struct TangentInputs {
   MappedTensor streamed_terms;
   RowView terms;  // of RowTerms: `base` is the tangent of the LSE, and `delta` that of delta
   StridedView bias;
+  CommonKeys common_keys;  // of the keys' tangents, with the known sums of dS
 };
 
 // In the JVP, `side.vo` is the output's tangent.

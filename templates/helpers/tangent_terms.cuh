@@ -1,6 +1,6 @@
 // The double backward's preprocessing, after row_terms. It stores the tangents of each query's LSE
-// and of its delta, which is rowsum(dO * O'). It also replaces the gradients that row_terms left
-// for the row's sink and for all its scores by their tangents.
+// and of its delta, which is rowsum(dO * O'), and those of the gradients that row_terms gives for
+// the row's sink and for all its scores.
 #pragma once
 
 #include "abi/tangent_arguments.h"

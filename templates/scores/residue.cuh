@@ -22,10 +22,11 @@ DEVICE u32 common_keys_slot(const CommonKeys& table, const Place& place) {
   return place.head * table.sequences + place.sequence.index;
 }
 
-// Zero if the keys of this place need no correction.
-template <class Config>
-DEVICE float common_fraction(const MainloopArguments& mainloop, const Place& place) {
-  const CommonKeys& table = mainloop.common_keys;
+// Zero if the keys of this place need no correction. `Inputs` is whatever has their table: a main
+// loop's arguments, or the tangents of those.
+template <class Config, class Inputs>
+DEVICE float common_fraction(const Inputs& inputs, const Place& place) {
+  const CommonKeys& table = inputs.common_keys;
   return Config::kHasResidue && table.fractions ? table.fractions[common_keys_slot(table, place)]
                                                 : 0;
 }
@@ -52,8 +53,9 @@ class Residue {
   Residue() = default;
 
   DEVICE explicit Residue(bool matters) : fraction_(matters ? 1 : 0) {}
-  DEVICE Residue(const MainloopArguments& mainloop, const Place& warp)
-      : fraction_(common_fraction<Config>(mainloop, warp)) {}
+  template <class Inputs>
+  DEVICE Residue(const Inputs& inputs, const Place& warp)
+      : fraction_(common_fraction<Config>(inputs, warp)) {}
 
   // The vote is here, so that the constructor does not wait for its load.
   DEVICE bool matters() const {
@@ -76,19 +78,19 @@ class Residue {
 
   // Returns the corrected sums, which are dQ's columns from `column` on. Where the keys come in
   // chunks, each with a residue of its own, `has_known_sum` must be set for just one of them.
-  template <int kColumns>
-  DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums,
-                                            const MainloopArguments& mainloop, const Place& warp,
-                                            int column, bool has_known_sum = true) const {
+  template <int kColumns, class Inputs>
+  DEVICE Accumulator<kColumns> removed_from(Accumulator<kColumns> sums, const Inputs& inputs,
+                                            const Place& warp, int column,
+                                            bool has_known_sum = true) const {
     constexpr int kAllColumns = common_key_columns(Config::kHeadSize);
-    const CommonKeys& table = mainloop.common_keys;
+    const CommonKeys& table = inputs.common_keys;
     const u32* const pairs = reinterpret_cast<const u32*>(table.means) +
                              (u64(common_keys_slot(table, warp)) * kAllColumns + column) / 2 +
                              ptx::lane_read_afresh() % 4;
-    const float fraction = common_fraction<Config>(mainloop, warp);
+    const float fraction = common_fraction<Config>(inputs, warp);
     float factors[kThreadRows];
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      const RowGradient known = known_of(mainloop, warp, r);
+      const RowGradient known = known_of(inputs, warp, r);
       factors[r] = -fraction * of_row(r, has_known_sum ? known.sum : 0, known.key_share);
     }
     UNROLL for (int j = 0; j < sums.kOwnColumns; ++j) {
@@ -114,8 +116,9 @@ class Residue {
   }
 
  private:
-  DEVICE static RowGradient known_of(const MainloopArguments& mainloop, const Place& warp, int r) {
-    const RowView& known = mainloop.common_keys.row_gradients;
+  template <class Inputs>
+  DEVICE static RowGradient known_of(const Inputs& inputs, const Place& warp, int r) {
+    const RowView& known = inputs.common_keys.row_gradients;
     if (!known.data) return {0, 1};
     return *address<RowGradient>(known, warp.sequence.batch, warp.head,
                                  nearest_row(warp.sequence.queries, warp.row + row_in_warp(r)));

@@ -15,7 +15,8 @@ class DoubleBackwardStrip {
     if constexpr (!Config::kKeyRows) {
       terms_ = {args.side.mainloop.terms, warp};
       term_tangents_ = {args.tangents.terms, warp};
-      residue_ = {args.side.mainloop, warp};
+      residue_ = {args.tangents, warp};
+      residue_tangent_ = {args.side.mainloop, warp};
     }
   }
 
@@ -35,32 +36,40 @@ class DoubleBackwardStrip {
     if constexpr (Config::kQkGradient) {
       factors.gradients.convert(result.gradients);
       factors.gradient_tangents.convert(result.gradient_tangents);
-      if (residue_.matters()) residue_.add(factors.gradient_tangents);
+      if (residue_.matters()) residue_.add(factors.gradients);
+      if (residue_tangent_.matters()) residue_tangent_.add(factors.gradient_tangents);
     }
     if constexpr (kSumsRows) result.gradient_tangents.add_rows_to(row_sums_);
   }
 
-  // A row of dS' has a known sum, as one of dS has, and so takes the same correction.
   DEVICE void store(const Tile& tile, int warp_row, const TangentSums<Config>& sums,
                     EpilogueBuffer buffer) const {
     const GradientOutput<Config> output(args_.side, tile, warp_row, buffer);
-    if constexpr (Config::kQkGradient) {
-      const Place warp{tile.sequence, tile.head, warp_row, 0};
-      output.store_qk(residue_.matters()
-                          ? residue_.removed_from(sums.qk, args_.side.mainloop, warp, 0)
-                          : sums.qk);
-    }
+    if constexpr (Config::kQkGradient)
+      output.store_qk(corrected(sums.qk, {tile.sequence, tile.head, warp_row, 0}));
     if constexpr (Config::kVoGradient) output.store_vo(sums.vo);
     if constexpr (kSumsRows) output.store_sums(row_sums_);
   }
 
  private:
+  using Sums = Accumulator<Config::kHeadSize>;
+
+  // dQ' = dS' K + dS K', and a row of dS' has a known sum as one of dS has. So each product takes
+  // the correction of dQ, for the common part of its own right factor.
+  DEVICE Sums corrected(Sums sums, const Place& warp) const {
+    if (residue_.matters()) sums = residue_.removed_from(sums, args_.tangents, warp, 0);
+    if (residue_tangent_.matters())
+      sums = residue_tangent_.removed_from(sums, args_.side.mainloop, warp, 0);
+    return sums;
+  }
+
   const TangentArguments& args_;
   TermsOfRows terms_;
   TermsOfRows term_tangents_;
   DropoutStream dropout_;
-  Residue<Config, false> residue_;
-  float row_sums_[kThreadRows] = {};  // for a bias that all queries share
+  Residue<Config, false> residue_;          // of dS
+  Residue<Config, false> residue_tangent_;  // of dS'
+  float row_sums_[kThreadRows] = {};        // for a bias that all queries share
 };
 
 template <class Config>
