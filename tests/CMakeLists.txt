@@ -30,7 +30,7 @@ target_link_libraries(attnjit_fuzz PRIVATE attnjit_runtime -fsanitize=fuzzer)
 
 # The slowest start first. The last test takes every other case that is not hidden.
 set(others "~[.]")
-foreach(tag random_custom random general functions numerics diagonal masks sparse pair scores
+foreach(tag random_custom random tangents general functions numerics diagonal masks sparse pair scores
             backward random_decode decode random_serving serving forward plan f32_out tuner c emulator
             dropout compile)
   add_test(NAME ${tag} COMMAND attnjit_tests [${tag}])

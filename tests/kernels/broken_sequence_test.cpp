@@ -7,6 +7,7 @@
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"
+#include "tests/support/scoped.hpp"
 
 namespace attnjit::testing {
 namespace {
@@ -47,7 +48,7 @@ void check_damage(const reference::Inputs& sound, const Damage& damage) {
       return sizes.size() == 3 ? i / sizes[2] / sizes[1] * sizes[2] + i % sizes[2]
                                : i / sizes[3] / sizes[2];
     };
-    const bool of_keys = name == "grad_k" || name == "grad_v";
+    const bool of_keys = name.ends_with("grad_k") || name.ends_with("grad_v");
     const SomeRows spoilt = of_keys ? damage.keys : damage.queries;
     std::int64_t numbers = 0;
     for (std::int64_t i = 0; i < tensor.count(); ++i) {
@@ -66,14 +67,10 @@ void check_damage(const reference::Inputs& sound, const Damage& damage) {
   CHECK(fault.empty());
 }
 
-TEST_CASE("a packed sequence with bad offsets or a bad length gets NaN", "[masks]") {
-  const std::string way = GENERATE(as<std::string>(), "usual", "portable", "decode", "sparse");
-  CAPTURE(way);
-  const Case call{.queries = 140, .keys = 140, .dtype = DType::f16, .causal = Causal::bottom_right};
-  reference::Inputs inputs = way == "decode" ? call.inputs() : call.training();
-  if (way == "portable" || way == "decode") inputs.options.family = way;
-  if (way == "sparse")
-    add_mask(inputs, "kv_idx != q_idx + 1000", [](Position /*at*/) { return true; });
+constexpr Case kPackedCall{
+    .queries = 140, .keys = 140, .dtype = DType::f16, .causal = Causal::bottom_right};
+
+void check_packed_damages(reference::Inputs inputs) {
   inputs["q_starts"] = offsets({0, 20, 50, 100, 120, 140});
   inputs["kv_starts"] = offsets({0, 30, 50, 90, 110, 140});
   for (const Damage& damage : std::vector<Damage>{
@@ -89,6 +86,21 @@ TEST_CASE("a packed sequence with bad offsets or a bad length gets NaN", "[masks
   inputs["kv_lengths"] = offsets({30, 9, 40, 0, 30});
   for (const std::int64_t length : {-kFarOff, std::int64_t{41}})
     check_damage(inputs, {"kv_lengths", {30, 9, length, 0, 30}, {50, 100}, {50, 90}});
+}
+
+TEST_CASE("a packed sequence with bad offsets or a bad length gets NaN", "[masks]") {
+  const std::string way = GENERATE(as<std::string>(), "usual", "portable", "decode", "sparse");
+  CAPTURE(way);
+  reference::Inputs inputs = way == "decode" ? kPackedCall.inputs() : kPackedCall.training();
+  if (way == "portable" || way == "decode") inputs.options.family = way;
+  if (way == "sparse")
+    add_mask(inputs, "kv_idx != q_idx + 1000", [](Position /*at*/) { return true; });
+  check_packed_damages(inputs);
+}
+
+TEST_CASE("a broken sequence gets NaN from the JVP and the double backward", "[tangents]") {
+  const ScopedVariable consent("ATTNJIT_EXPERIMENTAL", "1");
+  check_packed_damages(kPackedCall.with_tangents());
 }
 
 TEST_CASE("a bad length spoils the gradients of a bias and of sinks", "[masks]") {

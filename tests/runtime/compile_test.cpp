@@ -28,22 +28,25 @@ Resources resources_of(const generator::Kernel& kernel) {
   return read_compile_log(fetch_image(kernel, Format::cubin).compilation.log);
 }
 
+void check_kernel(const generator::Variant& variant, int bucket, int most_spilled_bytes) {
+  const generator::Kernel kernel = generate(variant, bucket, {});
+  const Resources resources = resources_of(kernel);
+  CAPTURE(kernel.entry_point, bucket, resources.warnings);
+  // setmaxnreg counts on the block starting with all the registers that it can have.
+  if (kernel.family == "hopper" || kernel.family == "pair")
+    CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
+  CHECK(resources.spilled_bytes <= most_spilled_bytes);
+  CHECK(resources.stack_bytes <= most_spilled_bytes);
+  CHECK(resources.warnings.empty());
+}
+
 void check_resources(const generator::Variant& variant, int bucket,
                      BiasGradient bias = BiasGradient::any, int most_spilled_bytes = 0) {
   if (!variant.has_bias()) bias = BiasGradient::none;
   Passes passes = backward_passes(variant, {.bias = bias});
   passes.add(generator::Pass::forward);
-  for (const generator::Pass pass : passes) {
-    const generator::Kernel kernel = generate(variant.for_pass(pass), bucket, {});
-    const Resources resources = resources_of(kernel);
-    CAPTURE(kernel.entry_point, bucket, resources.warnings);
-    // setmaxnreg counts on the block starting with all the registers that it can have.
-    if (kernel.family == "hopper" || kernel.family == "pair")
-      CHECK(resources.registers == 65536 / kernel.threads / 8 * 8);
-    CHECK(resources.spilled_bytes <= most_spilled_bytes);
-    CHECK(resources.stack_bytes <= most_spilled_bytes);
-    CHECK(resources.warnings.empty());
-  }
+  for (const generator::Pass pass : passes)
+    check_kernel(variant.for_pass(pass), bucket, most_spilled_bytes);
 }
 
 // Those tagged [.spills] or [.cubins] are too slow for every run: tools/test-architectures has
@@ -79,6 +82,15 @@ TEST_CASE("the ordered backward is not serialised, and only its producer spills"
     CHECK(resources.spilled_bytes <= 32);
     CHECK(resources.warnings.empty());
   }
+}
+
+TEST_CASE("the JVP and the double backward neither spill nor are serialised", "[.spills]") {
+  using generator::Pass;
+  const int size = GENERATE(64, 128);
+  const Pass pass = GENERATE(Pass::jvp, Pass::d2q, Pass::d2kv);
+  const generator::Variant variant{generator::kHopper, DType::bf16, size, size,
+                                   generator::BandKind::causal};
+  check_kernel(variant.for_pass(pass), generator::bucket_count() - 1, 0);
 }
 
 // Its two strips take every register. When ptxas copies their accumulators, it spills over 40

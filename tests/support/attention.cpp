@@ -8,6 +8,7 @@
 #include "generator/select/families.hpp"
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/plan/dispatch.hpp"
+#include "runtime/reference/random_inputs.hpp"
 #include "runtime/reference/scores.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "tests/support/catch.hpp"
@@ -42,12 +43,16 @@ class PlacedTensor {
 
  private:
   std::string scatter(const Placement& placement) {
-    const bool has_columns = tensor_.sizes.size() == 4;
-    std::int64_t span = has_columns ? tensor_.sizes[3] * placement.column_step + placement.gap : 1;
-    if (has_columns) strides_[3] = placement.column_step;
-    std::for_each(placement.order.rbegin(), placement.order.rend(), [&](int axis) {
+    const std::size_t rank = tensor_.sizes.size();
+    std::int64_t span = rank > 3 ? placement.column_step : 1;
+    const auto lay_out = [&](std::size_t axis) {
       strides_[axis] = span;
       span = span * tensor_.sizes[axis] + placement.gap;
+    };
+    if (rank > 3) lay_out(rank - 1);
+    std::for_each(placement.order.rbegin(), placement.order.rend(), [&](int axis) {
+      if (rank == 5 && axis == 2) lay_out(3);
+      lay_out(axis);
     });
     std::string bytes(shift_ + span * generator::bytes_of(tensor_.dtype), '\xff');
     for_each_run([&](const char* dense, std::size_t offset, std::size_t length) {
@@ -61,14 +66,13 @@ class PlacedTensor {
   void for_each_run(Visit visit) {
     const Dims& sizes = tensor_.sizes;
     const std::int64_t element = generator::bytes_of(tensor_.dtype);
-    const std::int64_t columns = sizes.size() == 4 ? sizes[3] : 1;
-    const std::int64_t step = sizes.size() == 4 ? strides_[3] : 1;
-    const std::int64_t length = step == 1 ? columns : 1;
+    const std::size_t last = sizes.size() - 1;
+    const std::int64_t length = strides_[last] == 1 ? sizes[last] : 1;
     for (std::int64_t first = 0; first < tensor_.count(); first += length) {
-      const std::int64_t i = first / columns;
-      const std::int64_t offset = i / sizes[2] / sizes[1] * strides_[0] +
-                                  i / sizes[2] % sizes[1] * strides_[1] +
-                                  i % sizes[2] * strides_[2] + first % columns * step;
+      std::int64_t offset = 0;
+      std::int64_t rest = first;
+      for (std::size_t axis = sizes.size(); axis-- > 0; rest /= sizes[axis])
+        offset += rest % sizes[axis] * strides_[axis];
       visit(&tensor_.bytes[first * element], shift_ + offset * element, length * element);
     }
   }
@@ -79,6 +83,12 @@ class PlacedTensor {
   std::string bytes_;
   DeviceBuffer buffer_;
 };
+
+bool can_place(const std::string& name, const HostTensor& tensor) {
+  if (name.ends_with("grad_bias") || name.ends_with("_idx")) return false;
+  const std::size_t rank = tensor.sizes.size();
+  return name.ends_with("lse") || name.ends_with("_scale") ? rank == 3 : rank >= 4;
+}
 
 }  // namespace
 
@@ -96,6 +106,13 @@ reference::Inputs Case::training() const {
   reference::Inputs result = inputs();
   result["grad_out"] = HostTensor::random(
       dtype, {batch, queries, heads, value_size.value_or(head_size)}, 4 * seed + 3);
+  return result;
+}
+
+reference::Inputs Case::with_tangents() const {
+  reference::Inputs result = training();
+  result.skips_backward = true;
+  result.tensors.merge(reference::random_tangents(result, 8 * seed));
   return result;
 }
 
@@ -159,11 +176,13 @@ void fill_unused_slots(reference::Inputs& inputs, float value) {
       if (slot >= 0 && slot < std::ssize(used_keys)) used_keys[slot] = true;
     }
   }
-  for (const std::string name : {"q", "k", "v", "grad_out", "k_scale", "v_scale"}) {
+  for (const std::string name :
+       {"q", "k", "v", "grad_out", "k_scale", "v_scale", "tangent_q", "tangent_k", "tangent_v"}) {
     if (inputs.find(name) == nullptr) continue;
     HostTensor& tensor = inputs[name];
     if (name.ends_with("_scale") && !runtime::is_per_token(tensor.sizes, keys)) continue;
-    const std::vector<bool>& used = name == "q" || name == "grad_out" ? used_queries : used_keys;
+    const std::vector<bool>& used =
+        name.ends_with("q") || name == "grad_out" ? used_queries : used_keys;
     for (std::int64_t i = 0, count = tensor.count(); i < count; ++i) {
       if (!used[i / (count / std::ssize(used))]) tensor.set(i, value);
     }
@@ -186,19 +205,23 @@ Tensors run(const reference::Inputs& inputs, const std::string& schedule,
   staged.call.schedule = schedule;
   const Tensors unwritten = staged.outputs();
   std::map<std::string, PlacedTensor> placed;
-  runtime::for_each_tensor(staged.call, staged.gradients, [&](const char* key, auto& tensor) {
+  staged.for_each_tensor([&](const char* key, auto& tensor) {
     const std::string name = key;
     const HostTensor* const host =
         unwritten.contains(name) ? &unwritten.at(name) : inputs.find(name);
-    if (host == nullptr || name == "grad_bias" || name.ends_with("_idx") ||
-        (!placement.only.empty() && name != placement.only) ||
-        host->sizes.size() != (name.ends_with("lse") || name.ends_with("_scale") ? 3 : 4))
+    if (host == nullptr || !can_place(name, *host) ||
+        (!placement.only.empty() && name != placement.only))
       return;
     const std::int64_t shift =
-        name == "bias" || name == "grad_out" || name == placement.only ? placement.shift : 0;
+        name.ends_with("bias") || name == "grad_out" || name == placement.only ? placement.shift
+                                                                               : 0;
     placed.try_emplace(name, *host, placement, shift).first->second.describe(tensor);
   });
   if (inputs.values_in_keys) runtime::put_values_in_keys(staged.call);
+  if (placement.expands_keys) {
+    for (Input* const tensor : {&staged.call.k, &staged.call.v})
+      tensor->strides[tensor->sizes.size() - 2] = 0;
+  }
 
   staged.run();
   Tensors outputs = staged.outputs();
@@ -224,6 +247,8 @@ void check_closely(const reference::Inputs& inputs, const Tensors& outputs) {
   const reference::Comparison comparison = check(inputs, outputs);
   CHECK(comparison.relative_error < rounding);
   CHECK(comparison.gradient_error < 2 * rounding);
+  CHECK(comparison.tangent_error < rounding);
+  CHECK(comparison.tangent_gradient_error < 2 * rounding);
 }
 
 bool same_bits(const Tensors& a, const Tensors& b) {

@@ -35,6 +35,9 @@ struct Case {
 
   // With grad_out as well.
   [[nodiscard]] reference::Inputs training() const;
+
+  // With every tangent too, for the JVP and the double backward alone.
+  [[nodiscard]] reference::Inputs with_tangents() const;
 };
 
 HostTensor offsets(const std::vector<std::int64_t>& values);
@@ -53,17 +56,19 @@ void refill(HostTensor& tensor,
 void add_key_indices(reference::Inputs& inputs, std::int64_t count, std::int64_t pages,
                      std::int64_t page_size);
 
-// Puts this value in every slot of q, k, v, grad_out and scales of tokens that no sequence uses.
+// Puts this value in every slot that no sequence uses: of q, k, v, their tangents, grad_out and
+// scales of tokens.
 void fill_unused_slots(reference::Inputs& inputs, float value);
 
-// How tensors of four axes, the LSE and scales of three axes lie in their buffers. Gaps hold NaN,
-// and must still hold it afterwards.
+// How tensors of four or five axes, the LSE and scales of three axes lie in their buffers. Gaps
+// hold NaN, and must still hold it afterwards.
 struct Placement {
-  std::array<int, 3> order{0, 1, 2};  // the outer axes, slowest first
+  std::array<int, 3> order{0, 1, 2};  // the outer axes, slowest first; groups go with heads
   std::int64_t gap = 0;               // elements after each axis
   std::int64_t shift = 0;             // elements before the bias and grad_out
   std::int64_t column_step = 1;       // elements from one column to the next
   std::string only{};                 // if not empty, the one tensor that is placed so
+  bool expands_keys = false;  // k and v, whose heads must be equal, have a stride of zero there
 };
 
 // That of the GPU or the emulator.

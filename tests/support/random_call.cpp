@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "generator/select/families.hpp"
 #include "generator/spec/variant.hpp"
+#include "runtime/reference/random_inputs.hpp"
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/draws.hpp"
@@ -19,6 +21,8 @@ class DrawnCall : private Draws, public RandomCall {
       draw_decoding_call();
     } else if (kind == CallKind::wide) {
       draw_wide_call();
+    } else if (kind == CallKind::tangents) {
+      one_in(10) ? draw_pair_call() : draw_call_for_tangents();
     } else {
       seed % 4 == 3 && kind == CallKind::usual ? draw_pair_call() : draw_any_call();
     }
@@ -34,14 +38,18 @@ class DrawnCall : private Draws, public RandomCall {
     if (!is_aligned) inputs.options.family = "portable";
     if (one_in(3)) draw_f32_out();
     if (one_in(2)) inputs.options.diagonal = between(-call_.keys, call_.queries) / between(1, 4);
+    if (kind == CallKind::tangents) draw_tangents();
     schedule = random_schedule(*this, *this);
     // A common part of the keys, so large that dQ is corrected for it.
-    if (trains() && one_in(2))
-      refill(inputs["k"],
-             [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
+    if (trains() && one_in(2)) add_common_part(inputs["k"]);
+    if (kind == CallKind::tangents && one_in(4)) split_heads_into_groups();
   }
 
  private:
+  static void add_common_part(HostTensor& keys) {
+    refill(keys, [](Index, Index column, float x) { return column % 3 == 0 ? x + 12 : x; });
+  }
+
   void draw_f32_out() {
     inputs.options.out.dtype = DType::f32;
     if (!trains() || one_in(2)) return;
@@ -82,6 +90,85 @@ class DrawnCall : private Draws, public RandomCall {
     if (inputs.options.dropout.rate > 0.75F) inputs.options.dropout.rate = 0.997F;
     fill_unused_slots(inputs, NAN);
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
+  }
+
+  // An old GPU has the shared memory only for smaller heads.
+  [[nodiscard]] bool can_have_tangents() const {
+    const generator::Variant variant{architecture(), call_.dtype, call_.head_size,
+                                     call_.value_size.value_or(call_.head_size)};
+    return generator::family_for(variant.for_pass(generator::Pass::d2q), "") != nullptr;
+  }
+
+  void draw_call_for_tangents() {
+    do {
+      call_ = {};
+      draw_sizes();
+    } while (!can_have_tangents());
+    draw_training();
+    // Its factor of 333 would take the score gradients' tangents out of the range of f16.
+    if (call_.dtype == DType::f16)
+      inputs.options.dropout.rate = std::min(inputs.options.dropout.rate, 0.7F);
+    if (one_in(4)) inputs.options.family = "portable";
+    if (!packed_ && one_in(4)) draw_lists();
+    if (one_in(5)) draw_mask_function();
+  }
+
+  void draw_tangents() {
+    inputs.skips_backward = true;
+    inputs.tensors.merge(reference::random_tangents(inputs, word()));
+    if (one_in(4)) add_common_part(inputs["tangent_k"]);
+    if (inputs.find("bias") != nullptr && one_in(3)) hide_scores_by_bias();
+    const Index surely_kept = between(0, 2);
+    for (Index i = 0; i < std::ssize(reference::kDifferentiable); ++i) {
+      if (i != surely_kept && one_in(5))
+        inputs.tensors.erase(std::string("tangent_") + reference::kDifferentiable.at(i));
+    }
+    fill_unused_slots(inputs, NAN);
+    if (!is_aligned && one_in(2)) {
+      placement.only =
+          std::array{"tangent_q", "tangent_v", "tangent_out", "tangent_grad_k"}.at(between(0, 3));
+    } else if (one_in(4)) {
+      expand_keys();
+    }
+  }
+
+  // The tangent of a hidden score may be anything.
+  void hide_scores_by_bias() {
+    for (Index i = 0; i < inputs["bias"].count(); ++i) {
+      if (!one_in(4)) continue;
+      inputs["bias"].set(i, -INFINITY);
+      inputs["tangent_bias"].set(i, NAN);
+    }
+  }
+
+  // Their tangents still differ from head to head.
+  void expand_keys() {
+    placement.expands_keys = true;
+    for (const char* const name : {"k", "v"}) {
+      HostTensor& tensor = inputs[name];
+      const Index columns = tensor.sizes[3];
+      for (Index i = 0; i < tensor.count(); ++i)
+        tensor.set(i, tensor.get(i - i / columns % call_.key_heads * columns));
+    }
+  }
+
+  // Five axes, with a group for each key head. No element moves.
+  void split_heads_into_groups() {
+    const auto split = [&](const std::string& name, std::size_t axis) {
+      for (const std::string& each : {name, "tangent_" + name}) {
+        if (inputs.find(each) == nullptr) continue;
+        std::vector<Index> sizes(inputs[each].sizes.begin(), inputs[each].sizes.end());
+        const Index groups = std::min(sizes[axis], call_.key_heads);
+        sizes[axis] /= groups;
+        sizes.insert(sizes.begin() + static_cast<Index>(axis), groups);
+        inputs[each].sizes = Dims(std::span(sizes));
+      }
+    };
+    for (const char* const name : {"q", "k", "v", "grad_out"}) split(name, 2);
+    for (const char* const name : {"bias", "mask", "alibi_slopes", "grad_lse"}) split(name, 1);
+    split("sinks", 0);
+    // A gap between groups would take the call away from the family whose schedule it has.
+    if (inputs.options.family != "portable") placement.gap = 0;
   }
 
   // One in four is a prefill from pages, for the other families.

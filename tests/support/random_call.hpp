@@ -7,7 +7,7 @@
 
 namespace attnjit::testing {
 
-enum class CallKind { usual, custom, decoding, wide };
+enum class CallKind { usual, custom, decoding, wide, tangents };
 
 struct RandomCall {
   reference::Inputs inputs;

@@ -68,7 +68,10 @@ std::string random_schedule(Draws& draws, const RandomCall& call) {
   if (variant.has(generator::Feature::direct_bias))
     variant.set_bias(generator::Feature::staged_bias);
   runtime::Passes passes;
-  if (call.trains()) {
+  if (call.inputs.has_tangents()) {
+    passes = runtime::double_backward_passes(variant, runtime::every_gradient(shape));
+    passes.add(Pass::jvp);
+  } else if (call.trains()) {
     passes = runtime::backward_passes(variant, runtime::every_gradient(shape),
                                       {family, draws.one_in(3)            ? "dq.stages=2"
                                                : variant.fits_dk_and_dv() ? "dqkvbias.stages=2"
