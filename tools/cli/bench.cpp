@@ -1,5 +1,7 @@
 // attnjit bench: a kernel's time on the GPU, or a call's cost on the host.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -20,13 +22,47 @@
 namespace attnjit::cli {
 namespace {
 
+using generator::Pass;
 using reference::random_inputs;
 using runtime::median;
 
 constexpr std::int64_t kCheckedRows = 16;
 
-// Two operations for each column of each score in the band, in two products or the backward's five.
-double operations(const runtime::Shape& shape, bool backward) {
+// What is timed. The stages that it reads from run once beforehand.
+struct Stage {
+  Pass pass;  // any of its own
+  // The fewest products that it could take, as wide as the head and as the values.
+  int head_products;
+  int value_products;
+  void (*enqueue)(const reference::StagedCall&);
+};
+
+Stage timed_stage(const BenchOptions& options) {
+  using Staged = const reference::StagedCall&;
+  if (options.double_backward) {
+    return {Pass::d2q, 7, 3,
+            [](Staged on) { double_backward(on.call, on.tangents, on.gradient_tangents); }};
+  }
+  if (options.jvp) return {Pass::jvp, 3, 2, [](Staged on) { jvp(on.call, on.tangents); }};
+  if (options.call.backward)
+    return {Pass::dq, 3, 2, [](Staged on) { backward(on.call, on.gradients); }};
+  return {Pass::forward, 1, 1, [](Staged on) { forward(on.call); }};
+}
+
+bool has_grad_out(const Stage& stage) { return needs_score_gradient(stage.pass); }
+
+// `draw` is random_inputs or small_random_inputs.
+reference::Inputs inputs_for(const Stage& stage, const Attention& call,
+                             reference::Inputs (*draw)(const Attention&, bool)) {
+  reference::Inputs inputs = draw(call, has_grad_out(stage));
+  if (!reads_tangents(stage.pass)) return inputs;
+  inputs.skips_backward = true;
+  inputs.tensors.merge(reference::random_tangents(inputs));
+  return inputs;
+}
+
+// Two operations for each column of each score in the band.
+double operations(const runtime::Shape& shape, const Stage& stage) {
   const std::int64_t queries = shape.mean_queries();
   const std::int64_t keys = shape.mean_keys();
   const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : keys - queries;
@@ -37,7 +73,7 @@ double operations(const runtime::Shape& shape, bool backward) {
         std::max<std::int64_t>(end - std::max<std::int64_t>(own - shape.window.left, 0), 0));
   }
   const std::int64_t columns =
-      backward ? 3 * shape.head_size + 2 * shape.value_size : shape.head_size + shape.value_size;
+      stage.head_products * shape.head_size + stage.value_products * shape.value_size;
   return 2 * scores * static_cast<double>(shape.sequences * shape.heads() * columns);
 }
 
@@ -63,17 +99,30 @@ std::vector<std::string> schedules_of(const BenchOptions& options) {
   return options.schedules.empty() ? std::vector<std::string>{""} : options.schedules;
 }
 
+// Of each of the stage's main kernels, which this compiles.
+std::vector<std::string> kernel_schedules(const Attention& call, const Stage& stage) {
+  const runtime::ContextScope context;
+  const runtime::Plan plan = runtime::plan_of(call, context, stage.pass);
+  const runtime::WantedGradients wanted = runtime::every_gradient(runtime::Shape(call));
+  const runtime::Passes passes =
+      stage.pass == Pass::d2q   ? runtime::double_backward_passes(plan.variant, wanted)
+      : stage.pass == Pass::jvp ? runtime::jvp_passes(plan.variant)
+      : stage.pass == Pass::dq  ? runtime::backward_passes(plan.variant, wanted, plan.overrides)
+                                : runtime::forward_passes(plan.variant, plan.overrides);
+  load_kernels(plan, passes);
+  std::vector<std::string> schedules;
+  for (const Pass pass : passes) {
+    if (!is_helper(pass)) schedules.push_back(plan.kernel(pass).kernel.schedule_text());
+  }
+  return schedules;
+}
+
 // Compiles side by side, and returns each schedule with all its fields.
-std::vector<std::string> spelled_out(const BenchOptions& options) {
-  const auto spell = [&options](const std::string& schedule) {
+std::vector<std::string> spelled_out(const BenchOptions& options, const Stage& stage) {
+  const auto spell = [&](const std::string& schedule) {
     Attention call = options.call.call();
     call.schedule = schedule;
-    std::string text;
-    for (const Explanation& kernel :
-         options.call.backward ? explain_backward(call) : std::vector{attnjit::explain(call)}) {
-      text += (text.empty() ? "" : ",") + kernel.schedule;
-    }
-    return text;
+    return fmt::to_string(fmt::join(kernel_schedules(call, stage), ","));
   };
   std::vector<std::future<std::string>> compiles;
   for (const std::string& schedule : schedules_of(options)) {
@@ -88,23 +137,23 @@ std::vector<std::string> spelled_out(const BenchOptions& options) {
 void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
                   const runtime::Plan& plan) {
   const std::vector<std::string> schedules = schedules_of(options);
-  const std::vector<std::string> spelled = spelled_out(options);
-  reference::Inputs inputs = random_inputs(options.call.call(), options.call.backward);
+  const Stage stage = timed_stage(options);
+  const std::vector<std::string> spelled = spelled_out(options, stage);
+  reference::Inputs inputs = inputs_for(stage, options.call.call(), random_inputs);
   if (options.sampling) add_built_lists(inputs, *options.sampling);
   const double density = shape.is_sparse() ? density_in_band(inputs) : 1;
   for (const std::string& schedule : schedules) check(inputs, schedule, kCheckedRows);
   // The reference for dK and dV needs every row, so they are checked on a smaller call.
-  if (options.call.backward) {
-    const reference::Inputs small = reference::small_random_inputs(options.call.call(), true);
+  if (has_grad_out(stage)) {
+    const reference::Inputs small =
+        inputs_for(stage, options.call.call(), reference::small_random_inputs);
     for (const std::string& schedule : schedules) check(small, schedule, reference::kEveryRow);
   }
 
   // Schedules alternate, so that a drifting clock treats all alike.
   reference::StagedCall staged(inputs, false);
   staged.run();
-  const auto enqueue = [&] {
-    options.call.backward ? backward(staged.call, staged.gradients) : forward(staged.call);
-  };
+  const auto enqueue = [&] { stage.enqueue(staged); };
   runtime::GpuTimer timer;
   std::vector<std::vector<double>> times(schedules.size());
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
@@ -122,7 +171,7 @@ void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
   Report results = Report::array();
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const double microseconds = median(times[i]);
-    const double tflops = density * operations(shape, options.call.backward) / microseconds / 1e6;
+    const double tflops = density * operations(shape, stage) / microseconds / 1e6;
     results.push_back(
         {{"schedule", spelled[i]}, {"microseconds", microseconds}, {"tflops", tflops}});
     if (!options.json) {
@@ -167,7 +216,7 @@ void time_host(const BenchOptions& options, const runtime::Plan& plan) {
   const auto call = [&] { forward(staged.call); };
 
   const runtime::Shape staged_shape(staged.call);
-  const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
+  const runtime::LoadedKernel& loaded = plan.kernel(Pass::forward);
   const auto bare = bare_launch(plan, {staged.call, staged_shape}, staged.call.workspace.data);
   std::vector<double> calls;
   std::vector<double> launches;

@@ -22,6 +22,9 @@ struct RunOptions {
   std::optional<std::int64_t> value_size;  // if the values are the first columns of the keys
   std::optional<std::string> neighbourhood;
   bool has_attention_flags = false;
+  // These two draw what the file lacks for them.
+  bool jvp = false;
+  bool double_backward = false;
   bool keep = false;
   bool check = false;
   bool json = false;
@@ -61,6 +64,8 @@ struct BenchOptions {
   std::vector<std::string> schedules;
   std::optional<Sampling> sampling;  // if lists are to be built before the timing
   int repeats = 15;
+  bool jvp = false;
+  bool double_backward = false;
   bool reuses_plan = false;
   bool host = false;
   bool json = false;

@@ -22,9 +22,12 @@ bool is_calls_own(std::string_view name) {
   bool is_own = false;
   Attention call;
   Gradients gradients;
-  runtime::for_each_tensor(call, gradients, [&](const char* own, const auto& /*tensor*/) {
+  Tangents tangents;
+  const auto look_at = [&](const char* own, const auto& /*tensor*/) {
     is_own = is_own || name == own;
-  });
+  };
+  runtime::for_each_tensor(call, gradients, look_at);
+  runtime::for_each_tensor(tangents, look_at);
   return is_own;
 }
 

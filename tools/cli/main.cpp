@@ -51,6 +51,9 @@ void add_run(CLI::App& app, RunOptions& options) {
   add_neighbourhood_flag(command, [&options](const std::string& text) {
     options.neighbourhood = text;
   })->excludes("--build-blocks");
+  command.add_flag("--jvp", options.jvp, "Run the JVP, on random tangents if the file has none");
+  command.add_flag("--double-backward", options.double_backward,
+                   "Run the double backward too, on a random grad_out if the file has none");
   command.add_flag("--keep-mask", options.keep, "Also write which weights dropout kept");
   add_schedule_flag(command, options.schedule);
   command.add_flag("--check", options.check, "Compare with float64 attention on the CPU");
@@ -115,12 +118,16 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   add_schedule_flag(command, options.schedules)->type_name("TEXT, repeatable");
   add_count(command, "--repeats", options.repeats, "Timings to take the median of; default: 15");
   command.add_flag("--backward", options.call.backward, "Time the backward instead of the forward");
+  command.add_flag("--jvp", options.jvp, "Time the JVP instead")->excludes("--backward");
+  command
+      .add_flag("--double-backward", options.double_backward, "Time the double backward instead")
+      ->excludes("--backward", "--jvp");
   command.add_flag("--host", options.host, "Time the host's work instead of the kernel")
-      ->excludes("--backward");
+      ->excludes("--backward", "--jvp", "--double-backward");
   command
       .add_flag("--reuse-plan", options.reuses_plan,
                 "Time a later layer of a step, which need not plan")
-      ->excludes("--backward", "--host");
+      ->excludes("--backward", "--jvp", "--double-backward", "--host");
   add_build_flag(command, options.sampling, "Build lists from --mask before the timing")
       ->excludes("--host");
   add_json_flag(command, options.json);

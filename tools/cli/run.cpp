@@ -7,6 +7,7 @@
 #include "runtime/call/tensor_names.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
+#include "runtime/reference/random_inputs.hpp"
 #include "runtime/reference/staged_call.hpp"
 #include "runtime/support/refuse.hpp"
 #include "tools/cli/commands.hpp"
@@ -28,10 +29,11 @@ bool holds_parts(const Tensors& tensors) {
 
 // Ignoring a tensor, such as a misspelt bias, would give a wrong result.
 void check_names(const Tensors& tensors) {
-  std::vector<std::string_view> known;
+  std::vector<std::string> known;
   Attention call;
   runtime::for_each_input(call, [&](const char* name, const Input&) { known.emplace_back(name); });
   known.insert(known.end(), {"grad_out", "grad_lse"});
+  for (const std::string name : reference::kDifferentiable) known.push_back("tangent_" + name);
   for (const auto& [name, tensor] : tensors) {
     if (name.starts_with(runtime::kNamedPrefix) ||
         std::count(known.begin(), known.end(), name) != 0)
@@ -81,6 +83,36 @@ void announce(const runtime::LoadedKernel& loaded) {
            1e3 * loaded.image.seconds);
 }
 
+// Of the kernels beside the forward.
+void announce_derivatives(const reference::Inputs& inputs, const runtime::Shape& shape,
+                          const runtime::Plan& plan) {
+  const runtime::WantedGradients wanted = runtime::every_gradient(shape);
+  runtime::Passes passes;
+  const auto add = [&](const runtime::Passes& more) {
+    for (const generator::Pass pass : more) passes.add(pass);
+  };
+  if (inputs.has_backward()) add(runtime::backward_passes(plan.variant, wanted, plan.overrides));
+  if (inputs.has_tangents()) add(runtime::jvp_passes(plan.variant));
+  if (inputs.has_double_backward()) add(runtime::double_backward_passes(plan.variant, wanted));
+  for (const generator::Pass pass : passes) announce(plan.kernel(pass));
+}
+
+// Gives the inputs what the flags need and the file lacks. Returns those tensors too, since the
+// results mean nothing without them.
+Tensors add_drawn_inputs(reference::Inputs& inputs, const runtime::Shape& shape,
+                         const RunOptions& options) {
+  Tensors drawn;
+  if ((options.jvp || options.double_backward) && !inputs.has_tangents())
+    drawn = reference::random_tangents(inputs);
+  if (options.double_backward && inputs.find("grad_out") == nullptr) {
+    const runtime::Form form = shape.out_form("");
+    drawn["grad_out"] =
+        reference::HostTensor::random(form.dtype, runtime::dims_of(form.extents, form.axes), 999);
+  }
+  inputs.tensors.insert(drawn.begin(), drawn.end());
+  return drawn;
+}
+
 void check_against_reference(const reference::Inputs& inputs, const Tensors& outputs,
                              Report& report) {
   const reference::Comparison comparison = reference::compare(inputs, outputs);
@@ -89,6 +121,9 @@ void check_against_reference(const reference::Inputs& inputs, const Tensors& out
            comparison.relative_error);
   report["relative_error"] = comparison.relative_error;
   if (outputs.contains("grad_q")) report["gradient_error"] = comparison.gradient_error;
+  if (inputs.has_tangents()) report["tangent_error"] = comparison.tangent_error;
+  if (inputs.has_double_backward())
+    report["tangent_gradient_error"] = comparison.tangent_gradient_error;
 }
 
 // Nothing is printed before the call has run, so that bad input gets its one message.
@@ -101,17 +136,14 @@ Tensors attend(reference::Inputs& inputs, const RunOptions& options, Report& rep
   const runtime::Shape shape(call);
   const runtime::ContextScope context;
   const runtime::Plan plan = runtime::plan_of(call, shape, runtime::Layout::even_heads, context);
+  Tensors drawn = add_drawn_inputs(inputs, shape, options);
   reference::StagedCall staged(inputs, options.keep || options.check);
   staged.run();
   Tensors outputs = staged.outputs();
 
   const runtime::LoadedKernel& loaded = plan.kernel(generator::Pass::forward);
   announce(loaded);
-  if (outputs.contains("grad_q")) {
-    for (const auto pass :
-         runtime::backward_passes(plan.variant, runtime::every_gradient(shape), plan.overrides))
-      announce(plan.kernel(pass));
-  }
+  announce_derivatives(inputs, shape, plan);
   report.update({{"kernel", loaded.kernel.entry_point},
                  {"family", loaded.kernel.family},
                  {"schedule", loaded.kernel.schedule_text()},
@@ -121,6 +153,7 @@ Tensors attend(reference::Inputs& inputs, const RunOptions& options, Report& rep
   if (!options.keep) outputs.erase("keep");
   unmark_named_tensors(outputs);
   outputs.merge(lists);
+  outputs.merge(drawn);
   return outputs;
 }
 
