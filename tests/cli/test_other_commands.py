@@ -131,6 +131,11 @@ def test_bench_gives_no_timing_without_a_gpu(command):
     assert_refused(command("bench", ATTNJIT_EMULATE="sm_90a"), 1, "gives no timings")
 
 
+def test_bench_times_one_stage(command):
+    assert_refused(command("bench", "--backward", "--jvp"), 2, "excludes")
+    assert_refused(command("bench", "--double-backward", "--host"), 2, "excludes")
+
+
 @pytest.mark.gpu
 def test_bench(command):
     call = ("bench", "--json", "--batch=2", "--heads=8", "--queries=1024")
@@ -145,6 +150,18 @@ def test_bench(command):
         in json.loads(command(*call, "--backward", *features).stdout)["results"][0]["schedule"]
     )
     assert json.loads(command(*call, "--host").stdout)["later_call_us"] > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("flag", "products", "kernel"), [("--jvp", 5, "jvp."), ("--double-backward", 10, "d2kv.")]
+)
+def test_bench_of_tangents(command, flag, products, kernel):
+    call = "bench", "--json", "--batch=2", "--heads=8", "--queries=1024", flag
+    (result,) = json.loads(command(*call, ATTNJIT_EXPERIMENTAL=1).stdout)["results"]
+    assert kernel in result["schedule"]
+    operations = 2 * products * 2 * 8 * 1024 * 1024 * 128
+    assert result["tflops"] * result["microseconds"] == pytest.approx(operations / 1e6)
 
 
 def test_doctor_says_how_to_fix_what_is_missing(command):

@@ -77,6 +77,50 @@ def test_gradients_under_dropout_with_the_keep_mask(run, tmp_path):
     assert_gradients_close({name: outputs[f"grad_{name}"] for name in expected}, expected, Q.dtype)
 
 
+def exact_tangents(tensors, **options):
+    """What PyTorch's forward mode makes of the float64 reference and of its gradients."""
+
+    def results(*moved):
+        def attend(q, k, v):
+            return reference(q, k, v, **options)
+
+        (out, lse), pull_back = torch.func.vjp(attend, *moved)
+        gradients = pull_back((tensors["grad_out"].double(), torch.zeros_like(lse)))
+        return out, lse, *gradients
+
+    primals = tuple(tensors[name].double() for name in "qkv")
+    tangents = tuple(tensors[f"tangent_{name}"].double() for name in "qkv")
+    names = (f"tangent_{name}" for name in ("out", "lse", "grad_q", "grad_k", "grad_v"))
+    return dict(zip(names, torch.func.jvp(results, primals, tangents)[1], strict=True))
+
+
+def test_tangents_are_drawn_or_read(run, tmp_path):
+    flags = "--causal=bottom-right", "--check", "--json"
+    report = json.loads(run(*flags, "--double-backward", ATTNJIT_EXPERIMENTAL=1).stdout)
+    assert 0 < report["tangent_error"] < 2**-8
+    assert 0 < report["tangent_gradient_error"] < 2**-7
+    drawn = load_file(tmp_path / OUT)
+    expected = exact_tangents(GOOD | drawn, causal="bottom-right")
+    assert_gradients_close(drawn, expected, Q.dtype)
+
+    assert run(*flags, "--jvp", ATTNJIT_EXPERIMENTAL=1).returncode == 0
+    assert sorted(load_file(tmp_path / OUT)) == sorted(
+        ["out", "lse", *(f"tangent_{name}" for name in ("q", "k", "v", "out", "lse"))]
+    )
+
+    given = {f"tangent_{name}": -drawn[f"tangent_{name}"] for name in "qkv"}
+    save_file(GOOD | given | {"grad_out": drawn["grad_out"]}, tmp_path / IN)
+    assert run(*flags, ATTNJIT_EXPERIMENTAL=1).returncode == 0
+    opposite = {name: -exact for name, exact in expected.items()}
+    assert_gradients_close(load_file(tmp_path / OUT), opposite, Q.dtype)
+
+
+def test_tangents_are_refused_without_consent_or_a_tensor_to_match(check_refusal, tmp_path):
+    check_refusal(2, "set ATTNJIT_EXPERIMENTAL=1", flags=["--jvp"], ATTNJIT_EXPERIMENTAL="")
+    save_file(GOOD | {"tangent_bias": noise(70, 150)}, tmp_path / IN)
+    check_refusal(2, "tangent_bias: expected a call that has a bias", ATTNJIT_EXPERIMENTAL=1)
+
+
 def test_a_file_of_parts_is_merged(run, tmp_path):
     parts = [reference(Q, K[:, keys], V[:, keys]) for keys in (slice(99), slice(99, None))]
     outs, lses = (torch.stack(x).float().contiguous() for x in zip(*parts, strict=True))

@@ -84,13 +84,15 @@ TEST_CASE("the ordered backward is not serialised, and only its producer spills"
   }
 }
 
-TEST_CASE("the JVP and the double backward neither spill nor are serialised", "[.spills]") {
+// The producer of d2kv has four resident matrices to prefetch and load, and its consumers are at
+// their limit.
+TEST_CASE("no kernel for tangents is serialised, and only d2kv spills a few words", "[.spills]") {
   using generator::Pass;
   const int size = GENERATE(64, 128);
   const Pass pass = GENERATE(Pass::jvp, Pass::d2q, Pass::d2kv);
   const generator::Variant variant{generator::kHopper, DType::bf16, size, size,
                                    generator::BandKind::causal};
-  check_kernel(variant.for_pass(pass), generator::bucket_count() - 1, 0);
+  check_kernel(variant.for_pass(pass), generator::bucket_count() - 1, pass == Pass::d2kv ? 32 : 0);
 }
 
 // Its two strips take every register. When ptxas copies their accumulators, it spills over 40

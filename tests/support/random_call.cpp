@@ -92,23 +92,31 @@ class DrawnCall : private Draws, public RandomCall {
     inputs.options.tf32 = call_.dtype == DType::f32 && one_in(4);
   }
 
-  // An old GPU has the shared memory only for smaller heads.
-  [[nodiscard]] bool can_have_tangents() const {
-    const generator::Variant variant{architecture(), call_.dtype, call_.head_size,
-                                     call_.value_size.value_or(call_.head_size)};
-    return generator::family_for(variant.for_pass(generator::Pass::d2q), "") != nullptr;
+  // A small GPU has the shared memory only for smaller heads, the more so with the taller tiles of
+  // a sparse mask.
+  [[nodiscard]] bool can_have_tangents(generator::Features features) const {
+    const generator::Variant variant{.architecture = architecture(),
+                                     .dtype = call_.dtype,
+                                     .head_size = call_.head_size,
+                                     .value_size = call_.value_size.value_or(call_.head_size),
+                                     .features = features};
+    const auto is_served = [&](generator::Pass pass) {
+      return generator::family_for(variant.for_pass(pass), "portable") != nullptr;
+    };
+    return is_served(generator::Pass::d2q) && is_served(generator::Pass::d2k);
   }
 
   void draw_call_for_tangents() {
     do {
       call_ = {};
       draw_sizes();
-    } while (!can_have_tangents());
+    } while (!can_have_tangents({}));
     draw_training();
     // Its factor of 333 would take the score gradients' tangents out of the range of f16.
     if (call_.dtype == DType::f16)
       inputs.options.dropout.rate = std::min(inputs.options.dropout.rate, 0.7F);
     if (one_in(4)) inputs.options.family = "portable";
+    if (!can_have_tangents({generator::Feature::block_lists})) return;
     if (!packed_ && one_in(4)) draw_lists();
     if (one_in(5)) draw_mask_function();
   }

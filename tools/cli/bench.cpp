@@ -29,7 +29,7 @@ using runtime::median;
 constexpr std::int64_t kCheckedRows = 16;
 
 // What is timed. The stages that it reads from run once beforehand.
-struct Stage {
+struct TimedStage {
   Pass pass;  // any of its own
   // The fewest products that it could take, as wide as the head and as the values.
   int head_products;
@@ -37,7 +37,7 @@ struct Stage {
   void (*enqueue)(const reference::StagedCall&);
 };
 
-Stage timed_stage(const BenchOptions& options) {
+TimedStage timed_stage(const BenchOptions& options) {
   using Staged = const reference::StagedCall&;
   if (options.double_backward) {
     return {Pass::d2q, 7, 3,
@@ -49,10 +49,10 @@ Stage timed_stage(const BenchOptions& options) {
   return {Pass::forward, 1, 1, [](Staged on) { forward(on.call); }};
 }
 
-bool has_grad_out(const Stage& stage) { return needs_score_gradient(stage.pass); }
+bool has_grad_out(const TimedStage& stage) { return needs_score_gradient(stage.pass); }
 
 // `draw` is random_inputs or small_random_inputs.
-reference::Inputs inputs_for(const Stage& stage, const Attention& call,
+reference::Inputs inputs_for(const TimedStage& stage, const Attention& call,
                              reference::Inputs (*draw)(const Attention&, bool)) {
   reference::Inputs inputs = draw(call, has_grad_out(stage));
   if (!reads_tangents(stage.pass)) return inputs;
@@ -62,7 +62,7 @@ reference::Inputs inputs_for(const Stage& stage, const Attention& call,
 }
 
 // Two operations for each column of each score in the band.
-double operations(const runtime::Shape& shape, const Stage& stage) {
+double operations(const runtime::Shape& shape, const TimedStage& stage) {
   const std::int64_t queries = shape.mean_queries();
   const std::int64_t keys = shape.mean_keys();
   const std::int64_t diagonal = shape.causal == Causal::top_left ? 0 : keys - queries;
@@ -100,7 +100,7 @@ std::vector<std::string> schedules_of(const BenchOptions& options) {
 }
 
 // Of each of the stage's main kernels, which this compiles.
-std::vector<std::string> kernel_schedules(const Attention& call, const Stage& stage) {
+std::vector<std::string> kernel_schedules(const Attention& call, const TimedStage& stage) {
   const runtime::ContextScope context;
   const runtime::Plan plan = runtime::plan_of(call, context, stage.pass);
   const runtime::WantedGradients wanted = runtime::every_gradient(runtime::Shape(call));
@@ -118,7 +118,7 @@ std::vector<std::string> kernel_schedules(const Attention& call, const Stage& st
 }
 
 // Compiles side by side, and returns each schedule with all its fields.
-std::vector<std::string> spelled_out(const BenchOptions& options, const Stage& stage) {
+std::vector<std::string> spelled_out(const BenchOptions& options, const TimedStage& stage) {
   const auto spell = [&](const std::string& schedule) {
     Attention call = options.call.call();
     call.schedule = schedule;
@@ -137,7 +137,7 @@ std::vector<std::string> spelled_out(const BenchOptions& options, const Stage& s
 void time_kernels(const BenchOptions& options, const runtime::Shape& shape,
                   const runtime::Plan& plan) {
   const std::vector<std::string> schedules = schedules_of(options);
-  const Stage stage = timed_stage(options);
+  const TimedStage stage = timed_stage(options);
   const std::vector<std::string> spelled = spelled_out(options, stage);
   reference::Inputs inputs = inputs_for(stage, options.call.call(), random_inputs);
   if (options.sampling) add_built_lists(inputs, *options.sampling);
