@@ -14,7 +14,7 @@ from attnjit._autograd import forward
 from attnjit._dropout import draw_state
 from attnjit._library import backward
 from attnjit._options import Options, describe_options
-from attnjit._tensors import without_autocast
+from attnjit._tensors import refuse_tangents, without_autocast
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -55,6 +55,7 @@ def backward_from_lse(
     """The gradients of q, k and v: these keys' share, if `out` and `lse` cover more."""
     with without_autocast(q):  # The scores must round as they did in the forward.
         arguments = flatten_arguments(q, k, v, options)
+    refuse_tangents("a backward from the LSE", (*arguments.values(), out, lse, grad_out))
     if out.dtype != torch.float32:
         out = out.to(q.dtype)
     if grad_out.dtype != out.dtype:
@@ -100,6 +101,7 @@ def attention(
 
     It runs on the current stream. The output and the LSE are differentiable in q, k, v, bias, sinks
     and the tensors that score_mod reads, and the same inputs always give the same gradients.
+    With ATTNJIT_EXPERIMENTAL=1 they also have tangents, and second derivatives.
     q, k and v may also have no head axis, or two. Autocast casts them and the bias.
 
     Args:

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from attnjit._arguments import place_arguments
 from attnjit._axes import tensors_of
+from attnjit._derivatives import recorded_backward, recorded_forward
 from attnjit._flops import register_flop_formulas
 from attnjit._library import (
     attention_operator,
@@ -23,20 +25,18 @@ from attnjit._step_plan import StepPlan
 from attnjit._tensors import (
     any_requires_grad,
     check_written,
+    has_tangents,
     is_transformed,
     needs_dispatcher,
-    refuse_double_backward,
     refuse_tangents,
     refuse_transforms,
 )
-from attnjit._transforms import transformed_backward, transformed_forward
 
 
 def _run_backward(arguments: dict[str, Any], names: Sequence[str]) -> Sequence[Tensor]:
-    """A transform may map the backward of a forward that ran outside it."""
-    if is_transformed():
-        return transformed_backward(arguments, names)
-    refuse_double_backward()
+    """Something may map or differentiate the backward of a forward that ran outside it."""
+    if is_transformed() or torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        return recorded_backward(arguments, names)
     return backward(arguments, names)
 
 
@@ -48,8 +48,9 @@ class _Attention(torch.autograd.Function):
         arguments = dict(zip(names, values, strict=True))
         run_forward(arguments, wants_lse, True, keeps_summary=True)
         context.input_names = names
+        lse = arguments.pop("lse", None)
         save_arguments(context, arguments)
-        return arguments["out"], arguments.get("lse")
+        return arguments["out"], lse
 
     @staticmethod
     def backward(
@@ -128,9 +129,10 @@ def forward(
         raise TypeError(f"plan: expected a StepPlan, found {type(plan).__name__}")
     if arguments.get("out") is not None:
         return _forward_into(arguments, wants_lse, plan)
-    if is_transformed():
-        return transformed_forward(arguments)
-    refuse_tangents(arguments.values())
+    if is_transformed() or has_tangents(arguments.values()):
+        if _has_dtensor(arguments):
+            refuse_tangents("a call on DTensors", arguments.values())
+        return recorded_forward(arguments)
     if needs_dispatcher(arguments["q"], arguments.values()):
         return _dispatch(arguments, wants_lse)
     place_arguments(arguments)

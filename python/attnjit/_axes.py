@@ -17,8 +17,14 @@ class Axes(NamedTuple):
     broadcasts: bool = True
 
 
+def primal_of(name: str) -> str:
+    """A tangent has the shape and the type of this tensor."""
+    return name.removeprefix("tangent_")
+
+
 def axes_of(name: str, rank: int, q_rank: int) -> Axes | None:
     """None for a tensor whose entries point into others, or that belongs to no such axis."""
+    name = primal_of(name)
     has_heads, head_axes = q_rank > 3, max(q_rank - 3, 1)
     if name in _MATRICES:
         return Axes(rank, 0, 2 if has_heads else None, broadcasts=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from attnjit._replay import compute_stand_ins
-from attnjit._tensors import key_count
+from attnjit._tensors import key_count, uncompiled
 from attnjit._tracing import Captures, trace_function
 
 Function = str | Callable[..., Any]
@@ -138,8 +138,7 @@ def trace_and_flatten(arguments: dict[str, Any], device: torch.device, copies: b
             del arguments[name]
 
 
-# The public decorator would import PyTorch's compiler, which takes a second.
-_flatten_uncompiled = torch._disable_dynamo(trace_and_flatten)  # type: ignore[attr-defined]
+_flatten_uncompiled = uncompiled(trace_and_flatten)
 
 
 def flatten_custom(arguments: dict[str, Any], device: torch.device) -> None:

@@ -1,7 +1,8 @@
 """Tells PyTorch's FlopCounterMode what the operators cost.
 
 As for PyTorch's own attention, two products count in the forward and five in the backward, and
-masks save nothing.
+masks save nothing. Likewise, the other derivatives count each product once, though several kernels
+may form it.
 """
 
 import math
@@ -57,3 +58,5 @@ def register_flop_formulas() -> None:
         owner.flop_registry.setdefault(operators.attention, partial(_flops, 1, 1))
         owner.flop_registry.setdefault(operators.attention_into, partial(_flops, 1, 1))
         owner.flop_registry.setdefault(operators.attention_backward, partial(_flops, 3, 2))
+        owner.flop_registry.setdefault(operators.attention_jvp, partial(_flops, 3, 2))
+        owner.flop_registry.setdefault(operators.attention_double_backward, partial(_flops, 7, 3))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from attnjit import _core
+from attnjit._library import refuse_tangents_of
 from attnjit._tensors import (
     capsule,
     empty_like,
@@ -40,7 +41,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
 
 
 def _gradients(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Any, ...]:
-    refuse_double_backward()
+    refuse_double_backward("merge")
     parts = context.saved_tensors
     outs, lses = parts[: len(parts) // 2], torch.stack(parts[len(parts) // 2 :])
     empty = lses == -torch.inf
@@ -57,6 +58,7 @@ def _gradients(context: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Any, .
 merge_operator = torch.library.custom_op("attnjit::merge", _run, mutates_args=())
 merge_operator.register_fake(_empty_results)
 merge_operator.register_autograd(_gradients, setup_context=_save)
+refuse_tangents_of(merge_operator)
 
 
 def merge(

@@ -1,10 +1,10 @@
-"""Runs the forward and the backward. This allocates the outputs; C++ decides the rest.
+"""Runs the forward and its derivatives. This allocates the outputs; C++ decides the rest.
 
 Two arguments are for Python alone. `mirrors` lays the output and the gradients of q, k and v out as
 their inputs are, and `backward_family` replaces `family` in the backward.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -62,11 +62,37 @@ def empty_gradients(arguments: dict[str, Any], names: Sequence[str]) -> list[Ten
     ]
 
 
-def run_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
-    """The named inputs' gradients, given also the forward's results and their gradients."""
+def _run_gradients(
+    run: Callable[[dict[str, Any], Tensor, int], None],
+    arguments: dict[str, Any],
+    names: Sequence[str],
+) -> list[Tensor]:
     gradients = empty_gradients(arguments, names)
     arguments = arguments | {f"grad_{name}": x for name, x in zip(names, gradients, strict=True)}
     arguments["family"] = arguments.get("backward_family", arguments.get("family"))
     q = arguments["q"]
-    _core.backward(capsules(arguments), q, stream_of(q))
+    run(capsules(arguments), q, stream_of(q))
     return gradients
+
+
+def run_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
+    """The named inputs' gradients, given also the forward's results and their gradients."""
+    return _run_gradients(_core.backward, arguments, names)
+
+
+def empty_tangents(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """PyTorch would copy a tangent that is not laid out as its tensor is."""
+    out = arguments["out"]
+    return torch.empty_like(out), out.new_empty(row_shape(out), dtype=torch.float32)
+
+
+def run_jvp(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """The tangents of the output and the LSE, given also the forward's results."""
+    q, (out, lse) = arguments["q"], empty_tangents(arguments)
+    _core.jvp(capsules(arguments | {"tangent_out": out, "tangent_lse": lse}), q, stream_of(q))
+    return out, lse
+
+
+def run_double_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor]:
+    """How the backward's results move along the tangents, given also the JVP's results."""
+    return _run_gradients(_core.double_backward, arguments, names)

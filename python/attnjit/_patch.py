@@ -15,6 +15,7 @@ from torch._C import _get_dispatch_mode, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.compiler import config as compiler_config
 
+from attnjit._derivatives import require_transforms_order
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._stand_in import InputError
@@ -73,6 +74,8 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
+                if is_transformed():
+                    require_transforms_order()
                 result = ours(query, *others, **keywords)
             except (InputError, NotImplementedError) as refusal:
                 reason = str(refusal)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from attnjit._attention import attend
+from attnjit._tensors import refuse_tangents
 
 
 class InputError(ValueError, RuntimeError, AssertionError):
@@ -40,6 +41,7 @@ def number_of(name: str, x: Any) -> Any:
     if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
         hint = "multiply the queries by it instead" if name.endswith("scale") else "detach it"
         raise TypeError(f"{name}: expected a number, found a tensor that requires grad; {hint}")
+    refuse_tangents(name, (x,))
     if any(size != 1 for size in x.shape):
         raise TypeError(f"{name}: expected one number, found the shape {list(x.shape)}")
     return x.item()

@@ -1,24 +1,32 @@
 """Hands PyTorch's tensors and streams to C++, and allocates what it writes."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch._C import _is_tracing, _len_torch_dispatch_stack, _len_torch_function_stack
+from torch._C._functorch import (
+    TransformType,
+    get_unwrapped,
+    is_legacy_batchedtensor,
+    maybe_get_level,
+)
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
-NO_JVP = "attnjit has no forward-mode derivative (jvp)"
-NO_SECOND_DERIVATIVE = "attnjit has no second derivative"
+DIFFERENTIATING = (TransformType.Grad, TransformType.Jvp)
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
 _PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family"))
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _FLOAT_CODE = 2  # DLPack's
 _FLOAT8_CODES = {torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}
@@ -69,6 +77,10 @@ def capsule(name: str, tensor: Tensor) -> object:
         # DLPack would drop the sign of a lazily negated view.
         return _export(tensor.resolve_neg() if tensor.is_neg() else tensor)
     except (RuntimeError, BufferError) as error:
+        if is_legacy_batchedtensor(tensor):
+            raise NotImplementedError(
+                "attnjit does not support autograd's vectorize or is_grads_batched; use torch.func"
+            ) from None
         raise ValueError(f"{name}: expected a dense tensor with memory of its own") from error
 
 
@@ -99,18 +111,40 @@ def needs_dispatcher(first: Tensor, values: Iterable[Any]) -> bool:
     return first.is_meta
 
 
+def uncompiled(function: _Function) -> _Function:
+    """The public decorator would import PyTorch's compiler, which takes a second."""
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined,no-any-return]
+
+
 def refuse_transforms(what: str, values: Iterable[Any]) -> None:
     if is_transformed():
         raise NotImplementedError(f"{what} does not support torch.func's transforms, such as vmap")
-    refuse_tangents(values)
+    refuse_tangents(what, values)
 
 
-def refuse_tangents(values: Iterable[Any]) -> None:
-    """An operator would drop them without a word."""
-    if forward_ad._current_level >= 0:
-        for x in values:
-            if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
-                raise NotImplementedError(NO_JVP)
+def _has_tangent(x: Tensor) -> bool:
+    """In any of its layers. PyTorch shows a layer's only to the transform that made it."""
+    if not is_transformed():
+        return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
+    transform = retrieve_current_functorch_interpreter()
+    if maybe_get_level(x) == transform.level():
+        if transform.key() in DIFFERENTIATING and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
+            return True
+        x = get_unwrapped(x)
+    with transform.lower():
+        return _has_tangent(x)
+
+
+def has_tangents(values: Iterable[Any]) -> bool:
+    if forward_ad._current_level < 0:
+        return False
+    return any(isinstance(x, Tensor) and x.is_floating_point() and _has_tangent(x) for x in values)
+
+
+def refuse_tangents(what: str, values: Iterable[Any]) -> None:
+    """They would be dropped without a word."""
+    if has_tangents(values):
+        raise NotImplementedError(f"{what} has no forward-mode derivative (jvp)")
 
 
 def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) -> None:
@@ -127,9 +161,9 @@ def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) ->
             raise ValueError(f"{name}: expected a tensor that is not lazily negated")
 
 
-def refuse_double_backward() -> None:
+def refuse_double_backward(what: str) -> None:
     if torch.is_grad_enabled():
-        raise NotImplementedError(f"{NO_SECOND_DERIVATIVE}: use create_graph=False")
+        raise NotImplementedError(f"{what} has no second derivative: use create_graph=False")
 
 
 def savable(x: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ many chunks as there are ranks, and rank r holds chunk r and the r-th from the e
 mask, every rank then has the same work in every step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,14 +17,19 @@ from attnjit._arguments import arguments_of
 from attnjit._attention import attend, backward_from_lse
 from attnjit._merge import merge
 from attnjit._stand_in import number_of, require_tensors
-from attnjit._tensors import autocast, capsules, refuse_double_backward, savable, stream_of
+from attnjit._tensors import (
+    autocast,
+    capsules,
+    refuse_double_backward,
+    refuse_transforms,
+    savable,
+    stream_of,
+    uncompiled,
+)
 
 __all__ = ["gather", "ring_attention", "shard"]
 
 Group = dist.ProcessGroup | None
-
-_Function = TypeVar("_Function")
-_uncompiled: Callable[[_Function], _Function] = torch.compiler.disable  # which has no types
 
 _ALL = slice(None)
 _KEYS_TAG, _GRADIENTS_TAG = 0, 2  # each is for a pair of tensors
@@ -116,7 +121,7 @@ class _RingAttention(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         """The sums of dK and dV follow their keys one step behind, and end where those began."""
-        refuse_double_backward()
+        refuse_double_backward("ring_attention")
         q, k, v, out, lse = context.saved_tensors
         group = context.ring[0]
         grad_q, *sums = (x.new_zeros(x.shape, dtype=torch.float32) for x in (q, k, v))
@@ -151,7 +156,7 @@ def _require_agreement(own: dict[str, object], group: Group) -> None:
 
 
 # Traced on one rank, it would lose its gradients.
-@_uncompiled
+@uncompiled
 def ring_attention(
     q: Tensor,
     k: Tensor,
@@ -175,6 +180,7 @@ def ring_attention(
         check: First compare the ranks' shapes and options, which waits for all of them.
     """
     require_tensors(q=q, k=k, v=v)
+    refuse_transforms("ring_attention", (q, k, v))
     _rank_and_size(group)
     q, k, v = autocast(q), autocast(k), autocast(v)
     scale, softcap = number_of("scale", scale), number_of("softcap", softcap)

@@ -346,13 +346,6 @@ def test_deterministic_mode_changes_nothing(device):
     assert_stands_in(causal, lambda *x: reference(*x, causal="top-left")[0], *tensors)
 
 
-def test_a_double_backward_through_the_operator_is_refused(device):
-    q, k, v = inputs(device=device)
-    out = make_fx(causal)(q, k, v)(q.requires_grad_(), k, v)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        torch.autograd.grad(out.sum(), q, create_graph=True)
-
-
 @pytest.mark.gpu
 def test_the_compilers_cuda_graphs_replay_on_new_data():
     compiled = torch.compile(causal, fullgraph=True, mode="reduce-overhead")

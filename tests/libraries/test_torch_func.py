@@ -9,7 +9,6 @@ from torch.func import grad, jacrev, vjp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import attnjit
-from attnjit import _core
 from tests.support.checks import (
     DIFFERENTIABLE,
     assert_gradients_close,
@@ -22,20 +21,6 @@ from tests.support.reference import reference
 from tests.support.seeds import seeds
 
 COUNT = 3
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The passes that reach C++."""
-    found = []
-
-    def record(name, run, *arguments):
-        found.append(name)
-        return run(*arguments)
-
-    for name in "forward", "backward":
-        monkeypatch.setattr(_core, name, partial(record, name, getattr(_core, name)))
-    return found
 
 
 def causal(q, k, v):
@@ -192,13 +177,8 @@ def test_compiled_maps_give_the_same(device):
 def test_what_is_not_supported_is_refused_by_name(device):
     q, k, v = inputs(device=device)
 
-    def loss(x):
-        return causal(x, k, v).sum()
-
     out, lse = with_lse(q=q, k=k, v=v)
     for message, run in {
-        "forward-mode": lambda: torch.func.jvp(loss, (q,), (q,)),
-        "second derivative": lambda: grad(lambda x: grad(loss)(x).sum())(q),
         r"with out does not support torch\.func": lambda: vmap(
             lambda x: attnjit.attention(x, k, v, out=out)
         )(q[None]),
