@@ -81,7 +81,7 @@ def _primals(context: Any) -> Iterator[dict[str, Any]]:
 
 def _is_reached(node: Any) -> bool:
     try:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # for a leaf whose gradient torch.autograd.grad was asked for
         return True
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._library.autograd import make_autograd_impl
+from torch._library.custom_ops import CustomOpDef
 
 from attnjit._arguments import place_arguments
 from attnjit._axes import tensors_of
@@ -120,7 +121,7 @@ def _(*operands: Any) -> list[Tensor]:
     return empty_gradients(unpack(*packed), names.split())
 
 
-def refuse_tangents_of(operator: torch.library.CustomOpDef) -> None:
+def refuse_tangents_of(operator: CustomOpDef) -> None:
     """The autograd kernel that torch.library writes drops them. A device's own comes before it."""
     written = make_autograd_impl(operator._opoverload, operator)
     what = f"{operator._qualname}, in compiled or exported code,"

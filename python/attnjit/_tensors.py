@@ -113,7 +113,7 @@ def needs_dispatcher(first: Tensor, values: Iterable[Any]) -> bool:
 
 def uncompiled(function: _Function) -> _Function:
     """The public decorator would import PyTorch's compiler, which takes a second."""
-    return torch._disable_dynamo(function)  # type: ignore[attr-defined,no-any-return]
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined,return-value]
 
 
 def refuse_transforms(what: str, values: Iterable[Any]) -> None:

@@ -16,6 +16,16 @@ def test_training_follows_pytorch(execute, root, device):
     assert "largest relative gap" in run.stdout
 
 
+def test_meanflow_follows_pytorch(execute, root, device):
+    small = ["--steps=4", "--batch=1", "--length=150", "--heads=1", "--layers=1"] * (
+        device == "cpu"
+    )
+    example = root / "examples/meanflow.py", "--through-target", f"--device={device}"
+    run = execute(sys.executable, *example, *small, ATTNJIT_EXPERIMENTAL=1)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "largest relative gap" in run.stdout
+
+
 def test_triangle_attention_matches_pytorch(execute, root, device):
     small = ["--residues=35", "--heads=1"] * (device == "cpu")
     example = root / "examples/triangle_attention.py"

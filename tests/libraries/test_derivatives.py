@@ -11,6 +11,7 @@ import attnjit
 from tests.support.checks import inputs, noise, rounding_of, with_lse
 from tests.support.reference import reference
 from tests.support.seeds import seeds
+from tools.scoreboard import derivatives
 from tools.scoreboard.accuracy import unfused
 
 pytestmark = pytest.mark.usefixtures("experimental")
@@ -232,3 +233,11 @@ def test_memory_is_linear_in_the_length(device):
 
     # Beyond these lengths, a call with so few tiles is split, which takes a bounded workspace.
     assert 0 < allocated(256) <= 2.1 * allocated(128)
+
+
+@pytest.mark.parametrize("work", [derivatives.with_tangent, derivatives.penalty_step])
+def test_the_scoreboard_times_the_right_work(device, work):
+    x = derivatives.inputs((1, 2, 150, 32), device)
+    found = work(derivatives.ours(False), x)
+    assert derivatives.error_of(found, work, x, False) < 0.01
+    assert derivatives.error_of(found, work, x, True) > 0.5
