@@ -72,6 +72,8 @@ def losses(attend: Attend, options: argparse.Namespace) -> list[float]:
     for _ in range(options.steps):
         x = waves(options.batch, options.length, options.device)
         start, end = torch.rand(2, options.batch, 1, 1, device=options.device).aminmax(dim=0)
+        # Where the times agree, the target is the flow's own velocity, which anchors the others.
+        start = torch.where(torch.rand_like(end) < 0.75, end, start)
         velocity = torch.randn_like(x) - x
         along_the_flow = velocity, torch.zeros_like(start), torch.ones_like(end)
         average, change, *_ = torch.func.jvp(

@@ -9,7 +9,7 @@ from torch.autograd.graph import increment_version
 
 from attnjit import _core
 from attnjit._arguments import as_tensor
-from attnjit._library import refuse_meta
+from attnjit._library import refuse_meta, refuse_tangents_of
 from attnjit._packing import PACKED, pack, unpack
 from attnjit._tensors import (
     capsules,
@@ -43,6 +43,9 @@ def append_operator(*operands: Any) -> None:
 @append_operator.register_fake
 def _(*operands: Any) -> None:
     refuse_meta(_unpack_all(*operands), "k_cache")
+
+
+refuse_tangents_of(append_operator)
 
 
 def _names_written(arguments: dict[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._C import _get_dispatch_mode, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad
 from torch.compiler import config as compiler_config
 
 from attnjit._derivatives import require_transforms_order
@@ -56,6 +57,29 @@ def _is_functionalized() -> bool:
     return any(x.key() == TransformType.Functionalize for x in get_interpreter_stack())
 
 
+def _is_in_dual_level() -> bool:
+    """PyTorch has no call that tells, but it refuses to enter a second."""
+    try:
+        torch._C._exit_dual_level(level=torch._C._enter_dual_level())
+    except RuntimeError:
+        return True
+    return False
+
+
+def _call_watched(ours: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """For a call in a trace or under a transform."""
+    if is_transformed():
+        require_transforms_order()
+    if forward_ad._current_level >= 0 or not _is_in_dual_level():
+        return ours(*arguments, **keywords)
+    # The compiler's graphs enter the level without telling forward_ad, which then sees no tangent.
+    forward_ad._current_level = 0
+    try:
+        return ours(*arguments, **keywords)
+    finally:
+        forward_ad._current_level = -1
+
+
 def _kernel(operator: str, key: str) -> Callable[..., Any]:
     ours = _STAND_INS[operator]
     # get_kernel takes only a device's key, and there finds the composite kernel.
@@ -66,7 +90,7 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
         # Within a transform, the composite kernel gets only calls that were declined above it.
         if is_transformed() and (key == _COMPOSITE or _is_functionalized()):
             return original.call_boxed(keys, query, *others, **keywords)
-        dtype, reason = query.dtype, ""
+        dtype, reason, is_traced = query.dtype, "", _get_dispatch_mode(_FAKE) is not None
         # A trace would find these two out only when its graph runs.
         if not (query.is_cpu if is_emulated else query.is_cuda):
             reason = f"the tensors are on {query.device.type}"
@@ -74,12 +98,13 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
-                if is_transformed():
-                    require_transforms_order()
-                result = ours(query, *others, **keywords)
+                if is_traced or is_transformed():
+                    result = _call_watched(ours, query, *others, **keywords)
+                else:
+                    result = ours(query, *others, **keywords)
             except (InputError, NotImplementedError) as refusal:
                 reason = str(refusal)
-        _calls[operator, dtype, _get_dispatch_mode(_FAKE) is not None, reason] += 1
+        _calls[operator, dtype, is_traced, reason] += 1
         return original.call_boxed(keys, query, *others, **keywords) if reason else result
 
     return kernel

@@ -266,6 +266,19 @@ def test_a_compiled_loss_on_the_tangent(x, t):
     assert_equal(found, torch.autograd.grad(loss(x), x))
 
 
+@needs_patch
+@pytest.mark.parametrize("mode", [duals, jvp])
+def test_the_patch_keeps_the_tangents_of_compiled_code(x, t, launches, mode):
+    def loss(x):
+        return loss_of(mode)(by_heads(scaled_dot_product_attention), x, t)
+
+    x = tuple(leaves_of(x))
+    with attnjit.patch_pytorch():
+        found = torch.autograd.grad(torch.compile(loss, backend="aot_eager", fullgraph=True)(x), x)
+        assert "double_backward" in launches
+        assert_equal(found, torch.autograd.grad(loss(x), x))
+
+
 def test_each_product_counts_once(x, t):
     with FlopCounterMode(display=False) as counter:
         loss_on_the_tangent(ours, x, t)

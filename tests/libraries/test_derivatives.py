@@ -111,7 +111,7 @@ def draw_call(seed, device):
     elif "lengths" in features:
         options["kv_lengths"] = [draw.randint(0, keys), keys]
     if features & {"function", "lists"}:
-        options["mask_mod"] = lambda _b, h, i, j: (i // 32 + j // 48 + h) % 3 != 1
+        options["mask_mod"] = lambda _b, h, i, j: ((i >> 5) + (j >> 4) + h) & 3 != 1
     if "lists" in features:
         own["block_mask"] = attnjit.build_blocks(
             options["mask_mod"], queries, keys, heads=2, device=device
@@ -136,10 +136,6 @@ def test_random_features_in_every_order_of_modes(device, seed):
 
     moving = draw.choice([list(x), draw.sample(list(x), draw.randint(1, len(x)))])
     tangents = {name: like(x[name]) for name in moving}
-    if "unaligned" in draw_kind(seed)[0]:
-        tangents = {
-            name: torch.cat([y, y], -1)[..., 1 : y.shape[-1] + 1] for name, y in tangents.items()
-        }
     results = attend(x)
     grads = like(results[0]).to(dtype).to(results[0].dtype), like(results[1])
     keep = attnjit.dropout_mask(**x, **options, **own) if "dropout" in options else None
@@ -157,12 +153,15 @@ def test_random_features_in_every_order_of_modes(device, seed):
         return vjp(attend, x)[1](grads)[0]
 
     over_reverse = jvp(lambda y: gradients(x | y), ({n: x[n] for n in moving},), (tangents,))[1]
-    (twice_reverse,) = vjp(lambda x: list(map(gradients(x).get, moving)), x)[1](
-        list(tangents.values())
-    )
+    _, pull = vjp(lambda x: list(map(gradients(x).get, moving)), x)
+    (twice_reverse,) = pull(list(tangents.values()))
     for name in x:
         assert torch.equal(over_reverse[name], found[name]), name
         assert torch.equal(twice_reverse[name], found[name]), name
+
+    if "unaligned" in draw_kind(seed)[0]:  # Forward mode would copy such tangents.
+        shifted = [torch.cat([y[..., :1], y], -1)[..., 1:] for y in tangents.values()]
+        assert_close(pull(shifted)[0], {name: exact[name] for name in x}, dtype)
 
 
 @pytest.mark.parametrize(
