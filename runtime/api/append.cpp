@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/call/append_views.hpp"
 #include "runtime/call/memory_check.hpp"
+#include "runtime/call/views/append_views.hpp"
 #include "runtime/deploy/recording.hpp"
 #include "runtime/launch/arguments.hpp"
 #include "runtime/launch/queue.hpp"

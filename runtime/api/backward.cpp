@@ -1,6 +1,6 @@
 // The backward: every check, then the passes that the wanted gradients need.
 
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 
 #include <algorithm>
 

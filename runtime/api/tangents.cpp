@@ -6,7 +6,7 @@
 
 #include "runtime/api/recorded_plan.hpp"
 #include "runtime/call/memory_check.hpp"
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/support/process.hpp"
 #include "runtime/support/refuse.hpp"

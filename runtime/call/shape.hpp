@@ -7,9 +7,9 @@
 
 #include "attnjit/attnjit.hpp"
 #include "generator/spec/variant.hpp"
-#include "runtime/call/block_views.hpp"
-#include "runtime/call/function_views.hpp"
 #include "runtime/call/view.hpp"
+#include "runtime/call/views/block_views.hpp"
+#include "runtime/call/views/function_views.hpp"
 
 namespace attnjit::runtime {
 

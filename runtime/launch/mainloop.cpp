@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/launch/slabs.hpp"
 
 namespace attnjit::runtime {

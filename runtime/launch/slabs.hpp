@@ -1,7 +1,7 @@
 // The operands of 8-bit products in a forward's workspace. templates/abi/slabs.h has their layout.
 #pragma once
 
-#include "runtime/launch/common_keys.hpp"
+#include "runtime/launch/backward/common_keys.hpp"
 #include "runtime/launch/launcher.hpp"
 
 namespace attnjit::runtime {

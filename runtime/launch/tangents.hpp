@@ -1,9 +1,9 @@
 // What the JVP and the double backward add to a call's workspace and launches.
 #pragma once
 
-#include "runtime/call/tangent_views.hpp"
+#include "runtime/call/views/tangent_views.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/common_keys.hpp"
+#include "runtime/launch/backward/common_keys.hpp"
 #include "runtime/launch/launcher.hpp"
 
 namespace attnjit::runtime {

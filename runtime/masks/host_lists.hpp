@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/call/block_views.hpp"
+#include "runtime/call/views/block_views.hpp"
 #include "runtime/cuda/driver.hpp"
 
 namespace attnjit::runtime {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/plan/variant_of.hpp"
 

@@ -256,7 +256,7 @@ class OrderedGradient {
   typename Memory::KeyRing keys_;
   typename Memory::QueryRing queries_;
   typename Memory::PieceRing slot_;
-  u32 stage_ = 0;  // for the next dS
+  u32 stage_ = 0;                    // for the next dS
   ScoreProducts<kBlockN> products_;  // with ANY_VALUE, NVRTC 12.8 spills
   Operand<Config::kType, kBlockN> weights_ ANY_VALUE;
   Operand<Config::kType, kBlockN> gradients_ ANY_VALUE;

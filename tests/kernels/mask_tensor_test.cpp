@@ -3,7 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/plan/dispatch.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/plan/variant_of.hpp"

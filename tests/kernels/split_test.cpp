@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/launch/forward.hpp"
 #include "runtime/plan/passes.hpp"
 #include "runtime/reference/staged_call.hpp"

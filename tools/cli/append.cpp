@@ -6,8 +6,8 @@
 #include <map>
 
 #include "attnjit/device_buffer.hpp"
-#include "runtime/call/append_views.hpp"
 #include "runtime/call/tensor_names.hpp"
+#include "runtime/call/views/append_views.hpp"
 #include "runtime/support/refuse.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/fallback.hpp"

@@ -7,7 +7,7 @@
 #include "generator/families/hopper/family.hpp"
 #include "generator/spec/eight_bit.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/backward_scratch.hpp"
+#include "runtime/launch/backward/backward_scratch.hpp"
 #include "runtime/launch/families/hopper/ordered_tiles.hpp"
 #include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/tensor_maps.hpp"

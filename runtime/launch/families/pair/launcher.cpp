@@ -3,7 +3,7 @@
 
 #include "generator/families/pair/family.hpp"
 #include "runtime/launch/arguments.hpp"
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 #include "runtime/launch/families/pair/batch_slices.hpp"
 #include "runtime/launch/mainloop.hpp"
 #include "runtime/launch/tensor_maps.hpp"

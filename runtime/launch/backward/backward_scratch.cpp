@@ -1,4 +1,4 @@
-#include "runtime/launch/backward_scratch.hpp"
+#include "runtime/launch/backward/backward_scratch.hpp"
 
 #include <algorithm>
 

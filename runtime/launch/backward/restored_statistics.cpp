@@ -1,4 +1,4 @@
-#include "runtime/launch/restored_statistics.hpp"
+#include "runtime/launch/backward/restored_statistics.hpp"
 
 #include "generator/spec/occupancy.hpp"
 #include "runtime/launch/arguments.hpp"

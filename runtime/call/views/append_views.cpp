@@ -1,4 +1,4 @@
-#include "runtime/call/append_views.hpp"
+#include "runtime/call/views/append_views.hpp"
 
 #include "runtime/call/shape.hpp"
 #include "runtime/support/refuse.hpp"

@@ -1,4 +1,4 @@
-#include "runtime/call/function_views.hpp"
+#include "runtime/call/views/function_views.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "runtime/launch/common_keys.hpp"
+#include "runtime/launch/backward/common_keys.hpp"
 
 #include <algorithm>
 

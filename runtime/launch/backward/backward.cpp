@@ -1,4 +1,4 @@
-#include "runtime/launch/backward.hpp"
+#include "runtime/launch/backward/backward.hpp"
 
 #include <algorithm>
 

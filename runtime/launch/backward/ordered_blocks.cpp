@@ -1,4 +1,4 @@
-#include "runtime/launch/ordered_blocks.hpp"
+#include "runtime/launch/backward/ordered_blocks.hpp"
 
 #include "runtime/launch/arguments.hpp"
 

@@ -1,4 +1,4 @@
-#include "runtime/call/tangent_views.hpp"
+#include "runtime/call/views/tangent_views.hpp"
 
 #include "runtime/support/refuse.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "runtime/launch/backward_scratch.hpp"
+#include "runtime/launch/backward/backward_scratch.hpp"
 #include "runtime/launch/launcher.hpp"
 #include "templates/abi/helper_arguments.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/call/block_views.hpp"
+#include "runtime/call/views/block_views.hpp"
 
 #include <algorithm>
 

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "runtime/call/problem.hpp"
-#include "runtime/launch/common_keys.hpp"
+#include "runtime/launch/backward/common_keys.hpp"
+#include "runtime/launch/backward/ordered_blocks.hpp"
+#include "runtime/launch/backward/restored_statistics.hpp"
 #include "runtime/launch/launcher.hpp"
-#include "runtime/launch/ordered_blocks.hpp"
-#include "runtime/launch/restored_statistics.hpp"
 #include "runtime/launch/tangents.hpp"
 #include "runtime/plan/passes.hpp"
 
