@@ -132,6 +132,18 @@ TEST_CASE_METHOD(WithConsent, "each result of the double backward can be had alo
   }
 }
 
+TEST_CASE_METHOD(WithConsent, "a forced family without these passes leaves them to others",
+                 "[tangents]") {
+  const runtime::ContextScope context;
+  reference::StagedCall staged(kTangentCall.with_tangents());
+  staged.run();
+  const Tensors expected = staged.outputs();
+  staged.call.family = "pair";
+  jvp(staged.call, staged.tangents);
+  double_backward(staged.call, staged.tangents, staged.gradient_tangents);
+  CHECK(same_bits(expected, staged.outputs()));
+}
+
 TEST_CASE_METHOD(WithConsent, "tangents of a call with an empty side", "[tangents]") {
   Case call = kTangentCall;
   call.*GENERATE(&Case::batch, &Case::queries, &Case::keys) = 0;

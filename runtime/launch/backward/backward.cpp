@@ -12,8 +12,11 @@ namespace {
 
 using generator::Pass;
 
-// Of the family that would serve the pass if no table applied.
-const Launcher& default_launcher(const Plan& plan, Pass pass) {
+// Of the family that would serve the pass if no table applied. A double backward may have no family
+// for the backward's passes, so its own stand in.
+const Launcher& default_launcher(const BackwardWork& work, Pass of_backward) {
+  const Plan& plan = work.plan;
+  const Pass pass = work.tangents != nullptr ? Pass::d2q : of_backward;
   return launcher_of(family_for(plan.variant.for_pass(pass), plan.overrides.family)->name);
 }
 
@@ -43,7 +46,7 @@ void find_common_keys(BackwardWork& work) {
   if (!work.scratch.common_keys) return;
   const Plan& plan = work.plan;
   const Pass of_dq = fuses_backward(plan.variant, plan.overrides) ? Pass::dqkv : Pass::dq;
-  const float gain = default_launcher(plan, of_dq).least_correction_gain();
+  const float gain = default_launcher(work, of_dq).least_correction_gain();
   work.common_keys = work.scratch.common_keys.write(plan, work.problem, work.scratch.row_gradients,
                                                     gain, work.tickets_to_clear(), work.queue);
   if (work.tangents == nullptr || !work.tangents->common_keys) return;
@@ -106,7 +109,7 @@ void enqueue_pass(Pass pass, BackwardWork& work) {
     case Pass::sum:
       return enqueue_sums(work);
     default:
-      return default_launcher(work.plan, Pass::dq).backward_helper(pass, work);
+      return default_launcher(work, Pass::dq).backward_helper(pass, work);
   }
 }
 
