@@ -43,7 +43,7 @@ _NO_THIRD = "attnjit has no third derivative"
 Derivatives = tuple[Tensor | None, ...]
 
 
-def _require_consent() -> None:
+def require_consent() -> None:
     """C++ refuses too, but only once a call runs, and as if its input were bad."""
     if os.environ.get("ATTNJIT_EXPERIMENTAL") != "1":
         raise NotImplementedError(
@@ -58,7 +58,7 @@ def require_transforms_order() -> None:
     if order > 2:
         raise NotImplementedError(_NO_THIRD)
     if order == 2:
-        _require_consent()
+        require_consent()
 
 
 def _save(context: Any, call: Call, arguments: dict[str, Any]) -> None:
@@ -108,7 +108,7 @@ def _of_forward(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_movable(names: Iterable[str]) -> None:
-    _require_consent()
+    require_consent()
     for name in names:
         if name not in _MOVABLE:
             raise NotImplementedError(f"{name} has no tangent or second derivative: detach it")

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch._C import _get_dispatch_mode, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
+from torch.backends.cuda import flash_sdp_enabled, math_sdp_enabled, mem_efficient_sdp_enabled
 from torch.compiler import config as compiler_config
 
-from attnjit._derivatives import require_transforms_order
+from attnjit._derivatives import require_consent, require_transforms_order
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._stand_in import InputError
-from attnjit._tensors import FLOATS, is_transformed
+from attnjit._tensors import FLOATS, any_requires_grad, is_transformed
 
 _CACHE_TAG = "+attnjit"
 _FAKE = _TorchDispatchModeKey.FAKE
@@ -66,6 +67,15 @@ def _is_in_dual_level() -> bool:
     return False
 
 
+def _may_differentiate_twice(*arguments: Any) -> bool:
+    """PyTorch's fused backends have no second derivative, so such programs switch them off."""
+    return (
+        math_sdp_enabled()
+        and not (flash_sdp_enabled() or mem_efficient_sdp_enabled())
+        and any_requires_grad(*arguments)
+    )
+
+
 def _call_watched(ours: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """For a call in a trace or under a transform."""
     if is_transformed():
@@ -98,6 +108,8 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
+                if torch.is_grad_enabled() and _may_differentiate_twice(query, *others):
+                    require_consent()
                 if is_traced or is_transformed():
                     result = _call_watched(ours, query, *others, **keywords)
                 else:

@@ -230,11 +230,12 @@ def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t, launc
 
     monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
     launches.clear()
-    for mode in duals, jvp, grad_of_grad, jvp_of_grad, loss_on_the_tangent:
+    for mode in duals, jvp, grad_of_grad, jvp_of_grad, loss_on_the_tangent, penalty:
         assert "off by default" in reasons(mode)
     assert launches == []
-    with pytest.raises(NotImplementedError, match="ATTNJIT_EXPERIMENTAL=1"):
-        penalty(patched, x, t)
+    # This program does not choose the math backend, and so fails without the patch too.
+    with attnjit.patch_pytorch(), pytest.raises(NotImplementedError, match="EXPERIMENTAL=1"):
+        penalty(by_heads(scaled_dot_product_attention), x, t)
 
 
 def test_a_call_that_no_tangent_reaches_needs_no_consent(x, t, monkeypatch):
