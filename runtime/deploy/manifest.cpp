@@ -115,10 +115,12 @@ std::vector<CallDescription> read_manifest(const std::filesystem::path& file) {
 
 generator::StageSet wanted_stages(const CallDescription& call, generator::StageSet for_all,
                                   generator::Architecture architecture) {
-  const generator::Variant variant = variant_of(Shape(call.call()), architecture, call.layout);
+  const Attention described = call.call();
+  const generator::Variant variant = variant_of(Shape(described), architecture, call.layout);
+  const std::string_view forced = forced_family(described);
   generator::StageSet stages = call.stages();
   for (const generator::StageRow& row : generator::kStageRows) {
-    if (for_all.has(row.stage) && family_for(variant.for_pass(row.lead), "") != nullptr)
+    if (for_all.has(row.stage) && family_for(variant.for_pass(row.lead), forced) != nullptr)
       stages.set(row.stage);
   }
   return stages;

@@ -74,6 +74,8 @@ def test_fields_flags_and_keywords_warm_the_same_kernels(command, tmp_path):
     # A flag passes over a call that has no such derivative, and a field refuses it.
     wide = {"head_size": 512}
     assert kernels(wide, "--double-backward") == kernels(wide, "--backward")
+    forced = {"head_size": 256, "family": "hopper"}
+    assert kernels(forced, "--double-backward") == kernels(forced, "--backward")
     refusal = warm(wide | {"jvp": True})
     assert refusal.returncode == 2
     assert "call 1: no kernel family serves the JVP" in refusal.stderr
