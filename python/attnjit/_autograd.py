@@ -28,6 +28,7 @@ from attnjit._tensors import (
     has_tangents,
     is_transformed,
     needs_dispatcher,
+    refuse_double_backward,
     refuse_tangents,
     refuse_transforms,
 )
@@ -35,6 +36,9 @@ from attnjit._tensors import (
 
 def _run_backward(arguments: dict[str, Any], names: Sequence[str]) -> Sequence[Tensor]:
     """Something may map or differentiate the backward of a forward that ran outside it."""
+    # The backward of to_local cuts the graph, so a second derivative would silently lack terms.
+    if "sharded" in arguments:
+        refuse_double_backward("a call on DTensors")
     if is_transformed() or torch.is_grad_enabled() or forward_ad._current_level >= 0:
         return recorded_backward(arguments, names)
     return backward(arguments, names)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C._functorch import get_interpreter_stack, get_unwrapped, is_functorch_wrapped_tensor
+from torch._C._functorch import get_interpreter_stack
 from torch.autograd import forward_ad
 
 from attnjit._axes import primal_of, tensors_of
@@ -32,7 +32,7 @@ from attnjit._library import (
     saved_arguments,
 )
 from attnjit._packing import pack
-from attnjit._tensors import DIFFERENTIATING, has_tangents, uncompiled
+from attnjit._tensors import DIFFERENTIATING, has_tangents, needs_gradient, uncompiled
 from attnjit._vmap import Call, Results, map_pass
 
 _MOVABLE = ("q", "k", "v", "bias", "sinks")
@@ -282,19 +282,12 @@ class _DoubleBackward(_Pass):
         raise NotImplementedError(_NO_THIRD)
 
 
-def _requires_grad(x: Tensor) -> bool:
-    """In any of its layers."""
-    return x.requires_grad or (is_functorch_wrapped_tensor(x) and _requires_grad(get_unwrapped(x)))
-
-
 @uncompiled
 def recorded_forward(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:
     tensors = tensors_of(arguments)
     if moving := [name for name, x in tensors.items() if has_tangents((x,))]:
         _require_movable(moving)
-    trains = bool(moving) or (
-        torch.is_grad_enabled() and any(map(_requires_grad, tensors.values()))
-    )
+    trains = bool(moving) or needs_gradient(*tensors.values())
     out, lse, *_ = _Forward.run(arguments | {"trains": trains})
     return out, lse
 

@@ -1,7 +1,8 @@
 """Runs the forward and its derivatives. This allocates the outputs; C++ decides the rest.
 
-Two arguments are for Python alone. `mirrors` lays the output and the gradients of q, k and v out as
-their inputs are, and `backward_family` replaces `family` in the backward.
+Three arguments are for Python alone. `mirrors` lays the output and the gradients of q, k and v out
+as their inputs are, `backward_family` replaces `family` in the backward, and `sharded` marks one
+rank's part of a call on DTensors.
 """
 
 from collections.abc import Callable, Sequence

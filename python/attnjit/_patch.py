@@ -21,7 +21,7 @@ from attnjit._derivatives import require_consent, require_transforms_order
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._stand_in import InputError
-from attnjit._tensors import FLOATS, any_requires_grad, is_transformed
+from attnjit._tensors import FLOATS, is_transformed
 
 _CACHE_TAG = "+attnjit"
 _FAKE = _TorchDispatchModeKey.FAKE
@@ -58,36 +58,38 @@ def _is_functionalized() -> bool:
     return any(x.key() == TransformType.Functionalize for x in get_interpreter_stack())
 
 
-def _is_in_dual_level() -> bool:
-    """PyTorch has no call that tells, but it refuses to enter a second."""
+# Each step enters a dual level and leaves it. No Python runs in between, and so no other thread.
+_dual_levels = map(torch._C._exit_dual_level, iter(torch._C._enter_dual_level, None))
+
+
+def _is_in_hidden_dual_level() -> bool:
+    """The compiler's graphs enter one without telling forward_ad, which then sees no tangent.
+
+    PyTorch has no call that tells, but it refuses to enter a second.
+    """
+    if forward_ad._current_level >= 0:
+        return False
     try:
-        torch._C._exit_dual_level(level=torch._C._enter_dual_level())
+        next(_dual_levels)
     except RuntimeError:
         return True
     return False
 
 
-def _may_differentiate_twice(*arguments: Any) -> bool:
-    """PyTorch's fused backends have no second derivative, so such programs switch them off."""
-    return (
-        math_sdp_enabled()
-        and not (flash_sdp_enabled() or mem_efficient_sdp_enabled())
-        and any_requires_grad(*arguments)
-    )
-
-
-def _call_watched(ours: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """For a call in a trace or under a transform."""
-    if is_transformed():
-        require_transforms_order()
-    if forward_ad._current_level >= 0 or not _is_in_dual_level():
-        return ours(*arguments, **keywords)
-    # The compiler's graphs enter the level without telling forward_ad, which then sees no tangent.
+def _call_in_dual_level(ours: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     forward_ad._current_level = 0
     try:
         return ours(*arguments, **keywords)
     finally:
         forward_ad._current_level = -1
+
+
+def _may_differentiate_twice() -> bool:
+    """PyTorch's fused backends have no second derivative, so such programs switch them off.
+
+    Whether this call trains must not count: a checkpoint repeats it, and needs the same dropout.
+    """
+    return not (flash_sdp_enabled() or mem_efficient_sdp_enabled()) and math_sdp_enabled()  # type: ignore[no-untyped-call]
 
 
 def _kernel(operator: str, key: str) -> Callable[..., Any]:
@@ -108,10 +110,12 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
-                if torch.is_grad_enabled() and _may_differentiate_twice(query, *others):
+                if _may_differentiate_twice():
                     require_consent()
-                if is_traced or is_transformed():
-                    result = _call_watched(ours, query, *others, **keywords)
+                if is_transformed():
+                    require_transforms_order()
+                if _is_in_hidden_dual_level():
+                    result = _call_in_dual_level(ours, query, *others, **keywords)
                 else:
                     result = ours(query, *others, **keywords)
             except (InputError, NotImplementedError) as refusal:

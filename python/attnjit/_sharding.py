@@ -8,11 +8,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from torch import Tensor
-from torch.compiler import is_compiling
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from attnjit._axes import Axes, axes_of, has_functions, tensors_of
-from attnjit._tensors import refuse_double_backward
 
 _Cut = Literal["batch", "heads"] | None
 
@@ -85,10 +83,7 @@ def sharded_forward(
             for cut, p in zip(cuts, placements, strict=True)
         ]
         own[name] = x.redistribute(mesh, placements).to_local(grad_placements=shares)
-    out, lse = forward(arguments | own)
-    # The backward of to_local cuts the graph, so a second derivative would silently lack terms.
-    if not is_compiling() and out.grad_fn is not None:
-        out.grad_fn.register_prehook(lambda _: refuse_double_backward("a call on DTensors"))
+    out, lse = forward(arguments | own | {"sharded": True})
 
     def whole(x: Tensor, head_axis: int) -> DTensor:
         cut_axes = {"batch": 0, "heads": head_axis}

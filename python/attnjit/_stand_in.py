@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from attnjit._attention import attend
-from attnjit._tensors import refuse_tangents
+from attnjit._tensors import needs_gradient, refuse_tangents
 
 
 class InputError(ValueError, RuntimeError, AssertionError):
@@ -38,7 +38,7 @@ def number_of(name: str, x: Any) -> Any:
     """Takes a tensor or a NumPy array for a number, unless that would lose a gradient."""
     if x is None or isinstance(x, (int, float)) or not hasattr(x, "shape"):
         return x
-    if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
+    if isinstance(x, Tensor) and needs_gradient(x):
         hint = "multiply the queries by it instead" if name.endswith("scale") else "detach it"
         raise TypeError(f"{name}: expected a number, found a tensor that requires grad; {hint}")
     refuse_tangents(name, (x,))

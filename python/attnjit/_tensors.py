@@ -11,6 +11,7 @@ from torch._C import _is_tracing, _len_torch_dispatch_stack, _len_torch_function
 from torch._C._functorch import (
     TransformType,
     get_unwrapped,
+    is_functorch_wrapped_tensor,
     is_legacy_batchedtensor,
     maybe_get_level,
 )
@@ -24,7 +25,7 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 DIFFERENTIATING = (TransformType.Grad, TransformType.Jvp)
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((type(None), bool, int, float, str, tuple))
-_PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family"))
+_PYTHON_ONLY = frozenset(("check", "mirrors", "backward_family", "sharded"))
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -120,6 +121,17 @@ def refuse_transforms(what: str, values: Iterable[Any]) -> None:
     if is_transformed():
         raise NotImplementedError(f"{what} does not support torch.func's transforms, such as vmap")
     refuse_tangents(what, values)
+
+
+def requires_grad(x: Tensor) -> bool:
+    """In any layer. A transform's own hides whether an outer one, or autograd, wants a gradient."""
+    if x.requires_grad:
+        return True
+    return is_transformed() and is_functorch_wrapped_tensor(x) and requires_grad(get_unwrapped(x))
+
+
+def needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(requires_grad(x) for x in tensors)
 
 
 def _has_tangent(x: Tensor) -> bool:

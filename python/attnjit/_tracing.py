@@ -27,7 +27,7 @@ from attnjit._expressions import (
     result_type,
 )
 from attnjit._operations import OPERATIONS, needs_constant
-from attnjit._tensors import has_tangents
+from attnjit._tensors import has_tangents, requires_grad
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -84,7 +84,7 @@ class Captures:
             tensor = tensor.float() if tensor.is_floating_point() else tensor.int()
         # A number on the host needs no copy, which would wait for the stream.
         is_number = tensor.device != self.device and tensor.dim() == 0
-        if is_number and not (tensor.requires_grad or has_tangents((tensor,))):
+        if is_number and not (requires_grad(tensor) or has_tangents((tensor,))):
             number = tensor.item()
             if self.scalar_room > 0 and (
                 isinstance(number, float) or fits((number, number), INT32)

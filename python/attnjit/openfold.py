@@ -24,7 +24,7 @@ from attnjit._stand_in import (
     require_tensors,
     with_axes,
 )
-from attnjit._tensors import autocast, has_tangents, without_autocast
+from attnjit._tensors import autocast, has_tangents, needs_gradient, without_autocast
 
 __all__ = [
     "AttnBiasJIT",
@@ -61,7 +61,7 @@ _SCHEDULES: dict[tuple[int, ...], tuple[Schedule, Schedule]] = {
 
 def _is_decisive(mask: Tensor, inf: float) -> bool:
     """Whether the least step between the mask's values takes all weight from the lower key."""
-    if (mask.requires_grad and torch.is_grad_enabled()) or has_tangents((mask,)):
+    if needs_gradient(mask) or has_tangents((mask,)):
         return False
     step = torch.finfo(mask.dtype).eps / 2 if mask.is_floating_point() else 1
     return step * inf >= _DECISIVE

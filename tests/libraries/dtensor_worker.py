@@ -69,9 +69,10 @@ def check_stand_in(mesh):
     for name, value in ("mask_mod", "b == 0"), ("q_starts", [0, 70]), ("out", q):
         with pytest.raises(NotImplementedError, match=f"{name}.* not supported with DTensors"):
             attnjit.attention(q, q, q, **{name: value})
-    out = attnjit.attention(q.requires_grad_(), q, q)
-    with pytest.raises(NotImplementedError, match="DTensors has no second derivative"):
-        torch.autograd.grad(out, q, q.detach(), create_graph=True)
+    for way in attnjit.attention, torch.compile(attnjit.attention, backend="eager"):
+        out = way(q.requires_grad_(), q, q)
+        with pytest.raises(NotImplementedError, match="DTensors has no second derivative"):
+            torch.autograd.grad(out, q, q.detach(), create_graph=True)
 
 
 def main(device):

@@ -238,6 +238,32 @@ def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t, launc
         penalty(by_heads(scaled_dot_product_attention), x, t)
 
 
+@needs_patch
+def test_a_checkpoint_repeats_its_dropout_under_the_math_backend(x, monkeypatch):
+    def attend(v):
+        return by_heads(partial(scaled_dot_product_attention, dropout_p=0.5))(*x[:2], v)
+
+    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
+    (v,) = leaves_of(x[2:])
+    with attnjit.patch_pytorch(), sdpa_kernel(SDPBackend.MATH):
+        out = checkpoint(attend, v, use_reentrant=True)
+        out.backward(out.detach())
+    # The output is linear in v.
+    expected = out.double().square().sum().item()
+    assert (v.grad.double() * v).sum().item() == pytest.approx(expected, rel=0.01)
+
+
+def test_a_transform_does_not_hide_that_a_scale_needs_a_gradient(x, t):
+    def attend(scale, q):
+        return flash_attn.flash_attn_func(q, *x[1:], softmax_scale=scale.exp())
+
+    (scale,) = leaves_of([t[0].new_zeros(())])
+    with pytest.raises(TypeError, match="scale: expected a number, found a tensor that requires"):
+        jvp(partial(attend, scale), x[:1], t[:1])
+    with pytest.raises(TypeError, match="scale: expected a number, found a tensor that requires"):
+        grad(lambda w: grad(loss_of(partial(attend, w)))(x[0]).sum())(scale.detach())
+
+
 def test_a_call_that_no_tangent_reaches_needs_no_consent(x, t, monkeypatch):
     monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
     _, tangent = jvp(lambda y: y * attnjit.attention(x[0] * 1, *x[1:]), x[:1], t[:1])
@@ -268,14 +294,16 @@ def test_a_compiled_loss_on_the_tangent(x, t):
 
 
 @needs_patch
-@pytest.mark.parametrize("mode", [duals, jvp])
-def test_the_patch_keeps_the_tangents_of_compiled_code(x, t, launches, mode):
+@pytest.mark.parametrize(
+    ("mode", "backend"), [(duals, "aot_eager"), (jvp, "aot_eager"), (duals, "eager")]
+)
+def test_the_patch_keeps_the_tangents_of_compiled_code(x, t, launches, mode, backend):
     def loss(x):
         return loss_of(mode)(by_heads(scaled_dot_product_attention), x, t)
 
     x = tuple(leaves_of(x))
     with attnjit.patch_pytorch():
-        found = torch.autograd.grad(torch.compile(loss, backend="aot_eager", fullgraph=True)(x), x)
+        found = torch.autograd.grad(torch.compile(loss, backend=backend, fullgraph=True)(x), x)
         assert "double_backward" in launches
         assert_equal(found, torch.autograd.grad(loss(x), x))
 

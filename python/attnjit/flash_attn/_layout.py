@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from attnjit._stand_in import InputError
-from attnjit._tensors import refuse_tangents
+from attnjit._tensors import needs_gradient, refuse_tangents
 
 
 def require_axes(name: str, x: Tensor, is_packed: bool) -> None:
@@ -89,7 +89,7 @@ def joined_latents(q: Tensor, qv: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor,
     if qv.shape != (*q.shape[:-1], v.shape[-1]):
         expected = [*q.shape[:-1], v.shape[-1]]
         raise InputError(f"qv: expected the shape {expected}, found {list(qv.shape)}")
-    if torch.is_grad_enabled() and (k.requires_grad or v.requires_grad):
+    if needs_gradient(k, v):
         raise NotImplementedError("qv is not supported where k or v requires a gradient")
     refuse_tangents("with qv, the cache", (k, v))
     return torch.cat([qv, q], -1), v.as_strided(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attnjit._stand_in import number_of, require_tensors
-from attnjit._tensors import autocast
+from attnjit._tensors import autocast, needs_gradient
 from attnjit.xformers import attn_bias as masks
 
 _MASK_CLASSES = {
@@ -37,7 +37,7 @@ def _tensor_in(bias: Any) -> Any:
         return bias._bias
     # Some releases of xFormers make their masks tensors, which wrap another.
     wrapped = cast("Any", bias)._subtensor
-    if bias.requires_grad and not wrapped.requires_grad and torch.is_grad_enabled():
+    if needs_gradient(bias) and not needs_gradient(wrapped):
         raise NotImplementedError(
             "attn_bias: its gradient would be lost; slice or convert a bias before add_bias"
         )
@@ -102,7 +102,7 @@ class Inputs:
 
     def needs_gradient(self) -> bool:
         tensors = self.query, self.key, self.value, _tensor_in(self.attn_bias)
-        return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+        return needs_gradient(*(x for x in tensors if x is not None))
 
     def validate_inputs(self) -> None:
         """Raises ValueError for what no operator could take."""
