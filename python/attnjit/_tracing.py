@@ -31,7 +31,7 @@ from attnjit._tensors import has_tangents, requires_grad
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
 
 _POSITION = (0, 2**29 + 256)  # a tile may reach past the longest sequence
 _READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
@@ -329,23 +329,22 @@ def _call(function: Callable[..., Any], trace: _Trace) -> Any:
     return function(*(Symbol(trace, value) for value in arguments))
 
 
-def _has_own_derivative(frame: FrameType) -> bool:
+def _has_own_derivative(method: CodeType) -> bool:
     """Of a Function's forward, unless that is attn-gym's tanh, whose derivative is the usual."""
-    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
-    code = frame.f_code
-    return (
-        caller == torch.autograd.Function.__module__
-        and code.co_name != "setup_context"
-        and code.co_names != ("torch", "ops", "approx", "tanh")
-    )
+    is_tanh = method.co_names == ("torch", "ops", "approx", "tanh")
+    return method.co_name != "setup_context" and not is_tanh
 
 
 def _call_watched(function: Callable[..., Any], trace: _Trace) -> Any:
     """Refuses an autograd.Function even if it only returns a symbol, which no symbol notices."""
     found: list[str] = []
+    within: set[FrameType] = set()  # a Function's methods, and all that they call
 
     def watch(frame: FrameType, _event: str, _argument: object) -> None:
-        if in_custom_function() and _has_own_derivative(frame):
+        if not in_custom_function():
+            return
+        within.add(frame)
+        if frame.f_back not in within and _has_own_derivative(frame.f_code):
             given = leaves(list(frame.f_locals.values()))
             if any(isinstance(x, Traced) for x in given):
                 found.append(f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
