@@ -34,7 +34,7 @@ def attend_jagged(
         raise InputError("value: expected a nested tensor made with the key's own offsets")
     if not enable_gqa and k.shape[2] not in (1, q.shape[2]):
         raise InputError(f"key: expected {q.shape[2]} heads or enable_gqa=True, found {k.shape[2]}")
-    options = options | {"q_starts": q_offsets.int(), "kv_starts": offsets.int()}
+    options = {**options, "q_starts": q_offsets.int(), "kv_starts": offsets.int()}
     out, _ = attend_for_library(q, k, v, options)
     own: Any = query
     return torch.nested.nested_tensor_from_jagged(

@@ -82,8 +82,11 @@ def sharded_forward(
             Partial() if cut and p.is_replicate() else p
             for cut, p in zip(cuts, placements, strict=True)
         ]
-        own[name] = x.redistribute(mesh, placements).to_local(grad_placements=shares)
-    out, lse = forward(arguments | own | {"sharded": True})
+        # On PyTorch 2.7, a backward that has nothing to redistribute fails.
+        stays = list(x.placements) == placements == shares
+        placed = x if stays else x.redistribute(mesh, placements)
+        own[name] = placed.to_local(grad_placements=shares)
+    out, lse = forward({**arguments, **own, "sharded": True})
 
     def whole(x: Tensor, head_axis: int) -> DTensor:
         cut_axes = {"batch": 0, "heads": head_axis}

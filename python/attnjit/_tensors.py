@@ -163,7 +163,7 @@ def check_written(what: str, arguments: dict[str, Any], names: Iterable[str]) ->
     """For a call that writes to the caller's tensors of these names."""
     if torch.is_grad_enabled():
         for name, x in arguments.items():
-            if type(x) not in _CONSTANTS and getattr(x, "requires_grad", False):
+            if isinstance(x, Tensor) and x.requires_grad:
                 raise ValueError(
                     f"{what} has no gradient, but {name} requires one: use torch.no_grad()"
                 )

@@ -32,6 +32,8 @@ def check(mesh, placements, expected_placements, batch=2, key_heads=2):
             tensors[name] = own.redistribute(mesh, placements) if name == "q" else own
         out, lse = with_lse(**tensors)
         assert list(out.placements) == expected_placements
+        if expected_placements == [ALL, ALL]:  # On PyTorch 2.7, full_tensor's backward would fail.
+            return out.to_local(), lse.to_local()
         return out.full_tensor(), lse.full_tensor()
 
     def results(function, convert):

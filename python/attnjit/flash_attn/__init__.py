@@ -80,7 +80,7 @@ def flash_attn_func(
     """
     _call.require_keywords(extras, _call.EXTRAS)
     given: dict[str, Any] = {"softmax_scale": softmax_scale, "causal": causal, **extras}
-    given |= {"window_size": window_size, "softcap": softcap}
+    given.update({"window_size": window_size, "softcap": softcap})
     return _attend(q, k, v, given, dropout_p, alibi_slopes, return_attn_probs)
 
 
@@ -112,7 +112,7 @@ def flash_attn_varlen_func(
     """
     _call.require_keywords(extras, _call.VARLEN_EXTRAS)
     given: dict[str, Any] = {"softmax_scale": softmax_scale, "causal": causal, **extras}
-    given |= {"window_size": window_size, "softcap": softcap, "cu_seqlens_q": cu_seqlens_q}
+    given.update({"window_size": window_size, "softcap": softcap, "cu_seqlens_q": cu_seqlens_q})
     if block_table is None:
         given["cu_seqlens_k"] = cu_seqlens_k
     else:

@@ -202,13 +202,13 @@ def attend(
     `pack_gqa`, and `deterministic`, which always holds.
     """
     require_tensors(q=q, k=k, v=v)
-    options = scale_options(q, k, given) | _sink_options(given) | options
+    options = {**scale_options(q, k, given), **_sink_options(given), **options}
     q = widened(q)
     if given.get("qv") is not None:
         require_tensors(qv=given["qv"])
         q, k = joined_latents(q, widened(given["qv"]), k, v)
     queries, keys, values, layout = arrange(q, k, v, given)
-    options |= layout | _band_options(given, version >= 4) | _custom_options(q, k, given)
+    options.update({**layout, **_band_options(given, version >= 4), **_custom_options(q, k, given)})
     options["scale"] = number_of("softmax_scale", given.get("softmax_scale"))
     options["softcap"] = number_of("softcap", given.get("softcap")) or None
     options["splits"] = max(number_of("num_splits", given.get("num_splits")) or 0, 0)

@@ -70,7 +70,7 @@ def _append(
     ends = before + (k.shape[1] if starts is None else starts.diff())
     options = {"page_table": given["page_table"], "kv_lengths": ends, "q_starts": starts}
     if k_cache.itemsize == 1 and k.itemsize != 1:  # Rows in 8 bits have been scaled already.
-        options |= {"k_scale": given.get("k_descale"), "v_scale": given.get("v_descale")}
+        options.update({"k_scale": given.get("k_descale"), "v_scale": given.get("v_descale")})
     k, v = (_call.widened(x if starts is None else x[None]) for x in (k, v))
     if given["rotary_cos"] is None and given["rotary_sin"] is None:
         attnjit.append_kv(k, v, k_cache, v_cache, **options)
@@ -90,7 +90,7 @@ def _append(
         attnjit.append_kv(k, v, k_cache, v_cache, **options, **rotary)
         # The queries have other positions than the keys, so a call that writes no key rotates them.
         positions = _positions(first, queries, q_starts, int(is_banded))
-        rotary |= {"slots": torch.full_like(positions, -1), "positions": positions}
+        rotary.update({"slots": torch.full_like(positions, -1), "positions": positions})
         no_keys = queries[:, :, : k.shape[2]]
         rotated = attnjit.append_kv(no_keys, None, k_cache, None, q=queries, **rotary)
     assert rotated is not None
@@ -131,9 +131,9 @@ def flash_attn_with_kvcache(
     _call.require_keywords(keywords, _KEYWORDS)
     require_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
     given: dict[str, Any] = {"k": k, "v": v, "causal": causal, "window_size": window_size}
-    given |= {"softmax_scale": softmax_scale, "softcap": softcap, "num_splits": num_splits}
-    given |= {"cache_batch_idx": cache_batch_idx, "cache_leftpad": cache_leftpad, **keywords}
-    given |= {"rotary_cos": rotary_cos, "rotary_sin": rotary_sin}
+    given.update({"softmax_scale": softmax_scale, "softcap": softcap, "num_splits": num_splits})
+    given.update({"cache_batch_idx": cache_batch_idx, "cache_leftpad": cache_leftpad, **keywords})
+    given.update({"rotary_cos": rotary_cos, "rotary_sin": rotary_sin})
     given["rotary_interleaved"] = rotary_interleaved
     if given.get("page_table") is None:
         given["page_table"] = block_table
@@ -155,7 +155,7 @@ def flash_attn_with_kvcache(
     if cache_leftpad is not None:
         require_one_each("cache_leftpad", cache_leftpad, sequences)
 
-    options = _call.scale_options(q, k_cache, given) | {"alibi_slopes": alibi_slopes}
+    options = {**_call.scale_options(q, k_cache, given), "alibi_slopes": alibi_slopes}
     q = _call.widened(q)
     if k is not None or v is not None:
         if ends is None:

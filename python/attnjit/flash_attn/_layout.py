@@ -39,7 +39,7 @@ def arrange(
     elif q_starts is not None and kv_starts is None:
         kv_starts, k, v = even_starts(k), k.flatten(0, 1), v.flatten(0, 1)
     options = {"q_starts": q_starts, "kv_starts": kv_starts}
-    options |= {"kv_lengths": lengths, "page_table": table}
+    options.update({"kv_lengths": lengths, "page_table": table})
     options = {name: x.contiguous() for name, x in options.items() if x is not None}
     if kv_starts is not None:
         k, v = k[None], v[None]

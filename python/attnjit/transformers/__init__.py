@@ -74,7 +74,7 @@ def _attend_to_rows(
         return attend(q, k, v, options, wants_lse)
     rows = q.shape[:2]
     if options.get("key_mask") is not None:
-        options = options | {"key_mask": options["key_mask"].reshape(1, -1)}
+        options = {**options, "key_mask": options["key_mask"].reshape(1, -1)}
     q, k, v = (x.flatten(0, 1).unsqueeze(0) for x in (q, k, v))
     out, lse = attend(q, k, v, options, wants_lse)
     if wants_lse:
@@ -111,7 +111,7 @@ def _attend(
     else:
         (k, v), options = step.keys_and_values(key, value), dict(step.options)
     numbers = {"scale": scaling, "dropout": dropout, "softcap": keywords.get("softcap")}
-    options |= {name: number_of(name, x) for name, x in numbers.items()}
+    options.update({name: number_of(name, x) for name, x in numbers.items()})
 
     if keywords.get("position_bias") is not None:
         bias = keywords["position_bias"]

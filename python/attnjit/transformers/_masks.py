@@ -138,8 +138,8 @@ def _options_of(arguments: dict[str, Any]) -> dict[str, Any] | None:
     if pattern.sequence_ids is not None:
         if arguments["q_length"] != arguments["kv_length"]:
             return None
-        options |= _packing(pattern.sequence_ids)
-    return options | {"window": pattern.window, "key_mask": _key_mask(arguments, options)}
+        options.update(_packing(pattern.sequence_ids))
+    return {**options, "window": pattern.window, "key_mask": _key_mask(arguments, options)}
 
 
 def make_mask(**arguments: Any) -> LazyMask | Tensor:

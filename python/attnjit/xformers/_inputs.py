@@ -57,14 +57,14 @@ def _sequence_options(mask: Any, own: type, rows: int, shares_keys: bool) -> dic
     lengths = options["kv_lengths"] = keys.seqlen
     starts = keys.seqstart[: lengths.shape[0]]
     if issubclass(own, masks.PagedBlockDiagonalPaddedKeysMask):
-        options |= {"page_table": mask.block_tables.int(), "kv_starts": None}
+        options.update({"page_table": mask.block_tables.int(), "kv_starts": None})
     elif issubclass(own, masks.PagedBlockDiagonalGappyKeysMask):
-        options |= {"page_table": mask.block_tables.int(), "kv_starts": starts}
+        options.update({"page_table": mask.block_tables.int(), "kv_starts": starts})
         if keys.seqstart.shape[0] > lengths.shape[0]:  # xFormers 0.0.33 and later keep ends there
             options["kv_lengths"] = lengths - starts
     elif shares_keys:
         # Only pages can be shared, so all keys become one page.
-        options |= {"page_table": lengths.new_zeros(lengths.shape[0], 1), "kv_starts": starts}
+        options.update({"page_table": lengths.new_zeros(lengths.shape[0], 1), "kv_starts": starts})
     elif torch.compiler.is_compiling() or keys.seqstart_py[-1] > rows:
         # The last padding may be cut off, but kernels take an offset past the end for a fault.
         options["kv_starts"] = keys.seqstart.clamp(max=rows)
@@ -179,9 +179,9 @@ class Inputs:
         if self.output_dtype == torch.float32 or self.output_dtype not in (None, self.query.dtype):
             options["out_dtype"] = torch.float32  # from which any other type is rounded once
         if own is not None:
-            options |= {"causal": own.CAUSAL, "window": masks.window_of(mask)}
+            options.update({"causal": own.CAUSAL, "window": masks.window_of(mask)})
         if self.has_sequences():
-            options |= _sequence_options(mask, own, k.shape[1], self._may_share_keys(own))
+            options.update(_sequence_options(mask, own, k.shape[1], self._may_share_keys(own)))
         if hasattr(mask, "block_tables"):
             size = number_of("page_size", mask.page_size)
             pages = k.shape[1] // size
