@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 from torch.backends.cuda import flash_sdp_enabled, math_sdp_enabled, mem_efficient_sdp_enabled
 from torch.compiler import config as compiler_config
 
+from attnjit._checkpoints import mark_checkpoints, require_marked_checkpoint
 from attnjit._derivatives import require_consent, require_transforms_order
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
@@ -24,11 +25,23 @@ from attnjit._stand_in import InputError
 from attnjit._tensors import FLOATS, is_transformed
 
 _CACHE_TAG = "+attnjit"
+_DROPOUT = 4  # its place among the arguments
 _FAKE = _TorchDispatchModeKey.FAKE
 _COMPOSITE = "CompositeImplicitAutograd"  # Its kernel serves every device, and the compiler.
 
+
+def _repeatable_attention(*arguments: Any, **keywords: Any) -> Tensor:
+    """The dispatcher passes dropout_p by position, and leaves out defaults at the end."""
+    if len(arguments) <= _DROPOUT or arguments[_DROPOUT] == 0:
+        return scaled_dot_product_attention(*arguments, **keywords)
+    require_marked_checkpoint()
+    out = scaled_dot_product_attention(*arguments, **keywords)
+    mark_checkpoints(lambda: _library is not None)
+    return out
+
+
 _STAND_INS: dict[str, Callable[..., Any]] = {
-    "scaled_dot_product_attention": scaled_dot_product_attention,
+    "scaled_dot_product_attention": _repeatable_attention,
     "_native_multi_head_attention": native_multi_head_attention,
 }
 _DISPATCH_KEYS = {

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from attnjit._tracing import Traced, in_custom_function, leaves
+from attnjit._tensors import in_custom_function
+from attnjit._tracing import Traced, leaves
 
 _READS_VALUES = frozenset(
     ("item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__", "__contains__")

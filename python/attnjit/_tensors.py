@@ -117,6 +117,11 @@ def uncompiled(function: _Function) -> _Function:
     return torch._disable_dynamo(function)  # type: ignore[attr-defined,return-value]
 
 
+def in_custom_function() -> bool:
+    """PyTorch turns forward-mode differentiation off for an autograd.Function's forward."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def refuse_transforms(what: str, values: Iterable[Any]) -> None:
     if is_transformed():
         raise NotImplementedError(f"{what} does not support torch.func's transforms, such as vmap")

@@ -27,7 +27,7 @@ from attnjit._expressions import (
     result_type,
 )
 from attnjit._operations import OPERATIONS, needs_constant
-from attnjit._tensors import has_tangents, requires_grad
+from attnjit._tensors import has_tangents, in_custom_function, requires_grad
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -41,11 +41,6 @@ _MOST_SCALARS = 16
 def leaves(x: Any) -> list[Any]:
     """Of nested tuples and lists."""
     return [y for item in x for y in leaves(item)] if isinstance(x, (tuple, list)) else [x]
-
-
-def in_custom_function() -> bool:
-    """PyTorch turns forward-mode differentiation off for an autograd.Function's forward."""
-    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 class Captures:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as imported_before
+from torch.utils.checkpoint import CheckpointError, checkpoint
 
 from attnjit import _core, patch_pytorch, patch_report
 from tests.support.checks import assert_stands_in, noise
@@ -207,6 +208,31 @@ def test_it_is_undone_and_nests(qkv, launches):
     with pytest.raises(KeyError), patch_pytorch():
         raise KeyError
     assert not is_patched()
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_checkpoint_never_repeats_its_dropout_with_another_mask(qkv, depth):
+    def gap(in_forward, in_backward, reentrant=True):
+        attend = partial(imported_before, *qkv[:2], dropout_p=0.5)
+        for _ in range(depth):
+            attend = partial(checkpoint, attend, use_reentrant=reentrant)
+        v = qkv[2].detach().requires_grad_()
+        with patch_pytorch(in_forward):
+            out = attend(v)
+        with patch_pytorch(in_backward):
+            out.backward(out.detach())
+        # The output is linear in v, so these are equal if both passes had one mask.
+        return abs((v.grad.double() * v).sum() / out.double().square().sum() - 1)
+
+    assert gap(True, True) < 0.01
+    assert {backend for _, backend, *_ in routes()} == {"attnjit"}
+    assert gap(False, True) < 0.01
+    assert {backend for _, backend, *_ in routes()} == {"pytorch"}
+    with pytest.raises(RuntimeError, match="keep patch_pytorch on through the backward"):
+        gap(True, False)
+    for states in (True, False), (False, True):
+        with pytest.raises(CheckpointError):
+            gap(*states, reentrant=False)
 
 
 def test_compiled_calls_count_while_they_are_traced(qkv):
