@@ -86,6 +86,7 @@ def main(device):
     check(mesh, [BATCH, ROWS], [ALL, ALL], batch=3)
     check_stand_in(mesh)
     print(f"rank {dist.get_rank()} is right")
+    dist.barrier()  # A rank may abort if it exits while a collective still holds its tensors.
     dist.destroy_process_group()
 
 

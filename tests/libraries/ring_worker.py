@@ -55,6 +55,7 @@ def main(device):
     # Longer shards leave the forward for short keys.
     check(pair, device, 1040 if device == "cpu" else 8200, True, softcap=5.0)
     print(f"rank {dist.get_rank()} is right")
+    dist.barrier()  # A rank may abort if it exits while a collective still holds its tensors.
     dist.destroy_process_group()
 
 
