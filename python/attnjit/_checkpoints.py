@@ -16,10 +16,13 @@ from attnjit._tensors import in_custom_function
 _NODE = "CheckpointFunctionBackward"  # DeepSpeed's and Megatron's have this name too
 
 
+def _is_unmarked_checkpoint(node: Any) -> bool:
+    return type(node).__name__ == _NODE and not hasattr(node, "attnjit_dropped")
+
+
 def require_marked_checkpoint() -> None:
     """Declines a call that repeats one which attnjit did not run."""
-    node: Any = torch._C._current_autograd_node()
-    if type(node).__name__ == _NODE and not hasattr(node, "attnjit_dropped"):
+    if _is_unmarked_checkpoint(torch._C._current_autograd_node()):
         raise NotImplementedError("a checkpoint repeats dropout that PyTorch drew")
 
 
@@ -37,7 +40,6 @@ def mark_checkpoints(is_patched: Callable[[], bool]) -> None:
 
     for frame, _ in walk_stack(sys._getframe()):
         if frame.f_code.co_name == "forward":
-            for node in frame.f_locals.values():
-                if type(node).__name__ == _NODE and not hasattr(node, "attnjit_dropped"):
-                    node.attnjit_dropped = True
-                    node.register_prehook(require_patch)
+            for node in filter(_is_unmarked_checkpoint, frame.f_locals.values()):
+                node.attnjit_dropped = True
+                node.register_prehook(require_patch)
