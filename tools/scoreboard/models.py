@@ -31,7 +31,13 @@ class Model:
     def build(self, device: str) -> Any:
         config = transformers.AutoConfig.for_model(self.name, **self.fields)
         with torch.device(device):
-            return getattr(transformers, f"AutoModelFor{self.task}").from_config(config)
+            model = getattr(transformers, f"AutoModelFor{self.task}").from_config(config)
+        # Gemma 4 leaves the scale of its scores to this norm. Its initial ones spread them so far
+        # that any rounding, SDPA's too, changes the gradients completely.
+        for name, weight in model.named_parameters():
+            if name.endswith("k_norm.weight"):
+                torch.nn.init.constant_(weight, len(weight) ** -0.5)
+        return model
 
     def inputs(self, config: Any, device: str) -> dict[str, Tensor]:
         if not self.length:
