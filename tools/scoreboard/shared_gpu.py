@@ -24,6 +24,7 @@ from tools.scoreboard.workload import Workload, load_workloads
 _HELD = 16
 _TARGETS = {("d128-4k-causal", "step"): 1.2}  # the most time, as a multiple of that alone
 _LIMIT_SECONDS = 2
+_LONGEST_PAUSE = 1000  # in microseconds, of one __nanosleep
 
 # The flags are in the host's memory. Each block has its own, after the one that releases them all.
 _HOLDING, _RELEASED = 1, 2
@@ -34,7 +35,7 @@ __device__ unsigned long long nanoseconds() {{
   return now;
 }}
 
-extern "C" __global__ void hold(volatile int* flags) {{
+extern "C" __global__ void hold(volatile int* flags, int pause) {{
   const unsigned long long start = nanoseconds();
   flags[1 + blockIdx.x] = {_HOLDING};
   __threadfence_system();
@@ -43,7 +44,7 @@ extern "C" __global__ void hold(volatile int* flags) {{
       flags[1 + blockIdx.x] = {_RELEASED};
       return;
     }}
-    __nanosleep(20000);
+    __nanosleep(1000 * pause);
   }}
 }}
 """
@@ -55,7 +56,8 @@ class _Holder:
     From sm_80 on every block needs some, so no other fits beside it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, pause: int) -> None:
+        self._pause = pause
         properties: Any = torch.cuda.get_device_properties()
         self._bytes = properties.shared_memory_per_block_optin
         self._kernel = torch.cuda._compile_kernel(_SOURCE, "hold")
@@ -68,7 +70,8 @@ class _Holder:
         """From before the body starts until after it ends, or else this raises."""
         torch.cuda.synchronize()
         self._flags.zero_()
-        self._kernel((_HELD, 1, 1), (1, 1, 1), [self._flags], self._bytes, self._stream)
+        arguments = [self._flags, self._pause]
+        self._kernel((_HELD, 1, 1), (1, 1, 1), arguments, self._bytes, self._stream)
         try:
             deadline = time.monotonic() + _LIMIT_SECONDS
             while not self._all_are(_HOLDING):
@@ -163,7 +166,16 @@ def main() -> None:
         metavar="REGEX",
         help="workloads, of those in workloads.json that have no dropout or mask function",
     )
+    parser.add_argument(
+        "--pause",
+        type=int,
+        default=_LONGEST_PAUSE,
+        metavar="MICROSECONDS",
+        help="between a holding block's reads of the host's memory, which slow other kernels",
+    )
     options = parser.parse_args()
+    if not 0 <= options.pause <= _LONGEST_PAUSE:
+        parser.error(f"expected a pause from 0 to {_LONGEST_PAUSE}, found {options.pause}")
     offered = [w for w in load_workloads() if not (w.needs_functions or w.dropout)]
     workloads = [w for w in offered if re.search(options.only, w.name)]
     if not workloads:
@@ -174,7 +186,7 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, with {_HELD} of {count} multiprocessors held")
     print("microseconds; a ratio is the time when held, over the time alone with no margin")
     race = Race(PASSES)
-    holder = _Holder()
+    holder = _Holder(options.pause)
     for workload in workloads:
         for line in _measure(race, holder, workload):
             print(line, flush=True)
