@@ -175,9 +175,10 @@ bool set_tensor(Arguments& arguments, std::string_view name, nb::handle given) {
   return set_own_tensor(arguments, name, given);
 }
 
-template <class Tensor>
-void put_heads_last(Tensor& tensor) {
-  for (Dims* const dims : {&tensor.sizes, &tensor.strides}) {
+template <class Matrices>
+void put_heads_last(Matrices& x) {
+  for (Dims* const dims : {&x.q.sizes, &x.q.strides, &x.k.sizes, &x.k.strides, &x.v.sizes,
+                           &x.v.strides, &x.out.sizes, &x.out.strides}) {
     if (dims->size() == 4) std::swap((*dims)[1], (*dims)[2]);
   }
 }
@@ -240,8 +241,9 @@ Arguments::Arguments(const nb::dict& given, bool takes_host_memory) : capsules(t
     if (!is_known) refuse_name(name);
   }
   if (!has_heads_first) return;
-  for (Input* const input : {&call.q, &call.k, &call.v}) put_heads_last(*input);
-  put_heads_last(call.out);
+  put_heads_last(call);
+  put_heads_last(gradients);
+  put_heads_last(tangents);
 }
 
 AppendArguments::AppendArguments(const nb::dict& given) {

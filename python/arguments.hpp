@@ -34,7 +34,8 @@ class Capsules {
 
 struct Arguments {
   // The dict must outlive this. A value that is None is absent. An unknown name is a TypeError.
-  // With `heads_first`, q, k, v and out have PyTorch's order of axes, which saves their transposes.
+  // With `heads_first`, q, k, v and out have PyTorch's order of axes, as do their gradients and
+  // tangents. That saves their transposes.
   explicit Arguments(const nb::dict& given, bool takes_host_memory = false);
 
   Capsules capsules;

@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from attnjit._axes import with_heads_last
 from attnjit._packing import unpack
 from attnjit._tensors import key_count
 
@@ -41,7 +42,7 @@ def _scores_of_a_head(arguments: dict[str, Any]) -> Any:
 
 def _flops(head_products: int, value_products: int, *operands: Any, **_: Any) -> Any:
     first = 0 if isinstance(operands[0], (list, tuple)) else 1  # after `out`
-    arguments = unpack(*operands[first : first + 4])
+    arguments = with_heads_last(unpack(*operands[first : first + 4]))
     q, v = arguments["q"], arguments["v"]
     depth = head_products * q.shape[-1] + value_products * v.shape[-1]
     return 2 * math.prod(q.shape[2:-1]) * _scores_of_a_head(arguments) * depth

@@ -3,6 +3,9 @@
 Three arguments are for Python alone. `mirrors` lays the output and the gradients of q, k and v out
 as their inputs are, `backward_family` replaces `family` in the backward, and `sharded` marks one
 rank's part of a call on DTensors.
+
+With `heads_first`, q, k, v, the output and their derivatives are [batch, heads, length, size].
+Every way to a pass keeps that order, since a checkpoint may save by one way for another.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,25 +19,38 @@ from attnjit import _core
 from attnjit._tensors import capsule, capsules, empty_like, row_shape, stream_of
 
 
-def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
-    q, value_size = arguments["q"], arguments["v"].shape[-1]
-    if arguments.get("out") is not None:
-        pass
-    elif "f32_out" in arguments:
-        arguments["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=torch.float32)
+def _empty_output(arguments: dict[str, Any]) -> Tensor:
+    q: Tensor = arguments["q"]
+    value_size = arguments["v"].shape[-1]
+    if "f32_out" in arguments:
+        dtype = torch.float32
     elif q.dtype is torch.float8_e4m3fn:
         dtype = torch.float16 if "f16_out" in arguments else torch.bfloat16
-        arguments["out"] = q.new_empty((*q.shape[:-1], value_size), dtype=dtype)
     elif value_size != q.shape[-1]:
-        arguments["out"] = q.new_empty((*q.shape[:-1], value_size))
+        dtype = q.dtype
     elif "mirrors" in arguments or q.is_contiguous():  # for which PyTorch has a quicker call
-        arguments["out"] = torch.empty_like(q)
+        return torch.empty_like(q)
     else:
-        arguments["out"] = empty_like(q)
+        return empty_like(q)
+    shape = *q.shape[:-1], value_size
+    if "heads_first" in arguments:  # Models view its transpose, as PyTorch's fused kernels allow.
+        return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=dtype, device=q.device)
+    return q.new_empty(shape, dtype=dtype)
+
+
+def _empty_rows(arguments: dict[str, Any], *inner: int) -> Tensor:
+    q: Tensor = arguments["q"]
+    rows = q.shape[:-1] if "heads_first" in arguments else row_shape(q)
+    return q.new_empty((*rows, *inner), dtype=torch.float32)
+
+
+def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
+    if arguments.get("out") is None:
+        arguments["out"] = _empty_output(arguments)
     if wants_lse:
-        arguments["lse"] = q.new_empty(row_shape(q), dtype=torch.float32)
+        arguments["lse"] = _empty_rows(arguments)
     if trains:
-        arguments["statistics"] = q.new_empty((*row_shape(q), 2), dtype=torch.float32)
+        arguments["statistics"] = _empty_rows(arguments, 2)
 
 
 def _add_mask_summary(arguments: dict[str, Any], size: int) -> object:
@@ -83,8 +99,7 @@ def run_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Tensor
 
 def empty_tangents(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:
     """PyTorch would copy a tangent that is not laid out as its tensor is."""
-    out = arguments["out"]
-    return torch.empty_like(out), out.new_empty(row_shape(out), dtype=torch.float32)
+    return torch.empty_like(arguments["out"]), _empty_rows(arguments)
 
 
 def run_jvp(arguments: dict[str, Any]) -> tuple[Tensor, Tensor]:

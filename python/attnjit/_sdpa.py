@@ -135,10 +135,7 @@ def scaled_dot_product_attention(
 
     if attn_mask is not None:
         options.update(_mask_options(attn_mask, (*leading, shape[-2], key_shape[-2]), is_causal))
-    out, _ = attend_for_library(
-        q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), options, mirrors=True
-    )
-    out = out.transpose(1, 2)
+    out, _ = attend_for_library(q, k, v, options, mirrors=True, heads_first=True)
     if is_usual:
         return out
     return out.reshape((*leading, *out.shape[2:])[-common_rank(query, key, value) :])

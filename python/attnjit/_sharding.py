@@ -10,7 +10,7 @@ from typing import Any, Literal
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from attnjit._axes import Axes, axes_of, has_functions, tensors_of
+from attnjit._axes import Axes, axes_of, has_functions, tensors_of, with_heads_last
 
 _Cut = Literal["batch", "heads"] | None
 
@@ -56,6 +56,9 @@ def sharded_forward(
     arguments: dict[str, Any], forward: Callable[[dict[str, Any]], tuple[Tensor, Any]]
 ) -> tuple[Tensor, Any]:
     """A plain tensor counts as the same on every rank."""
+    if "heads_first" in arguments:
+        out, lse = sharded_forward(with_heads_last(arguments), forward)
+        return out.transpose(1, 2), lse
     given = tensors_of(arguments)
     mesh = next(x.device_mesh for x in given.values() if isinstance(x, DTensor))
     if not isinstance(given.get("dropout_state"), DTensor):
