@@ -10,7 +10,7 @@ from attnjit import _core
 from attnjit._custom import flatten_custom
 from attnjit._eight_bit import switch
 from attnjit._options import Options
-from attnjit._tensors import autocast, capsules, stream_of
+from attnjit._tensors import autocast, capsules, stream_of, uploaded
 
 _NAMES = Options.__optional_keys__
 _OFFSETS = frozenset(("q_starts", "kv_starts", "kv_lengths", "page_table", "key_indices"))
@@ -89,7 +89,7 @@ def _place_offsets(arguments: dict[str, Any]) -> None:
     arguments.update(offsets)
     if arguments.get("check") or any(x.is_cpu for x in offsets.values()):
         _core.check_sequences(capsules(arguments), stream_of(q))
-    arguments.update({name: x.to(q.device) for name, x in offsets.items() if x.is_cpu})
+    arguments.update({name: uploaded(x, q.device) for name, x in offsets.items() if x.is_cpu})
 
 
 def place_arguments(arguments: dict[str, Any]) -> dict[str, Any]:

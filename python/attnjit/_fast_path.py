@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from attnjit._stand_in import InputError, attend_for_library
+from attnjit._tensors import uploaded
 
 _KEY_PADDING = 1  # PyTorch's mask_type for [batch, keys]
 
@@ -20,7 +21,9 @@ def _rows(x: Tensor, width: int) -> Tensor:
 
 
 def _starts(x: Tensor) -> Tensor:
-    return pad(x._nested_tensor_size()[:, 0].cumsum(0), (1, 0))
+    """On x's device, so that `attend` neither checks them nor uploads them twice."""
+    ends = x._nested_tensor_size()[:, 0].cumsum(0, dtype=torch.int32)
+    return uploaded(pad(ends, (1, 0)), x.device)
 
 
 def native_multi_head_attention(

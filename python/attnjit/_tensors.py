@@ -60,6 +60,19 @@ def stream_of(tensor: Tensor) -> int:
     return _stream_of_device(tensor.get_device()) if tensor.is_cuda else 0
 
 
+def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies from the host on the current stream, without waiting for it."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    with torch.cuda.device(device.index):
+        # A graph would read the host's memory in each replay. PyTorch refuses a blocking copy.
+        if torch.cuda.is_current_stream_capturing():
+            return tensor.to(device)
+        # The caller may write to its tensor at once. PyTorch holds this one until it has been read.
+        staged = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+        return staged.to(device, non_blocking=True)
+
+
 def _export_with_float8(tensor: Tensor) -> object:
     """Exports a float of 8 bits as a byte, and then writes its type into the DLTensor."""
     if tensor.itemsize != 1 or not tensor.is_floating_point():

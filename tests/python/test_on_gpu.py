@@ -57,6 +57,23 @@ def test_a_call_waits_for_its_own_stream():
     assert_right(out, None, q, k, v)
 
 
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_an_upload_waits_for_nothing_and_leaves_its_source_free(is_pinned):
+    q, k, v = inputs(device="cuda")
+    lengths = torch.tensor([90], dtype=torch.int32, pin_memory=is_pinned)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        attnjit.attention(q, k, v, kv_lengths=lengths)  # which loads kernels, and allocates
+        torch.cuda.synchronize()
+        torch.cuda._sleep(500_000_000)
+        out = attnjit.attention(q, k, v, kv_lengths=lengths)
+        assert not torch.cuda.current_stream().query(), "the call synchronised"
+        lengths.fill_(7)
+        attnjit.attention(q, k, v, kv_lengths=lengths)
+    torch.cuda.synchronize()
+    assert_right(out, None, q, k[:, :90], v[:, :90])
+
+
 def test_an_output_past_32_bits():
     q, k, v = inputs(queries=1 << 20, keys=16, heads=33, device="cuda")
     out, lse = attnjit.attention(q, k, v, return_lse=True)
