@@ -14,6 +14,7 @@ from torch._C._functorch import (
     is_functorch_wrapped_tensor,
     is_legacy_batchedtensor,
     maybe_get_level,
+    unwrap_if_dead,
 )
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
@@ -91,6 +92,8 @@ def capsule(name: str, tensor: Tensor) -> object:
         # DLPack would drop the sign of a lazily negated view.
         return _export(tensor.resolve_neg() if tensor.is_neg() else tensor)
     except (RuntimeError, BufferError) as error:
+        if (inner := unwrap_if_dead(tensor)) is not tensor:  # It has outlived its transform.
+            return capsule(name, inner)
         if is_legacy_batchedtensor(tensor):
             raise NotImplementedError(
                 "attnjit does not support autograd's vectorize or is_grads_batched; use torch.func"

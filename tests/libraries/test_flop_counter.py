@@ -26,6 +26,14 @@ def test_each_pass_counts_as_pytorchs_does(device):
             assert found == sdpa_flop_count(*shapes)
 
 
+def test_the_stand_in_counts_with_its_own_order_of_axes(device):
+    q, k, v = (x.transpose(1, 2) for x in inputs(2, device=device))
+    attend, shapes = attnjit.scaled_dot_product_attention, (q.shape, k.shape, v.shape)
+    out = attend(q.requires_grad_(), k, v)
+    assert counted(lambda: out.backward(out)) == sdpa_backward_flop_count(q.shape, *shapes)
+    assert counted(lambda: attend(q, k, v)) == sdpa_flop_count(*shapes)
+
+
 def test_sequences_count_by_their_own_lengths(device):
     each_score = 2 * 2 * (64 + 64)
     starts = {"q_starts": [0, 30, 70], "kv_starts": [0, 99, 150]}

@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as stock
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from attnjit import scaled_dot_product_attention as attend
 from tests.support.checks import assert_stands_in, inputs, noise
@@ -67,6 +69,34 @@ def test_the_output_is_laid_out_as_the_query(device):
     assert attend(q, k, v).is_contiguous()
     by_token = q.transpose(1, 2).contiguous().transpose(1, 2)
     assert attend(by_token, k, v).stride() == by_token.stride()
+    assert attend(q, k, v[..., :32]).transpose(1, 2).is_contiguous()
+
+
+def test_training_records_one_node_whose_results_are_laid_out_as_the_inputs(device):
+    q, k, v = tensors_of(device, *[(2, 2)] * 3)
+    leaves = [x.requires_grad_() for x in (q, k.transpose(1, 2).contiguous().transpose(1, 2), v)]
+    out = attend(*leaves)
+    assert {type(node).__name__ for node, _ in out.grad_fn.next_functions} == {"AccumulateGrad"}
+    found = out, *torch.autograd.grad(out, leaves, out.detach())
+    assert [x.stride() for x in found] == [x.stride() for x in (q, *leaves)]
+
+
+def test_a_checkpoint_may_repeat_an_eager_call_as_an_operator(device):
+    """With as many heads as rows, it could not notice that saved tensors had changed their axes."""
+    leaves = [noise(1, 4, 4, 64, device=device, seed=seed).requires_grad_() for seed in range(3)]
+    out = checkpoint(attend, *leaves, use_reentrant=False)
+    with FlopCounterMode(display=False):
+        found = torch.autograd.grad(out, leaves, out.detach())
+    assert all(map(torch.equal, found, torch.autograd.grad(attend(*leaves), leaves, out.detach())))
+
+
+def test_a_tensor_may_have_outlived_a_transform(device):
+    q, k, v = tensors_of(device, *[(1, 2)] * 3)
+    kept = []
+    torch.func.grad(lambda x: kept.append(x.clone()) or x.sum())(q)
+    for is_enabled in False, True:
+        with torch.set_grad_enabled(is_enabled):
+            assert torch.equal(attend(kept[0], k, v), attend(q, k, v))
 
 
 @pytest.mark.parametrize("value_size", [64, 32])
