@@ -9,7 +9,6 @@ from torch._library.autograd import make_autograd_impl
 from torch._library.custom_ops import CustomOpDef
 
 from attnjit._arguments import place_arguments
-from attnjit._axes import tensors_of
 from attnjit._flops import register_flop_formulas
 from attnjit._packing import PACKED, pack, unpack
 from attnjit._passes import (
@@ -158,27 +157,29 @@ def double_backward(arguments: dict[str, Any], names: Sequence[str]) -> list[Ten
 
 def _summarised_strides(arguments: dict[str, Any]) -> list[tuple[int, ...]]:
     """A summary's layout goes by these. A hook that copies saved tensors may change them."""
-    if "mask_summary" not in arguments:
-        return []
     masks = (arguments.get(name) for name in ("mask", "key_mask", "bias"))
     return [x.stride() for x in masks if x is not None]
 
 
 def save_arguments(context: Any, arguments: dict[str, Any]) -> None:
     """The arguments hold the forward's results."""
-    kept = {name: x for name, x in arguments.items() if name != "check"}
-    tensors = tensors_of(kept)
-    context.save_for_backward(*map(savable, tensors.values()))
-    context.saved_names = tuple(tensors)
-    context.options = {name: x for name, x in kept.items() if name not in tensors}
-    context.summarised_strides = _summarised_strides(tensors)
+    tensors, options = {}, {}
+    for name, x in arguments.items():
+        if isinstance(x, Tensor):
+            tensors[name] = savable(x)
+        elif name != "check":
+            options[name] = x
+    context.save_for_backward(*tensors.values())
+    context.saved_names, context.options = tuple(tensors), options
+    if "mask_summary" in arguments:
+        context.summarised_strides = _summarised_strides(arguments)
     context.set_materialize_grads(False)
 
 
 def saved_arguments(context: Any) -> dict[str, Any]:
     arguments: dict[str, Any] = context.options.copy()
     arguments.update(zip(context.saved_names, context.saved_tensors, strict=True))
-    if _summarised_strides(arguments) != context.summarised_strides:
+    if "mask_summary" in arguments and _summarised_strides(arguments) != context.summarised_strides:
         del arguments["mask_summary"]
     return arguments
 

@@ -41,7 +41,7 @@ def _empty_output(arguments: dict[str, Any]) -> Tensor:
 def _empty_rows(arguments: dict[str, Any], *inner: int) -> Tensor:
     q: Tensor = arguments["q"]
     rows = q.shape[:-1] if "heads_first" in arguments else row_shape(q)
-    return q.new_empty((*rows, *inner), dtype=torch.float32)
+    return q.new_empty(*rows, *inner, dtype=torch.float32)  # A tuple takes longer to parse.
 
 
 def add_outputs(arguments: dict[str, Any], wants_lse: bool, trains: bool) -> None:
@@ -85,10 +85,12 @@ def _run_gradients(
     names: Sequence[str],
 ) -> list[Tensor]:
     gradients = empty_gradients(arguments, names)
-    arguments = arguments | {f"grad_{name}": x for name, x in zip(names, gradients, strict=True)}
-    arguments["family"] = arguments.get("backward_family", arguments.get("family"))
-    q = arguments["q"]
-    run(capsules(arguments), q, stream_of(q))
+    q, given = arguments["q"], capsules(arguments)
+    for name, x in zip(names, gradients, strict=True):
+        given["grad_" + name] = capsule(name, x)
+    if "backward_family" in arguments:
+        given["family"] = arguments["backward_family"]
+    run(given, q, stream_of(q))
     return gradients
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _get_dispatch_mode, _TorchDispatchModeKey
+from torch._C import _get_dispatch_mode, _len_torch_dispatch_stack, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 from torch.backends.cuda import flash_sdp_enabled, math_sdp_enabled, mem_efficient_sdp_enabled
@@ -113,9 +113,11 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
 
     def kernel(keys: torch.DispatchKeySet, query: Tensor, *others: Any, **keywords: Any) -> Any:
         # Within a transform, the composite kernel gets only calls that were declined above it.
-        if is_transformed() and (key == _COMPOSITE or _is_functionalized()):
+        is_under_transform = is_transformed()
+        if is_under_transform and (key == _COMPOSITE or _is_functionalized()):
             return original.call_boxed(keys, query, *others, **keywords)
-        dtype, reason, is_traced = query.dtype, "", _get_dispatch_mode(_FAKE) is not None
+        dtype, reason = query.dtype, ""
+        is_traced = _len_torch_dispatch_stack() > 0 and _get_dispatch_mode(_FAKE) is not None
         # A trace would find these two out only when its graph runs.
         if not (query.is_cpu if is_emulated else query.is_cuda):
             reason = f"the tensors are on {query.device.type}"
@@ -125,7 +127,7 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             try:
                 if _may_differentiate_twice():
                     require_consent()
-                if is_transformed():
+                if is_under_transform:
                     require_transforms_order()
                 if _is_in_hidden_dual_level():
                     result = _call_in_dual_level(ours, query, *others, **keywords)

@@ -70,10 +70,10 @@ def _needs_only_a_launch(q: Tensor, k: Tensor, v: Tensor) -> bool:
     """Whether nothing has to trace, differentiate or cast this call."""
     return (
         type(q) is type(k) is type(v) is Tensor
-        and not needs_dispatcher(q, ())
         and not (
             (q.requires_grad or k.requires_grad or v.requires_grad) and torch.is_grad_enabled()
         )
+        and not needs_dispatcher(q, ())
         and not (is_transformed() or forward_ad._current_level >= 0)
         and not (_is_any_autocast_enabled() or switch.is_on)
         and not (q.is_nested or k.is_nested or v.is_nested)
@@ -107,9 +107,13 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """PyTorch's function of this name: attention on [..., heads, length, size]."""
-    if scale is not None or type(dropout_p) is not float:
-        scale, dropout_p = number_of("scale", scale), number_of("dropout_p", dropout_p)
-    options = {"scale": scale, "dropout": dropout_p, "causal": "top-left" if is_causal else None}
+    options: dict[str, Any] = {}  # without defaults, which every later step would have to read
+    if scale is not None:
+        options["scale"] = number_of("scale", scale)
+    if type(dropout_p) is not float or dropout_p != 0:
+        options["dropout"] = dropout_p = number_of("dropout_p", dropout_p)
+    if is_causal:
+        options["causal"] = "top-left"
     is_direct = attn_mask is None and dropout_p == 0 and _needs_only_a_launch(query, key, value)
     if not is_direct:
         if getattr(query, "is_nested", False):
