@@ -14,6 +14,7 @@ from torch._C._functorch import (
     is_functorch_wrapped_tensor,
     is_legacy_batchedtensor,
     maybe_get_level,
+    unwrap_if_dead,
 )
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
@@ -60,6 +61,19 @@ def stream_of(tensor: Tensor) -> int:
     return _stream_of_device(tensor.get_device()) if tensor.is_cuda else 0
 
 
+def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies from the host on the current stream, without waiting for it."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    with torch.cuda.device(device.index):
+        # A graph would read the host's memory in each replay. PyTorch refuses a blocking copy.
+        if torch.cuda.is_current_stream_capturing():
+            return tensor.to(device)
+        # The caller may write to its tensor at once. PyTorch holds this one until it has been read.
+        staged = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+        return staged.to(device, non_blocking=True)
+
+
 def _export_with_float8(tensor: Tensor) -> object:
     """Exports a float of 8 bits as a byte, and then writes its type into the DLTensor."""
     if tensor.itemsize != 1 or not tensor.is_floating_point():
@@ -78,6 +92,8 @@ def capsule(name: str, tensor: Tensor) -> object:
         # DLPack would drop the sign of a lazily negated view.
         return _export(tensor.resolve_neg() if tensor.is_neg() else tensor)
     except (RuntimeError, BufferError) as error:
+        if (inner := unwrap_if_dead(tensor)) is not tensor:  # It has outlived its transform.
+            return capsule(name, inner)
         if is_legacy_batchedtensor(tensor):
             raise NotImplementedError(
                 "attnjit does not support autograd's vectorize or is_grads_batched; use torch.func"
