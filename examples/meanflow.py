@@ -1,8 +1,7 @@
 """Trains a small MeanFlow model twice, on PyTorch's math backend and on attnjit; compares losses.
 
 The model learns the average velocity between two times of a flow from noise to sine waves. Its
-target holds the model's own derivative along that flow, which is a JVP. attnjit needs
-ATTNJIT_EXPERIMENTAL=1 for that.
+target holds the model's own derivative along that flow, which is a JVP.
 """
 
 import argparse

@@ -101,7 +101,7 @@ def attention(
 
     It runs on the current stream. The output and the LSE are differentiable in q, k, v, bias, sinks
     and the tensors that score_mod reads, and the same inputs always give the same gradients.
-    With ATTNJIT_EXPERIMENTAL=1 they also have tangents, and second derivatives.
+    They also have tangents and second derivatives.
     q, k and v may also have no head axis, or two. Autocast casts them and the bias.
 
     Args:

@@ -8,7 +8,6 @@ A transform of torch.func takes one layer off the tensors and calls the pass aga
 plain.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -43,22 +42,10 @@ _NO_THIRD = "attnjit has no third derivative"
 Derivatives = tuple[Tensor | None, ...]
 
 
-def require_consent() -> None:
-    """C++ refuses too, but only once a call runs, and as if its input were bad."""
-    if os.environ.get("ATTNJIT_EXPERIMENTAL") != "1":
-        raise NotImplementedError(
-            "attnjit's forward-mode (jvp) and second derivatives are off by default, since their "
-            "kernels have run only on the emulator; set ATTNJIT_EXPERIMENTAL=1 to use them"
-        )
-
-
 def require_transforms_order() -> None:
     """Raises now if the active transforms would raise in a backward, when it is too late."""
-    order = sum(x.key() in DIFFERENTIATING for x in get_interpreter_stack())
-    if order > 2:
+    if sum(x.key() in DIFFERENTIATING for x in get_interpreter_stack()) > 2:
         raise NotImplementedError(_NO_THIRD)
-    if order == 2:
-        require_consent()
 
 
 def _save(context: Any, call: Call, arguments: dict[str, Any]) -> None:
@@ -108,7 +95,6 @@ def _of_forward(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_movable(names: Iterable[str]) -> None:
-    require_consent()
     for name in names:
         if name not in _MOVABLE:
             raise NotImplementedError(f"{name} has no tangent or second derivative: detach it")

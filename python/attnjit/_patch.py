@@ -14,11 +14,10 @@ from torch import Tensor
 from torch._C import _get_dispatch_mode, _len_torch_dispatch_stack, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
-from torch.backends.cuda import flash_sdp_enabled, math_sdp_enabled, mem_efficient_sdp_enabled
 from torch.compiler import config as compiler_config
 
 from attnjit._checkpoints import mark_checkpoints, require_marked_checkpoint
-from attnjit._derivatives import require_consent, require_transforms_order
+from attnjit._derivatives import require_transforms_order
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._stand_in import InputError
@@ -97,14 +96,6 @@ def _call_in_dual_level(ours: Callable[..., Any], *arguments: Any, **keywords: A
         forward_ad._current_level = -1
 
 
-def _may_differentiate_twice() -> bool:
-    """PyTorch's fused backends have no second derivative, so such programs switch them off.
-
-    Whether this call trains must not count: a checkpoint repeats it, and needs the same dropout.
-    """
-    return not (flash_sdp_enabled() or mem_efficient_sdp_enabled()) and math_sdp_enabled()  # type: ignore[no-untyped-call]
-
-
 def _kernel(operator: str, key: str) -> Callable[..., Any]:
     ours = _STAND_INS[operator]
     # get_kernel takes only a device's key, and there finds the composite kernel.
@@ -125,8 +116,6 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
-                if _may_differentiate_twice():
-                    require_consent()
                 if is_under_transform:
                     require_transforms_order()
                 if _is_in_hidden_dual_level():

@@ -8,7 +8,6 @@
 #include "runtime/call/memory_check.hpp"
 #include "runtime/launch/backward/backward.hpp"
 #include "runtime/plan/passes.hpp"
-#include "runtime/support/process.hpp"
 #include "runtime/support/refuse.hpp"
 
 namespace attnjit {
@@ -16,15 +15,6 @@ namespace {
 
 using namespace runtime;
 using generator::Pass;
-
-void require_consent(Pass pass) {
-  if (environment("ATTNJIT_EXPERIMENTAL") != "1") {
-    refuse(
-        "the {} is off by default, since its kernels have run only on the emulator; set "
-        "ATTNJIT_EXPERIMENTAL=1 to use it",
-        stage_of(pass));
-  }
-}
 
 Problem problem_with_tangents(const Attention& call, const Shape& shape,
                               const TangentViews& tangents) {
@@ -39,7 +29,6 @@ Problem problem_with_tangents(const Attention& call, const Shape& shape,
 }  // namespace
 
 void jvp(const Attention& call, const Tangents& tangents, Stream stream) {
-  require_consent(Pass::jvp);
   const Shape shape(call);
   const ContextScope context(stream, call.q.data);
   const TangentViews given(tangents, shape);
@@ -59,7 +48,6 @@ void jvp(const Attention& call, const Tangents& tangents, Stream stream) {
 
 void double_backward(const Attention& call, const Tangents& tangents, const Gradients& gradients,
                      Stream stream) {
-  require_consent(Pass::d2q);
   const Shape shape(call);
   const ContextScope context(stream, call.q.data != nullptr ? call.q.data : call.k.data);
   const TangentViews given(tangents, shape);

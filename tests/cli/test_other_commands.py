@@ -158,7 +158,7 @@ def test_bench(command):
 )
 def test_bench_of_tangents(command, flag, products, kernel):
     call = "bench", "--json", "--batch=2", "--heads=8", "--queries=1024", flag
-    (result,) = json.loads(command(*call, ATTNJIT_EXPERIMENTAL=1).stdout)["results"]
+    (result,) = json.loads(command(*call).stdout)["results"]
     assert kernel in result["schedule"]
     operations = 2 * products * 2 * 8 * 1024 * 1024 * 128
     assert result["tflops"] * result["microseconds"] == pytest.approx(operations / 1e6)

@@ -96,29 +96,28 @@ def exact_tangents(tensors, **options):
 
 def test_tangents_are_drawn_or_read(run, tmp_path):
     flags = "--causal=bottom-right", "--check", "--json"
-    report = json.loads(run(*flags, "--double-backward", ATTNJIT_EXPERIMENTAL=1).stdout)
+    report = json.loads(run(*flags, "--double-backward").stdout)
     assert 0 < report["tangent_error"] < 2**-8
     assert 0 < report["tangent_gradient_error"] < 2**-7
     drawn = load_file(tmp_path / OUT)
     expected = exact_tangents(GOOD | drawn, causal="bottom-right")
     assert_gradients_close(drawn, expected, Q.dtype)
 
-    assert run(*flags, "--jvp", ATTNJIT_EXPERIMENTAL=1).returncode == 0
+    assert run(*flags, "--jvp").returncode == 0
     assert sorted(load_file(tmp_path / OUT)) == sorted(
         ["out", "lse", *(f"tangent_{name}" for name in ("q", "k", "v", "out", "lse"))]
     )
 
     given = {f"tangent_{name}": -drawn[f"tangent_{name}"] for name in "qkv"}
     save_file(GOOD | given | {"grad_out": drawn["grad_out"]}, tmp_path / IN)
-    assert run(*flags, ATTNJIT_EXPERIMENTAL=1).returncode == 0
+    assert run(*flags).returncode == 0
     opposite = {name: -exact for name, exact in expected.items()}
     assert_gradients_close(load_file(tmp_path / OUT), opposite, Q.dtype)
 
 
-def test_tangents_are_refused_without_consent_or_a_tensor_to_match(check_refusal, tmp_path):
-    check_refusal(2, "set ATTNJIT_EXPERIMENTAL=1", flags=["--jvp"], ATTNJIT_EXPERIMENTAL="")
+def test_tangents_are_refused_without_a_tensor_to_match(check_refusal, tmp_path):
     save_file(GOOD | {"tangent_bias": noise(70, 150)}, tmp_path / IN)
-    check_refusal(2, "tangent_bias: expected a call that has a bias", ATTNJIT_EXPERIMENTAL=1)
+    check_refusal(2, "tangent_bias: expected a call that has a bias")
 
 
 def test_a_file_of_parts_is_merged(run, tmp_path):

@@ -11,12 +11,6 @@ from tests.support.deployment import NO_GPU, report_of, write_manifest
 SMALL = {"head_size": 16, "max_queries": 1}
 
 
-@pytest.fixture(autouse=True)
-def without_consent(monkeypatch):
-    """Only running these kernels needs it."""
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL", raising=False)
-
-
 @pytest.mark.parametrize(
     ("name", "flags"),
     [

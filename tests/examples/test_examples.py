@@ -21,7 +21,7 @@ def test_meanflow_follows_pytorch(execute, root, device):
         device == "cpu"
     )
     example = root / "examples/meanflow.py", "--through-target", f"--device={device}"
-    run = execute(sys.executable, *example, *small, ATTNJIT_EXPERIMENTAL=1)
+    run = execute(sys.executable, *example, *small)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "largest relative gap" in run.stdout
 

@@ -54,8 +54,6 @@ def test_python(page, text, device, monkeypatch, request):
     video = "(30, 48, 80), (18, 24, 24), (6, 8, 8), 256"
     text = text.replace(video, "(2, 3, 4), (1, 2, 2), (1, 2, 2), 8")  # for the 32 tokens of q
     names = {"attnjit": attnjit, "torch": torch} | names_for(text, device)
-    if page == "derivatives":
-        monkeypatch.setenv("ATTNJIT_EXPERIMENTAL", "1")
     if "attnjit.distributed" in text:
         request.getfixturevalue("one_rank")
         names["tokens"] = names["positions"] = torch.arange(32)[None]

@@ -7,7 +7,6 @@
 #include "tests/support/catch.hpp"
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"
-#include "tests/support/scoped.hpp"
 
 namespace attnjit::testing {
 namespace {
@@ -99,7 +98,6 @@ TEST_CASE("a packed sequence with bad offsets or a bad length gets NaN", "[masks
 }
 
 TEST_CASE("a broken sequence gets NaN from the JVP and the double backward", "[tangents]") {
-  const ScopedVariable consent("ATTNJIT_EXPERIMENTAL", "1");
   check_packed_damages(kPackedCall.with_tangents());
 }
 

@@ -9,17 +9,12 @@
 #include "tests/support/custom.hpp"
 #include "tests/support/decode.hpp"
 #include "tests/support/random_call.hpp"
-#include "tests/support/scoped.hpp"
 #include "tests/support/seeds.hpp"
 
 namespace attnjit::testing {
 namespace {
 
 using Index = std::int64_t;
-
-struct WithConsent {
-  ScopedVariable consent{"ATTNJIT_EXPERIMENTAL", "1"};
-};
 
 constexpr Case kTangentCall{
     .queries = 140, .keys = 300, .heads = 2, .causal = Causal::bottom_right};
@@ -30,8 +25,8 @@ void add_shared_vector(HostTensor& tensor, std::uint64_t seed) {
   refill(tensor, [&](Index, Index column, float x) { return x + 10 * shared.get(column); });
 }
 
-TEST_CASE_METHOD(WithConsent, "tangents with random features, shapes, layouts and schedules",
-                 "[tangents][random_tangents]") {
+TEST_CASE("tangents with random features, shapes, layouts and schedules",
+          "[tangents][random_tangents]") {
   for (const int seed : seeds(1)) {
     const RandomCall call = random_call(seed, CallKind::tangents);
     CAPTURE(seed, call.schedule, call.inputs.options.family);
@@ -39,8 +34,7 @@ TEST_CASE_METHOD(WithConsent, "tangents with random features, shapes, layouts an
   }
 }
 
-TEST_CASE_METHOD(WithConsent, "tangents of ordinary data are accurate, and repeat bit for bit",
-                 "[tangents]") {
+TEST_CASE("tangents of ordinary data are accurate, and repeat bit for bit", "[tangents]") {
   reference::Inputs inputs = kTangentCall.with_tangents();
   inputs["grad_lse"] = HostTensor::random(DType::f32, {1, 2, kTangentCall.queries}, 5);
   const runtime::ContextScope context;
@@ -54,8 +48,7 @@ TEST_CASE_METHOD(WithConsent, "tangents of ordinary data are accurate, and repea
   CHECK(same_bits(outputs, run(inputs, "", {.order = {2, 0, 1}, .gap = 8, .shift = 1})));
 }
 
-TEST_CASE_METHOD(WithConsent, "a common part of the keys or their tangents costs no accuracy",
-                 "[tangents]") {
+TEST_CASE("a common part of the keys or their tangents costs no accuracy", "[tangents]") {
   const auto [in_keys, in_tangents] =
       GENERATE(std::pair(true, false), std::pair(true, true), std::pair(false, true));
   CAPTURE(in_keys, in_tangents);
@@ -70,7 +63,7 @@ TEST_CASE_METHOD(WithConsent, "a common part of the keys or their tangents costs
 
 // The rounding of O meets a row's score tangents, but the results are smaller than those by the
 // root of the weight that the top key leaves. That is about a half here.
-TEST_CASE_METHOD(WithConsent, "tangents of peaked rows", "[tangents]") {
+TEST_CASE("tangents of peaked rows", "[tangents]") {
   reference::Inputs inputs = kTangentCall.with_tangents();
   refill(inputs["q"], [](Index, Index, float x) { return 8 * x; });
   const reference::Comparison comparison = check(inputs, run(inputs));
@@ -80,8 +73,7 @@ TEST_CASE_METHOD(WithConsent, "tangents of peaked rows", "[tangents]") {
 
 // As in trained models, its value is small, so the results come from the little weight that it
 // leaves. Kernels meet one of these two keys before all others, and the other long after.
-TEST_CASE_METHOD(WithConsent, "tangents beside a key that has nearly all the weight",
-                 "[tangents]") {
+TEST_CASE("tangents beside a key that has nearly all the weight", "[tangents]") {
   const Index sink = GENERATE(0, 160);
   CAPTURE(sink);
   reference::Inputs inputs = kTangentCall.with_tangents();
@@ -94,8 +86,7 @@ TEST_CASE_METHOD(WithConsent, "tangents beside a key that has nearly all the wei
   check_closely(inputs, run(inputs));
 }
 
-TEST_CASE_METHOD(WithConsent, "tangents beside a sink, however little weight it leaves",
-                 "[tangents]") {
+TEST_CASE("tangents beside a sink, however little weight it leaves", "[tangents]") {
   const float sink = GENERATE(5.F, 30.F);
   CAPTURE(sink);
   reference::Inputs inputs = kTangentCall.with_tangents();
@@ -104,7 +95,7 @@ TEST_CASE_METHOD(WithConsent, "tangents beside a sink, however little weight it 
   check_closely(inputs, run(inputs));
 }
 
-TEST_CASE_METHOD(WithConsent, "an absent tangent counts as zeros", "[tangents]") {
+TEST_CASE("an absent tangent counts as zeros", "[tangents]") {
   const std::string name = GENERATE(as<std::string>(), "tangent_q", "tangent_k", "tangent_v");
   CAPTURE(name);
   reference::Inputs inputs = kTangentCall.with_tangents();
@@ -114,7 +105,7 @@ TEST_CASE_METHOD(WithConsent, "an absent tangent counts as zeros", "[tangents]")
   CHECK(same_bits(with_zeros, run(inputs)));
 }
 
-TEST_CASE_METHOD(WithConsent, "each result of the double backward can be had alone", "[tangents]") {
+TEST_CASE("each result of the double backward can be had alone", "[tangents]") {
   const runtime::ContextScope context;
   reference::StagedCall staged(kTangentCall.with_tangents());
   staged.run();
@@ -132,8 +123,7 @@ TEST_CASE_METHOD(WithConsent, "each result of the double backward can be had alo
   }
 }
 
-TEST_CASE_METHOD(WithConsent, "a forced family without these passes leaves them to others",
-                 "[tangents]") {
+TEST_CASE("a forced family without these passes leaves them to others", "[tangents]") {
   const runtime::ContextScope context;
   reference::StagedCall staged(kTangentCall.with_tangents());
   staged.run();
@@ -144,7 +134,7 @@ TEST_CASE_METHOD(WithConsent, "a forced family without these passes leaves them 
   CHECK(same_bits(expected, staged.outputs()));
 }
 
-TEST_CASE_METHOD(WithConsent, "tangents of a call with an empty side", "[tangents]") {
+TEST_CASE("tangents of a call with an empty side", "[tangents]") {
   Case call = kTangentCall;
   call.*GENERATE(&Case::batch, &Case::queries, &Case::keys) = 0;
   CAPTURE(call.batch, call.queries, call.keys);
@@ -166,13 +156,7 @@ void check_both_refuse(const reference::Inputs& inputs, const std::string& phras
              contains(phrase));
 }
 
-TEST_CASE("the JVP and the double backward are off by default", "[tangents]") {
-  const ScopedVariable setting("ATTNJIT_EXPERIMENTAL",
-                               GENERATE(as<std::optional<std::string>>(), std::nullopt, "", "0"));
-  check_both_refuse(kTangentCall.with_tangents(), "set ATTNJIT_EXPERIMENTAL=1");
-}
-
-TEST_CASE_METHOD(WithConsent, "calls that can have no tangents are refused", "[tangents]") {
+TEST_CASE("calls that can have no tangents are refused", "[tangents]") {
   reference::Inputs inputs = kTangentCall.with_tangents();
   inputs.tensors.erase("tangent_k");
   inputs.tensors.erase("tangent_v");
@@ -201,7 +185,7 @@ TEST_CASE_METHOD(WithConsent, "calls that can have no tangents are refused", "[t
   }
 }
 
-TEST_CASE_METHOD(WithConsent, "tangents that do not match the call are refused", "[tangents]") {
+TEST_CASE("tangents that do not match the call are refused", "[tangents]") {
   const auto [name, dtype, sizes, phrase] = GENERATE(table<std::string, DType, Dims, std::string>(
       {{"tangent_q", DType::f16, {1, 140, 2, 64}, "tangent_q: expected the type bf16"},
        {"tangent_k", DType::bf16, {1, 300, 2, 64}, "expected the shape [1, 300, 1, 64] to match k"},
@@ -212,8 +196,7 @@ TEST_CASE_METHOD(WithConsent, "tangents that do not match the call are refused",
   check_both_refuse(inputs, phrase);
 }
 
-TEST_CASE_METHOD(WithConsent, "what the double backward lacks, or would overwrite, is named",
-                 "[tangents]") {
+TEST_CASE("what the double backward lacks, or would overwrite, is named", "[tangents]") {
   reference::StagedCall staged(kTangentCall.with_tangents());
   staged.reserve_workspace();
   const auto refusal = [&](auto change) {

@@ -17,8 +17,3 @@ def launches(monkeypatch):
     for name in "forward", "backward", "jvp", "double_backward":
         monkeypatch.setattr(_core, name, partial(record, name, getattr(_core, name)))
     return found
-
-
-@pytest.fixture
-def experimental(monkeypatch):
-    monkeypatch.setenv("ATTNJIT_EXPERIMENTAL", "1")

@@ -22,10 +22,7 @@ from attnjit import flash_attn, openfold, xformers
 from attnjit.distributed import ring_attention
 from tests.support.checks import inputs, noise
 
-pytestmark = [
-    pytest.mark.usefixtures("experimental"),
-    pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr"),  # of linearize
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")  # of linearize
 
 ALL = (0, 1, 2)
 PASSES = {"forward": "f", "backward": "b", "jvp": "j", "double_backward": "d"}
@@ -214,7 +211,7 @@ def test_the_stand_ins(x, t, attend):
 
 
 @needs_patch
-def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t, launches, monkeypatch):
+def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t):
     def reasons(mode):
         attnjit.patch_report(clear=True)
         assert_equal(mode(patched, x, t), mode(math_backend, x, t))
@@ -228,22 +225,12 @@ def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t, launc
     assert "third" in reasons(lambda f, x, t: jvp(lambda *y: grad_of_grad(f, y, t), x, t))
     assert "jvp of jvp" in reasons(lambda f, x, t: jvp(lambda *y: jvp(f, y, t)[1], x, t))
 
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
-    launches.clear()
-    for mode in duals, jvp, grad_of_grad, jvp_of_grad, loss_on_the_tangent, penalty:
-        assert "off by default" in reasons(mode)
-    assert launches == []
-    # This program does not choose the math backend, and so fails without the patch too.
-    with attnjit.patch_pytorch(), pytest.raises(NotImplementedError, match="EXPERIMENTAL=1"):
-        penalty(by_heads(scaled_dot_product_attention), x, t)
-
 
 @needs_patch
-def test_a_checkpoint_repeats_its_dropout_under_the_math_backend(x, monkeypatch):
+def test_a_checkpoint_repeats_its_dropout_under_the_math_backend(x):
     def attend(v):
         return by_heads(partial(scaled_dot_product_attention, dropout_p=0.5))(*x[:2], v)
 
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
     (v,) = leaves_of(x[2:])
     with attnjit.patch_pytorch(), sdpa_kernel(SDPBackend.MATH):
         out = checkpoint(attend, v, use_reentrant=True)
@@ -264,9 +251,9 @@ def test_a_transform_does_not_hide_that_a_scale_needs_a_gradient(x, t):
         grad(lambda w: grad(loss_of(partial(attend, w)))(x[0]).sum())(scale.detach())
 
 
-def test_a_call_that_no_tangent_reaches_needs_no_consent(x, t, monkeypatch):
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL")
+def test_a_call_that_no_tangent_reaches_runs_no_jvp(x, t, launches):
     _, tangent = jvp(lambda y: y * attnjit.attention(x[0] * 1, *x[1:]), x[:1], t[:1])
+    assert launches == ["forward"]
     assert torch.equal(tangent, t[0] * attnjit.attention(*x))
 
 

@@ -14,8 +14,6 @@ from tests.support.seeds import seeds
 from tools.scoreboard import derivatives
 from tools.scoreboard.accuracy import unfused
 
-pytestmark = pytest.mark.usefixtures("experimental")
-
 SHARING_KERNELS = 4  # so many seeds in a row have the same features
 FEATURES = ("causal", "lengths", "bias", "mask", "key_mask", "softcap", "alibi", "sinks")
 FURTHER_FEATURES = ("dropout", "window", "packed", "function", "lists", "f32_out", "unaligned")

@@ -103,15 +103,10 @@ def test_empty_tensors(device, empty):
     assert_right(*attnjit.attention(q, k, v, return_lse=True), q, k, v)
 
 
-def test_a_tangent_is_refused_and_not_lost(device, monkeypatch):
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL", raising=False)
-    q, k, v = inputs(device=device)
-    out, lse = attnjit.attention(q, k, v, return_lse=True)
-    with forward_ad.dual_level():
-        with pytest.raises(NotImplementedError, match=r"jvp.*ATTNJIT_EXPERIMENTAL=1"):
-            attnjit.attention(forward_ad.make_dual(q, q), k, v)
-        with pytest.raises(NotImplementedError, match="jvp"):
-            attnjit.merge([forward_ad.make_dual(out, out)], [lse])
+def test_merge_refuses_a_tangent_and_does_not_lose_it(device):
+    out, lse = attnjit.attention(*inputs(device=device), return_lse=True)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        attnjit.merge([forward_ad.make_dual(out, out)], [lse])
 
 
 def test_bad_input_names_its_cause(device):

@@ -149,13 +149,9 @@ def test_dropout_follows_the_generator_and_survives_checkpointing(device):
     assert not torch.equal(attend(q), attend(q))
 
 
-def test_what_has_no_gradient_is_refused_and_not_lost(device, monkeypatch):
-    monkeypatch.delenv("ATTNJIT_EXPERIMENTAL", raising=False)
+def test_what_has_no_gradient_is_refused_and_not_lost(device):
     q, k, v = inputs(device=device)
-    out = attnjit.attention(q.requires_grad_(), k, v)
-    (gradient,) = torch.autograd.grad(out.sum(), q, create_graph=True)
-    with pytest.raises(NotImplementedError, match=r"second derivative.*ATTNJIT_EXPERIMENTAL=1"):
-        gradient.sum().backward()
+    q.requires_grad_()
     slopes = torch.ones(2, device=device, requires_grad=True)
     out = attnjit.attention(q, k, v, causal="top-left", alibi_slopes=slopes)
     with pytest.raises(NotImplementedError, match="alibi_slopes"):

@@ -150,7 +150,6 @@ class MovedCall : public reference::StagedCall {
 };
 
 TEST_CASE("the JVP and the double backward from C have the bits that C++ gives", "[c]") {
-  const ScopedVariable consent("ATTNJIT_EXPERIMENTAL", "1");
   reference::Inputs inputs = Case{.queries = 20, .keys = 24, .head_size = 16}.training();
   inputs["bias"] = HostTensor::random(DType::bf16, {20, 1}, 5);
   inputs["sinks"] = floats({0.5F});
@@ -192,8 +191,6 @@ TEST_CASE("the JVP and the double backward from C have the bits that C++ gives",
   expect_ok(attnjit_jvp_workspace_bytes(&call, &tangents, &bytes));
   CHECK((bytes > 0 && bytes == jvp_workspace_bytes(staged.call, moves)));
   expect_bad_input(attnjit_jvp(&call, nullptr, nullptr), "tangents: expected a pointer");
-  const ScopedVariable no_consent("ATTNJIT_EXPERIMENTAL", std::nullopt);
-  expect_bad_input(attnjit_jvp(&call, &tangents, nullptr), "ATTNJIT_EXPERIMENTAL=1");
   tangents.struct_size = offsetof(attnjit_tangents, lse);
   expect_bad_input(attnjit_jvp(&call, &tangents, nullptr), "tangents: expected struct_size");
 }

@@ -1,7 +1,4 @@
-"""Times the JVP and the double backward against the plain passes, and against jvp-flash-attention.
-
-ATTNJIT_EXPERIMENTAL=1 python -m tools.scoreboard.derivatives
-"""
+"""Times the JVP and the double backward against the plain passes and jvp-flash-attention."""
 
 import itertools
 import statistics

@@ -172,7 +172,6 @@ ATTNJIT_EXPORT attnjit_status attnjit_backward(const attnjit_attention* call,
                                                const attnjit_gradients* gradients,
                                                attnjit_stream stream);
 
-/// These two have run only on the emulator, and need ATTNJIT_EXPERIMENTAL=1 in the environment.
 ATTNJIT_EXPORT attnjit_status attnjit_jvp(const attnjit_attention* call,
                                           const attnjit_tangents* tangents, attnjit_stream stream);
 ATTNJIT_EXPORT attnjit_status attnjit_double_backward(const attnjit_attention* call,

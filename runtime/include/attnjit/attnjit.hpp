@@ -185,8 +185,7 @@ ATTNJIT_EXPORT void backward(const Attention& call, const Gradients& gradients,
                              Stream stream = nullptr);
 
 /// The Jacobian-vector product. Given the call that `forward` ran, it reads `out`, `statistics` and
-/// any `mask_summary`, and writes the tangents of the output and the LSE. Like `double_backward`,
-/// it has run only on the emulator, and needs ATTNJIT_EXPERIMENTAL=1 in the environment.
+/// any `mask_summary`, and writes the tangents of the output and the LSE.
 ATTNJIT_EXPORT void jvp(const Attention& call, const Tangents& tangents, Stream stream = nullptr);
 
 /// Writes how the results of `backward` move in that direction, while the gradients of the output
@@ -330,7 +329,7 @@ ATTNJIT_EXPORT void prepare_backward(const Attention& call, const LengthRange& l
                                      Stream stream = nullptr);
 
 /// Likewise for `jvp` and for `double_backward`, if the tangents are aligned as the matrices are.
-/// Each loads only its own call's kernels. Neither needs ATTNJIT_EXPERIMENTAL.
+/// Each loads only its own call's kernels.
 ATTNJIT_EXPORT void prepare_jvp(const Attention& call, const LengthRange& lengths = {},
                                 Stream stream = nullptr);
 ATTNJIT_EXPORT void prepare_double_backward(const Attention& call, const LengthRange& lengths = {},
@@ -365,7 +364,7 @@ ATTNJIT_EXPORT Explanation explain(const Attention& call, Stream stream = nullpt
 ATTNJIT_EXPORT std::vector<Explanation> explain_backward(const Attention& call,
                                                          Stream stream = nullptr);
 
-/// Likewise for `jvp` and for `double_backward`. Neither needs ATTNJIT_EXPERIMENTAL.
+/// Likewise for `jvp` and for `double_backward`.
 ATTNJIT_EXPORT Explanation explain_jvp(const Attention& call, Stream stream = nullptr);
 ATTNJIT_EXPORT std::vector<Explanation> explain_double_backward(const Attention& call,
                                                                 Stream stream = nullptr);
