@@ -1,8 +1,11 @@
 """Stands in for the operator behind the fast path of MultiheadAttention and TransformerEncoder."""
 
+from array import array
+from itertools import accumulate
+
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear
 
 from attnjit._stand_in import InputError, attend_for_library
 from attnjit._tensors import uploaded
@@ -22,8 +25,8 @@ def _rows(x: Tensor, width: int) -> Tensor:
 
 def _starts(x: Tensor) -> Tensor:
     """On x's device, so that `attend` neither checks them nor uploads them twice."""
-    ends = x._nested_tensor_size()[:, 0].cumsum(0, dtype=torch.int32)
-    return uploaded(pad(ends, (1, 0)), x.device)
+    starts = accumulate((length for length, _ in x._nested_tensor_size().tolist()), initial=0)
+    return uploaded(torch.frombuffer(array("i", starts), dtype=torch.int32), x.device)
 
 
 def native_multi_head_attention(
@@ -53,9 +56,10 @@ def native_multi_head_attention(
     if mask is not None:
         options["key_mask" if mask_type == _KEY_PADDING else "mask"] = _shown(mask)
     q, k, v = torch.unflatten(linear(x, qkv_weight, qkv_bias), 2, (3, num_head, -1)).unbind(2)
-    out = linear(attend_for_library(q, k, v, options)[0].flatten(2), proj_weight, proj_bias)
-    if query.is_nested:
-        sizes = query._nested_tensor_size()
-        layout = torch._nested_compute_contiguous_strides_offsets(sizes)
-        out = torch._nested_view_from_buffer(out.flatten(), sizes, *layout)
+    attended = attend_for_library(q, k, v, options)[0].flatten(2)
+    if not query.is_nested:
+        return linear(attended, proj_weight, proj_bias), None
+    # Nesting a finished result would take the host far longer, to check its layout.
+    out = torch.empty_like(query, memory_format=torch.contiguous_format)
+    torch.addmm(proj_bias, attended[0], proj_weight.t(), out=_rows(out, embed_dim)[0])
     return out, None
