@@ -35,6 +35,11 @@ class BlockSoftmax {
   static constexpr bool kKeepsIntegers = Config::kInt8Scores && !Config::kChangesScores;
   static constexpr float kIntegerBase = 0x1.8p23f;
   static constexpr u32 kIntegerBits = 0x4b400000;
+  // Hopper compares three integers at a time, but only two floats. The largest of some floats has
+  // the largest bits, unless all are negative. A warp that meets such a row searches that block and
+  // the next few as floats.
+  static constexpr bool kComparesBits = __CUDA_ARCH__ == 900 && !kKeepsIntegers;
+  static constexpr int kFloatSearches = 8;
 
  public:
   using Scores = Accumulator<kSlabKeys>;
@@ -81,15 +86,15 @@ class BlockSoftmax {
   // Finds the block's maxima. The last block's product may still be on its way to `add`.
   DEVICE void search(Scores& scores, Output& output) {
     float top[kThreadRows];
-    bool is_usual = true;
-    UNROLL for (int r = 0; r < kThreadRows; ++r) {
-      top[r] = quad_max(kKeepsIntegers ? value_of(own_integer_max(scores, r)) : own_max(scores, r));
-      slope_[r] = kKeepsIntegers ? positive(key_scale_ * to_log2(r)) : to_log2(r);
-      base_[r] = fmaf(finite(top[r]), to_log2(r), -kLog2TopWeight);
-      if (kKeepsIntegers) base_[r] = fmaf(kIntegerBase, slope_[r], base_[r]);
-      is_usual = is_usual && top[r] <= bound_[r] && !is_large(r);
-    }
-    if (!__all_sync(kAllLanes, is_usual)) {
+    const bool by_bits = kComparesBits && float_searches_ == 0;
+    if (kComparesBits && !by_bits) --float_searches_;
+    const bool is_usual = find_tops(scores, by_bits, top);
+    const bool has_missed = by_bits && fminf(top[0], top[1]) < 0;
+    if (!__all_sync(kAllLanes, is_usual && !has_missed)) {
+      if (kComparesBits && __any_sync(kAllLanes, has_missed)) {
+        float_searches_ = kFloatSearches;
+        find_tops(scores, false, top);
+      }
       raise_bounds(top, output);
       subtract_large(top, scores);
     }
@@ -197,6 +202,24 @@ class BlockSoftmax {
     return fabsf(base_[r]) > (kKeepsIntegers ? 0x1p19f : kLargestFusedBase);
   }
 
+  // Returns whether this thread's rows need no rare path.
+  DEVICE bool find_tops(Scores& scores, bool by_bits, float (&top)[kThreadRows]) {
+    if (kKeepsIntegers || by_bits) {
+      UNROLL for (int r = 0; r < kThreadRows; ++r) top[r] = own_integer_max(scores, r);
+    } else {
+      UNROLL for (int r = 0; r < kThreadRows; ++r) top[r] = own_max(scores, r);
+    }
+    bool is_usual = true;
+    UNROLL for (int r = 0; r < kThreadRows; ++r) {
+      top[r] = quad_max(kKeepsIntegers ? value_of(top[r]) : top[r]);
+      slope_[r] = kKeepsIntegers ? positive(key_scale_ * to_log2(r)) : to_log2(r);
+      base_[r] = fmaf(finite(top[r]), to_log2(r), -kLog2TopWeight);
+      if (kKeepsIntegers) base_[r] = fmaf(kIntegerBase, slope_[r], base_[r]);
+      is_usual = is_usual && top[r] <= bound_[r] && !is_large(r);
+    }
+    return is_usual;
+  }
+
   DEVICE void raise_bounds(const float (&top)[kThreadRows], Output& output) {
     float shrink[kThreadRows];
     UNROLL for (int r = 0; r < kThreadRows; ++r) {
@@ -236,6 +259,7 @@ class BlockSoftmax {
   float base_[kThreadRows];
   float share_[kThreadRows];
   float product_share_[kThreadRows] = {};
+  int float_searches_ = 0;  // before the next one by bits
 };
 
 }  // namespace attnjit::kernel

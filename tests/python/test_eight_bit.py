@@ -181,6 +181,16 @@ def test_inputs_in_e4m3(device, family, rows):
     assert_near(out, lse, *exact, *bounds, causal="bottom-right")
 
 
+def test_scores_in_e4m3_that_change_sign_between_rows_and_blocks(device):
+    q, k, v = inputs(1, 70, 1700, device=device)
+    q[..., 0], k[..., 0] = 6, 0
+    q[:, 5::32, :, 0] = -6
+    k[:, 128:384, :, 0], k[:, 1400:, :, 0] = -8, 8
+    for shift in 0, -20:
+        arguments, exact = e4m3_call(q, k + shift * torch.eye(64, device=device)[0], v)
+        assert_near(*with_lse(**arguments), *exact)
+
+
 @pytest.mark.parametrize("page_size", [1, 48])
 def test_pages_in_e4m3_with_packed_queries(device, page_size):
     q = noise(1, 200, 4, 128, device=device)
