@@ -16,18 +16,20 @@ int tangent_shared_bytes(const Variant& variant, const Schedule& schedule, bool 
       .bytes;
 }
 
-// These go by what ptxas fits into the registers, and have not been timed. A narrow product with
-// both factors in shared memory is limited by reading them, so spare registers go to the tile.
+// Plain calls have the fastest on an H200. The others go by what ptxas fits into the registers.
 Schedule tangent_schedule(const Variant& variant) {
   const bool is_narrow = variant.head_size + variant.value_size <= 128;
   const bool is_plain = !variant.has_bias() && !variant.bends_scores();
   Schedule s{.block_n = 64, .stages = 4};
   if (variant.pass == Pass::jvp) {
     s.tile_in_registers = is_narrow || is_plain ? 1 : 0;
-    s.chained = is_narrow ? 1 : 0;
-    if (is_narrow && is_plain) s.block_n = 96;
+    s.chained = is_narrow || is_plain ? 1 : 0;
+    if (is_plain && !is_narrow) s.block_n = 48;
+    const bool needs_registers =
+        variant.features.has_any({Feature::boolean_mask, Feature::key_mask, Feature::ragged});
+    if (is_plain && is_narrow && !needs_registers) s.block_n = 96;
   } else if (variant.pass == Pass::d2q) {
-    s.tile_in_registers = is_narrow && is_plain ? 1 : 0;
+    s.chained = is_narrow && is_plain ? 1 : 0;
     if (!is_narrow && !is_plain) s.block_n = 48;
   } else {
     s.block_n = !is_narrow ? 32 : is_plain ? 64 : 48;
