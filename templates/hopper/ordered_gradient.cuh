@@ -5,8 +5,8 @@
 //
 //   producer warp 0      | TMA loads of both sides ...
 //   producer warps 1, 2  | wait for a piece's turn | add it | pass the turn on | ...
-//   warpgroup 0          | dQ of j-1; sums of j; S, dP of j+1 | P, dS of j+1 | warpgroup 1 | P, dS
-//   of j                         | dQ of j-1; sums of j; S, dP of j+1 |
+//   warpgroup 0          | dQ j-1; sums j; S, dP j+1 | P, dS j+1                 |
+//   warpgroup 1          | P, dS j                   | dQ j-1; sums j; S, dP j+1 |
 //
 // The ping-pong also guards the two stages of dS, since a warpgroup writes one and reads the other
 // only during its turn.
@@ -56,7 +56,7 @@ class OrderedGradient {
       keys_.wait();
       queries_.wait();
       read_early_terms();
-      start_scores(queries_);
+      start_scores();
       start_weight_gradients();
       NO_UNROLL for (bool first = true;; first = false) {
         differentiate(iterator);
@@ -73,21 +73,14 @@ class OrderedGradient {
         if (!iterator.advance()) {
           publish(!first);
           ping_pong_.pass_turn();
-          wait_for_gradients<0>();
+          wait_for_gradients();
           break;
         }
         if (!has_next) queries_.next().wait();
-        if constexpr (Config::kChained) {
-          start_scores(queries_.next());
-          publish(!first);
-          wait_for_gradients<1>();
-          read_early_terms();
-        } else {
-          wait_for_gradients<0>();
-          read_early_terms();
-          start_scores(queries_);
-          publish(!first);
-        }
+        wait_for_gradients();
+        read_early_terms();
+        start_scores();
+        publish(!first);
         start_weight_gradients();
         ping_pong_.pass_turn();
       }
@@ -108,9 +101,9 @@ class OrderedGradient {
   DEVICE int group() const { return warp_ / sm90::kGroupWarps; }
   DEVICE Terms terms() const { return {storage_.terms(queries_), lane_}; }
 
-  DEVICE void start_scores(const typename Memory::QueryRing& queries) {
+  DEVICE void start_scores() {
     sm90::ResidentOperand<Config::kType, Config::kHeadSize, false>().multiply(
-        products_.scores, keys_.tile().group(group()).qk(), queries.tile().q());
+        products_.scores, keys_.tile().group(group()).qk(), queries_.tile().q());
     ptx::wgmma_commit();
   }
 
@@ -177,9 +170,8 @@ class OrderedGradient {
     ptx::wgmma_commit();
   }
 
-  template <int kPending>
   DEVICE void wait_for_gradients() {
-    ptx::wgmma_wait<kPending>();
+    ptx::wgmma_wait<0>();
     ptx::pin(vo_gradient_.values);
     ptx::pin(qk_gradient_.values);
     queries_.release_if(true, lane_);

@@ -69,7 +69,7 @@ TEST_CASE("random ordered backwards are right, whichever blocks draw their tiles
     CAPTURE(seed);
     Draws draws(seed);
     reference::Inputs inputs = random_inputs(draws);
-    const std::string schedule = draws.one_in(4) ? "dkvq.stages=2,dkvq.chained=0" : kOrdered;
+    const std::string schedule = draws.one_in(4) ? "dkvq.stages=2" : kOrdered;
     REQUIRE(is_ordered(inputs, schedule));
     const Tensors outputs = run(inputs, schedule);
     CHECK_NOTHROW(check(inputs, outputs));

@@ -116,6 +116,8 @@ bool has_resident_tile(Pass pass) {
 
 bool may_take_turns(Pass pass) { return is_one_gradient(pass) && pass != Pass::dkvq; }  // that must
 
+bool may_chain(Pass pass) { return sums_one_side(pass) && pass != Pass::dkvq; }
+
 using Field = ScheduleField;
 
 constexpr std::array kFields{
@@ -130,7 +132,7 @@ constexpr std::array kFields{
     Field{"ping_pong", &Schedule::ping_pong, may_take_turns, 0, 2},
     Field{"ping_pong", &Schedule::ping_pong, reads_tangents, 0, 1},
     Field{"chained", &Schedule::chained, reads_tangents, 0, 1},
-    Field{"chained", &Schedule::chained, sums_one_side, 0, 1, 1,
+    Field{"chained", &Schedule::chained, may_chain, 0, 1, 1,
           [](const Variant& variant) {
             return variant.pass != Pass::forward || variant.has_eight_bit_products() ||
                    can_share_tile(variant);
