@@ -73,7 +73,9 @@ def test_lists_in_a_manifest_multiply_out(command, tmp_path):
 
 def test_the_shipped_tables_manifest_reaches_the_tuned_families(command, root):
     kernels = dry_run(command, root / "generator/select/schedules.manifest.json")
-    assert {kernel["present"]["family"] for kernel in kernels} == {"pair", "hopper", "portable"}
+    families = {kernel["present"]["family"] for kernel in kernels}
+    assert families == {"pair", "hopper", "portable", "decode"}
+    assert any("block_lists" in kernel["kernel"] for kernel in kernels)
 
 
 def test_refusals(command, tmp_path):
