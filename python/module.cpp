@@ -90,6 +90,14 @@ void run_backward(const nb::dict& given, nb::handle q, Address stream) {
   backward(arguments.call, arguments.gradients, stream_at(stream));
 }
 
+bool is_wide(bool is_f32, std::int64_t head_size, std::int64_t value_size) {
+  generator::Variant variant;
+  variant.dtype = is_f32 ? DType::f32 : DType::bf16;
+  variant.head_size = head_size;
+  variant.value_size = value_size;
+  return variant.is_wide();
+}
+
 void run_jvp(const nb::dict& given, nb::handle q, Address stream) {
   Arguments arguments(given);
   const nb::object workspace =
@@ -207,6 +215,7 @@ NB_MODULE(_core, module) {
   module.def("backward", run_backward);
   module.def("jvp", run_jvp);
   module.def("double_backward", run_double_backward);
+  module.def("is_wide", is_wide);
   module.def("check_sequences", run_check_sequences);
   module.def("check_blocks", run_check_blocks);
   module.def("build_blocks", run_build_blocks);

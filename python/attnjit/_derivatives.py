@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C._functorch import get_interpreter_stack
 from torch.autograd import forward_ad
 
 from attnjit._axes import primal_of, tensors_of
@@ -31,21 +30,15 @@ from attnjit._library import (
     saved_arguments,
 )
 from attnjit._packing import pack
-from attnjit._tensors import DIFFERENTIATING, has_tangents, needs_gradient, uncompiled
+from attnjit._tensors import has_tangents, needs_gradient, uncompiled
 from attnjit._vmap import Call, Results, map_pass
 
 _MOVABLE = ("q", "k", "v", "bias", "sinks")
 _RESULTS = ("out", "lse")
 _GRADIENTS = ("grad_out", "grad_lse")
-_NO_THIRD = "attnjit has no third derivative"
+NO_THIRD = "attnjit has no third derivative"
 
 Derivatives = tuple[Tensor | None, ...]
-
-
-def require_transforms_order() -> None:
-    """Raises now if the active transforms would raise in a backward, when it is too late."""
-    if sum(x.key() in DIFFERENTIATING for x in get_interpreter_stack()) > 2:
-        raise NotImplementedError(_NO_THIRD)
 
 
 def _save(context: Any, call: Call, arguments: dict[str, Any]) -> None:
@@ -257,7 +250,7 @@ class _DoubleBackward(_Pass):
         if not (tangents and needed):
             return _for_inputs(context, {})
         if any(primal_of(x) == x for x in needed):
-            raise NotImplementedError(_NO_THIRD)
+            raise NotImplementedError(NO_THIRD)
         arguments = saved_arguments(context)
         moved = _along(arguments, tangents)
         found = _second(moved, _Jvp.run(moved), arguments, [primal_of(x) for x in needed])
@@ -265,7 +258,7 @@ class _DoubleBackward(_Pass):
 
     @staticmethod
     def jvp(*_: Any) -> NoReturn:
-        raise NotImplementedError(_NO_THIRD)
+        raise NotImplementedError(NO_THIRD)
 
 
 @uncompiled

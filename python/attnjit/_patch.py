@@ -14,14 +14,16 @@ from torch import Tensor
 from torch._C import _get_dispatch_mode, _len_torch_dispatch_stack, _TorchDispatchModeKey
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
+from torch.backends.cuda import flash_sdp_enabled, mem_efficient_sdp_enabled
 from torch.compiler import config as compiler_config
 
+from attnjit import _core
 from attnjit._checkpoints import mark_checkpoints, require_marked_checkpoint
-from attnjit._derivatives import require_transforms_order
+from attnjit._derivatives import NO_THIRD
 from attnjit._fast_path import native_multi_head_attention
 from attnjit._sdpa import scaled_dot_product_attention
 from attnjit._stand_in import InputError
-from attnjit._tensors import FLOATS, is_transformed
+from attnjit._tensors import DIFFERENTIATING, FLOATS, is_transformed
 
 _CACHE_TAG = "+attnjit"
 _DROPOUT = 4  # its place among the arguments
@@ -29,8 +31,27 @@ _FAKE = _TorchDispatchModeKey.FAKE
 _COMPOSITE = "CompositeImplicitAutograd"  # Its kernel serves every device, and the compiler.
 
 
+def _require_derivatives(query: Tensor, value: Tensor) -> None:
+    """Declines a call that would otherwise raise in a backward, when it is too late for that.
+
+    PyTorch's fused backends have no second derivative, so programs that take one switch them off.
+    Whether this call trains must not count: a checkpoint repeats it, and needs the same dropout.
+    """
+    order = 0
+    if is_transformed():
+        order = sum(x.key() in DIFFERENTIATING for x in get_interpreter_stack())
+    if order > 2:
+        raise NotImplementedError(NO_THIRD)
+    if order < 2 and (flash_sdp_enabled() or mem_efficient_sdp_enabled()):  # type: ignore[no-untyped-call]
+        return
+    sizes = (int(x.shape[-1]) if x.dim() and not x.is_nested else 0 for x in (query, value))
+    if _core.is_wide(query.dtype is torch.float32, *sizes):
+        raise NotImplementedError("attnjit has no second derivative for heads this wide")
+
+
 def _repeatable_attention(*arguments: Any, **keywords: Any) -> Tensor:
     """The dispatcher passes dropout_p by position, and leaves out defaults at the end."""
+    _require_derivatives(arguments[0], arguments[2])
     if len(arguments) <= _DROPOUT or arguments[_DROPOUT] == 0:
         return scaled_dot_product_attention(*arguments, **keywords)
     require_marked_checkpoint()
@@ -104,8 +125,7 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
 
     def kernel(keys: torch.DispatchKeySet, query: Tensor, *others: Any, **keywords: Any) -> Any:
         # Within a transform, the composite kernel gets only calls that were declined above it.
-        is_under_transform = is_transformed()
-        if is_under_transform and (key == _COMPOSITE or _is_functionalized()):
+        if is_transformed() and (key == _COMPOSITE or _is_functionalized()):
             return original.call_boxed(keys, query, *others, **keywords)
         dtype, reason = query.dtype, ""
         is_traced = _len_torch_dispatch_stack() > 0 and _get_dispatch_mode(_FAKE) is not None
@@ -116,8 +136,6 @@ def _kernel(operator: str, key: str) -> Callable[..., Any]:
             reason = f"the type is {dtype}"
         else:
             try:
-                if is_under_transform:
-                    require_transforms_order()
                 if _is_in_hidden_dual_level():
                     result = _call_in_dual_level(ours, query, *others, **keywords)
                 else:

@@ -57,6 +57,11 @@ def check_stand_in(mesh):
     assert out.placements == x.grad.placements == x.placements
     own = x.to_local()
     assert torch.equal(out.to_local(), attend(own, own, own))
+    if torch.__version__ >= "2.9":
+        with attnjit.patch_pytorch():
+            patched = torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        assert [route.backend for route in attnjit.patch_report()] == ["attnjit"]
+        assert torch.equal(patched.to_local(), out.to_local())
     compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x, x, x).to_local(), out.to_local())
 

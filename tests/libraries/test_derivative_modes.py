@@ -212,7 +212,7 @@ def test_the_stand_ins(x, t, attend):
 
 @needs_patch
 def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t):
-    def reasons(mode):
+    def reasons(mode, x=x):
         attnjit.patch_report(clear=True)
         assert_equal(mode(patched, x, t), mode(math_backend, x, t))
         (route,) = attnjit.patch_report(clear=True)
@@ -224,6 +224,8 @@ def test_the_patch_leaves_to_pytorch_what_it_could_not_differentiate(x, t):
 
     assert "third" in reasons(lambda f, x, t: jvp(lambda *y: grad_of_grad(f, y, t), x, t))
     assert "jvp of jvp" in reasons(lambda f, x, t: jvp(lambda *y: jvp(f, y, t)[1], x, t))
+    for mode in penalty, grad_of_grad:
+        assert "wide" in reasons(mode, tuple(inputs(size=264, device=x[0].device)))
 
 
 @needs_patch
