@@ -43,15 +43,16 @@ def axes_of(name: str, rank: int, q_rank: int) -> Axes | None:
     return axes if fits else None
 
 
+def swap_heads(name: str, x: Any) -> Any:
+    """Between the two orders of an argument's axes, with `heads_first` and without."""
+    return x.transpose(-3, -2) if primal_of(name) in _MATRICES else x
+
+
 def with_heads_last(arguments: dict[str, Any]) -> dict[str, Any]:
     """The same call without `heads_first`."""
     if "heads_first" not in arguments:
         return arguments
-    return {
-        name: x.transpose(1, 2) if primal_of(name) in _MATRICES else x
-        for name, x in arguments.items()
-        if name != "heads_first"
-    }
+    return {name: swap_heads(name, x) for name, x in arguments.items() if name != "heads_first"}
 
 
 def tensors_of(arguments: dict[str, Any]) -> dict[str, Tensor]:

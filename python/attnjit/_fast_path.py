@@ -20,7 +20,7 @@ def _shown(mask: Tensor) -> Tensor:
 
 def _rows(x: Tensor, width: int) -> Tensor:
     """The tokens of a strided nested tensor, as a batch of one."""
-    return x.contiguous().values().view(1, -1, width)
+    return x.contiguous().values()[: x.numel()].view(1, -1, width)
 
 
 def _starts(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit._axes import axes_of, has_functions, primal_of, tensors_of
+from attnjit._axes import axes_of, has_functions, primal_of, swap_heads, tensors_of, with_heads_last
 
 _RESULTS = ("out", "statistics", "tangent_out", "tangent_lse")
 
@@ -59,6 +59,23 @@ def _laid_out(call: Call, tensors: Iterable[Tensor]) -> list[Tensor]:
     return [x.contiguous() if x.dim() == 1 or name in _RESULTS else x for name, x in named]
 
 
+def _map_stacks(
+    run: Callable[..., Results], call: Call, stacks: dict[str, Tensor], own: set[str]
+) -> Results:
+    if (folded := _folded(call, stacks, own)) is None:
+        if not (count := stacks["q"].shape[0]):
+            raise ValueError("expected one entry or more for vmap, which cannot fold this call")
+        entries = [
+            run(call, *_laid_out(call, (x[index] for x in stacks.values())))
+            for index in range(count)
+        ]
+        return tuple(map(torch.stack, zip(*entries, strict=True)))
+    results = run(call, *_laid_out(call, folded))
+    if call.wanted:
+        return tuple(map(Tensor.reshape, results, (stacks[name].shape for name in call.wanted)))
+    return tuple(torch.unflatten(x, 0, stacks["q"].shape[:2]) for x in results)
+
+
 def map_pass(
     run: Callable[..., Results],
     count: int,
@@ -72,18 +89,10 @@ def map_pass(
         for name, x, axis in given
     }
     # A tensor and its tangent must keep one shape.
-    mapped = {primal_of(name) for name, _, axis in given if axis is not None}
-    folded = _folded(call, stacks, mapped.union(call.wanted))
-    if folded is None:
-        if not count:
-            raise ValueError("expected one entry or more for vmap, which cannot fold this call")
-        entries = [
-            run(call, *_laid_out(call, (x[index] for x in stacks.values())))
-            for index in range(count)
-        ]
-        return tuple(map(torch.stack, zip(*entries, strict=True))), 0
-    results = run(call, *_laid_out(call, folded))
-    if call.wanted:
-        shapes = (stacks[name].shape for name in call.wanted)
-        return tuple(map(Tensor.reshape, results, shapes)), 0
-    return tuple(torch.unflatten(x, 0, stacks["q"].shape[:2]) for x in results), 0
+    own = {primal_of(name) for name, _, axis in given if axis is not None}.union(call.wanted)
+    if "heads_first" not in call.options:
+        return _map_stacks(run, call, stacks, own), 0
+    # Stacking and folding may copy. Models view the output as if its heads came last.
+    turned = with_heads_last(stacks | call.options)
+    results = _map_stacks(run, Call(turned, call.wanted), tensors_of(turned), own)
+    return tuple(map(swap_heads, call.wanted or ("out", "lse", "statistics"), results)), 0

@@ -90,6 +90,21 @@ def test_a_checkpoint_may_repeat_an_eager_call_as_an_operator(device):
     assert all(map(torch.equal, found, torch.autograd.grad(attend(*leaves), leaves, out.detach())))
 
 
+@pytest.mark.parametrize(("axes", "dropout"), [(0, 0.1), ((None, 0, 0), 0.0), (1, 0.0)])
+def test_under_vmap_the_output_can_be_viewed_by_tokens(device, axes, dropout):
+    def block(*by_token):
+        out = attend(*(x.transpose(1, 2) for x in by_token), dropout_p=dropout)
+        return out.transpose(1, 2).view(2, 70, 128)
+
+    x = noise(2, 2, 70, 2, 64, device=device)
+    found = torch.func.vmap(block, axes, randomness="same")(
+        x[0] if axes == (None, 0, 0) else x, x, x
+    )
+    first = x.select(1 if axes == 1 else 0, 0)
+    assert found.shape == (2, 2, 70, 128)
+    assert dropout or torch.equal(found[0], block(first, first, first))
+
+
 def test_a_tensor_may_have_outlived_a_transform(device):
     q, k, v = tensors_of(device, *[(1, 2)] * 3)
     kept = []
