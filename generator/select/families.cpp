@@ -72,6 +72,12 @@ bool declines(const Family& family, const Variant& variant, std::string_view for
   return reasons.any();
 }
 
+// A fused kernel streams the output through shared memory, in the inputs' type. Only the call's
+// variant tells that type, and a family sees that of the pass.
+bool may_fuse(const Variant& of_call) {
+  return of_call.short_keys > 0 && !of_call.has(Feature::f32_out);
+}
+
 }  // namespace
 
 std::span<const Family* const> families() { return kFamilies; }
@@ -149,8 +155,7 @@ std::string text_of_reasons(const Variant& variant, std::string_view forced) {
 }
 
 bool fuses_backward(const Variant& variant, const Overrides& overrides) {
-  // A fused kernel streams the output through shared memory, in the inputs' type.
-  if (variant.short_keys == 0 || variant.has(Feature::f32_out)) return false;
+  if (!may_fuse(variant)) return false;
   // Whoever gives a schedule for a pass means to run it.
   for (const Pass pass : {Pass::dq, Pass::dkv, Pass::dk, Pass::dv, Pass::dkvq}) {
     if (names_pass(overrides.schedule, pass)) return false;
@@ -187,7 +192,7 @@ bool fuses_pair_backward(const Variant& variant, const Overrides& overrides) {
     if (names_pass(overrides.schedule, pass)) return false;
   }
   // With few heads, the separate kernels run side by side.
-  return variant.short_keys > 0 &&
+  return may_fuse(variant) &&
          (!variant.has(Feature::few_heads) || names_pass(overrides.schedule, Pass::dqkvbias)) &&
          family_for(variant.for_pass(Pass::dqkvbias), overrides.family) != nullptr;
 }

@@ -81,6 +81,12 @@ TEST_CASE("short keys fuse the backward, unless the heads are few", "[pair]") {
   CHECK_FALSE(is_fused(2, 264));
 }
 
+TEST_CASE("short keys have the right gradients beside an output in f32", "[pair]") {
+  auto inputs = folded(1, 2, 1, 40);
+  inputs.options.out.dtype = DType::f32;
+  for (const char* const schedule : {"", kFused}) check_closely(inputs, run(inputs, schedule));
+}
+
 TEST_CASE("a gradient that nobody wants is left out, and the others stay right", "[pair]") {
   const Index keys = GENERATE(140, 264);
   const std::string unwanted = GENERATE("grad_q", "grad_k", "grad_bias");

@@ -103,8 +103,7 @@ Schedule fused_schedule(const Variant& variant) {
 
 void check_fusion(const Variant& variant, Reasons& reasons) {
   reasons.add_if(variant.short_keys == 0, "fuses the backward only for short keys");
-  reasons.add_if(variant.dtype != DType::bf16 || variant.has(Feature::f32_out),
-                 "fuses the backward only in bf16, the output included");
+  reasons.add_if(variant.dtype != DType::bf16, "fuses the backward only in bf16");
   reasons.add_if(std::max(variant.head_size, variant.value_size) > 32,
                  "fuses the backward only up to head and value size 32");
   if (!reasons.any()) check_schedule(variant, fused_schedule(variant), reasons);
