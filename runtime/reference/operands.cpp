@@ -140,15 +140,21 @@ const Vector& Operands::common_part_of(const Row& row, Matrices& keys) {
   if (!is_new || dtype == DType::f32) return place->second;
   double count = 0;
   Vector mean(k.columns);
+  Vector largest(k.columns);
   double square = 0;
   for (Index key = 0; key < row.sequence.keys; ++key) {
     if (!scorer.is_within_reach(row, key)) continue;
     const Vector& values = keys.row(k.start(0, stored_row(inputs_, row.sequence, key), key_head));
     ++count;
-    for (Index c = 0; c < k.columns; ++c) mean[c] += (values[c] - mean[c]) / count;
+    for (Index c = 0; c < k.columns; ++c) {
+      mean[c] += (values[c] - mean[c]) / count;
+      largest[c] = std::max(largest[c], std::abs(values[c]));
+    }
     square += (dot(values, values).value - square) / count;
   }
-  if (3 * dot(mean, mean).value > square) place->second = mean;
+  // Kernels take the mean of so many keys. With fewer they repeat some, unevenly beside a mask.
+  constexpr double kSample = 32;
+  if (3 * dot(mean, mean).value > square) place->second = count < kSample ? largest : mean;
   return place->second;
 }
 
