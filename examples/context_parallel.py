@@ -46,7 +46,6 @@ def main() -> None:
         dist.all_reduce(share)
     if dist.get_rank() == 0:
         print(f"{dist.get_world_size()} ranks, {options.length} tokens: loss {loss.item():.4f}")
-    dist.barrier()  # A rank may abort if it exits while a collective still holds its tensors.
     dist.destroy_process_group()
 
 

@@ -10,6 +10,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# If the first call imported this, its default arguments would hold the world's group. Gloo's
+# threads would then outlive destroy_process_group, and can abort the process at its exit.
+import torch.distributed.nn
 from torch import Tensor
 
 from attnjit import _core

@@ -1,5 +1,6 @@
 """One of four ranks, in a mesh of two by two. It raises at a wrong result."""
 
+import os
 import sys
 from datetime import timedelta
 
@@ -90,9 +91,10 @@ def main(device):
     check(mesh, [HEADS, HEADS], [HEADS, ALL])  # Two key heads go to no more than two ranks.
     check(mesh, [BATCH, ROWS], [ALL, ALL], batch=3)
     check_stand_in(mesh)
-    print(f"rank {dist.get_rank()} is right")
-    dist.barrier()  # A rank may abort if it exits while a collective still holds its tensors.
-    dist.destroy_process_group()
+    print(f"rank {dist.get_rank()} is right", flush=True)
+    dist.barrier()
+    # DTensor's caches keep gloo's threads alive, and those can abort Python while it shuts down.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """One of four ranks. It runs alone, in a pair and with all, and raises at a wrong result."""
 
+import gc
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -43,8 +45,7 @@ def check_errors(device):
         shard(x[:, 4:])
 
 
-def main(device):
-    dist.init_process_group("gloo", timeout=timedelta(seconds=300))
+def check_groups(device):
     alone, _ = dist.new_subgroups(1)
     pair, _ = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])
     check_errors(device)
@@ -54,9 +55,20 @@ def main(device):
         check(group, device, 140 * size, False)
     # Longer shards leave the forward for short keys.
     check(pair, device, 1040 if device == "cpu" else 8200, True, softcap=5.0)
+
+
+def count_gloo_threads():
+    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+
+def main(device):
+    dist.init_process_group("gloo", timeout=timedelta(seconds=300))
+    check_groups(device)
     print(f"rank {dist.get_rank()} is right")
-    dist.barrier()  # A rank may abort if it exits while a collective still holds its tensors.
+    assert count_gloo_threads() > 0
     dist.destroy_process_group()
+    gc.collect()
+    assert count_gloo_threads() == 0  # One that is left can abort the process at its exit.
 
 
 if __name__ == "__main__":
