@@ -2,8 +2,8 @@
 
 import gc
 import sys
+import weakref
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 import torch
@@ -57,18 +57,14 @@ def check_groups(device):
     check(pair, device, 1040 if device == "cpu" else 8200, True, softcap=5.0)
 
 
-def count_gloo_threads():
-    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
-
-
 def main(device):
     dist.init_process_group("gloo", timeout=timedelta(seconds=300))
     check_groups(device)
     print(f"rank {dist.get_rank()} is right")
-    assert count_gloo_threads() > 0
+    world = weakref.ref(dist.group.WORLD)
     dist.destroy_process_group()
     gc.collect()
-    assert count_gloo_threads() == 0  # One that is left can abort the process at its exit.
+    assert world() is None  # Otherwise gloo's threads go on, and can abort the process at its exit.
 
 
 if __name__ == "__main__":
